@@ -1,0 +1,1 @@
+"""The numeric engines: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Tree models: one binning, one representation, one predictor."""

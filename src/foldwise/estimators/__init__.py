@@ -1,0 +1,1 @@
+"""scikit-learn faces on the engines: validate, call an engine, expose attributes."""

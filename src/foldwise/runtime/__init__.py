@@ -1,0 +1,1 @@
+"""What every engine runs on: compiled kernels, vector types and threads."""
