@@ -1,0 +1,10 @@
+"""Newton boosting on histograms.
+
+In the order that data flows: `gradients`, then for each batch of nodes `histogram` (per shard, then summed),
+`splitting` and `partition`, then `leaves`. `grower` orders these steps, and `rounds` drives it from Python.
+"""
+
+from foldwise.engines.trees.boosting.rounds import BoostedTrees, BoostingResult, boost
+from foldwise.engines.trees.boosting.settings import BoostingSettings
+
+__all__ = ["BoostedTrees", "BoostingResult", "BoostingSettings", "boost"]

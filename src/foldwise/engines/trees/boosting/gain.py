@@ -1,0 +1,98 @@
+"""The regularised gain, for scalars or vectors. G and H are a side's gradient and hessian sums."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldwise.engines.trees.boosting.packing import unpack
+from foldwise.runtime.kernels import kernel
+from foldwise.runtime.vectors import absolute, maximum, minimum
+
+
+class Terms(NamedTuple):
+    """What every split of one node is judged by, in the units of the packed sums."""
+
+    total: int
+    gradient: float
+    hessian: float
+    l1: float
+    l2: float
+    lower: float
+    upper: float
+    min_hessian: int
+    sure_hessian: int  # a side with this much must have enough rows
+    min_rows: int
+    count_bits: int
+    gradient_shift: int
+
+
+@kernel(inline=True)
+def value_unit(rules: Any, progress: Any) -> float:
+    """A leaf value of 1, in packed units."""
+    return rules.gradient_unit * progress.gradient_scale / (rules.hessian_unit * progress.hessian_scale)
+
+
+@kernel(inline=True)
+def terms_for(rules: Any, progress: Any, total: int, lower: float, upper: float) -> Terms:
+    gradient, hessian, _ = unpack(total, rules.count_bits, rules.gradient_shift)
+    hessian_unit, unit = rules.hessian_unit * progress.hessian_scale, value_unit(rules, progress)
+    return Terms(
+        total,
+        np.float64(gradient),
+        np.float64(hessian),
+        rules.l1 * rules.gradient_unit * progress.gradient_scale,
+        rules.l2 * hessian_unit,
+        lower * unit,
+        upper * unit,
+        np.int64(min(max(np.ceil(rules.min_hessian * hessian_unit), 1.0), 2.0**31 - 1)),
+        np.int64(min(progress.sure_hessian, 2.0**31 - 1)),
+        rules.min_leaf_rows,
+        rules.count_bits,
+        rules.gradient_shift,
+    )
+
+
+@kernel(inline=True)
+def is_large_enough(terms: Terms, hessian: Any, count: Any) -> Any:
+    return (hessian >= terms.min_hessian) & ((count >= terms.min_rows) | (hessian >= terms.sure_hessian))
+
+
+@kernel(inline=True)
+def newton_value(gradient: Any, hessian: Any, l1: float, l2: float, lower: float, upper: float) -> Any:
+    """The v within bounds that minimises G·v + (H + l2)·v²/2 + l1·|v|."""
+    shrunk = minimum(maximum(gradient, 0.0 - l1), l1) - gradient
+    return minimum(maximum(shrunk / (hessian + l2), lower), upper)
+
+
+@kernel(inline=True)
+def side_score(terms: Terms, gradient: Any, hessian: Any) -> tuple[Any, Any]:
+    """A side's value, and twice the loss that it removes: G²/(H + l2) where no l1 or bound applies."""
+    value = newton_value(gradient, hessian, terms.l1, terms.l2, terms.lower, terms.upper)
+    return value, 0.0 - (2.0 * (gradient * value + terms.l1 * absolute(value)) + (hessian + terms.l2) * value * value)
+
+
+@kernel(inline=True)
+def split_score(terms: Terms, gradient: Any, hessian: Any) -> tuple[Any, Any, Any]:
+    """The left value, the right value and the sum of both sides' scores, from the left side's sums."""
+    left, left_score = side_score(terms, gradient, hessian)
+    right, right_score = side_score(terms, terms.gradient - gradient, terms.hessian - hessian)
+    return left, right, left_score + right_score
+
+
+@kernel(inline=True)
+def plain_score(terms: Terms, gradient: Any, hessian: Any) -> Any:
+    """A stand-in for `split_score` where no l1 or bound applies, with one division and no cancellation.
+
+    With a = H_L + l2, b = H_R + l2 and T = a + b:  G_L²/a + G_R²/b = G²/T + T·(G_L - a·G/T)²/(a·b).
+    This is the last term without its factor T.
+    """
+    both = terms.hessian + 2 * terms.l2
+    left = hessian + terms.l2
+    surplus = gradient - left * (terms.gradient / both)
+    return surplus * surplus / (left * (both - left))
+
+
+@kernel(inline=True)
+def from_plain(terms: Terms, score: float) -> float:
+    both = terms.hessian + 2 * terms.l2
+    return terms.gradient * terms.gradient / both + both * score

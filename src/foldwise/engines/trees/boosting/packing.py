@@ -1,0 +1,65 @@
+"""Sums as integers: a gradient, a hessian and a row count in one 64-bit word, so that one addition updates a bin.
+
+From the high bits down: the signed gradient, the hessian, the count. Scales are powers of two that let the sum of all
+rows' magnitudes fit, so no subset can overflow and an outlier costs the other rows no more than its share. Integer
+sums do not depend on their order, which is why the model does not depend on the shards.
+
+On large tables the count has too few bits and wraps, carrying a negligible amount into the hessian. A side is taken
+to have enough rows if its wrapped count shows so, or its hessian is more than fewer rows could hold. That never
+admits too small a leaf; it passes over at most one threshold in 64, and only among sides with a tiny hessian.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from foldwise.runtime.kernels import kernel
+from foldwise.runtime.randomness import scramble
+from foldwise.runtime.vectors import convert, floor, reinterpret, splat
+
+_EXACT_COUNT_BITS = 14
+# With fewer units than this for an average row, rounding to the nearest would be biased, so it is done at random.
+_UNITS_FOR_PLAIN_ROUNDING = 128
+# Leaves are summed with this many more bits, which brings the largest scale to 2^62.
+FINE = 2.0**32
+
+
+def layout(rows: int, min_leaf_rows: int) -> tuple[int, int, bool]:
+    """The count's bits, the gradient's lowest bit, and whether to round at random."""
+    count_bits = max(rows.bit_length(), 2)
+    if count_bits > _EXACT_COUNT_BITS:
+        count_bits = min(count_bits, min_leaf_rows.bit_length() + 6)
+    gradient_bits = (65 - count_bits) // 2
+    return count_bits, 64 - gradient_bits, 2 ** (gradient_bits - 2) < _UNITS_FOR_PLAIN_ROUNDING * rows
+
+
+@kernel(inline=True)
+def scale_for(magnitude: float, bits: int) -> float:
+    """The power of two that takes `magnitude` to under 2^bits, with a tenth to spare for rounding."""
+    return 2.0 ** min(math.floor(math.log2(0.9 / max(magnitude, 1e-30))) + bits, 100)
+
+
+@kernel(inline=True)
+def make_pairs(gradient: Any, hessian: Any) -> Any:
+    high = convert(reinterpret(convert(gradient, np.float32), np.uint32), np.uint64)
+    return high << 32 | convert(reinterpret(convert(hessian, np.float32), np.uint32), np.uint64)
+
+
+@kernel(inline=True)
+def pack(pairs: Any, rows: Any, scales: Any, key: Any, count_bits: int, gradient_shift: int, dither: bool) -> Any:
+    """Eight pairs as words. `scales` is a pair too, and `rows` (uint32) key the random rounding."""
+    offsets = splat(np.float32(0.5), 16)
+    if dither:
+        offsets = (convert(reinterpret(scramble(rows, key), np.uint16), np.float32) + 0.5) * 2.0**-16
+    scaled = reinterpret(pairs, np.float32) * reinterpret(splat(scales, 8), np.float32)
+    units = reinterpret(convert(floor(scaled + offsets), np.int32), np.uint64)
+    return ((units >> 32) << gradient_shift) + ((units & 0xFFFFFFFF) << count_bits) + 1
+
+
+@kernel(inline=True)
+def unpack(words: Any, count_bits: int, gradient_shift: int) -> tuple[Any, Any, Any]:
+    """The gradient, hessian and wrapped count of int64 words, each within 32 bits."""
+    gradient = convert(words >> 32, np.int32) >> (gradient_shift - 32)
+    hessian = convert(reinterpret(words, np.uint64) >> np.uint64(count_bits), np.int32)
+    return gradient, hessian & ((1 << (gradient_shift - count_bits)) - 1), convert(words, np.int32) & ((1 << count_bits) - 1)

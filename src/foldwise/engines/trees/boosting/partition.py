@@ -1,0 +1,72 @@
+"""The fourth step of growth: move a shard's rows to the children. Rows keep their order, so reads run forward."""
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.trees.boosting.state import TRAINING, Rows, Table
+from foldwise.runtime.kernels import kernel
+from foldwise.runtime.memory import get, put
+from foldwise.runtime.randomness import below, derive
+from foldwise.runtime.vectors import load, store
+
+
+@kernel(inline=True)
+def _append(order: np.ndarray, start: int, spare: np.ndarray, count: int) -> None:
+    whole = count // 16 * 16
+    for index in range(0, whole, 16):
+        store(order, start + index, load(spare, index, 16))
+    for index in range(whole, count):
+        put(order, start + index, get(spare, index))
+
+
+@kernel(inner=True)
+def plant(rules: Any, progress: Any, roles: np.ndarray, rows: Rows, shard: int) -> None:
+    """Put a shard's rows in the root, as counted rows or passengers."""
+    order, spare = rows.order[shard], rows.spare[shard]
+    key, limit = derive(derive(rules.seed, progress.round), -1), np.int64(rules.row_share * 2**32)
+    counted = passengers = 0
+    for first in range(shard * rules.stripe, rules.rows, rules.shards * rules.stripe):
+        stop = min(first + rules.stripe, rules.rows)
+        if rules.all_counted:
+            for row in range(first, stop):
+                put(order, counted + row - first, row)
+            counted += stop - first
+            continue
+        for row in range(first, stop):
+            counts = get(roles, row) == TRAINING
+            if limit < 2**32:
+                counts &= below(derive(key, row), 2**32) < limit
+            put(order, counted, row)
+            put(spare, passengers, row)
+            counted += counts
+            passengers += not counts
+    _append(order, counted, spare, passengers)
+    root = rows.ranges[shard, 0]
+    root[0], root[1], root[2], root[3] = 0, counted, counted, counted + passengers
+
+
+@kernel(inner=True)
+def partition(table: Table, rows: Rows, shard: int, parent: int, node: Any, sides: np.ndarray) -> None:
+    split, about = node.split, table.about[node.split.column]
+    if about.categorical:
+        for level in range(about.bins):
+            put(sides, level, split.level_set[level >> 3] >> (level & 7) & 1)
+    else:
+        last = split.bin
+        for level in range(about.bins):
+            put(sides, level, level > last)
+        sides[0] = split.missing_right
+    order, spare, column = rows.order[shard], rows.spare[shard], table.columns[split.column]
+    ranges, child = rows.ranges[shard], node.child
+    for kind in range(0, 4, 2):
+        start, stop = ranges[parent, kind], ranges[parent, kind + 1]
+        moved = 0
+        for index in range(start, stop):
+            row = get(order, index)
+            put(order, index - moved, row)
+            put(spare, moved, row)
+            moved += get(sides, get(column, row))
+        _append(order, stop - moved, spare, moved)
+        ranges[child, kind], ranges[child, kind + 1] = start, stop - moved
+        ranges[child + 1, kind], ranges[child + 1, kind + 1] = stop - moved, stop

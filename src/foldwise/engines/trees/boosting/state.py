@@ -1,0 +1,126 @@
+"""The memory that a fit's threads share.
+
+Terms:
+- A *shard* is one thread's rows: stripes that are dealt in turn, so that sorted tables stay balanced.
+- A *passenger* is a row that is watched or left out of a round's sample. It is partitioned, but never counted.
+- A *group* is up to LANES columns of similar bin counts. One word holds a row's bins for a group, and one vector
+  holds a bin's sums for it. A *panel* is up to PANEL groups, whose words for a row fill one cache line.
+- A *slot* is the space for one node's histogram: for each group, (bins, LANES) packed sums.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.engines.trees.nodes import SET_BYTES
+
+LANES = 8
+PANEL = 8
+# Rows gathered at a time. Enough to repay loading a group's 16 KB of histogram into the first-level cache.
+CHUNK = 2048
+# Hot loops read, and prefetch, up to this many entries past the end of their rows.
+OVERRUN = 40
+# Floating-point sums are taken over these fixed runs of rows and then added in order, whatever the shards.
+RUN = 128
+
+PADDING, TRAINING, WATCHED = range(3)
+# Phases. From GRADIENTS to UPDATE they have a task for each shard; the others are the leader's alone.
+IDLE, GRADIENTS, PLANT, HISTOGRAM, CHOOSE, PARTITION, TALLY, UPDATE, NEW_ROUND, NEW_TREE, REFIT, NEW_SCORES = range(12)
+
+
+def _record(**fields: object) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+RULES = _record(
+    loss="i8", below="f8", above="f8", with_loss="?",
+    # Gradients and hessians are multiplied by these, so that float32 holds them whatever the scale of the data.
+    gradient_unit="f8", hessian_unit="f8",
+    learning_rate="f8", max_step="f8", l1="f8", l2="f8", min_gain="f8", min_hessian="f8", level_smoothing="f8",
+    max_leaves="i8", max_depth="i8", min_leaf_rows="i8", max_path_columns="i8", column_share="f8",
+    row_share="f8", all_counted="?", random_thresholds="?", plain="?", restricts_columns="?", leaf_limit_binds="?", seed="u8",
+    count_bits="i8", gradient_shift="i8", dither="?",
+    rows="i8", stripe="i8", shards="i8", shard_from_rows="i8", max_nodes="i8",
+)  # fmt: skip
+PROGRESS = _record(
+    phase="i8", batch="i8", output="i8", root="i8", key="u8",
+    gradient_scale="f8", hessian_scale="f8", sure_hessian="f8",
+    round="i8", nodes="i8", waiting="i8", free_slots="i8", training_loss="f8", watched_loss="f8",
+)  # fmt: skip
+COLUMN = _record(group="i8", lane="i8", bins="i8", categorical="?")
+GROUP = _record(offset="i8", bins="i8", width="i8")
+# Rows in bins 1 to `bin` go left; for a category, those whose bit in `level_set` is clear.
+SPLIT = _record(
+    gain="f8", total="i8", left="i8", column="i4", bin="i2", missing_right="?", level_set=("u1", SET_BYTES)
+)  # fmt: skip
+NODE = _record(
+    split=SPLIT, key="u8", lower="f8", upper="f8", value="f8",
+    parent="i4", child="i4", depth="i4", rows="i4", slot="i4", output="i4",
+)  # fmt: skip
+# One piece of work in a batch. `built` gets its histogram from rows, and `derived` (or -1) by subtraction.
+ENTRY = _record(parent="i8", built="i8", derived="i8", sharded="?")
+
+
+class Table(NamedTuple):
+    columns: np.ndarray  # (columns, padded rows) uint8, for partitioning
+    words: np.ndarray  # uint64: for each panel, (padded rows, its groups)
+    about: np.ndarray  # (columns,) COLUMN
+    groups: np.ndarray  # (groups,) GROUP
+    lane_columns: np.ndarray  # (groups, LANES) int32; -1 is unused
+    lane_signs: np.ndarray  # (groups, LANES) float32: the monotonic constraint
+    owners: np.ndarray  # (shards + 1,) int64: task t scans groups owners[t] to owners[t + 1] - 1
+
+
+class Objective(NamedTuple):
+    target: np.ndarray  # (padded rows,) float64
+    weight: np.ndarray  # (padded rows,) float64, or empty
+    roles: np.ndarray  # (padded rows,) uint8: PADDING, TRAINING or WATCHED
+    raw: np.ndarray  # (outputs, padded rows) float64
+    pairs: np.ndarray  # (outputs, padded rows) uint64: the gradient (high) and hessian (low) as float32
+    run_sums: np.ndarray  # (outputs, runs, 3) float64: Σ|gradient|, Σ hessian, the largest hessian
+    run_losses: np.ndarray  # (runs, 2) float64: training and watched
+
+
+class Rows(NamedTuple):
+    order: np.ndarray  # (shards, capacity) uint32: each shard's rows, by node
+    spare: np.ndarray  # like `order`; after growth, 2 * leaf + is_passenger for each row
+    ranges: np.ndarray  # (shards, nodes, 4) int64: start and stop in `order` of counted rows, then of passengers
+    leaf_sums: np.ndarray  # (shards, nodes, 4) int64: fine hessian and gradient sums; the last two are waste
+
+
+class Histograms(NamedTuple):
+    slots: np.ndarray  # (slots, size) int64
+    partials: np.ndarray  # (batch size * (shards - 1), size) int64; shard 0 writes into the slot itself
+
+
+class Frontier(NamedTuple):
+    """The tree as it grows."""
+
+    nodes: np.ndarray  # NODE: finished trees, then from `progress.root` the growing one
+    batch: np.ndarray  # (batch size,) ENTRY
+    allowed: np.ndarray  # (batch size, 2, groups * LANES) uint8: lanes that `built` and `derived` may split on
+    offers: np.ndarray  # (shards, batch size, 2) SPLIT: each task's best
+    queue: np.ndarray  # int32: a heap of the leaves that wait to be split
+    slot_nodes: np.ndarray  # (slots,) int32: the waiting leaf that holds a slot, or -1
+    free_slots: np.ndarray  # (slots,) int32: a stack
+    interactions: np.ndarray  # (sets, columns) bool
+    shuffled: np.ndarray  # (columns,) int32, scratch
+
+
+class Scratch(NamedTuple):
+    """A row for each task."""
+
+    words: np.ndarray  # uint64 (PANEL + 1, CHUNK + OVERRUN)
+    keys: np.ndarray  # int32 (2, BINS + LANES)
+    sides: np.ndarray  # uint8 (BINS,)
+
+
+class State(NamedTuple):
+    rules: np.ndarray  # (1,) RULES
+    progress: np.ndarray  # (1,) PROGRESS
+    table: Table
+    objective: Objective
+    rows: Rows
+    histograms: Histograms
+    frontier: Frontier
+    scratch: Scratch

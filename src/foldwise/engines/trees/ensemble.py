@@ -1,0 +1,122 @@
+"""The one representation of fitted trees: a start value plus the sum of one leaf from each tree."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.trees import sweep, walk
+from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BYTES, Trees, are_sound
+from foldwise.engines.trees.search import BINS, as_matrix
+from foldwise.runtime.kernels import as_input
+
+# A sweep always pays for a whole block of rows.
+_SWEEP_FROM_ROWS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class TreeEnsemble:
+    """See `nodes.py` for a node's fields. Kernels trust these arrays, so construction checks every index."""
+
+    columns: int
+    start: np.ndarray  # (outputs,) float64
+    roots: np.ndarray  # (trees + 1,) int64: tree t is nodes[roots[t]:roots[t + 1]], its root first
+    outputs: np.ndarray  # (trees,) int64: the first output that a tree adds to
+    nodes: np.ndarray  # (nodes,) NODE
+    values: np.ndarray  # (leaves, width) float64: what a leaf adds to `width` neighbouring outputs
+    level_sets: np.ndarray  # (sets, SET_BYTES) uint8: a bit for each bin that goes right
+    category_columns: np.ndarray  # (category columns,) int64, ascending
+    levels: np.ndarray  # (category columns, BINS) float64: ascending, padded with NaN
+
+    def __post_init__(self) -> None:
+        self._check_shapes()
+        _require(are_sound(self._trees, self.columns), "nodes")
+
+    def _check_shapes(self) -> None:
+        layouts: dict[str, tuple[Any, tuple[int | None, ...]]] = {
+            "start": (np.float64, (None,)),
+            "roots": (np.int64, (np.size(self.outputs) + 1,)),
+            "outputs": (np.int64, (None,)),
+            "nodes": (NODE, (None,)),
+            "values": (np.float64, (None, None)),
+            "level_sets": (np.uint8, (None, SET_BYTES)),
+            "category_columns": (np.int64, (None,)),
+            "levels": (np.float64, (np.size(self.category_columns), BINS)),
+        }
+        for name, (dtype, shape) in layouts.items():
+            array = getattr(self, name)
+            _require(isinstance(array, np.ndarray) and array.dtype == dtype and array.ndim == len(shape), name)
+            _require(all(size in (None, found) for size, found in zip(shape, array.shape, strict=True)), name)
+        _require(isinstance(self.columns, int) and 0 < self.columns < 2 ** (31 - FLAG_BITS), "columns")
+        _require(0 < self.values.shape[1] <= len(self.start), "values")
+        _require(_within(self.outputs, len(self.start) - self.values.shape[1] + 1), "outputs")
+        _require(_within(self.roots, len(self.nodes) + 1) and (np.diff(self.roots) > 0).all(), "roots")
+        _require(self.roots[0] == 0 and self.roots[-1] == len(self.nodes), "roots")
+        _require(_within(self.category_columns, self.columns), "category_columns")
+        _require((np.diff(self.category_columns) > 0).all(), "category_columns")
+        ascending = np.isnan(self.levels[:, 1:]) | (self.levels[:, 1:] > self.levels[:, :-1])
+        _require(ascending.all() and np.isnan(self.levels[:, -1]).all(), "levels")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _trees(self) -> Trees:
+        return Trees(*(as_input(getattr(self, name)) for name in Trees._fields))
+
+    @cached_property
+    def _sweep_plan(self) -> sweep.Plan | None:
+        return sweep.make_plan(self._trees)
+
+    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
+        """(rows, outputs). Each output adds its trees in order, so no batch size or thread count changes a bit."""
+        if features.ndim != 2 or features.shape[1] != self.columns:
+            raise ValueError(f"The trees take {self.columns} columns, not an array of shape {features.shape}.")
+        scores = np.empty((len(features), len(self.start)))
+        if len(features) >= _SWEEP_FROM_ROWS and self._sweep_plan is not None:
+            sweep.predict(self._sweep_plan, self._trees.start, as_matrix(features), scores, threads)
+        else:
+            walk.predict(self._trees, as_matrix(features), self.columns, scores, threads)
+        return scores
+
+    def part(self, first: int, stop: int) -> "TreeEnsemble":
+        """Trees `first` to `stop` - 1, with the same start."""
+        nodes = self.nodes[self.roots[first] : self.roots[stop]].copy()
+        is_leaf, is_category = nodes["test"] & LEAF > 0, nodes["test"] & CATEGORY > 0
+        values, level_sets = self.values[nodes["child"][is_leaf]], self.level_sets[_set_numbers(nodes[is_category])]
+        nodes["child"][is_leaf] = np.arange(len(values))
+        nodes["threshold"][is_category] = np.arange(len(level_sets))
+        roots = self.roots[first : stop + 1] - self.roots[first]
+        return replace(
+            self, roots=roots, outputs=self.outputs[first:stop], nodes=nodes, values=values, level_sets=level_sets
+        )
+
+
+def join(parts: list[TreeEnsemble]) -> TreeEnsemble:
+    """The trees of all `parts`, which must share their levels, with the start of the first."""
+    if len(parts) == 1:
+        return parts[0]
+    nodes = np.concatenate([part.nodes for part in parts])
+    roots, first, leaves, sets = [np.zeros(1, np.int64)], 0, 0, 0
+    for part in parts:
+        moved = nodes[first : first + len(part.nodes)]
+        moved["child"][moved["test"] & LEAF > 0] += leaves
+        moved["threshold"][moved["test"] & CATEGORY > 0] += sets
+        roots.append(part.roots[1:] + first)
+        first, leaves, sets = first + len(moved), leaves + len(part.values), sets + len(part.level_sets)
+    rest = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("outputs", "values", "level_sets")}
+    return replace(parts[0], roots=np.concatenate(roots), nodes=nodes, **rest)
+
+
+def _set_numbers(nodes: np.ndarray) -> np.ndarray:
+    return nodes["threshold"].astype(np.int64)
+
+
+def _within(indices: np.ndarray, limit: int) -> bool:
+    return bool(((indices >= 0) & (indices < limit)).all())
+
+
+def _require(holds: Any, name: str) -> None:
+    if not holds:
+        raise ValueError(f"the trees' {name!r} has a wrong type, shape or index")

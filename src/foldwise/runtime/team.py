@@ -1,0 +1,144 @@
+"""Threads that stay inside one kernel and share many short phases.
+
+A phase has one task for each member. The leader (member 0) posts it with a new ticket, each helper claims its own
+task, and the leader takes every task still unclaimed. So a helper that the pool never started, or that the system is
+not running, delays nothing: the leader waits only for tasks that have begun.
+"""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from foldwise.runtime.kernels import aligned_zeros, kernel
+from foldwise.runtime.memory import element_address
+from foldwise.runtime.threads import helpers
+
+# The board is int64. The leader's slots, then each task's, lie 128 bytes apart, so they share no pair of cache lines.
+_STRIDE = 16
+_TICKET, _CLOSED = 0, 1
+_CLAIMED, _FINISHED = 0, 1
+_SPINS_BEFORE_YIELD = 4000
+_SPINS_BEFORE_NAP = _SPINS_BEFORE_YIELD + 3000
+_NAP_SECONDS = 0.0005
+
+if sys.platform == "win32":
+    _system_yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _system_yield = ctypes.CDLL(None).sched_yield
+binding.add_symbol("foldwise_yield", ctypes.cast(_system_yield, ctypes.c_void_p).value)
+
+
+@intrinsic
+def _yield_core(_: Any) -> Any:
+    def lower(_: Any, builder: Any, *__: Any) -> None:
+        signature = ir.FunctionType(ir.IntType(32), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, signature, "foldwise_yield"), [])
+
+    return types.void(), lower
+
+
+@intrinsic
+def _read(_: Any, board: Any, offset: Any) -> Any:
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load_atomic(element_address(context, builder, board, *values, 1), "acquire", 8)
+
+    return types.int64(board, types.intp), lower
+
+
+@intrinsic
+def _raise_to(_: Any, board: Any, offset: Any, value: Any) -> Any:
+    """Atomically raise a slot to at least `value`, and give what it held."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.atomic_rmw("max", element_address(context, builder, board, *values[:2], 1), values[2], "acq_rel")
+
+    return types.int64(board, types.intp, types.int64), lower
+
+
+@intrinsic
+def _write(_: Any, board: Any, offset: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store_atomic(values[2], element_address(context, builder, board, *values[:2], 1), "release", 8)
+
+    return types.void(board, types.intp, types.int64), lower
+
+
+@kernel(inline=True)
+def post(board: np.ndarray) -> int:
+    """Open the next phase, and give its ticket."""
+    ticket = _read(board, _TICKET) + 1
+    _write(board, _TICKET, ticket)
+    return ticket
+
+
+@kernel(inline=True)
+def await_post(board: np.ndarray, seen: int) -> int:
+    """The ticket after `seen`, or 0 if the helper should leave the kernel."""
+    for spins in range(_SPINS_BEFORE_NAP):
+        ticket = _read(board, _TICKET)
+        if ticket > seen:
+            return ticket
+        if _read(board, _CLOSED):
+            break
+        if spins > _SPINS_BEFORE_YIELD:
+            _yield_core()
+    return 0
+
+
+@kernel(inline=True)
+def claim(board: np.ndarray, task: int, ticket: int) -> bool:
+    slot = (task + 1) * _STRIDE + _CLAIMED
+    return _read(board, slot) < ticket and _raise_to(board, slot, ticket) < ticket
+
+
+@kernel(inline=True)
+def finish(board: np.ndarray, task: int, ticket: int) -> None:
+    _write(board, (task + 1) * _STRIDE + _FINISHED, ticket)
+
+
+@kernel(inline=True)
+def await_tasks(board: np.ndarray, tasks: int, ticket: int) -> bool:
+    """Wait for the phase to end. False if a helper failed instead."""
+    spins = 0
+    for task in range(tasks):
+        while _read(board, (task + 1) * _STRIDE + _FINISHED) < ticket:
+            spins += 1
+            if spins > _SPINS_BEFORE_YIELD:
+                if _read(board, _CLOSED):
+                    return False
+                _yield_core()
+    return True
+
+
+@contextmanager
+def team(work: Callable[[np.ndarray, int], object], members: int) -> Iterator[np.ndarray]:
+    """Keep helpers in `work(board, member)` while the block runs, and give the board, for the caller to lead with."""
+    board = aligned_zeros((members + 1) * _STRIDE, np.int64)
+    closed = threading.Event()
+
+    def close() -> None:
+        board[_CLOSED] = 1
+        closed.set()
+
+    def serve(member: int) -> None:
+        try:
+            while not closed.is_set():
+                work(board, member)
+                closed.wait(_NAP_SECONDS)
+        except BaseException:
+            close()
+            raise
+
+    with helpers(serve, members - 1):
+        try:
+            yield board
+        finally:
+            close()
