@@ -1,0 +1,85 @@
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from foldwise import InputError
+from foldwise.store.archive import FORMAT_VERSION, HEADER, MAGIC, load_record, save_record
+
+
+@dataclass(frozen=True)
+class Leaf:
+    nodes: np.ndarray
+    size: int
+
+    def __post_init__(self):
+        if len(self.nodes) != self.size:
+            raise ValueError("wrong size")
+
+
+@dataclass(frozen=True)
+class Root:
+    leaves: tuple[Leaf | None, ...]
+    scores: dict[str, float | None]
+
+
+NODES = np.array([(1, 0.5), (2, np.nan)], dtype=np.dtype([("left", "u1"), ("value", "f8")], align=True))
+
+
+@pytest.fixture
+def path(tmp_path):
+    save_record(Root((Leaf(NODES, np.int64(2)), None), {"array": 0.1, "type": None}), tmp_path / "record")
+    return tmp_path / "record"
+
+
+def rewrite(path, old, new, version=FORMAT_VERSION):
+    body = path.read_bytes()[HEADER.size :]
+    assert old in body
+    body = body.replace(old, new)
+    path.write_bytes(HEADER.pack(MAGIC, version, hashlib.sha256(body).digest()) + body)
+
+
+def test_a_record_comes_back_equal(path):
+    record = load_record(path, Root, [Leaf])
+    assert record.scores == {"array": 0.1, "type": None}
+    assert record.leaves[1] is None
+    assert record.leaves[0].nodes.dtype == NODES.dtype
+    for field in NODES.dtype.names:
+        np.testing.assert_array_equal(record.leaves[0].nodes[field], NODES[field])
+
+
+def test_every_flipped_byte_and_every_truncation_is_refused(path):
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        for damaged in (whole[:position], whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(InputError):
+                load_record(path, Root, [Leaf])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"size": 2', b'"size": 3'),
+        (b'"size": 2', b'"size": "2"'),
+        (b'{"array": 0}', b'{"array": 7}'),
+        (b"(2,), }" + b" " * 12, b"(2000000000000,), }"),
+        (b"'<f8'", b"'|O8'"),
+    ],
+)
+def test_a_valid_checksum_does_not_excuse_wrong_contents(path, old, new):
+    rewrite(path, old, new)
+    with pytest.raises(InputError, match="is damaged"):
+        load_record(path, Root, [Leaf])
+
+
+def test_only_the_given_types_are_built(path):
+    with pytest.raises(InputError, match="unknown type, 'Leaf'"):
+        load_record(path, Root, [])
+
+
+def test_a_newer_format_says_so(path):
+    rewrite(path, b"", b"", version=FORMAT_VERSION + 1)
+    with pytest.raises(InputError, match="Upgrade foldwise"):
+        load_record(path, Root, [Leaf])
