@@ -1,0 +1,1 @@
+"""Tables in and out, and what their columns mean."""

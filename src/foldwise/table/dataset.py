@@ -1,0 +1,77 @@
+"""Labelled rows: features, target and weights, kept side by side through every split."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from foldwise.errors import InputError
+from foldwise.table.schema import Schema, read_as
+from foldwise.table.sources import Table
+from foldwise.table.target import Target
+from foldwise.table.values import describe_cell
+
+_TOTALLED_ROWS = 10  # among fewer, the last can equal the sum by chance
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows that can be learned from or scored."""
+
+    features: pl.DataFrame  # conformed to the schema
+    truth: np.ndarray  # class codes as integers, or values as floats
+    weight: np.ndarray | None
+    rows: np.ndarray  # each row's position in its source table
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def take(self, positions: np.ndarray) -> Self:
+        """The rows at `positions`."""
+        weight = None if self.weight is None else self.weight[positions]
+        return type(self)(self.features[positions], self.truth[positions], weight, self.rows[positions])
+
+    def followed_by(self, other: Self) -> Self:
+        """These rows, then those of `other`."""
+        weights = [np.ones(len(part)) if part.weight is None else part.weight for part in (self, other)]
+        return type(self)(
+            pl.concat([self.features, other.features]),
+            np.concatenate([self.truth, other.truth]),
+            None if self.weight is None else np.concatenate(weights),
+            np.concatenate([self.rows, other.rows]),
+        )
+
+
+def labelled_rows(table: Table, schema: Schema, target: Target, labels: Any, weights: Any) -> Dataset:
+    """The rows of `table` with a target and a weight above zero. `labels` and `weights` are names or values."""
+    truth = target.encode(table.column_or_values(labels, "target"))
+    usable = ~np.isnan(truth)
+    weight = None
+    if weights is not None:
+        column = table.column_or_values(weights, "weight")
+        weight = read_as(column, "number").to_numpy()
+        if (wrong := usable & ~(np.isfinite(weight) & (weight >= 0))).any():
+            raise InputError(f"{describe_cell(column, int(wrong.argmax()))}. Give every row a weight of 0 or more.")
+        usable &= weight > 0
+    if not usable.any():
+        wanted = "a target" if weight is None else "a target and a weight above 0"
+        raise InputError(f"No row of {table.origin} has {wanted}. Give labelled rows.")
+    if target.task != "regression":
+        truth = np.where(usable, truth, 0).astype(np.int64)
+    elif not table.typed:
+        _refuse_totals_row(truth, table.origin)
+    dataset = Dataset(schema.conform(table), truth, weight, np.arange(len(truth)))
+    return dataset if usable.all() else dataset.take(np.flatnonzero(usable))
+
+
+def _refuse_totals_row(truth: np.ndarray, origin: str) -> None:
+    """A spreadsheet's last line is often a sum, which as one more row would dominate every score."""
+    others = truth[:-1][~np.isnan(truth[:-1])]
+    if np.count_nonzero(others) >= _TOTALLED_ROWS and truth[-1] > others.max() and np.isclose(truth[-1], others.sum()):
+        raise InputError(f"The target in the last row of {origin} is the sum of all the others. Remove the totals row.")
+
+
+def strata(truth: np.ndarray) -> np.ndarray:
+    """What a split should spread evenly: the classes, or nothing for a regression."""
+    return truth if truth.dtype.kind == "i" else np.zeros(len(truth), dtype=np.int8)
