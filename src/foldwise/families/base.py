@@ -1,0 +1,105 @@
+"""What a family of models provides, and what it is handed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar, get_args, runtime_checkable
+
+import numpy as np
+
+from foldwise.families.parameters import Parameter
+from foldwise.features import CodeEncoder, Encoder
+from foldwise.runtime.threads import map_tasks
+from foldwise.table.target import Task
+
+Setting = bool | int | float | str | None
+Settings = dict[str, Setting]
+Effort = Literal["quick", "standard", "thorough"]
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@runtime_checkable
+class Predictor(Protocol):
+    """A fitted model: a frozen dataclass of arrays that validates itself."""
+
+    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
+        """(rows, classes) probabilities, or (rows,) values."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a family may know when it proposes candidates."""
+
+    task: Task
+    metric: str
+    rows: int
+    columns: int
+    classes: int  # 0 for regression
+    effort: Effort
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Encoded training rows."""
+
+    features: np.ndarray
+    categorical: np.ndarray  # for each column, whether it holds category codes
+    truth: np.ndarray  # class codes as integers, or values as floats; a rare class may have no row
+    weight: np.ndarray | None
+    classes: int  # 0 for regression
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One candidate, fitted."""
+
+    predictor: Predictor
+    settings: Settings  # the candidate's, plus whatever the fit chose for itself
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate on one fold."""
+
+    response: np.ndarray
+    settings: Settings
+
+
+class Family(ABC):
+    """Candidates that share an encoding and can share work. A candidate is a dict of settings."""
+
+    tasks: tuple[Task, ...] = get_args(Task)
+    encoder: type[Encoder] = CodeEncoder
+    record_types: tuple[type, ...]  # every dataclass inside this family's predictors, for loading
+
+    @abstractmethod
+    def portfolio(self, problem: Problem) -> list[Settings]:
+        """The candidates to try when the user gives no grid."""
+
+    def parameters(self, task: Task) -> dict[str, Parameter]:
+        """The settings that a user's grid may name."""
+        return {}
+
+    @abstractmethod
+    def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        """Fit every candidate on the same rows, sharing what work can be shared."""
+
+    def try_out(
+        self, sample: Sample, candidates: Sequence[Settings], queries: np.ndarray, seed: int, threads: int
+    ) -> list[Trial]:
+        """Fit every candidate and predict `queries`. Override this where predictions share work too."""
+        fits = self.fit(sample, candidates, seed, threads)
+        return [Trial(fit.predictor.predict(queries, threads), fit.settings) for fit in fits]
+
+    def settle(self, by_fold: Sequence[Settings]) -> Settings:
+        """The settings for the refit, from those that one candidate ended with on each fold."""
+        return by_fold[0]
+
+
+def share_threads(function: Callable[[Item, int], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """`function(item, its threads)` for each item. Items of a last, partial wave share the threads left idle."""
+    last_wave = len(items) % threads
+    shares = [1] * (len(items) - last_wave) + [threads // max(last_wave, 1)] * last_wave
+    return map_tasks(lambda task: function(*task), zip(items, shares, strict=True), threads)

@@ -1,0 +1,103 @@
+"""Gradient-boosted trees. Candidates share one binning, and find their number of rounds on an inner split."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.trees.binning import BinnedTable, bin_table
+from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings, boost
+from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.engines.trees.losses import Loss
+from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
+from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
+from foldwise.folds import hold_out
+from foldwise.table.dataset import strata
+from foldwise.table.target import Task
+
+MAX_ROUNDS = 3_000
+WATCHED_SHARE = 0.15
+MAX_WATCHED_ROWS = 20_000
+# Rounds times learning rate without a gain before a fit stops: slow learners get more rounds to prove themselves.
+PATIENT_DISTANCE = 2.0
+# The refit has more rows than a fold's inner training set, so it can go further before it overfits.
+REFIT_EXTRA_ROUNDS = 1.2
+
+_PARAMETERS = {
+    "rounds": count_from(1),
+    "learning_rate": SHARE,
+    "max_leaves": count_from(2).or_none(),
+    "max_depth": count_from(1).or_none(),
+    "min_leaf_rows": count_from(1),
+    **dict.fromkeys(("l1", "l2", "min_gain", "min_hessian"), AMOUNT),
+    **dict.fromkeys(("row_share", "column_share"), SHARE),
+    "random_thresholds": FLAG,
+}
+_SHAPES: tuple[Settings, ...] = (
+    {"max_leaves": 31, "min_leaf_rows": 10, "column_share": 0.5},
+    {"max_leaves": 6, "min_leaf_rows": 5, "column_share": 0.5},
+    {"max_leaves": 63, "min_leaf_rows": 3, "random_thresholds": True},
+    {"max_leaves": 127, "min_leaf_rows": 20, "column_share": 0.7},
+    {"max_leaves": 15, "min_leaf_rows": 3, "column_share": 0.3, "random_thresholds": True},
+    {"max_leaves": 15, "min_leaf_rows": 20},
+)
+_COUNTS = {"quick": 1, "standard": 3, "thorough": len(_SHAPES)}
+_RATE_FACTORS = {"quick": 2.0, "standard": 1.0, "thorough": 0.5}
+
+
+class Boosting(Family):
+    record_types = (BoostedTrees, TreeEnsemble, Loss)
+
+    def portfolio(self, problem: Problem) -> list[Settings]:
+        # Slow learning buys a little accuracy with many rounds, which only a cheap round can afford.
+        rows_per_round = problem.rows * (problem.classes if problem.task == "multiclass" else 1)
+        rate = (0.05 if rows_per_round < 100_000 else 0.1) * _RATE_FACTORS[problem.effort]
+        common: Settings = {"learning_rate": rate, "row_share": 0.8, "l2": 1.0}
+        if problem.metric == "mae":
+            common["loss"] = "absolute_error"
+        return [common | shape for shape in _SHAPES[: _COUNTS[problem.effort]]]
+
+    def parameters(self, task: Task) -> dict[str, Parameter]:
+        return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task == "regression" else {})
+
+    def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        modes = {"rounds" not in settings for settings in candidates}
+        tables = {stops_early: _bin(sample, stops_early, seed, threads) for stops_early in modes}
+
+        def fit_one(settings: Settings, threads: int) -> Fit:
+            stops_early = "rounds" not in settings
+            loss = Loss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
+            engine_settings = _engine_settings(settings, seed)
+            result = boost(tables[stops_early], sample.truth, sample.weight, loss, engine_settings, threads)
+            if not stops_early:
+                return Fit(result.model, settings)
+            return Fit(result.model.first(result.best_rounds), settings | {"best_rounds": result.best_rounds})
+
+        return share_threads(fit_one, candidates, threads)
+
+    def settle(self, by_fold: Sequence[Settings]) -> Settings:
+        settings = dict(by_fold[0])
+        if settings.pop("best_rounds", None) is not None:
+            typical = np.array([fold["best_rounds"] for fold in by_fold]).mean()
+            settings["rounds"] = max(1, round(REFIT_EXTRA_ROUNDS * typical))
+        return settings
+
+
+def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> BinnedTable:
+    rows = len(sample.truth)
+    watched = np.zeros(rows, dtype=bool)
+    if stops_early:
+        share = min(max(WATCHED_SHARE, 1 / rows), MAX_WATCHED_ROWS / rows)
+        watched[hold_out(strata(sample.truth), share, seed).held_out] = True
+    return bin_table(sample.features, sample.categorical, watched=watched, seed=seed, threads=threads)
+
+
+def _engine_settings(settings: Settings, seed: int) -> BoostingSettings:
+    given: dict[str, Any] = {name: value for name, value in settings.items() if name != "loss"}
+    if "rounds" in given:
+        return BoostingSettings(**given, patience=None, seed=seed)
+    patience = max(10, round(PATIENT_DISTANCE / BoostingSettings(**given).learning_rate))
+    return BoostingSettings(**given, rounds=MAX_ROUNDS, patience=patience, seed=seed)
+
+
+FAMILY = Boosting()

@@ -1,0 +1,1 @@
+"""Choosing a model: metrics, the plan, cross-validation and ranking."""

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from foldwise.selection.metrics import Outcome, score_all
+from foldwise.table.target import Target
+
+BINARY = Target("y", "binary", np.array(["ill", "well"]), positive=0)
+MULTICLASS = Target("y", "multiclass", np.arange(4))
+REGRESSION = Target("y", "regression", np.empty(0))
+
+
+def test_binary_scores_are_about_the_positive_class():
+    ill = np.array([0.9, 0.4, 0.6, 0.7, 0.1])
+    scores = score_all(Outcome(BINARY, np.array([0, 0, 1, 1, 1]), np.column_stack([ill, 1 - ill]), None))
+    assert scores == pytest.approx(
+        {
+            "log_loss": -np.log([0.9, 0.4, 0.4, 0.3, 0.9]).mean(),
+            "brier": (0.01 + 0.36 + 0.36 + 0.49 + 0.01) / 5,
+            "roc_auc": 4 / 6,
+            "average_precision": (1 + 2 / 4) / 2,
+            "accuracy": 2 / 5,
+            "balanced_accuracy": (1 / 2 + 1 / 3) / 2,
+            "precision": 1 / 3,
+            "recall": 1 / 2,
+            "f1": 2 / 5,
+            "mcc": -1 / 6,
+        }
+    )
+
+
+def test_regression_scores():
+    scores = score_all(Outcome(REGRESSION, np.array([1.0, 3.0, 5.0]), np.array([2.0, 3.0, 3.0]), None))
+    assert scores == pytest.approx({"rmse": np.sqrt(5 / 3), "mae": 1, "r2": 3 / 8})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("target", [BINARY, MULTICLASS, REGRESSION], ids=lambda target: target.task)
+def test_weights_equal_repeated_rows(target):
+    random = np.random.default_rng(0)
+    classes, weight = len(target.classes), random.integers(1, 4, 60)
+    truth = (
+        random.integers(0, min(classes, 3), 60) if classes else random.normal(size=60)
+    )  # one class of four is absent
+    response = random.dirichlet(np.ones(classes), 60) if classes else random.normal(size=60)
+    repeated = Outcome(target, truth.repeat(weight), response.repeat(weight, axis=0), None)
+    assert score_all(Outcome(target, truth, response, weight)) == pytest.approx(score_all(repeated))
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_that_one_class_leaves_undefined_are_none():
+    scores = score_all(Outcome(BINARY, np.array([1]), np.array([[0.2, 0.8]]), None))
+    assert [name for name, score in scores.items() if score is None] == ["roc_auc", "average_precision", "mcc"]
