@@ -1,0 +1,111 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import foldwise as fw
+from foldwise.cli import main
+
+LABELS = ["[/bold] :smile:", "=cmd"]
+FIT = ["fit", "data.csv", "--target", "kind", "--effort", "quick"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{row:04},{row % 2 * 10 + row % 7},{LABELS[row % 2]}" for row in range(100)]
+    Path("data.csv").write_text("\n".join(["id,size,kind", *rows]))
+
+    def run(*arguments, code=0):
+        with pytest.raises(SystemExit) as stop:
+            main(arguments)
+        assert stop.value.code == code
+        return capsys.readouterr()
+
+    return run
+
+
+def modules_after(*arguments):
+    script = "import atexit, sys, foldwise.cli; atexit.register(lambda: print(*sys.modules)); foldwise.cli.main()"
+    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
+    return set(result.stdout.splitlines()[-1].split())
+
+
+def test_fit_predict_evaluate(run):
+    printed = run(*FIT, "--drop", "id", "--positive", LABELS[0]).out
+    assert f"positive class '{LABELS[0]}'" in printed
+    assert "standard error" in printed
+    predictions = pl.read_csv(
+        io.StringIO(run("predict", "model.fw", "data.csv", "--carry", "id").out), infer_schema=False
+    )
+    assert predictions.columns == ["id", "prediction", "proba_=cmd", f"proba_{LABELS[0]}"]
+    assert predictions["id"].to_list() == [f"{row:04}" for row in range(100)]
+    assert predictions["prediction"].to_list() == [LABELS[0], "'=cmd"] * 50
+    run("predict", "model.fw", "data.csv", "--out", "out.parquet")
+    assert pl.read_parquet("out.parquet")["prediction"].to_list() == LABELS * 50
+    assert json.loads(run("evaluate", "model.fw", "data.csv", "--json").out)["accuracy"] == 1
+    assert "roc_auc" in run("evaluate", "model.fw", "data.csv").out
+
+
+def test_json_is_the_summary_and_flags_reach_it(run):
+    grid = '{"boosting": {"rounds": [3, 6]}}'
+    summary = json.loads(run(*FIT, "--json", "--models", grid, "--types", "size=category", "--folds", "3").out)
+    assert summary == fw.load("model.fw").summary()
+    assert (summary["columns"]["size"], summary["fits"]) == ("category", 3 * 3 + 1)
+
+
+def test_demo(run):
+    assert json.loads(run("demo", "--json").out)["test"]["roc_auc"] > 0.97
+    assert fw.load("demo.fw").classes.tolist() == ["benign", "malignant"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fit", "absent.csv", "--target", "kind"], "Cannot read 'absent.csv'"),
+        (["fit", "data.csv", "--target", "colour"], "no column 'colour'"),
+        (["fit", "data.csv", "--target", "colour", "--out", "absent/model.fw"], "folder does not exist"),
+        (["fit", "broken.parquet", "--target", "kind"], "Cannot read 'broken.parquet'"),
+        ([*FIT, "--out", "data.csv"], "an input of this run"),
+        ([*FIT, "--types", "size"], "a column and its type"),
+        ([*FIT, "--models", "{boosting"], "not valid JSON"),
+        (["predict", "model.fw", "data.csv", "--out", "model.fw"], "an input of this run"),
+        (["predict", "model.fw", "data.csv", "--out", "broken.parquet", "--carry", "key"], "no column 'key'"),
+        (["predict", "data.csv", "model.fw"], "not a foldwise model"),
+        (["evaluate", "cut.fw", "data.csv"], "is damaged"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_no_file(run, tmp_path, arguments, cause):
+    run(*FIT, "--models", "baseline")
+    Path("cut.fw").write_bytes(Path("model.fw").read_bytes()[:-1])
+    Path("broken.parquet").write_text("not a table")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    result = run(*arguments, code=2)
+    assert (result.out, result.err.count("\n")) == ("", 1)
+    assert cause in result.err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_ctrl_c_is_a_quiet_exit_with_no_file(run, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("foldwise.families.boosting.boost", interrupt)
+    assert "Traceback" not in run(*FIT, code=130).err
+    assert not Path("model.fw").exists()
+
+
+def test_long_work_shows_progress_on_stderr(run, monkeypatch):
+    monkeypatch.setattr("foldwise.cli.progress.SECONDS_BETWEEN_LINES", 0)
+    assert "boosting: 5 of 5 folds done" in run(*FIT).err
+
+
+def test_commands_import_only_what_they_use(run):
+    assert run("--version").out.startswith("foldwise ")
+    assert not modules_after("--help") & {"numpy", "polars", "numba", "sklearn"}
+    run(*FIT)
+    assert not modules_after("predict", "model.fw", "data.csv") & {"sklearn", "pandas", "pyarrow"}
