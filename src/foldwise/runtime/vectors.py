@@ -141,6 +141,35 @@ def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     return vector(array, types.intp, lanes), lower
 
 
+@intrinsic(prefer_literal=True)
+def load_indices(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """`lanes` (a constant) integers for `gather`. They stay scalars, since that is what addresses are made of."""
+    result = types.UniTuple(types.intp, lanes.literal_value)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = element_address(context, builder, array, *values[:2], result.count)
+        loaded = (builder.load(builder.gep(address, [_INDEX(index)])) for index in range(result.count))
+        return context.make_tuple(builder, result, [context.cast(builder, one, array.dtype, types.intp) for one in loaded])
+
+    return result(array, types.intp, lanes), lower
+
+
+@intrinsic
+def gather(_: Any, array: Any, offset: Any, indices: Any, step: Any) -> Any:
+    """Lane i is the element at `offset + indices[i] * step`."""
+    vector = Vector(array.dtype, indices.count)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), None)
+        for place, index in enumerate(cgutils.unpack_tuple(builder, values[2])):
+            cell = builder.add(values[1], builder.mul(index, values[3]))
+            element = builder.load(element_address(context, builder, array, values[0], cell, 1))
+            result = builder.insert_element(result, element, _INDEX(place))
+        return result
+
+    return vector(array, types.intp, indices, types.intp), lower
+
+
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -159,6 +188,24 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 @intrinsic
 def lane(_: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, types.intp), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+@intrinsic
+def permute(_: Any, vector: Any, order: Any) -> Any:
+    """Lane i is `vector[order[i]]`. AVX2 has an instruction for it, which LLVM does not find by itself."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        eight = ir.VectorType(_INDEX, 8)
+        if values[0].type == values[1].type == eight and "+avx2" in context.codegen().magic_tuple()[2].split(","):
+            signature = ir.FunctionType(eight, [eight, eight])
+            return builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.permd"), values)
+        result = values[0]
+        for index in map(_INDEX, range(vector.lanes)):
+            element = builder.extract_element(values[0], builder.extract_element(values[1], index))
+            result = builder.insert_element(result, element, index)
+        return result
+
+    return vector(vector, order), lower
 
 
 @intrinsic

@@ -21,11 +21,13 @@ _MAX_NODES = 2 * 256 - 1
 _LANE_EDGES = BINS - 2
 # Trees whose leaves are added in one pass over a block's scores.
 _BUNDLE = 4
+# Rows whose labels, with the comparisons' results, fit AVX2's sixteen registers.
+_PART = 128
 # Splits times rows in one task: about half a millisecond.
 _TASK_WORK = 1 << 24
 
 LANE = np.dtype([("column", "i8"), ("edges", "i8"), ("categorical", "?")], align=True)
-SPLIT = np.dtype([("lane", "i4"), ("level_set", "i4"), ("rank", "u1"), ("label", "u1"), ("missing_right", "u1")], align=True)
+SPLIT = np.dtype([("lane", "i4"), ("level_set", "i4"), ("rank", "i1"), ("label", "u1"), ("right_label", "u1"), ("missing_right", "u1")], align=True)
 TREE = np.dtype([("first", "i8"), ("stop", "i8"), ("leaves", "i8"), ("output", "i8")])
 
 
@@ -83,7 +85,7 @@ def _rank_thresholds(trees: Trees, nodes: np.ndarray) -> tuple[np.ndarray, np.nd
     lanes["edges"][categorical] = (~np.isnan(edges[categorical])).sum(axis=1)
 
     splits = np.zeros(len(nodes), SPLIT)
-    splits["lane"], splits["rank"] = pair_lanes[pair_numbers], ranks[pair_numbers] + 1
+    splits["lane"], splits["rank"] = pair_lanes[pair_numbers], ranks[pair_numbers] + 1 - 128
     splits["missing_right"] = nodes["test"] & MISSING_RIGHT
     splits["level_set"] = np.where(is_category, nodes["threshold"], -1)
     return lanes, edges, splits
@@ -101,8 +103,8 @@ def _label(trees: Trees, splits: np.ndarray, values: np.ndarray, labels: np.ndar
                     values[output, 1 + first + tree + labels[index]] = trees.values[node.child, output]
             else:
                 splits[done].label = labels[root + node.child] = labels[index]
+                splits[done].right_label = labels[root + node.child + 1] = done + 1 - first
                 done += 1
-                labels[root + node.child + 1] = done - first
 
 
 class _Scratch(NamedTuple):
@@ -168,21 +170,25 @@ def _rank_block(plan: Plan, tables: np.ndarray, matrix: Matrix, first: int, coun
 def _sweep_tree(
     splits: np.ndarray, lanes: np.ndarray, level_sets: np.ndarray, scratch: _Scratch, first: int, stop: int, member: int
 ) -> None:
-    labels, ranks = splat(np.uint8(0), BLOCK), scratch.ranks
-    for index in range(first, stop):
-        split = get(splits, index)
-        base, label = split.lane * 2 * BLOCK, np.uint8(index - first + 1)
-        if split.level_set < 0:
-            base += BLOCK * (split.missing_right & get(scratch.has_missing, split.lane))
-            right = reinterpret(load(ranks, base, BLOCK), np.int8) > (split.rank ^ 128)
-            labels = select(right & (labels == split.label), label, labels)
-        else:
-            held = splat(np.uint8(0), BLOCK)
-            for byte in range(get(lanes, split.lane).edges // 8 + 1):
-                held = select(load(ranks, base, BLOCK) == byte, get(level_sets, split.level_set * SET_BYTES + byte), held)
-            right = (held & load(ranks, base + BLOCK, BLOCK)) != 0
-            labels = select(right & (labels == split.label), label, labels)
-    store(scratch.labels, member * BLOCK, labels)
+    ranks = scratch.ranks
+    for part in range(0, BLOCK, _PART):
+        labels = splat(np.uint8(0), _PART)
+        for index in range(first, stop):
+            split = get(splits, index)
+            base = split.lane * 2 * BLOCK + part
+            if split.level_set < 0:
+                base += BLOCK * (split.missing_right & get(scratch.has_missing, split.lane))
+                right = reinterpret(load(ranks, base, _PART), np.int8) > split.rank
+                labels = select(right & (labels == split.label), split.right_label, labels)
+            else:
+                held = splat(np.uint8(0), _PART)
+                for byte in range(get(lanes, split.lane).edges // 8 + 1):
+                    bits = get(level_sets, split.level_set * SET_BYTES + byte)
+                    held = select(load(ranks, base, _PART) == byte, bits, held)
+                # Not the branch above's form: LLVM would merge the two, and take a mask across a branch lane by lane.
+                right = (held & load(ranks, base + BLOCK, _PART)) != 0
+                labels ^= select(right & (labels == split.label), np.uint8(split.right_label ^ split.label), np.uint8(0))
+        store(scratch.labels, member * BLOCK + part, labels)
 
 
 @kernel(inline=True)

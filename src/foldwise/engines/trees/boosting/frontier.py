@@ -157,7 +157,7 @@ def accept_offers(rules: Any, progress: Any, frontier: Frontier) -> None:
                 offer = frontier.offers[task, index, side]
                 if beats(offer.gain, offer.column, best):
                     best = offer
-            if best.gain >= 0:
+            if best.gain > -np.inf:
                 node.split = best
                 # Until it is a leaf for good, a node's value is the midpoint of its children's.
                 terms = terms_for(rules, progress, best.total, node.lower, node.upper)

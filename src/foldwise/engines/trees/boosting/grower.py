@@ -135,15 +135,12 @@ def _scan_groups(state: State, node: Any, allowed: np.ndarray, first: int, stop:
     smoothing = rules.level_smoothing * rules.hessian_unit * progress.hessian_scale
     for group in range(first, stop):
         sums = slot[table.groups[group].offset :]
-        splitting.scan_numbers(rules, terms, table, group, sums, allowed, node.key, offer)
+        splitting.scan_numbers(rules, terms, table, group, sums, allowed, node, state.scratch.keys[task], offer)
         for lane in range(table.groups[group].width):
             column = table.lane_columns[group, lane]
             if table.about[column].categorical and allowed[group * LANES + lane]:
                 bins, keys = table.about[column].bins, state.scratch.keys[task]
                 splitting.scan_levels(terms, smoothing, column, sums[lane:], bins, keys, offer)
-    winner = table.about[offer.column]
-    if offer.gain >= 0 and winner.group >= first and not winner.categorical:
-        splitting.complete(terms, slot[table.groups[winner.group].offset + winner.lane :], offer)
 
 
 @kernel(inline=True)
@@ -151,7 +148,7 @@ def _choose(state: State, nodes: np.ndarray, index: int, task: int) -> None:
     """Sum and scan this task's groups a panel at a time, while they are in the cache."""
     entry, offers = state.frontier.batch[index], state.frontier.offers[task, index]
     for side in range(2):
-        offers[side].gain, offers[side].column = -1.0, 0
+        offers[side].gain, offers[side].column = -np.inf, 0
     first, last = state.table.owners[task], state.table.owners[task + 1]
     while first < last:
         stop = min(first // PANEL * PANEL + PANEL, last)

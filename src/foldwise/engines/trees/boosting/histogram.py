@@ -7,36 +7,36 @@ import numpy as np
 from foldwise.engines.trees.boosting.packing import make_pairs, pack
 from foldwise.engines.trees.boosting.state import CHUNK, LANES, OVERRUN, PANEL, Table
 from foldwise.runtime.kernels import kernel
-from foldwise.runtime.memory import add, get, prefetch, put
-from foldwise.runtime.vectors import load, splat, store
+from foldwise.runtime.memory import add, get, prefetch
+from foldwise.runtime.vectors import gather, load, load_indices, splat, store
 
 _STRIDE = CHUNK + OVERRUN
 _PACKED = PANEL * _STRIDE
 _AHEAD = 32
+_BURST = 32
 
 
 @kernel(inline=True)
-def _gather(
-    words: np.ndarray, base: int, step: int, groups: int, pairs: np.ndarray, rows: np.ndarray, count: int, scratch: np.ndarray
-) -> None:
-    """Copy a chunk's pairs, and its words for `groups` groups, so that each group's pass reads them in order."""
-    for index in range(count):
-        later, row = np.int64(get(rows, index + _AHEAD)), np.int64(get(rows, index))
-        prefetch(words, base + later * step)
-        prefetch(pairs, later)
-        put(scratch, _PACKED + index, get(pairs, row))
-        for group in range(PANEL):
-            if group < groups:
-                put(scratch, group * _STRIDE + index, get(words, base + row * step + group))
-
-
-@kernel(inline=True)
-def _count(sums: np.ndarray, scratch: np.ndarray, first: int, count: int, width: int) -> None:
+def _count(sums: np.ndarray, scratch: np.ndarray, first: int, start: int, stop: int, width: int) -> None:
     """`width` is a constant at each call, so the inner loop unrolls to one addition for each column."""
-    for index in range(count):
+    for index in range(start, stop):
         word, packed = np.int64(get(scratch, first + index)), get(scratch, _PACKED + index)
         for lane in range(width):
             add(sums, (word >> (8 * lane) & 255) * LANES + lane, packed)
+
+
+@kernel(inline=True)
+def _count_any_width(sums: np.ndarray, scratch: np.ndarray, first: int, start: int, stop: int, width: int) -> None:
+    if width == 8:
+        _count(sums, scratch, first, start, stop, 8)
+    elif width == 7:
+        _count(sums, scratch, first, start, stop, 7)
+    elif width == 6:
+        _count(sums, scratch, first, start, stop, 6)
+    elif width == 5:
+        _count(sums, scratch, first, start, stop, 5)
+    else:
+        _count(sums, scratch, first, start, stop, 4)
 
 
 @kernel(inner=True)
@@ -59,23 +59,26 @@ def accumulate(
     key, count_bits, gradient_shift, dither = progress.key, rules.count_bits, rules.gradient_shift, rules.dither
     for start in range(0, count, CHUNK):
         chunk, size = rows[start:], min(CHUNK, count - start)
-        _gather(table.words, base, step, stop - first, pairs, chunk, size, scratch)
+        # Copy the chunk's words and sums, so that each group's pass reads them in order.
         for index in range(0, size, 8):
-            gathered, numbers = load(scratch, _PACKED + index, 8), load(chunk, index, 8)
-            store(scratch, _PACKED + index, pack(gathered, numbers, scales, key, count_bits, gradient_shift, dither))
+            eight, numbers = load_indices(chunk, index, 8), load(chunk, index, 8)
+            for later in range(index + _AHEAD, index + _AHEAD + 8 * (not start)):
+                prefetch(table.words, base + np.int64(get(chunk, later)) * step)
+                prefetch(pairs, get(chunk, later))
+            packed = pack(gather(pairs, 0, eight, 1), numbers, scales, key, count_bits, gradient_shift, dither)
+            store(scratch, _PACKED + index, packed)
+            for group in range(stop - first):
+                store(scratch, group * _STRIDE + index, gather(table.words, base + group, eight, step))
+        # Counting leaves the memory bus idle, so the next chunk's rows are fetched in between.
+        fetched, share = start + size, -(-_BURST // (stop - first))
         for group in range(first, stop):
             sums, width = histogram[table.groups[group].offset :], table.groups[group].width
-            words = (group - first) * _STRIDE
-            if width == 8:
-                _count(sums, scratch, words, size, 8)
-            elif width == 7:
-                _count(sums, scratch, words, size, 7)
-            elif width == 6:
-                _count(sums, scratch, words, size, 6)
-            elif width == 5:
-                _count(sums, scratch, words, size, 5)
-            else:
-                _count(sums, scratch, words, size, 4)
+            for index in range(0, size, _BURST):
+                for later in range(fetched, min(fetched + share, count)):
+                    prefetch(table.words, base + np.int64(get(rows, later)) * step)
+                    prefetch(pairs, get(rows, later))
+                fetched += share
+                _count_any_width(sums, scratch, (group - first) * _STRIDE, index, min(index + _BURST, size), width)
 
 
 @kernel(inline=True)

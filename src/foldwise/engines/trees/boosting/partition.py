@@ -8,7 +8,10 @@ from foldwise.engines.trees.boosting.state import TRAINING, Rows, Table
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import below, derive
-from foldwise.runtime.vectors import load, store
+from foldwise.runtime.vectors import count_bits, load, permute, store
+
+# For each set of eight lanes, as bits: the order that moves them to the front.
+_FORWARD = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(np.int32)
 
 
 @kernel(inline=True)
@@ -61,8 +64,16 @@ def partition(table: Table, rows: Rows, shard: int, parent: int, node: Any, side
     ranges, child = rows.ranges[shard], node.child
     for kind in range(0, 4, 2):
         start, stop = ranges[parent, kind], ranges[parent, kind + 1]
-        moved = 0
-        for index in range(start, stop):
+        moved, whole = 0, stop - (stop - start) % 8
+        for index in range(start, whole, 8):
+            rights = 0
+            for lane in range(7, -1, -1):
+                rights = 2 * rights + get(sides, get(column, get(order, index + lane)))
+            eight = load(order, index, 8)
+            store(order, index - moved, permute(eight, load(_FORWARD, (255 - rights) * 8, 8)))
+            store(spare, moved, permute(eight, load(_FORWARD, rights * 8, 8)))
+            moved += count_bits(rights)
+        for index in range(whole, stop):
             row = get(order, index)
             put(order, index - moved, row)
             put(spare, moved, row)

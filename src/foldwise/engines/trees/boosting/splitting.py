@@ -3,7 +3,7 @@
 An offer's `gain` holds the sum of both sides' scores until `settle` turns it into the gain itself.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from foldwise.engines.trees.search import BINS
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import derive, scramble
-from foldwise.runtime.vectors import convert, lane, load, mask_bits, reinterpret, select, splat, store, total
+from foldwise.runtime.vectors import convert, lane, load, mask_bits, maximum, reinterpret, select, splat, store, total
 
 # Levels with fewer rows at a node are too noisy to rank, and stay together on the left.
 _LEVEL_ROWS = 10
@@ -32,6 +32,17 @@ _MAX_PICKED_LEVELS = 32
 # A gain below this share of the parent's score is rounding error.
 _NOISE = 1e-12
 _RANKED = BINS + LANES
+# Scans: with l1, bounds or random thresholds; without them; and without them on a node whose count cannot wrap.
+_GENERAL, _PLAIN, _SMALL = range(3)
+
+
+class _Lanes(NamedTuple):
+    """What only the general scan needs."""
+
+    signs: Any
+    keys: Any
+    random: bool
+    lift: float
 
 
 @kernel(inline=True)
@@ -41,55 +52,105 @@ def beats(gain: float, column: int, offer: Any) -> bool:
 
 
 @kernel(inline=True)
-def _scan(terms: Terms, sums: np.ndarray, bins: int, left: Any, signs: Any, keys: Any, random: bool, plain: bool) -> Any:
-    """Each lane's best score (-1 if it has none) and last bin on the left. `left` starts the running sums."""
+def _rank_thresholds(terms: Terms, sums: np.ndarray, bins: int, left: Any, lanes: _Lanes, mode: int, ranks: np.ndarray) -> Any:
+    """Write a rank for each bin as the last on the left (0 or NaN if not allowed), and give each lane's highest.
+
+    `left` starts the running sums. `mode` is a constant at each call, so each gets a loop of its own.
+    """
     _, all_hessian, all_count = unpack(terms.total, terms.count_bits, terms.gradient_shift)
-    best = best_rank = splat(np.float32(-1), LANES)
-    best_bin = splat(np.int32(0), LANES)
     for last in range(1, bins):
         left += load(sums, last * LANES, LANES)
         units, hessian, count = unpack(left, terms.count_bits, terms.gradient_shift)
-        allowed = is_large_enough(terms, hessian, count)
-        allowed &= is_large_enough(terms, all_hessian - hessian, (all_count - count) & ((1 << terms.count_bits) - 1))
-        if plain:
-            rank = score = plain_score(terms, convert(units, np.float32), convert(hessian, np.float32))
+        if mode == _SMALL:
+            allowed = _is_between(count, terms.min_rows, all_count - terms.min_rows)
+            allowed &= _is_between(hessian, terms.min_hessian, all_hessian - terms.min_hessian)
         else:
-            low, high, score = split_score(terms, convert(units, np.float32), convert(hessian, np.float32))
-            allowed &= signs * (high - low) >= 0.0
-            rank = convert(reinterpret(scramble(keys, last) >> 8, np.int32), np.float32) if random else score
-        better = allowed & (rank > best_rank)
-        best_rank, best_bin = select(better, rank, best_rank), select(better, last, best_bin)
-        best = best_rank if plain else select(better, score, best)
-    return best, best_bin
+            allowed = is_large_enough(terms, hessian, count)
+            allowed &= is_large_enough(terms, all_hessian - hessian, (all_count - count) & ((1 << terms.count_bits) - 1))
+        store(ranks, last * LANES, reinterpret(convert(units, np.float32), np.int32))
+        store(ranks, (BINS + last) * LANES, reinterpret(select(allowed, convert(hessian, np.float32), np.nan), np.int32))
+    # A second loop, because in one the chain of dependent steps is too long for the CPU to overlap many bins.
+    best = splat(np.float32(0), LANES)
+    for last in range(1, bins):
+        gradients = reinterpret(load(ranks, last * LANES, LANES), np.float32)
+        hessians = reinterpret(load(ranks, (BINS + last) * LANES, LANES), np.float32)
+        if mode == _GENERAL:
+            low, high, score = split_score(terms, gradients, hessians)
+            rank = score + lanes.lift
+            if lanes.random:
+                rank = convert(reinterpret(scramble(lanes.keys, last) >> 8, np.int32) + 1, np.float32)
+            rank = select((lanes.signs * (high - low) >= 0.0) & (hessians > 0.0), rank, 0.0)
+        else:
+            rank = plain_score(terms, gradients, hessians)
+        store(ranks, last * LANES, reinterpret(rank, np.int32))
+        best = maximum(rank, best)
+    return best
+
+
+@kernel(inline=True)
+def _is_between(values: Any, low: int, high: int) -> Any:
+    """One addition and one signed comparison, for int32 lanes and `low <= high`."""
+    return values + (-(2**31) - low) < high - low + 1 - 2**31
+
+
+@kernel(inline=True)
+def _find_rank(sums: np.ndarray, ranks: np.ndarray, index: int, rank: Any) -> tuple[int, int]:
+    """The first bin of a lane that has `rank`, and the sums of bins 1 to it."""
+    last, left = 1, get(sums, LANES + index)
+    while get(ranks, last * LANES + index) != reinterpret(rank, np.int32):
+        last += 1
+        left += get(sums, last * LANES + index)
+    return last, left
 
 
 @kernel(inner=True)
 def scan_numbers(
-    rules: Any, terms: Terms, table: Table, group: int, sums: np.ndarray, allowed: np.ndarray, key: Any, offer: Any
+    rules: Any, terms: Terms, table: Table, group: int, sums: np.ndarray, allowed: np.ndarray, node: Any, ranks: np.ndarray, offer: Any
 ) -> None:
     """Improve `offer` with a group's numeric columns: missing values on the right, then, if there are any, the left."""
     bins, missing = table.groups[group].bins, load(sums, 0, LANES)
     columns, signs = load(table.lane_columns, group * LANES, LANES), load(table.lane_signs, group * LANES, LANES)
     wanted = 0
-    for index in range(LANES):
+    for index in range(LANES * (terms.hessian >= 2 * terms.min_hessian)):
         if allowed[group * LANES + index] and not table.about[lane(columns, index)].categorical:
             wanted |= 1 << index
-    keys = scramble(reinterpret(columns, np.uint32), derive(key, 3))
-    for side in range(2):
+    # Bounds can make a score negative, and a rank must be positive.
+    lift = -min(side_score(terms, terms.gradient, terms.hessian)[1], 0.0)
+    lanes = _Lanes(signs, scramble(reinterpret(columns, np.uint32), derive(node.key, 3)), rules.random_thresholds, lift)
+    for missing_left in range(2):
         if not wanted:
             return
-        left = missing * side
-        if rules.plain:
-            scores, lasts = _scan(terms, sums, bins, left, signs, keys, False, True)
+        if not rules.plain:
+            best = _rank_thresholds(terms, sums, bins, missing * missing_left, lanes, _GENERAL, ranks)
+        elif node.rows >> terms.count_bits:
+            best = _rank_thresholds(terms, sums, bins, missing * missing_left, lanes, _PLAIN, ranks)
         else:
-            scores, lasts = _scan(terms, sums, bins, left, signs, keys, rules.random_thresholds, False)
+            best = _rank_thresholds(terms, sums, bins, missing * missing_left, lanes, _SMALL, ranks)
+        wanted_lanes, winner = wanted & np.int64(mask_bits(best > 0.0)), -1
         for index in range(LANES):
-            score, column = np.float64(lane(scores, index)), lane(columns, index)
-            if wanted >> index & 1 and score >= 0:
-                score = from_plain(terms, score) if rules.plain else score
-                if beats(score, column, offer):
-                    offer.gain, offer.column, offer.bin, offer.missing_right = score, column, lane(lasts, index), not side
+            if wanted_lanes >> index & 1:
+                score = from_plain(terms, lane(best, index)) if rules.plain else lane(best, index) - lift
+                if rules.random_thresholds:
+                    left = _find_rank(sums, ranks, index, lane(best, index))[1] + sums[index] * missing_left
+                    gradient, hessian, _ = unpack(left, terms.count_bits, terms.gradient_shift)
+                    score = split_score(terms, np.float64(gradient), np.float64(hessian))[2]
+                if beats(score, lane(columns, index), offer):
+                    offer.gain, offer.column, winner = score, lane(columns, index), index
+        if winner >= 0:
+            offer.bin, left = _find_rank(sums, ranks, winner, lane(best, winner))
+            _route_missing(terms, left, sums[winner], missing_left, offer)
         wanted &= np.int64(mask_bits(missing != 0))
+
+
+@kernel(inline=True)
+def _route_missing(terms: Terms, left: int, missing: int, missing_left: int, offer: Any) -> None:
+    offer.left, offer.missing_right = left + missing * missing_left, not missing_left
+    if not missing:
+        # The node saw no missing value, so one follows the heavier side.
+        offer.missing_right = 2 * unpack(left, terms.count_bits, terms.gradient_shift)[1] < terms.hessian
+    elif left + missing == terms.total:
+        # Only missing values went right, so every number goes left, however large.
+        offer.bin = BINS - 1
 
 
 @kernel(inline=True)
@@ -115,7 +176,7 @@ def _rank_levels(terms: Terms, smoothing: float, sums: np.ndarray, bins: int, ke
 def scan_levels(terms: Terms, smoothing: float, column: int, sums: np.ndarray, bins: int, keys: np.ndarray, offer: Any) -> None:
     """Improve `offer` by sending the highest or the lowest levels of one category column to the right."""
     levels = _rank_levels(terms, smoothing, sums, bins, keys)
-    best, best_picked, best_first, best_left = -1.0, 0, 0, 0
+    best, best_picked, best_first, best_left = -np.inf, 0, 0, 0
     for descending in range(2):
         left = terms.total
         for picked in range(1, min((levels + 1) // 2, _MAX_PICKED_LEVELS) + 1):
@@ -137,21 +198,6 @@ def scan_levels(terms: Terms, smoothing: float, column: int, sums: np.ndarray, b
         for place in range(best_first, best_first + best_picked):
             level = get(keys, _RANKED + place)
             offer.level_set[level >> 3] |= 1 << (level & 7)
-
-
-@kernel(inner=True)
-def complete(terms: Terms, sums: np.ndarray, offer: Any) -> None:
-    """Give a numeric offer its left sums, and a side for values that the node never saw. `sums` starts at its lane."""
-    left, missing = 0, sums[0]
-    for last in range(1, offer.bin + 1):
-        left += get(sums, last * LANES)
-    if not missing:
-        offer.missing_right = 2 * unpack(left, terms.count_bits, terms.gradient_shift)[1] < terms.hessian
-    elif not offer.missing_right:
-        left += missing
-    elif left + missing == terms.total:
-        offer.bin = BINS - 1
-    offer.left = left
 
 
 @kernel(inline=True)

@@ -111,7 +111,7 @@ class Scratch(NamedTuple):
     """A row for each task."""
 
     words: np.ndarray  # uint64 (PANEL + 1, CHUNK + OVERRUN)
-    keys: np.ndarray  # int32 (2, BINS + LANES)
+    keys: np.ndarray  # int32 (2, BINS, LANES)
     sides: np.ndarray  # uint8 (BINS,)
 
 

@@ -69,7 +69,7 @@ def allocate(
         ),
         layout.Scratch(
             aligned_zeros((shards, PANEL + 1, CHUNK + OVERRUN), np.uint64),
-            aligned_zeros((shards, 2, BINS + LANES), np.int32),
+            aligned_zeros((shards, 2, BINS, LANES), np.int32),
             aligned_zeros((shards, BINS), np.uint8),
         ),
     )

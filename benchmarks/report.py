@@ -1,0 +1,45 @@
+"""Results as Markdown, and their place in the docs."""
+
+import platform
+import re
+import sys
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from llvmlite import binding
+from numba.core.registry import cpu_target
+
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    names = list(header)
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (names, ["---"] * len(names), *rows))
+
+
+def progress(*cells: Any) -> None:
+    print(*cells, sep=" | ", file=sys.stderr, flush=True)
+
+
+def seconds(value: float | None) -> str:
+    return "" if value is None else f"{value:.3g} s" if value >= 1 else f"{value * 1000:.3g} ms"
+
+
+def summary(ratios: dict[str, float]) -> str:
+    worst = min(ratios, key=ratios.__getitem__)
+    return f"**{geometric_mean(ratios.values()):.2f}x** in the geometric mean; lowest {ratios[worst]:.2f}x ({worst})"
+
+
+def setting(threads: int, packages: Iterable[str]) -> str:
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    vectors = next((name for name in ("avx512f", "avx2", "neon") if f"+{name}" in features), "generic")
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    return f"{threads} threads on {binding.get_host_cpu_name()} ({platform.machine()}, compiled for {vectors}); {versions}."
+
+
+def publish(suite: str, text: str) -> None:
+    block = re.compile(f"(<!-- {suite} -->\n).*?(<!-- /{suite} -->)", re.DOTALL)
+    PAGE.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", PAGE.read_text("utf-8")), "utf-8")

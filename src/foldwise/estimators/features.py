@@ -1,0 +1,125 @@
+"""A tree estimator's X: numbers, missing values and categories, as one float array."""
+
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from foldwise.errors import InputError
+
+_FLOATS = (np.float64, np.float32)
+_CHECKS = {"dtype": list(_FLOATS), "ensure_all_finite": False}
+
+
+class TreeFeatures:
+    """Sets `is_categorical_` and scikit-learn's record of the columns, and holds later input to them."""
+
+    categorical_features: Any
+    n_features_in_: int
+    # For each category column, the code of each value; or None where the values are numbers, and their own codes.
+    _codes: dict[int, dict[Any, int] | None]
+
+    def _learn_features(self, X: Any) -> np.ndarray:
+        X = _as_frame(X)
+        self._codes = {}
+        self.is_categorical_ = _category_mask(X, self.categorical_features)
+        for column in np.flatnonzero(self._category_mask(0)).tolist():
+            values = _factorize(_column(X, column))[0]
+            if all(isinstance(value, Real) and not 2**53 < abs(float(value)) < np.inf for value in values):
+                self._codes[column] = None
+            else:
+                self._codes[column] = {value: code for code, value in enumerate(sorted(values, key=str))}
+        return self._convert(X, reset=True)
+
+    def _category_mask(self, columns: int) -> np.ndarray:
+        return np.zeros(columns, bool) if self.is_categorical_ is None else self.is_categorical_
+
+    def _features(self, X: Any) -> np.ndarray:
+        # scikit-learn's checks take ten times as long as predicting one row, so input that needs none skips them.
+        if "_codes" in self.__dict__ and not any(self._codes.values()):
+            names, plain = self.__dict__.get("feature_names_in_"), X
+            if names is not None:
+                plain = X.to_numpy() if hasattr(X, "to_numpy") and list(getattr(X, "columns", ())) == names.tolist() else None
+            if type(plain) is np.ndarray and plain.dtype in _FLOATS and plain.shape[1:] == (self.n_features_in_,) and len(plain):
+                return plain
+        check_is_fitted(self)
+        return self._convert(_as_frame(X), reset=False)
+
+    def _convert(self, X: Any, *, reset: bool) -> np.ndarray:
+        is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
+        if not self._codes or (is_numeric and not any(self._codes.values())):
+            return validate_data(self, X, reset=reset, **_CHECKS)
+        X = X if hasattr(X, "columns") else check_array(X, dtype=None if is_numeric else object, ensure_all_finite=False)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        features = np.empty(X.shape, order="F")
+        numeric = np.flatnonzero(~self._category_mask(0))
+        if len(numeric):
+            features[:, numeric] = check_array(_safe_indexing(X, numeric, axis=1), **_CHECKS)
+        for column, codes in self._codes.items():
+            values, places = _factorize(_column(X, column))
+            code: Callable[..., Any] = codes.get if codes else lambda value, other: value if isinstance(value, Real) else other
+            features[:, column] = np.array([*(code(value, np.nan) for value in values), np.nan], np.float64)[places]
+        return check_array(features, **_CHECKS)
+
+
+def _as_frame(X: Any) -> Any:
+    if hasattr(X, "column_names"):
+        import polars as pl
+
+        return pl.from_arrow(X)
+    return X
+
+
+def _column(X: Any, column: int) -> Any:
+    if hasattr(X, "columns"):
+        return X.iloc[:, column] if hasattr(X, "iloc") else X.to_series(column)
+    return (X if isinstance(X, np.ndarray) else np.array(X, object))[:, column]
+
+
+def _factorize(column: Any) -> tuple[Sequence[Any], np.ndarray]:
+    """The distinct values, and each row's place among them: -1 where it is missing."""
+    if hasattr(column, "factorize"):
+        places, values = column.factorize()
+        return values.tolist(), places
+    if hasattr(column, "rank"):
+        column = column.cast(str) if _is_category_type(column.dtype) else column
+        return column.drop_nulls().unique().sort().to_list(), column.rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1
+    if column.dtype != object:
+        values = np.unique(column)
+        return values.tolist(), np.searchsorted(values, column)
+    found: dict[Any, int] = {}
+    places = [-1 if value is None or (value != value) is not False else found.setdefault(value, len(found)) for value in _plain(column)]
+    return list(found), np.array(places, np.int64)
+
+
+def _plain(column: np.ndarray) -> list[Any]:
+    return [value.item() if isinstance(value, np.generic) else value for value in column]
+
+
+def _is_category_type(dtype: Any) -> bool:
+    return type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
+
+
+def _category_mask(X: Any, chosen: Any) -> np.ndarray | None:
+    """`chosen` is scikit-learn's `categorical_features`."""
+    if isinstance(chosen, str):
+        chosen = [_is_category_type(dtype) for dtype in X.dtypes] if hasattr(X, "columns") else None
+    if chosen is None or not len(chosen) or len(shape := np.shape(X)) != 2:
+        return None
+    chosen = np.asarray(chosen)
+    if chosen.dtype.kind in "OU":
+        chosen = np.array([column_number(getattr(X, "columns", None), name, "categorical_features") for name in chosen])
+    if chosen.dtype.kind in "iu" and chosen.min() >= 0 and chosen.max() < shape[1]:
+        chosen = np.isin(np.arange(shape[1]), chosen)
+    if chosen.dtype != bool or chosen.shape != shape[1:]:
+        raise InputError(f"categorical_features must be names, numbers from 0 to {shape[1] - 1}, or {shape[1]} booleans.")
+    return chosen if chosen.any() else None
+
+
+def column_number(names: Any, name: Any, parameter: str) -> int:
+    if names is None or name not in list(names):
+        raise InputError(f"{parameter} names the column {name!r}, which X does not have. Pass a data frame with it.")
+    return list(names).index(name)

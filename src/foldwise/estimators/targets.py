@@ -1,0 +1,69 @@
+"""An estimator's y, sample weights and seed."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import LabelEncoder
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, _check_y, check_consistent_length
+
+from foldwise.errors import InputError
+
+
+def read_target(estimator: Any, y: Any, features: np.ndarray, *, numeric: bool) -> np.ndarray:
+    if y is None:
+        raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    y = _check_y(y, y_numeric=numeric, estimator=estimator)
+    check_consistent_length(features, y)
+    if numeric and not np.isfinite(y := y.astype(np.float64, copy=False)).all():
+        raise InputError("y has a missing or infinite value. Leave those rows out.")
+    return y
+
+
+def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's place among them in the narrowest type."""
+    if y.dtype == object:
+        check_classification_targets(y[:1])
+        encoder = LabelEncoder()
+        codes, classes = encoder.fit_transform(y), encoder.classes_
+    else:
+        classes = np.unique(y)
+        if y.dtype.kind == "f":
+            check_classification_targets(classes[[np.argmax(classes % 1)]])
+        codes = y != classes[0] if len(classes) == 2 else np.searchsorted(classes, y)
+    return classes, codes.astype(np.min_scalar_type(len(classes)))
+
+
+def known_labels(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each row's place among `classes`, which must hold all its labels."""
+    found, codes = encode_labels(y)
+    if not np.isin(found, classes).all():
+        raise InputError(f"The labels {np.setdiff1d(found, classes).tolist()} are not among the classes {classes.tolist()}.")
+    return np.searchsorted(classes, found)[codes]
+
+
+def read_weights(sample_weight: Any, features: np.ndarray) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weight = _check_sample_weight(sample_weight, features, dtype=np.float64, ensure_non_negative=True)
+    if not weight.any():
+        raise InputError("Sample weights must contain at least one non-zero number.")
+    return weight
+
+
+def with_class_weights(weight: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+    if class_weight is None:
+        return weight
+    factors = compute_class_weight(class_weight, classes=classes, y=classes[codes])[codes]
+    return read_weights(factors if weight is None else weight * factors, codes)
+
+
+def draw_seed(random_state: Any) -> int:
+    """None takes fresh entropy, where scikit-learn would draw from NumPy's global generator."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**32))
+    return int(random_state.randint(2**32, dtype=np.int64))
