@@ -1,4 +1,4 @@
-"""Race an engine against its peers, and write its tables into docs/benchmarks.md."""
+"""Race an engine against its peers, and write its tables into docs/benchmarks/."""
 
 import argparse
 import os
@@ -7,7 +7,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("boosting", "startup")
+# A suite is a module here that has a `run(options)`, which gives Markdown.
+SUITES = sorted(path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef run(" in path.read_text("utf-8"))
 # These make OpenBLAS use older kernels, which slows NumPy and the peers. They are read when it loads.
 SLOW_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
@@ -18,7 +19,9 @@ def main() -> None:
         sys.exit(subprocess.run([sys.executable, "-m", "benchmarks", *sys.argv[1:]], env=environment).returncode)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("--tables", type=Path, help="a folder of Parquet tables with a manifest.csv (name, task, target)")
+    parser.add_argument(
+        "--tables", type=Path, help="a folder of Parquet tables with a manifest.csv (name, task, target)"
+    )
     parser.add_argument("--only", help="run the cases that match this regular expression, and leave the docs alone")
     parser.add_argument("--peers", help="race the peers that match this regular expression, and leave the docs alone")
     parser.add_argument("--threads", type=int, default=2)

@@ -44,7 +44,13 @@ def _leaves(name: str) -> int:
 
 def _estimator(library: Any, case: Case, leaves: int, **extra: Any) -> Predictor:
     kind = library.HistGradientBoostingClassifier if case.classes else library.HistGradientBoostingRegressor
-    model = kind(max_leaf_nodes=leaves, categorical_features=case.categorical or None, early_stopping=False, random_state=0, **extra)
+    model = kind(
+        max_leaf_nodes=leaves,
+        categorical_features=case.categorical or None,
+        early_stopping=False,
+        random_state=0,
+        **extra,
+    )
     model.fit(case.X, case.y)
     return model.predict_proba if case.classes else model.predict
 
@@ -62,7 +68,9 @@ def _xgboost(case: Case, leaves: int, threads: int) -> Predictor:
     options |= {"max_leaves": leaves, "max_depth": 0, "grow_policy": "lossguide", "eta": 0.1, "max_bin": 255}
     options |= {"nthread": threads} | ({"num_class": case.classes} if case.classes > 2 else {})
     kinds = ["c" if column in case.categorical else "q" for column in range(case.X.shape[1])]
-    data = xgboost.QuantileDMatrix(case.X, case.y, max_bin=255, feature_types=kinds, enable_categorical=True, nthread=threads)
+    data = xgboost.QuantileDMatrix(
+        case.X, case.y, max_bin=255, feature_types=kinds, enable_categorical=True, nthread=threads
+    )
     return xgboost.train(options, data, ROUNDS).inplace_predict
 
 
@@ -134,7 +142,9 @@ def run(options: Namespace) -> str:
         rows.append(_row(name, case.shape, results[name]))
         report.progress(*rows[-1])
         if name in MEMORY_CASES and not options.peers:
-            peaks = [peak_megabytes(partial(_prepare_fit, name, runner, options.threads)) for runner in (OURS, "LightGBM")]
+            peaks = [
+                peak_megabytes(partial(_prepare_fit, name, runner, options.threads)) for runner in (OURS, "LightGBM")
+            ]
             memory.append([name, *(f"{peak:.0f} MB" for peak in peaks)])
     losses = {name: result["loss"][OURS] / result["loss"]["LightGBM"] for name, result in results.items()}
     lines = [

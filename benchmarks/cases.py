@@ -38,7 +38,9 @@ class Case:
         return self.X_test[np.arange(rows) % len(self.X_test)]
 
 
-def generate(rows: int, columns: int, classes: int = 2, *, categorical: int = 0, missing: float = 0, skewed: bool = False) -> Case:
+def generate(
+    rows: int, columns: int, classes: int = 2, *, categorical: int = 0, missing: float = 0, skewed: bool = False
+) -> Case:
     """A sparse random network of the columns, one product and noise."""
     random = np.random.default_rng([rows, columns, classes])
     count = rows + 50_000
@@ -49,7 +51,11 @@ def generate(rows: int, columns: int, classes: int = 2, *, categorical: int = 0,
     weights = (random.normal(size=(columns, 16)) * (random.random((columns, 16)) < 4 / columns)).astype(np.float32)
     signal = np.tanh(X @ weights) @ random.normal(size=(16, max(classes, 1))) / 2
     signal[:, 0] += X[:, 0] * X[:, 1]
-    y = (signal + random.gumbel(size=signal.shape)).argmax(axis=1) if classes else signal[:, 0] + random.normal(size=count) / 2
+    y = (
+        (signal + random.gumbel(size=signal.shape)).argmax(axis=1)
+        if classes
+        else signal[:, 0] + random.normal(size=count) / 2
+    )
     if skewed:
         X, y = np.exp(2 * X), y if classes else y + np.exp(1.5 * X[:, 2])
     for column, code in codes.items():

@@ -1,7 +1,6 @@
 """Results as Markdown, and their place in the docs."""
 
 import platform
-import re
 import sys
 from collections.abc import Iterable
 from importlib.metadata import version
@@ -12,7 +11,8 @@ from typing import Any
 from llvmlite import binding
 from numba.core.registry import cpu_target
 
-PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+PAGES = Path(__file__).parent.parent / "docs" / "benchmarks"
+MARK = "<!-- Written by the benchmark from here on. -->"
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -41,5 +41,6 @@ def setting(threads: int, packages: Iterable[str]) -> str:
 
 
 def publish(suite: str, text: str) -> None:
-    block = re.compile(f"(<!-- {suite} -->\n).*?(<!-- /{suite} -->)", re.DOTALL)
-    PAGE.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", PAGE.read_text("utf-8")), "utf-8")
+    """Replace what follows the mark on the suite's page."""
+    page = PAGES / f"{suite}.md"
+    page.write_text(f"{page.read_text('utf-8').partition(MARK)[0].rstrip()}\n\n{MARK}\n\n{text}\n", "utf-8")

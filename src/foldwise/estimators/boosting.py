@@ -40,7 +40,14 @@ class _Boosting(TreeFeatures, Estimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Fit the trees. Early stopping watches `X_val` and `y_val` if they are given, or else rows held out of X."""
         resumes = self.warm_start and self.__sklearn_is_fitted__()
@@ -88,13 +95,19 @@ class _Boosting(TreeFeatures, Estimator):
         if is_given and (X_val is None or y_val is None or self.early_stopping is False):
             raise InputError("X_val and y_val go together, and need early_stopping to be True or 'auto'.")
         is_automatic = self.early_stopping == "auto"
-        self.do_early_stopping_ = is_given or count >= _EARLY_STOPPING_FROM_ROWS if is_automatic else bool(self.early_stopping)
+        self.do_early_stopping_ = (
+            is_given or count >= _EARLY_STOPPING_FROM_ROWS if is_automatic else bool(self.early_stopping)
+        )
         if is_given:
             both = rows, self._rows(self._features(X_val), y_val, weight_val, learn=False)
             weight = None
             if any(part.weight is not None for part in both):
-                weight = np.concatenate([np.ones(len(part.target)) if part.weight is None else part.weight for part in both])
-            rows = _Rows(np.vstack([part.features for part in both]), np.concatenate([part.target for part in both]), weight)
+                weight = np.concatenate(
+                    [np.ones(len(part.target)) if part.weight is None else part.weight for part in both]
+                )
+            rows = _Rows(
+                np.vstack([part.features for part in both]), np.concatenate([part.target for part in both]), weight
+            )
             return rows, np.arange(len(rows.target)) >= count
         watched = np.zeros(count, bool)
         if self.do_early_stopping_ and self.validation_fraction is not None:
@@ -142,7 +155,7 @@ class _Boosting(TreeFeatures, Estimator):
         features, trees, step = self._features(X), self._result.model.trees, self.n_trees_per_iteration_
         raw, increments = trees.start, replace(trees, start=np.zeros(step))
         for first in range(0, len(trees.outputs), step):
-            raw = raw + increments.part(first, first + step).predict(features, self._threads)
+            raw = raw + increments.select(np.arange(first, first + step)).predict(features, self._threads)
             yield raw.copy()
 
     @property
@@ -220,7 +233,9 @@ class HistGradientBoostingClassifier(ClassifierMixin, _Boosting):
         else:
             codes = targets.known_labels(self.classes_, labels)
         weight = targets.read_weights(sample_weight, features)
-        return _Rows(features, codes, targets.with_class_weights(weight, self.class_weight, self.classes_, codes)).weighed()
+        return _Rows(
+            features, codes, targets.with_class_weights(weight, self.class_weight, self.classes_, codes)
+        ).weighed()
 
     def _loss(self, _: np.ndarray) -> Loss:
         return Loss(self.loss, max(2, len(self.classes_)))

@@ -82,8 +82,12 @@ def _monotonic(estimator: Any, loss: Loss) -> tuple[int, ...] | None:
 def _interactions(sets: Any, columns: int) -> tuple[tuple[int, ...], ...]:
     """The columns that no set names form one more set."""
     for members in sets:
-        if not np.iterable(members) or not all(isinstance(one, Integral) and 0 <= int(one) < columns for one in members):
-            raise InputError(f"Interaction constraints must be sets of column numbers below {columns}, not {members!r}.")
+        if not np.iterable(members) or not all(
+            isinstance(one, Integral) and 0 <= int(one) < columns for one in members
+        ):
+            raise InputError(
+                f"Interaction constraints must be sets of column numbers below {columns}, not {members!r}."
+            )
     return tuple(tuple(members) for members in (*sets, set(range(columns)).difference(*sets)))
 
 

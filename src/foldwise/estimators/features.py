@@ -42,8 +42,17 @@ class TreeFeatures:
         if "_codes" in self.__dict__ and not any(self._codes.values()):
             names, plain = self.__dict__.get("feature_names_in_"), X
             if names is not None:
-                plain = X.to_numpy() if hasattr(X, "to_numpy") and list(getattr(X, "columns", ())) == names.tolist() else None
-            if type(plain) is np.ndarray and plain.dtype in _FLOATS and plain.shape[1:] == (self.n_features_in_,) and len(plain):
+                plain = (
+                    X.to_numpy()
+                    if hasattr(X, "to_numpy") and list(getattr(X, "columns", ())) == names.tolist()
+                    else None
+                )
+            if (
+                type(plain) is np.ndarray
+                and plain.dtype in _FLOATS
+                and plain.shape[1:] == (self.n_features_in_,)
+                and len(plain)
+            ):
                 return plain
         check_is_fitted(self)
         return self._convert(_as_frame(X), reset=False)
@@ -52,7 +61,11 @@ class TreeFeatures:
         is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
         if not self._codes or (is_numeric and not any(self._codes.values())):
             return validate_data(self, X, reset=reset, **_CHECKS)
-        X = X if hasattr(X, "columns") else check_array(X, dtype=None if is_numeric else object, ensure_all_finite=False)
+        X = (
+            X
+            if hasattr(X, "columns")
+            else check_array(X, dtype=None if is_numeric else object, ensure_all_finite=False)
+        )
         validate_data(self, X, reset=reset, skip_check_array=True)
         features = np.empty(X.shape, order="F")
         numeric = np.flatnonzero(~self._category_mask(0))
@@ -60,7 +73,9 @@ class TreeFeatures:
             features[:, numeric] = check_array(_safe_indexing(X, numeric, axis=1), **_CHECKS)
         for column, codes in self._codes.items():
             values, places = _factorize(_column(X, column))
-            code: Callable[..., Any] = codes.get if codes else lambda value, other: value if isinstance(value, Real) else other
+            code: Callable[..., Any] = (
+                codes.get if codes else lambda value, other: value if isinstance(value, Real) else other
+            )
             features[:, column] = np.array([*(code(value, np.nan) for value in values), np.nan], np.float64)[places]
         return check_array(features, **_CHECKS)
 
@@ -86,12 +101,17 @@ def _factorize(column: Any) -> tuple[Sequence[Any], np.ndarray]:
         return values.tolist(), places
     if hasattr(column, "rank"):
         column = column.cast(str) if _is_category_type(column.dtype) else column
-        return column.drop_nulls().unique().sort().to_list(), column.rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1
+        return column.drop_nulls().unique().sort().to_list(), column.rank("dense").fill_null(0).to_numpy().astype(
+            np.int64
+        ) - 1
     if column.dtype != object:
         values = np.unique(column)
         return values.tolist(), np.searchsorted(values, column)
     found: dict[Any, int] = {}
-    places = [-1 if value is None or (value != value) is not False else found.setdefault(value, len(found)) for value in _plain(column)]
+    places = [
+        -1 if value is None or (value != value) is not False else found.setdefault(value, len(found))
+        for value in _plain(column)
+    ]
     return list(found), np.array(places, np.int64)
 
 
@@ -115,7 +135,9 @@ def _category_mask(X: Any, chosen: Any) -> np.ndarray | None:
     if chosen.dtype.kind in "iu" and chosen.min() >= 0 and chosen.max() < shape[1]:
         chosen = np.isin(np.arange(shape[1]), chosen)
     if chosen.dtype != bool or chosen.shape != shape[1:]:
-        raise InputError(f"categorical_features must be names, numbers from 0 to {shape[1] - 1}, or {shape[1]} booleans.")
+        raise InputError(
+            f"categorical_features must be names, numbers from 0 to {shape[1] - 1}, or {shape[1]} booleans."
+        )
     return chosen if chosen.any() else None
 
 

@@ -40,7 +40,9 @@ def known_labels(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Each row's place among `classes`, which must hold all its labels."""
     found, codes = encode_labels(y)
     if not np.isin(found, classes).all():
-        raise InputError(f"The labels {np.setdiff1d(found, classes).tolist()} are not among the classes {classes.tolist()}.")
+        raise InputError(
+            f"The labels {np.setdiff1d(found, classes).tolist()} are not among the classes {classes.tolist()}."
+        )
     return np.searchsorted(classes, found)[codes]
 
 
@@ -53,7 +55,9 @@ def read_weights(sample_weight: Any, features: np.ndarray) -> np.ndarray | None:
     return weight
 
 
-def with_class_weights(weight: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+def with_class_weights(
+    weight: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray
+) -> np.ndarray | None:
     if class_weight is None:
         return weight
     factors = compute_class_weight(class_weight, classes=classes, y=classes[codes])[codes]

@@ -26,17 +26,21 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 @cache
-def cache_folder() -> Path:
-    """The folder for these kernel sources, library versions, compiler settings and this CPU."""
+def cache_folder(engine: str) -> Path:
+    """The folder for an engine's sources, these library versions and compiler settings, and this CPU.
+
+    A kernel may call only its own engine, the runtime and the modules directly in `engines`; import-linter checks it.
+    """
     versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
     target = (cpu_target.target_context.codegen().magic_tuple(), config.BOUNDSCHECK, int(config.OPT))
     digest = hashlib.sha256(repr((versions, target)).encode())
     package = Path(__file__).parent.parent
-    for part in ("runtime", "engines"):
-        for source in sorted((package / part).rglob("*.py")):
-            digest.update(source.read_bytes())
+    for pattern in ("runtime/*.py", "engines/*.py", f"engines/{engine}/**/*.py"):
+        for source in sorted(package.glob(pattern)):
+            if source.name != "warmup.py":
+                digest.update(source.read_bytes())
     root = os.environ.get("FOLDWISE_CACHE_DIR") or platformdirs.user_cache_dir("foldwise", appauthor=False)
-    return Path(root) / digest.hexdigest()[:24]
+    return Path(root) / f"{engine}-{digest.hexdigest()[:24]}"
 
 
 def _is_private(folder: Path) -> bool:
@@ -50,11 +54,11 @@ def _is_private(folder: Path) -> bool:
 class KernelCache(caching.NullCache):
     """What a Numba dispatcher asks of a cache. Any failure of the disk costs only a compilation."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, module: str, name: str) -> None:
+        self._name, self._engine = f"{module}.{name}", module.partition(".")[0]
 
     def _path(self, signature: Any) -> Path:
-        return cache_folder() / f"{self._name}-{hashlib.sha256(str(signature).encode()).hexdigest()[:16]}"
+        return cache_folder(self._engine) / f"{self._name}-{hashlib.sha256(str(signature).encode()).hexdigest()[:16]}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         path = self._path(signature)

@@ -1,5 +1,6 @@
 """The one decorator for compiled code."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +16,7 @@ from foldwise.runtime.cache import KernelCache
 def kernel(function: Callable[..., Any] | None = None, *, inner: bool = False, inline: bool = False) -> Any:
     """Compile `function` on first use.
 
-    A plain kernel is called from Python, releases the GIL and is cached on disk. An `inner` one is called only by
+    A plain kernel is called from Python, releases the GIL and, in an engine, is cached on disk. An `inner` one is called only by
     other kernels, which spares it the wrappers that take most of a small function's compile time; `inline` also
     merges it into its callers.
 
@@ -28,7 +29,8 @@ def kernel(function: Callable[..., Any] | None = None, *, inner: bool = False, i
     if inner or inline:
         return numba.njit(function, no_cpython_wrapper=True, forceinline=inline, **options)
     dispatcher = numba.njit(function, nogil=True, **options)
-    dispatcher._cache = KernelCache(f"{function.__module__}.{function.__name__}")
+    if function.__module__.startswith("foldwise.engines."):
+        dispatcher._cache = KernelCache(function.__module__.removeprefix("foldwise.engines."), function.__name__)
     return dispatcher
 
 
@@ -42,7 +44,7 @@ def as_input(array: Any, dtype: Any = None) -> np.ndarray:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = int(math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + size].view(dtype).reshape(shape)

@@ -21,10 +21,10 @@ from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import element_address
 from foldwise.runtime.threads import helpers
 
-# The board is int64. The leader's slots, then each task's, lie 128 bytes apart, so they share no pair of cache lines.
-_STRIDE = 16
+# The board is int64: the leader's slots, then each task's. They lie 128 bytes apart, since CPUs fetch lines in pairs.
+_STRIDE = 48
 _TICKET, _CLOSED = 0, 1
-_CLAIMED, _FINISHED = 0, 1
+_CLAIMED, _FINISHED, _TAKEN_OVER = 0, 16, 32
 _SPINS_BEFORE_YIELD = 4000
 _SPINS_BEFORE_NAP = _SPINS_BEFORE_YIELD + 3000
 _NAP_SECONDS = 0.0005
@@ -94,9 +94,17 @@ def await_post(board: np.ndarray, seen: int) -> int:
 
 
 @kernel(inline=True)
-def claim(board: np.ndarray, task: int, ticket: int) -> bool:
-    slot = (task + 1) * _STRIDE + _CLAIMED
-    return _read(board, slot) < ticket and _raise_to(board, slot, ticket) < ticket
+def claim(board: np.ndarray, task: int, ticket: int, member: int) -> bool:
+    slots = (task + 1) * _STRIDE
+    if task != member:
+        # Even looking at a claim pulls its cache line from the helper, so one that is keeping up gets time to finish.
+        for _ in range(0 if _read(board, slots + _TAKEN_OVER) else _SPINS_BEFORE_YIELD):
+            if _read(board, slots + _FINISHED) == ticket:
+                return False
+    won = _raise_to(board, slots + _CLAIMED, ticket) < ticket
+    if task != member:
+        _write(board, slots + _TAKEN_OVER, won)
+    return won
 
 
 @kernel(inline=True)

@@ -149,7 +149,9 @@ def load_indices(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         address = element_address(context, builder, array, *values[:2], result.count)
         loaded = (builder.load(builder.gep(address, [_INDEX(index)])) for index in range(result.count))
-        return context.make_tuple(builder, result, [context.cast(builder, one, array.dtype, types.intp) for one in loaded])
+        return context.make_tuple(
+            builder, result, [context.cast(builder, one, array.dtype, types.intp) for one in loaded]
+        )
 
     return result(array, types.intp, lanes), lower
 
@@ -198,7 +200,9 @@ def permute(_: Any, vector: Any, order: Any) -> Any:
         eight = ir.VectorType(_INDEX, 8)
         if values[0].type == values[1].type == eight and "+avx2" in context.codegen().magic_tuple()[2].split(","):
             signature = ir.FunctionType(eight, [eight, eight])
-            return builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.permd"), values)
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.permd"), values
+            )
         result = values[0]
         for index in map(_INDEX, range(vector.lanes)):
             element = builder.extract_element(values[0], builder.extract_element(values[1], index))

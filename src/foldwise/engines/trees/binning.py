@@ -104,7 +104,11 @@ def _find_bins(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, max_bins: 
             if not bins.categorical[column]:
                 bins.counts[column] = _place_edges(ordered, starts, distinct, max_bins, bins.edges[column])
 
-    at_once = 1 if len(rows) > _SAMPLE_ROWS else max(_COLUMNS_AT_ONCE, _TASK_VALUES // 4 // len(rows))
+    at_once = (
+        1
+        if len(rows) > _SAMPLE_ROWS
+        else max(min(_COLUMNS_AT_ONCE, -(-len(columns) // threads)), _TASK_VALUES // 4 // len(rows))
+    )
     map_tasks(find, spans(len(columns), at_once), threads)
 
 
@@ -117,7 +121,9 @@ def _fill(matrix: Matrix, columns: np.ndarray, table: BinnedTable, threads: int,
 
     def fill(span: tuple[int, int]) -> None:
         values = aligned_zeros(BLOCK, matrix.values.dtype)
-        _bin_rows(matrix, *span, as_input(columns), tables, bins.counts, exact, bins.levels, values, table.columns, strangers)
+        _bin_rows(
+            matrix, *span, as_input(columns), tables, bins.counts, exact, bins.levels, values, table.columns, strangers
+        )
 
     if len(columns):
         map_tasks(fill, spans(len(table.watched), BLOCK * max(1, _TASK_VALUES // BLOCK // len(columns))), threads)

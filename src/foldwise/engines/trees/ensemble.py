@@ -80,16 +80,17 @@ class TreeEnsemble:
             walk.predict(self._trees, as_matrix(features), self.columns, scores, threads)
         return scores
 
-    def part(self, first: int, stop: int) -> "TreeEnsemble":
-        """Trees `first` to `stop` - 1, with the same start."""
-        nodes = self.nodes[self.roots[first] : self.roots[stop]].copy()
+    def select(self, trees: np.ndarray) -> "TreeEnsemble":
+        """These trees, in this order, with the same start."""
+        sizes = np.diff(self.roots)[trees]
+        roots = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+        nodes = self.nodes.take(np.arange(roots[-1]) + np.repeat(self.roots[trees] - roots[:-1], sizes))
         is_leaf, is_category = nodes["test"] & LEAF > 0, nodes["test"] & CATEGORY > 0
         values, level_sets = self.values[nodes["child"][is_leaf]], self.level_sets[_set_numbers(nodes[is_category])]
         nodes["child"][is_leaf] = np.arange(len(values))
         nodes["threshold"][is_category] = np.arange(len(level_sets))
-        roots = self.roots[first : stop + 1] - self.roots[first]
         return replace(
-            self, roots=roots, outputs=self.outputs[first:stop], nodes=nodes, values=values, level_sets=level_sets
+            self, roots=roots, outputs=self.outputs[trees], nodes=nodes, values=values, level_sets=level_sets
         )
 
 
@@ -97,7 +98,7 @@ def join(parts: list[TreeEnsemble]) -> TreeEnsemble:
     """The trees of all `parts`, which must share their levels, with the start of the first."""
     if len(parts) == 1:
         return parts[0]
-    nodes = np.concatenate([part.nodes for part in parts])
+    nodes = np.concatenate([part.nodes.view(np.complex128) for part in parts]).view(NODE)  # Records copy slowly.
     roots, first, leaves, sets = [np.zeros(1, np.int64)], 0, 0, 0
     for part in parts:
         moved = nodes[first : first + len(part.nodes)]
@@ -105,7 +106,9 @@ def join(parts: list[TreeEnsemble]) -> TreeEnsemble:
         moved["threshold"][moved["test"] & CATEGORY > 0] += sets
         roots.append(part.roots[1:] + first)
         first, leaves, sets = first + len(moved), leaves + len(part.values), sets + len(part.level_sets)
-    rest = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("outputs", "values", "level_sets")}
+    rest = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in ("outputs", "values", "level_sets")
+    }
     return replace(parts[0], roots=np.concatenate(roots), nodes=nodes, **rest)
 
 

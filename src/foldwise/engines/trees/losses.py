@@ -68,7 +68,9 @@ class Loss:
 
 
 @kernel(inline=True)
-def single_output(kind: int, raw: Any, target: Any, below: float, above: float, with_loss: bool) -> tuple[Any, Any, Any]:
+def single_output(
+    kind: int, raw: Any, target: Any, below: float, above: float, with_loss: bool
+) -> tuple[Any, Any, Any]:
     """Any loss but MULTICLASS. Without `with_loss`, the first result may be wrong."""
     if kind == BINARY:
         small = exp(0.0 - absolute(raw))

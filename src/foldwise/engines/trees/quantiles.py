@@ -8,7 +8,9 @@ from foldwise.runtime.randomness import below, derive
 
 
 @kernel(inline=True)
-def _move_forward(values: np.ndarray, weights: np.ndarray, start: int, stop: int, pivot: float, equal: bool) -> tuple[int, float]:
+def _move_forward(
+    values: np.ndarray, weights: np.ndarray, start: int, stop: int, pivot: float, equal: bool
+) -> tuple[int, float]:
     """Move the values below `pivot` (with `equal`, at it) to the front; give their end and their weight."""
     end, moved = start, 0.0
     for index in range(start, stop):

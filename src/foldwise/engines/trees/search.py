@@ -83,7 +83,9 @@ def bin_block(values: np.ndarray, tables: np.ndarray, table: int, edges: int, bi
 
 
 @kernel(inner=True)
-def clear_strangers(values: np.ndarray, count: int, levels: np.ndarray, column: int, bins: np.ndarray, start: int) -> bool:
+def clear_strangers(
+    values: np.ndarray, count: int, levels: np.ndarray, column: int, bins: np.ndarray, start: int
+) -> bool:
     """Move to bin 0 each value that is not its bin's level, and say whether there was one."""
     any_stranger = False
     for row in range(count):

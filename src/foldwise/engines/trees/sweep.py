@@ -27,7 +27,17 @@ _PART = 128
 _TASK_WORK = 1 << 24
 
 LANE = np.dtype([("column", "i8"), ("edges", "i8"), ("categorical", "?")], align=True)
-SPLIT = np.dtype([("lane", "i4"), ("level_set", "i4"), ("rank", "i1"), ("label", "u1"), ("right_label", "u1"), ("missing_right", "u1")], align=True)
+SPLIT = np.dtype(
+    [
+        ("lane", "i4"),
+        ("level_set", "i4"),
+        ("rank", "i1"),
+        ("label", "u1"),
+        ("right_label", "u1"),
+        ("missing_right", "u1"),
+    ],
+    align=True,
+)
 TREE = np.dtype([("first", "i8"), ("stop", "i8"), ("leaves", "i8"), ("output", "i8")])
 
 
@@ -187,7 +197,9 @@ def _sweep_tree(
                     held = select(load(ranks, base, _PART) == byte, bits, held)
                 # Not the branch above's form: LLVM would merge the two, and take a mask across a branch lane by lane.
                 right = (held & load(ranks, base + BLOCK, _PART)) != 0
-                labels ^= select(right & (labels == split.label), np.uint8(split.right_label ^ split.label), np.uint8(0))
+                labels ^= select(
+                    right & (labels == split.label), np.uint8(split.right_label ^ split.label), np.uint8(0)
+                )
         store(scratch.labels, member * BLOCK + part, labels)
 
 

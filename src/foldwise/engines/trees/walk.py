@@ -93,7 +93,9 @@ def _predict_block(
                     put(walkers, 3 * _WALKERS + active, active)
                     active += 1
             while active:
-                active = _step(trees, block, walkers, active, True) if plain else _step(trees, block, walkers, active, False)
+                active = (
+                    _step(trees, block, walkers, active, True) if plain else _step(trees, block, walkers, active, False)
+                )
             place = 4 * _WALKERS
             for tree in range(first_tree, last_tree):
                 for row in range(first + first_row, first + last_row):

@@ -11,7 +11,13 @@ from foldwise.runtime.randomness import below, derive
 
 @kernel(inner=True)
 def allow_columns(
-    rules: Any, about: np.ndarray, interactions: np.ndarray, nodes: np.ndarray, node: int, listed: np.ndarray, allowed: np.ndarray
+    rules: Any,
+    about: np.ndarray,
+    interactions: np.ndarray,
+    nodes: np.ndarray,
+    node: int,
+    listed: np.ndarray,
+    allowed: np.ndarray,
 ) -> None:
     """Fill `allowed`, a byte for each lane. `listed` is scratch for a list of columns."""
     for index in range(len(allowed)):

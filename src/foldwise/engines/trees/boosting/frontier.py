@@ -1,4 +1,4 @@
-"""The leader's work between phases: which leaves to split next, and where their histograms live."""
+"""The plans between phases: which leaves to split next, and where their histograms live."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def _take_slot(rules: Any, progress: Any, nodes: np.ndarray, free: np.ndarray, h
         progress.free_slots -= 1
         return free[progress.free_slots]
     victim = -1
-    for slot in range(len(holders)):
+    for slot in range(rules.slots):
         if holders[slot] >= 0 and (victim < 0 or _precedes(rules, nodes, holders[victim], holders[slot])):
             victim = slot
     nodes[holders[victim]].slot, holders[victim] = -1, -1
@@ -77,13 +77,13 @@ def _start_node(node: Any, parent: int, depth: int, key: Any, lower: float, uppe
 
 
 @kernel(inner=True)
-def start_tree(progress: Any, frontier: Frontier) -> None:
+def start_tree(rules: Any, progress: Any, frontier: Frontier, tree: int) -> None:
     root = frontier.nodes[progress.root]
     _start_node(root, -1, 0, progress.key, -np.inf, np.inf)
-    root.output = progress.output
-    progress.nodes, progress.waiting, progress.free_slots, progress.batch = 1, 0, len(frontier.free_slots), 1
-    for slot in range(len(frontier.free_slots)):
-        frontier.free_slots[slot], frontier.slot_nodes[slot] = len(frontier.free_slots) - 1 - slot, -1
+    root.tree = tree
+    progress.nodes, progress.waiting, progress.free_slots, progress.batch = 1, 0, rules.slots, 1
+    for slot in range(rules.slots):
+        frontier.free_slots[slot], frontier.slot_nodes[slot] = rules.slots - 1 - slot, -1
     frontier.batch[0].parent, frontier.batch[0].built = -1, 0
 
 
@@ -92,7 +92,7 @@ def plan_splits(rules: Any, progress: Any, table: Table, frontier: Frontier) -> 
     """Fill the batch with waiting leaves to split, or to rebuild if they have lost their histogram."""
     nodes = frontier.nodes[progress.root :]
     progress.batch = 0
-    while progress.waiting and progress.batch < len(frontier.batch) and progress.nodes < 2 * rules.max_leaves - 1:
+    while progress.waiting and progress.batch < rules.batch_size and progress.nodes < 2 * rules.max_leaves - 1:
         index = _pop(rules, progress, nodes, frontier.queue)
         node, entry = nodes[index], frontier.batch[progress.batch]
         progress.batch += 1
@@ -138,23 +138,23 @@ def plan_histograms(rules: Any, progress: Any, table: Table, frontier: Frontier,
         sharded_rows += nodes[built].rows * entry.sharded
         for side in range((1 + (derived >= 0)) * rules.restricts_columns):
             node, allowed = derived if side else built, frontier.allowed[kept, side]
-            allow_columns(rules, table.about, frontier.interactions, nodes, node, frontier.shuffled, allowed)
+            allow_columns(rules, table.about, table.interactions, nodes, node, frontier.shuffled, allowed)
         kept += 1
     progress.batch = kept
     return sharded_rows
 
 
 @kernel(inner=True)
-def accept_offers(rules: Any, progress: Any, frontier: Frontier) -> None:
+def accept_offers(rules: Any, progress: Any, frontier: Frontier, offers: np.ndarray) -> None:
     """Give each node of the batch the best of the tasks' offers, and queue it if that is worth taking."""
     nodes = frontier.nodes[progress.root :]
     for index in range(progress.batch):
         entry = frontier.batch[index]
         for side in range(1 + (entry.derived >= 0)):
             number = entry.derived if side else entry.built
-            node, best = nodes[number], frontier.offers[0, index, side]
-            for task in range(1, rules.shards):
-                offer = frontier.offers[task, index, side]
+            node, best = nodes[number], offers[0, index, side]
+            for task in range(1, len(offers)):
+                offer = offers[task, index, side]
                 if beats(offer.gain, offer.column, best):
                     best = offer
             if best.gain > -np.inf:

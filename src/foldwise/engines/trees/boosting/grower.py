@@ -1,6 +1,8 @@
 """The order of a round's phases, and the kernel in which a team of threads runs them.
 
-All progress is in the shared state, so the leader can return to Python between any two phases and carry on later.
+Each task keeps its own copy of the growing tree and makes the same plans from the same sums. That repeats a little
+work, but a cache line takes far longer to pass between cores, and this way only the sums do. All progress is in the
+state, so the leader can return to Python between any two phases and carry on later.
 """
 
 from typing import Any
@@ -12,6 +14,7 @@ from foldwise.engines.trees.boosting.gain import terms_for
 from foldwise.engines.trees.boosting.packing import scale_for
 from foldwise.engines.trees.boosting.state import (
     CHOOSE,
+    FULL,
     GRADIENTS,
     HISTOGRAM,
     IDLE,
@@ -26,13 +29,14 @@ from foldwise.engines.trees.boosting.state import (
     TALLY,
     UPDATE,
     State,
+    seen_by,
 )
 from foldwise.engines.trees.losses import PINBALL
 from foldwise.runtime import team
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.randomness import derive
 
-# Rows times groups that the leader lets pass before it returns, so that Ctrl-C is seen about every 100 ms.
+# Rows times groups that pass before a return to Python, so that Ctrl-C is seen about every 100 ms.
 _WORK_BETWEEN_RETURNS = 20_000_000
 
 
@@ -50,7 +54,7 @@ def _set_scales(rules: Any, progress: Any, run_sums: np.ndarray) -> None:
 
 @kernel(inline=True)
 def _next_phase(state: State) -> int:
-    """Do the leader's work that follows the phase just ended, and give the next."""
+    """Make the plans that follow the phase just ended, and give the next."""
     rules, progress = state.rules[0], state.progress[0]
     phase = progress.phase
     if phase == NEW_ROUND:
@@ -62,16 +66,25 @@ def _next_phase(state: State) -> int:
             progress.watched_loss += state.objective.run_losses[run, 1]
         return IDLE if rules.with_loss else NEW_TREE
     if phase == NEW_TREE:
+        if progress.root + rules.max_nodes > len(state.frontier.nodes):
+            return FULL
         progress.key = derive(derive(rules.seed, progress.round), progress.output)
         _set_scales(rules, progress, state.objective.run_sums[progress.output])
-        frontier.start_tree(progress, state.frontier)
+        frontier.start_tree(
+            rules, progress, state.frontier, progress.round * len(state.objective.raw) + progress.output
+        )
         return PLANT
     if phase in (PLANT, PARTITION):
-        return HISTOGRAM if frontier.plan_histograms(rules, progress, state.table, state.frontier, state.rows.ranges) else CHOOSE
+        return (
+            HISTOGRAM
+            if frontier.plan_histograms(rules, progress, state.table, state.frontier, state.rows.ranges)
+            else CHOOSE
+        )
     if phase == HISTOGRAM:
         return CHOOSE
     if phase == CHOOSE:
-        frontier.accept_offers(rules, progress, state.frontier)
+        frontier.accept_offers(rules, progress, state.frontier, state.offers[progress.parity])
+        progress.parity ^= 1
         frontier.plan_splits(rules, progress, state.table, state.frontier)
         return PARTITION if progress.batch else TALLY
     if phase == TALLY:
@@ -80,9 +93,12 @@ def _next_phase(state: State) -> int:
     if phase == NEW_SCORES:
         return UPDATE
     progress.root += progress.nodes
-    progress.output = (progress.output + 1) % len(state.objective.raw)
-    progress.round += progress.output == 0
-    return NEW_TREE if progress.output else IDLE
+    progress.output += rules.output_step
+    if progress.output < len(state.objective.raw):
+        return NEW_TREE
+    progress.output %= rules.output_step
+    progress.round += 1
+    return IDLE if progress.round >= progress.last_round else GRADIENTS
 
 
 @kernel(inline=True)
@@ -140,16 +156,17 @@ def _scan_groups(state: State, node: Any, allowed: np.ndarray, first: int, stop:
             column = table.lane_columns[group, lane]
             if table.about[column].categorical and allowed[group * LANES + lane]:
                 bins, keys = table.about[column].bins, state.scratch.keys[task]
-                splitting.scan_levels(terms, smoothing, column, sums[lane:], bins, keys, offer)
+                splitting.scan_levels(rules.plain, terms, smoothing, column, sums[lane:], bins, keys, offer)
 
 
 @kernel(inline=True)
 def _choose(state: State, nodes: np.ndarray, index: int, task: int) -> None:
     """Sum and scan this task's groups a panel at a time, while they are in the cache."""
-    entry, offers = state.frontier.batch[index], state.frontier.offers[task, index]
+    scanner = task % (len(state.table.owners) - 1)
+    entry, offers = state.frontier.batch[index], state.offers[state.progress[0].parity, scanner, index]
     for side in range(2):
         offers[side].gain, offers[side].column = -np.inf, 0
-    first, last = state.table.owners[task], state.table.owners[task + 1]
+    first, last = state.table.owners[scanner], state.table.owners[scanner + 1]
     while first < last:
         stop = min(first // PANEL * PANEL + PANEL, last)
         _sum_shards(state, nodes, index, first, stop, task)
@@ -163,52 +180,62 @@ def _choose(state: State, nodes: np.ndarray, index: int, task: int) -> None:
 @kernel(inline=True)
 def _perform(state: State, task: int) -> None:
     rules, progress, objective = state.rules[0], state.progress[0], state.objective
-    phase, nodes = progress.phase, state.frontier.nodes[progress.root :]
+    phase, nodes, shard = progress.phase, state.frontier.nodes[progress.root :], task % rules.shards
     if phase == GRADIENTS:
-        for first in range(task * rules.stripe, rules.rows, rules.shards * rules.stripe):
+        sharers = max(rules.shards, rules.output_step)
+        for first in range(task % sharers * rules.stripe, rules.rows, sharers * rules.stripe):
             gradients.compute_gradients(rules, objective, first, min(first + rules.stripe, rules.rows))
     elif phase == PLANT:
-        partition.plant(rules, progress, objective.roles, state.rows, task)
+        partition.plant(rules, progress, objective.roles, state.rows, shard)
     elif phase == TALLY:
-        leaves.mark_rows(nodes, progress.nodes, state.rows, task)
-        leaves.tally(rules, progress, objective.pairs[progress.output], state.rows, task)
+        leaves.mark_rows(nodes, progress.nodes, state.rows, shard)
+        leaves.tally(rules, progress, objective.pairs[progress.output], state.rows, shard)
     elif phase == UPDATE:
-        leaves.update_scores(rules, nodes, state.rows.spare, objective.raw[progress.output], task)
+        leaves.update_scores(rules, nodes, state.rows.marks, objective.raw[progress.output], shard)
     else:
         for index in range(progress.batch):
             entry = state.frontier.batch[index]
             if phase == CHOOSE:
                 _choose(state, nodes, index, task)
             elif phase == HISTOGRAM and entry.sharded:
-                _build_shard(state, nodes, index, task)
+                _build_shard(state, nodes, index, shard)
             elif phase == PARTITION and entry.parent >= 0:
-                partition.partition(state.table, state.rows, task, entry.parent, nodes[entry.parent], state.scratch.sides[task])
+                partition.partition(
+                    state.table, state.rows, shard, entry.parent, nodes[entry.parent], state.scratch.sides[task]
+                )
+
+
+@kernel(inline=True)
+def _advance(state: State, task: int) -> None:
+    """Run phases until one that the other tasks must also finish, or until Python is needed."""
+    rules, progress = state.rules[0], state.progress[0]
+    while progress.phase < IDLE and progress.work < _WORK_BETWEEN_RETURNS:
+        progress.phase = _next_phase(state)
+        for index in range(progress.batch * (progress.phase == CHOOSE)):
+            built = state.frontier.nodes[progress.root + state.frontier.batch[index].built]
+            progress.work += (built.rows + 1000) * (len(state.table.groups) + 2)
+        progress.work += rules.rows * (progress.phase == PLANT)
+        if progress.phase <= UPDATE:
+            _perform(state, task)
+        if rules.meetings >> progress.phase & 1:
+            break
 
 
 @kernel
-def work(state: State, board: np.ndarray, member: int) -> int:
-    """Help until dismissed, or as member 0 lead until Python is needed; give the phase reached."""
-    rules, progress = state.rules[0], state.progress[0]
-    ticket = done = 0
+def work(state: State, board: np.ndarray, member: int) -> None:
+    """Help until dismissed, or as member 0 lead until Python is needed."""
+    tasks, progress, ticket = len(state.progress), state.progress[member], 0
     while True:
-        if member:
-            ticket = team.await_post(board, ticket)
-            if not ticket:
-                return IDLE
-        else:
-            is_full = progress.phase == NEW_TREE and progress.root + rules.max_nodes > len(state.frontier.nodes)
-            if is_full or done > _WORK_BETWEEN_RETURNS or progress.phase in (IDLE, REFIT):
-                return progress.phase
-            progress.phase = _next_phase(state)
-            if not GRADIENTS <= progress.phase <= UPDATE:
-                continue
-            for index in range(progress.batch * (progress.phase == CHOOSE)):
-                built = state.frontier.nodes[progress.root + state.frontier.batch[index].built]
-                done += (built.rows + 1000) * (len(state.table.groups) + 2)
-            ticket = team.post(board)
-        for task in range(member, member + 1 if member else rules.shards):
-            if team.claim(board, task, ticket):
-                _perform(state, task)
+        ticket = team.await_post(board, ticket) if member else team.post(board)
+        if not ticket:
+            return
+        for task in range(member, member + 1 if member else tasks):
+            if team.claim(board, task, ticket, member):
+                _advance(seen_by(state, task), task)
                 team.finish(board, task, ticket)
-        if not member and not team.await_tasks(board, rules.shards, ticket):
-            return IDLE
+        if not member and (
+            not team.await_tasks(board, tasks, ticket)
+            or progress.phase >= IDLE
+            or progress.work >= _WORK_BETWEEN_RETURNS
+        ):
+            return

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldwise.engines.trees.boosting.gain import newton_value
 from foldwise.engines.trees.boosting.packing import FINE
-from foldwise.engines.trees.boosting.state import Objective, Rows
+from foldwise.engines.trees.boosting.state import Rows, State, seen_by
 from foldwise.engines.trees.quantiles import weighted_quantile
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import add, get, put
@@ -18,7 +18,7 @@ from foldwise.runtime.vectors import reinterpret
 
 @kernel(inner=True)
 def mark_rows(nodes: np.ndarray, count: int, rows: Rows, shard: int) -> None:
-    order, ranges, marks = rows.order[shard], rows.ranges[shard], rows.spare
+    order, ranges, marks = rows.order[shard], rows.ranges[shard], rows.marks
     for leaf in range(count):
         if not nodes[leaf].child:
             for is_passenger in range(2):
@@ -28,7 +28,7 @@ def mark_rows(nodes: np.ndarray, count: int, rows: Rows, shard: int) -> None:
 
 @kernel(inner=True)
 def tally(rules: Any, progress: Any, pairs: np.ndarray, rows: Rows, shard: int) -> None:
-    sums, marks = rows.leaf_sums[shard], rows.spare
+    sums, marks = rows.leaf_sums[shard], rows.marks
     for cell in range(4 * progress.nodes):
         put(sums, cell, 0)
     gradient_scale, hessian_scale = progress.gradient_scale * FINE, progress.hessian_scale * FINE
@@ -60,23 +60,24 @@ def set_values(rules: Any, progress: Any, nodes: np.ndarray, leaf_sums: np.ndarr
 
 
 @kernel
-def refit_quantiles(
-    rules: Any, objective: Objective, rows: Rows, nodes: np.ndarray, leaves: np.ndarray, share: float, scratch: np.ndarray
-) -> None:
+def refit_quantiles(state: State, leaves: np.ndarray, share: float, scratch: np.ndarray) -> None:
     """Set `leaves` to a quantile of their residuals, since the pinball loss has no Newton step."""
+    state_seen = seen_by(state, 0)
+    rules, objective, rows = state.rules[0], state_seen.objective, state_seen.rows
+    nodes = state_seen.frontier.nodes[state.progress[0].root :]
     for leaf in leaves:
         node = nodes[leaf]
         residuals, weights = scratch[0, : node.rows], scratch[1, : node.rows]
         # Merging the shards' stripes puts the rows in one order, so sums of weights round alike for any shards.
         cursors = scratch[2]
-        for shard in range(rules[0].shards):
+        for shard in range(rules.shards):
             cursors[shard] = rows.ranges[shard, leaf, 0]
         count = stripe = 0
         while count < node.rows:
-            shard = stripe % rules[0].shards
+            shard = stripe % rules.shards
             stripe += 1
             order, index, stop = rows.order[shard], np.int64(cursors[shard]), rows.ranges[shard, leaf, 1]
-            while index < stop and get(order, index) < stripe * rules[0].stripe:
+            while index < stop and get(order, index) < stripe * rules.stripe:
                 row = get(order, index)
                 put(residuals, count, get(objective.target, row) - get(objective.raw, row))
                 put(weights, count, get(objective.weight, row) if len(objective.weight) else 1.0)
@@ -84,7 +85,7 @@ def refit_quantiles(
                 count += 1
             cursors[shard] = index
         value = weighted_quantile(residuals, weights, share)
-        node.value = _shrink(rules[0], min(max(value, node.lower), node.upper))
+        node.value = _shrink(rules, min(max(value, node.lower), node.upper))
 
 
 @kernel(inner=True)

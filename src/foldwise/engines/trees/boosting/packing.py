@@ -62,4 +62,8 @@ def unpack(words: Any, count_bits: int, gradient_shift: int) -> tuple[Any, Any, 
     """The gradient, hessian and wrapped count of int64 words, each within 32 bits."""
     gradient = convert(words >> 32, np.int32) >> (gradient_shift - 32)
     hessian = convert(reinterpret(words, np.uint64) >> np.uint64(count_bits), np.int32)
-    return gradient, hessian & ((1 << (gradient_shift - count_bits)) - 1), convert(words, np.int32) & ((1 << count_bits) - 1)
+    return (
+        gradient,
+        hessian & ((1 << (gradient_shift - count_bits)) - 1),
+        convert(words, np.int32) & ((1 << count_bits) - 1),
+    )

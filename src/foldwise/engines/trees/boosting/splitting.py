@@ -23,7 +23,19 @@ from foldwise.engines.trees.search import BINS
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import derive, scramble
-from foldwise.runtime.vectors import convert, lane, load, mask_bits, maximum, reinterpret, select, splat, store, total
+from foldwise.runtime.vectors import (
+    convert,
+    gather,
+    lane,
+    load,
+    load_indices,
+    mask_bits,
+    maximum,
+    reinterpret,
+    select,
+    splat,
+    store,
+)
 
 # Levels with fewer rows at a node are too noisy to rank, and stay together on the left.
 _LEVEL_ROWS = 10
@@ -52,7 +64,9 @@ def beats(gain: float, column: int, offer: Any) -> bool:
 
 
 @kernel(inline=True)
-def _rank_thresholds(terms: Terms, sums: np.ndarray, bins: int, left: Any, lanes: _Lanes, mode: int, ranks: np.ndarray) -> Any:
+def _rank_thresholds(
+    terms: Terms, sums: np.ndarray, bins: int, left: Any, lanes: _Lanes, mode: int, ranks: np.ndarray
+) -> Any:
     """Write a rank for each bin as the last on the left (0 or NaN if not allowed), and give each lane's highest.
 
     `left` starts the running sums. `mode` is a constant at each call, so each gets a loop of its own.
@@ -66,9 +80,16 @@ def _rank_thresholds(terms: Terms, sums: np.ndarray, bins: int, left: Any, lanes
             allowed &= _is_between(hessian, terms.min_hessian, all_hessian - terms.min_hessian)
         else:
             allowed = is_large_enough(terms, hessian, count)
-            allowed &= is_large_enough(terms, all_hessian - hessian, (all_count - count) & ((1 << terms.count_bits) - 1))
+            allowed &= is_large_enough(
+                terms, all_hessian - hessian, (all_count - count) & ((1 << terms.count_bits) - 1)
+            )
         store(ranks, last * LANES, reinterpret(convert(units, np.float32), np.int32))
-        store(ranks, (BINS + last) * LANES, reinterpret(select(allowed, convert(hessian, np.float32), np.nan), np.int32))
+        # All bits set is a NaN.
+        store(
+            ranks,
+            (BINS + last) * LANES,
+            reinterpret(convert(hessian, np.float32), np.int32) | select(allowed, np.int32(0), -1),
+        )
     # A second loop, because in one the chain of dependent steps is too long for the CPU to overlap many bins.
     best = splat(np.float32(0), LANES)
     for last in range(1, bins):
@@ -105,7 +126,15 @@ def _find_rank(sums: np.ndarray, ranks: np.ndarray, index: int, rank: Any) -> tu
 
 @kernel(inner=True)
 def scan_numbers(
-    rules: Any, terms: Terms, table: Table, group: int, sums: np.ndarray, allowed: np.ndarray, node: Any, ranks: np.ndarray, offer: Any
+    rules: Any,
+    terms: Terms,
+    table: Table,
+    group: int,
+    sums: np.ndarray,
+    allowed: np.ndarray,
+    node: Any,
+    ranks: np.ndarray,
+    offer: Any,
 ) -> None:
     """Improve `offer` with a group's numeric columns: missing values on the right, then, if there are any, the left."""
     bins, missing = table.groups[group].bins, load(sums, 0, LANES)
@@ -156,24 +185,33 @@ def _route_missing(terms: Terms, left: int, missing: int, missing_left: int, off
 @kernel(inline=True)
 def _rank_levels(terms: Terms, smoothing: float, sums: np.ndarray, bins: int, keys: np.ndarray) -> int:
     """Order the well-filled levels by their smoothed mean gradient into `keys[_RANKED:]`, and count them."""
-    levels, mean = 0, terms.gradient / terms.hessian
+    levels, mean = 0, np.float32(terms.gradient / terms.hessian)
     for level in range(bins):
-        gradient, hessian, count = unpack(get(sums, level * LANES), terms.count_bits, terms.gradient_shift)
-        bits = reinterpret(np.float32((gradient - mean * hessian) / (hessian + smoothing)), np.int32)
-        # An integer that sorts as the float does, with the level in its low byte, which also breaks ties.
-        put(keys, levels, (bits ^ (bits >> 31 & 0x7FFFFFFF)) & ~255 | level)
+        _, hessian, count = unpack(get(sums, level * LANES), terms.count_bits, terms.gradient_shift)
+        put(keys, levels, level)
         levels += (count >= min(_LEVEL_ROWS, terms.min_rows)) | (hessian >= terms.sure_hessian)
-    store(keys, levels, splat(np.int32(0x7FFFFFFF), LANES))
+    store(keys, levels, splat(np.int32(0), LANES))
+    for first in range(0, levels, LANES):
+        words = gather(sums, 0, load_indices(keys, first, LANES), LANES)
+        gradients, hessians, _ = unpack(words, terms.count_bits, terms.gradient_shift)
+        surplus = convert(gradients, np.float32) - mean * convert(hessians, np.float32)
+        bits = reinterpret(surplus / (convert(hessians, np.float32) + smoothing), np.int32)
+        # An integer that sorts as the float does, with the level in its low byte, which also breaks ties.
+        store(keys, first, (bits ^ (bits >> 31 & 0x7FFFFFFF)) & ~255 | load(keys, first, LANES))
+    for first in range(0, levels, LANES):
+        own, smaller = load(keys, first, LANES), splat(np.int32(0), LANES)
+        for other in range(levels):
+            smaller += convert(get(keys, other) < own, np.int32)
+        store(keys, 2 * _RANKED + first, smaller)
     for index in range(levels):
-        key, smaller = get(keys, index), splat(np.int32(0), LANES)
-        for other in range(0, levels, LANES):
-            smaller += convert(load(keys, other, LANES) < key, np.int32)
-        put(keys, _RANKED + total(smaller), key & 255)
+        put(keys, _RANKED + get(keys, 2 * _RANKED + index), get(keys, index) & 255)
     return levels
 
 
 @kernel(inner=True)
-def scan_levels(terms: Terms, smoothing: float, column: int, sums: np.ndarray, bins: int, keys: np.ndarray, offer: Any) -> None:
+def scan_levels(
+    plain: bool, terms: Terms, smoothing: float, column: int, sums: np.ndarray, bins: int, keys: np.ndarray, offer: Any
+) -> None:
     """Improve `offer` by sending the highest or the lowest levels of one category column to the right."""
     levels = _rank_levels(terms, smoothing, sums, bins, keys)
     best, best_picked, best_first, best_left = -np.inf, 0, 0, 0
@@ -184,7 +222,12 @@ def scan_levels(terms: Terms, smoothing: float, column: int, sums: np.ndarray, b
             gradient, hessian, count = unpack(left, terms.count_bits, terms.gradient_shift)
             _, right_hessian, right_count = unpack(terms.total - left, terms.count_bits, terms.gradient_shift)
             if is_large_enough(terms, hessian, count) and is_large_enough(terms, right_hessian, right_count):
-                score = split_score(terms, np.float64(gradient), np.float64(hessian))[2]
+                sides = np.float64(gradient), np.float64(hessian)
+                score = (
+                    from_plain(terms, plain_score(terms, sides[0], sides[1]))
+                    if plain
+                    else split_score(terms, sides[0], sides[1])[2]
+                )
                 if score > best:
                     best, best_picked, best_first, best_left = score, picked, (levels - picked) * descending, left
     if best_picked and beats(best, column, offer):

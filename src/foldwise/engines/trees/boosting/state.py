@@ -1,11 +1,14 @@
 """The memory that a fit's threads share.
 
 Terms:
-- A *shard* is one thread's rows: stripes that are dealt in turn, so that sorted tables stay balanced.
+- A *task* is one thread's part of the work; `sharing.py` says how it is divided.
+- A *shard* is one task's rows: stripes that are dealt in turn, so that sorted tables stay balanced.
 - A *passenger* is a row that is watched or left out of a round's sample. It is partitioned, but never counted.
 - A *group* is up to LANES columns of similar bin counts. One word holds a row's bins for a group, and one vector
   holds a bin's sums for it. A *panel* is up to PANEL groups, whose words for a row fill one cache line.
 - A *slot* is the space for one node's histogram: for each group, (bins, LANES) packed sums.
+
+Arrays marked * have a first axis, not shown, with one copy for all tasks or a copy for each; see `seen_by`.
 """
 
 from typing import NamedTuple
@@ -13,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.trees.nodes import SET_BYTES
+from foldwise.runtime.kernels import kernel
 
 LANES = 8
 PANEL = 8
@@ -24,12 +28,19 @@ OVERRUN = 40
 RUN = 128
 
 PADDING, TRAINING, WATCHED = range(3)
-# Phases. From GRADIENTS to UPDATE they have a task for each shard; the others are the leader's alone.
-IDLE, GRADIENTS, PLANT, HISTOGRAM, CHOOSE, PARTITION, TALLY, UPDATE, NEW_ROUND, NEW_TREE, REFIT, NEW_SCORES = range(12)
+# The phases that have a task for each shard.
+GRADIENTS, PLANT, HISTOGRAM, CHOOSE, PARTITION, TALLY, UPDATE = range(7)
+# Where Python starts the kernel, and where the kernel stops for Python.
+NEW_ROUND, NEW_TREE, NEW_SCORES, IDLE, REFIT, FULL = range(7, 13)
 
 
 def _record(**fields: object) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
+
+
+def _in_whole_lines(**fields: object) -> np.dtype:
+    """Padded, so that tasks which write to neighbouring records share no pair of cache lines."""
+    return _record(**fields, padding=("u1", -_record(**fields).itemsize % 128))
 
 
 RULES = _record(
@@ -40,12 +51,13 @@ RULES = _record(
     max_leaves="i8", max_depth="i8", min_leaf_rows="i8", max_path_columns="i8", column_share="f8",
     row_share="f8", all_counted="?", random_thresholds="?", plain="?", restricts_columns="?", leaf_limit_binds="?", seed="u8",
     count_bits="i8", gradient_shift="i8", dither="?",
-    rows="i8", stripe="i8", shards="i8", shard_from_rows="i8", max_nodes="i8",
+    rows="i8", stripe="i8", shards="i8", shard_from_rows="i8", max_nodes="i8", batch_size="i8", slots="i8",
+    output_step="i8", meetings="i8",  # a bit for each phase that all tasks must finish before any goes on
 )  # fmt: skip
-PROGRESS = _record(
+PROGRESS = _in_whole_lines(
     phase="i8", batch="i8", output="i8", root="i8", key="u8",
     gradient_scale="f8", hessian_scale="f8", sure_hessian="f8",
-    round="i8", nodes="i8", waiting="i8", free_slots="i8", training_loss="f8", watched_loss="f8",
+    round="i8", last_round="i8", work="i8", parity="i8", nodes="i8", waiting="i8", free_slots="i8", training_loss="f8", watched_loss="f8",
 )  # fmt: skip
 COLUMN = _record(group="i8", lane="i8", bins="i8", categorical="?")
 GROUP = _record(offset="i8", bins="i8", width="i8")
@@ -55,7 +67,7 @@ SPLIT = _record(
 )  # fmt: skip
 NODE = _record(
     split=SPLIT, key="u8", lower="f8", upper="f8", value="f8",
-    parent="i4", child="i4", depth="i4", rows="i4", slot="i4", output="i4",
+    parent="i4", child="i4", depth="i4", rows="i4", slot="i4", tree="i4",
 )  # fmt: skip
 # One piece of work in a batch. `built` gets its histogram from rows, and `derived` (or -1) by subtraction.
 ENTRY = _record(parent="i8", built="i8", derived="i8", sharded="?")
@@ -68,43 +80,43 @@ class Table(NamedTuple):
     groups: np.ndarray  # (groups,) GROUP
     lane_columns: np.ndarray  # (groups, LANES) int32; -1 is unused
     lane_signs: np.ndarray  # (groups, LANES) float32: the monotonic constraint
-    owners: np.ndarray  # (shards + 1,) int64: task t scans groups owners[t] to owners[t + 1] - 1
+    interactions: np.ndarray  # (sets, columns) bool
+    owners: np.ndarray  # (scanners + 1,) int64: task t scans groups owners[t] to owners[t + 1] - 1
 
 
 class Objective(NamedTuple):
     target: np.ndarray  # (padded rows,) float64
     weight: np.ndarray  # (padded rows,) float64, or empty
     roles: np.ndarray  # (padded rows,) uint8: PADDING, TRAINING or WATCHED
-    raw: np.ndarray  # (outputs, padded rows) float64
-    pairs: np.ndarray  # (outputs, padded rows) uint64: the gradient (high) and hessian (low) as float32
-    run_sums: np.ndarray  # (outputs, runs, 3) float64: Σ|gradient|, Σ hessian, the largest hessian
-    run_losses: np.ndarray  # (runs, 2) float64: training and watched
+    raw: np.ndarray  # * (outputs, padded rows) float64
+    pairs: np.ndarray  # * (outputs, padded rows) uint64: the gradient (high) and hessian (low) as float32
+    run_sums: np.ndarray  # * (outputs, runs, 3) float64: Σ|gradient|, Σ hessian, the largest hessian
+    run_losses: np.ndarray  # * (runs, 2) float64: training and watched
 
 
 class Rows(NamedTuple):
-    order: np.ndarray  # (shards, capacity) uint32: each shard's rows, by node
-    spare: np.ndarray  # like `order`; after growth, 2 * leaf + is_passenger for each row
-    ranges: np.ndarray  # (shards, nodes, 4) int64: start and stop in `order` of counted rows, then of passengers
-    leaf_sums: np.ndarray  # (shards, nodes, 4) int64: fine hessian and gradient sums; the last two are waste
+    order: np.ndarray  # * (shards, capacity) uint32: each shard's rows, by node
+    spare: np.ndarray  # * like `order`
+    marks: np.ndarray  # * (padded rows,) uint32: after growth, 2 * leaf + is_passenger
+    ranges: np.ndarray  # * (shards, nodes, 4) int64: start and stop in `order` of counted rows, then of passengers
+    leaf_sums: np.ndarray  # * (shards, nodes, 4) int64: fine hessian and gradient sums; the last two are waste
 
 
 class Histograms(NamedTuple):
-    slots: np.ndarray  # (slots, size) int64
+    slots: np.ndarray  # * (slots, size) int64
     partials: np.ndarray  # (batch size * (shards - 1), size) int64; shard 0 writes into the slot itself
 
 
 class Frontier(NamedTuple):
     """The tree as it grows."""
 
-    nodes: np.ndarray  # NODE: finished trees, then from `progress.root` the growing one
-    batch: np.ndarray  # (batch size,) ENTRY
-    allowed: np.ndarray  # (batch size, 2, groups * LANES) uint8: lanes that `built` and `derived` may split on
-    offers: np.ndarray  # (shards, batch size, 2) SPLIT: each task's best
-    queue: np.ndarray  # int32: a heap of the leaves that wait to be split
-    slot_nodes: np.ndarray  # (slots,) int32: the waiting leaf that holds a slot, or -1
-    free_slots: np.ndarray  # (slots,) int32: a stack
-    interactions: np.ndarray  # (sets, columns) bool
-    shuffled: np.ndarray  # (columns,) int32, scratch
+    nodes: np.ndarray  # * NODE: finished trees, then from `progress.root` the growing one
+    batch: np.ndarray  # * (batch size,) ENTRY
+    allowed: np.ndarray  # * (batch size, 2, groups * LANES) uint8: lanes that `built` and `derived` may split on
+    queue: np.ndarray  # * int32: a heap of the leaves that wait to be split
+    slot_nodes: np.ndarray  # * (slots,) int32: the waiting leaf that holds a slot, or -1
+    free_slots: np.ndarray  # * (slots,) int32: a stack
+    shuffled: np.ndarray  # * (columns,) int32, scratch
 
 
 class Scratch(NamedTuple):
@@ -117,10 +129,45 @@ class Scratch(NamedTuple):
 
 class State(NamedTuple):
     rules: np.ndarray  # (1,) RULES
-    progress: np.ndarray  # (1,) PROGRESS
+    progress: np.ndarray  # (tasks,) PROGRESS
     table: Table
     objective: Objective
     rows: Rows
     histograms: Histograms
+    offers: np.ndarray  # * (parity, scanners, batch size, 2) SPLIT: each task's best for `built` and `derived`
     frontier: Frontier
     scratch: Scratch
+
+
+@kernel(inline=True)
+def seen_by(state: State, task: int) -> State:
+    """The state with the copies that one task uses, and its progress first."""
+    objective, rows, plans = state.objective, state.rows, state.frontier
+    scores, lists, sums = task % len(objective.raw), task % len(rows.order), task % len(state.offers)
+    return State(
+        state.rules,
+        state.progress[task:],
+        state.table,
+        Objective(
+            objective.target,
+            objective.weight,
+            objective.roles,
+            objective.raw[scores],
+            objective.pairs[scores],
+            objective.run_sums[scores],
+            objective.run_losses[scores],
+        ),
+        Rows(rows.order[lists], rows.spare[lists], rows.marks[lists], rows.ranges[lists], rows.leaf_sums[lists]),
+        Histograms(state.histograms.slots[sums], state.histograms.partials),
+        state.offers[sums],
+        Frontier(
+            plans.nodes[task],
+            plans.batch[task],
+            plans.allowed[task],
+            plans.queue[task],
+            plans.slot_nodes[task],
+            plans.free_slots[task],
+            plans.shuffled[task],
+        ),
+        state.scratch,
+    )
