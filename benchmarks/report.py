@@ -37,7 +37,8 @@ def setting(threads: int, packages: Iterable[str]) -> str:
     features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
     vectors = next((name for name in ("avx512f", "avx2", "neon") if f"+{name}" in features), "generic")
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
-    return f"{threads} threads on {binding.get_host_cpu_name()} ({platform.machine()}, compiled for {vectors}); {versions}."
+    machine = f"{binding.get_host_cpu_name()} ({platform.machine()}, compiled for {vectors})"
+    return f"{threads} threads on {machine}; {versions}."
 
 
 def publish(suite: str, text: str) -> None:

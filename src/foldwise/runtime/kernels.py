@@ -16,9 +16,9 @@ from foldwise.runtime.cache import KernelCache
 def kernel(function: Callable[..., Any] | None = None, *, inner: bool = False, inline: bool = False) -> Any:
     """Compile `function` on first use.
 
-    A plain kernel is called from Python, releases the GIL and, in an engine, is cached on disk. An `inner` one is called only by
-    other kernels, which spares it the wrappers that take most of a small function's compile time; `inline` also
-    merges it into its callers.
+    A plain kernel is called from Python, releases the GIL and, in an engine, is cached on disk. An `inner` one is
+    called only by other kernels, which spares it the wrappers that take most of a small function's compile time;
+    `inline` also merges it into its callers.
 
     Kernels cannot allocate, and so count no references, which threads would fight over. They check no bounds unless
     NUMBA_BOUNDSCHECK is set, and use strict floating point, so NaN tests hold and results repeat.

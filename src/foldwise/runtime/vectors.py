@@ -300,6 +300,16 @@ def count_bits(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest set bit, or 64 if there is none."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), lower
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of a power-of-two number of lanes, added in halves so that every CPU rounds alike."""
 

@@ -113,7 +113,7 @@ def _find_bins(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, max_bins: 
 
 
 def _fill(matrix: Matrix, columns: np.ndarray, table: BinnedTable, threads: int, *, by_level: bool) -> np.ndarray:
-    """Bin `columns`, matching categories (with `by_level`, all that have levels) exactly; give those that had misses."""
+    """Bin `columns`. Categories (with `by_level`, all that have levels) match exactly; say which had a miss."""
     bins = table.bins
     exact = bins.categorical | (by_level & ~np.isnan(bins.levels[:, 0]))
     tables = search_tables(np.where(exact[:, None], bins.levels, bins.edges), matrix.values.dtype)
@@ -143,7 +143,7 @@ def gather_columns(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, values
 
 @kernel
 def _find_runs(ordered: np.ndarray, starts: np.ndarray) -> int:
-    """Count the distinct values. Run i of equal values is `starts[i]` to `starts[i + 1]`; NaNs, sorted last, are in none."""
+    """Count the runs of equal values. Run i is `starts[i]` to `starts[i + 1]`; NaNs, sorted last, are in none."""
     present = len(ordered)
     while present and np.isnan(get(ordered, present - 1)):
         present -= 1

@@ -49,15 +49,18 @@ RULES = _record(
     gradient_unit="f8", hessian_unit="f8",
     learning_rate="f8", max_step="f8", l1="f8", l2="f8", min_gain="f8", min_hessian="f8", level_smoothing="f8",
     max_leaves="i8", max_depth="i8", min_leaf_rows="i8", max_path_columns="i8", column_share="f8",
-    row_share="f8", all_counted="?", random_thresholds="?", plain="?", restricts_columns="?", leaf_limit_binds="?", seed="u8",
+    row_share="f8", all_counted="?",
+    random_thresholds="?", plain="?", restricts_columns="?", leaf_limit_binds="?", seed="u8",
     count_bits="i8", gradient_shift="i8", dither="?",
     rows="i8", stripe="i8", shards="i8", shard_from_rows="i8", max_nodes="i8", batch_size="i8", slots="i8",
-    output_step="i8", meetings="i8",  # a bit for each phase that all tasks must finish before any goes on
+    # `meetings` has a bit for each phase that all tasks must finish before any goes on.
+    output_step="i8", meetings="i8",
 )  # fmt: skip
 PROGRESS = _in_whole_lines(
     phase="i8", batch="i8", output="i8", root="i8", key="u8",
     gradient_scale="f8", hessian_scale="f8", sure_hessian="f8",
-    round="i8", last_round="i8", work="i8", parity="i8", nodes="i8", waiting="i8", free_slots="i8", training_loss="f8", watched_loss="f8",
+    round="i8", last_round="i8", work="i8", parity="i8",
+    nodes="i8", waiting="i8", free_slots="i8", training_loss="f8", watched_loss="f8",
 )  # fmt: skip
 COLUMN = _record(group="i8", lane="i8", bins="i8", categorical="?")
 GROUP = _record(offset="i8", bins="i8", width="i8")
