@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn._loss import loss as peer
+
+from foldwise.engines.trees.binning import bin_table
+from foldwise.engines.trees.boosting import BoostingSettings, boost
+from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.quantiles import weighted_quantile
+
+LOSSES = [
+    (Loss("squared_error"), peer.HalfSquaredError()),
+    (Loss("absolute_error"), peer.AbsoluteError()),
+    (Loss("quantile", quantile=0.8), peer.PinballLoss(quantile=0.8)),
+    (Loss("poisson"), peer.HalfPoissonLoss()),
+    (Loss("gamma"), peer.HalfGammaLoss()),
+    (Loss("log_loss", 2), peer.HalfBinomialLoss()),
+    (Loss("log_loss", 4), peer.HalfMultinomialLoss(n_classes=4)),
+]
+
+
+@pytest.mark.parametrize(("loss", "reference"), LOSSES)
+def test_recorded_losses_fall_and_equal_scikit_learns(loss, reference):
+    random = np.random.default_rng(0)
+    features, weight = random.normal(size=(700, 3)), random.random(700) + 0.1
+    target = np.exp(features[:, 0] + random.normal(size=700) / 3)
+    target = np.minimum(target // 1, loss.classes - 1) if loss.classes else target
+    watched = np.arange(700) % 5 == 0
+    result = boost(
+        bin_table(features, np.zeros(3, bool), watched=watched), target, weight, loss, BoostingSettings(rounds=15)
+    )
+    for rounds in (0, 15):
+        raw = result.model.first(rounds).trees.predict(features).squeeze()
+        for rows, recorded in ((~watched, result.training_loss), (watched, result.validation_loss)):
+            assert recorded[rounds] == pytest.approx(reference(target[rows], raw[rows], weight[rows]), rel=1e-8)
+    assert (np.diff(result.training_loss) < 0).all()
+    start = np.tile(result.model.trees.start, (560, 1)).squeeze()
+    for step in (-1e-3, 1e-3):
+        moved = start + step * np.eye(loss.outputs)[0]
+        assert reference(target[~watched], moved, weight[~watched]) > result.training_loss[0]
+
+
+@given(
+    st.lists(st.tuples(st.integers(-5, 5), st.integers(0, 3)), min_size=1), st.sampled_from([0.125, 0.25, 0.5, 0.75])
+)
+def test_a_weighted_quantile_is_that_of_repeated_rows(rows, share):
+    values, weights = np.array([*rows, (0, 1)], float).T.copy()
+    expected = np.quantile(np.repeat(values, weights.astype(int)), share, method="averaged_inverted_cdf")
+    assert weighted_quantile(values, weights, share) == expected
