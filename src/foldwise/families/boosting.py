@@ -16,6 +16,9 @@ from foldwise.table.dataset import strata
 from foldwise.table.target import Task
 
 MAX_ROUNDS = 3_000
+# A handful of watched rows can all be classed correctly, and then their loss falls for ever while the model overfits.
+MAX_ROUNDS_PER_ROW = 1.5
+LOG_LOSS_TOLERANCE = 1e-5
 WATCHED_SHARE = 0.15
 MAX_WATCHED_ROWS = 20_000
 # Rounds times learning rate without a gain before a fit stops: slow learners get more rounds to prove themselves.
@@ -41,7 +44,12 @@ _SHAPES: tuple[Settings, ...] = (
     {"max_leaves": 15, "min_leaf_rows": 3, "column_share": 0.3, "random_thresholds": True},
     {"max_leaves": 15, "min_leaf_rows": 20},
 )
-_COUNTS = {"quick": 1, "standard": 3, "thorough": len(_SHAPES)}
+# Slow learning and more shapes buy a little accuracy, which only cheap rounds can afford. By rows times trees a round:
+_BUDGETS = (
+    (100_000, 0.05, {"quick": 1, "standard": 3, "thorough": 6}),
+    (300_000, 0.1, {"quick": 1, "standard": 2, "thorough": 4}),
+    (np.inf, 0.15, {"quick": 1, "standard": 2, "thorough": 4}),
+)
 _RATE_FACTORS = {"quick": 2.0, "standard": 1.0, "thorough": 0.5}
 
 
@@ -49,13 +57,12 @@ class Boosting(Family):
     record_types = (BoostedTrees, TreeEnsemble, Loss)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
-        # Slow learning buys a little accuracy with many rounds, which only a cheap round can afford.
         rows_per_round = problem.rows * (problem.classes if problem.task == "multiclass" else 1)
-        rate = (0.05 if rows_per_round < 100_000 else 0.1) * _RATE_FACTORS[problem.effort]
-        common: Settings = {"learning_rate": rate, "row_share": 0.8, "l2": 1.0}
+        rate, counts = next((rate, counts) for limit, rate, counts in _BUDGETS if rows_per_round < limit)
+        common: Settings = {"learning_rate": rate * _RATE_FACTORS[problem.effort], "row_share": 0.8, "l2": 1.0}
         if problem.metric == "mae":
             common["loss"] = "absolute_error"
-        return [common | shape for shape in _SHAPES[: _COUNTS[problem.effort]]]
+        return [common | shape for shape in _SHAPES[: counts[problem.effort]]]
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task == "regression" else {})
@@ -67,7 +74,7 @@ class Boosting(Family):
         def fit_one(settings: Settings, threads: int) -> Fit:
             stops_early = "rounds" not in settings
             loss = Loss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
-            engine_settings = _engine_settings(settings, seed)
+            engine_settings = _engine_settings(settings, sample, seed)
             result = boost(tables[stops_early], sample.truth, sample.weight, loss, engine_settings, threads)
             if not stops_early:
                 return Fit(result.model, settings)
@@ -78,7 +85,7 @@ class Boosting(Family):
     def settle(self, by_fold: Sequence[Settings]) -> Settings:
         settings = dict(by_fold[0])
         if settings.pop("best_rounds", None) is not None:
-            typical = np.array([fold["best_rounds"] for fold in by_fold]).mean()
+            typical = np.median(np.array([fold["best_rounds"] for fold in by_fold]))
             settings["rounds"] = max(1, round(REFIT_EXTRA_ROUNDS * typical))
         return settings
 
@@ -92,12 +99,15 @@ def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> BinnedTa
     return bin_table(sample.features, sample.categorical, watched=watched, seed=seed, threads=threads)
 
 
-def _engine_settings(settings: Settings, seed: int) -> BoostingSettings:
+def _engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:
     given: dict[str, Any] = {name: value for name, value in settings.items() if name != "loss"}
     if "rounds" in given:
         return BoostingSettings(**given, patience=None, seed=seed)
-    patience = max(10, round(PATIENT_DISTANCE / BoostingSettings(**given).learning_rate))
-    return BoostingSettings(**given, rounds=MAX_ROUNDS, patience=patience, seed=seed)
+    rate = BoostingSettings(**given).learning_rate
+    patience = max(10, round(min(PATIENT_DISTANCE / rate, MAX_ROUNDS)))
+    rounds = min(MAX_ROUNDS, patience + round(MAX_ROUNDS_PER_ROW * len(sample.truth)))
+    tolerance = LOG_LOSS_TOLERANCE if sample.classes else 0.0  # a regression's loss has the target's own scale
+    return BoostingSettings(**given, rounds=rounds, patience=patience, tolerance=tolerance, seed=seed)
 
 
 FAMILY = Boosting()
