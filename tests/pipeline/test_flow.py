@@ -176,7 +176,7 @@ def test_the_smallest_tables_fit(rows):
         ({"target": ["a"] + ["b"] * 399}, "Add rows of the rare classes"),
         ({"data": customers(4)}, "for 5 folds"),
         ({"data": customers().clear()}, "no rows"),
-        ({"data": 5}, "Cannot read a int"),
+        ({"data": 5}, "has type int"),
         ({"drop": ["age", "plan"]}, "nothing to learn from"),
         ({"drop": "height"}, "no column 'height'"),
         ({"types": {"age": "text"}}, "Unknown type 'text'"),

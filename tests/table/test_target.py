@@ -77,6 +77,12 @@ def test_an_unusable_target_is_refused(values, options, cause):
         infer(values, **options)
 
 
+def test_labels_that_look_like_damaged_numbers_are_classes_on_request():
+    with pytest.raises(InputError, match="set the task"):
+        infer(["5%", "10%"], typed=False)
+    assert infer(["5%", "10%"], typed=False, task="binary").classes.tolist() == ["10%", "5%"]
+
+
 def test_a_new_class_is_named():
     with pytest.raises(InputError, match="'c' in row 2"):
         infer(["a", "b"]).encode(pl.Series(["a", "c"]))

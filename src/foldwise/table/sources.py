@@ -97,7 +97,7 @@ def _from_memory(data: Any, array_columns: Sequence[str] | None) -> pl.DataFrame
     if isinstance(data, np.ndarray):
         return _from_array(data, array_columns)
     raise InputError(
-        f"Cannot read a {type(data).__name__} as a table. Give a path, an array, or a pandas, Polars or Arrow table."
+        f"The data has type {type(data).__name__}. Give a path, an array, or a pandas, Polars or Arrow table."
     )
 
 

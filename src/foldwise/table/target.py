@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from foldwise.errors import InputError
-from foldwise.table.schema import infer_kind, read_as
-from foldwise.table.values import as_levels, describe_cell, simplified
+from foldwise.table.schema import Kind, infer_kind, read_as
+from foldwise.table.values import as_levels, as_numbers, describe_cell, simplified, unreadable
 
 Task = Literal["binary", "multiclass", "regression"]
 
@@ -60,7 +60,7 @@ class Target:
 def infer_target(column: pl.Series, typed: bool, task: str | None, positive: Any) -> Target:
     """Type the target from its values. `typed` is false if the source spells every cell as text."""
     column = simplified(column)
-    kind = "category" if typed and task in ("binary", "multiclass") else infer_kind(column, cure="or name its classes")
+    kind = _kind_of_target(column, typed, task)
     if kind == "date":
         raise InputError(f"The target {column.name!r} holds dates. Predict a number, such as days after another date.")
     numbers = read_as(column, "number").drop_nulls() if kind != "category" else None
@@ -78,6 +78,14 @@ def infer_target(column: pl.Series, typed: bool, task: str | None, positive: Any
     if positive is not None and target.task != "binary":
         raise InputError(f"Only a binary task has a positive class, and this one is {target.task}. Leave it out.")
     return target
+
+
+def _kind_of_target(column: pl.Series, typed: bool, task: str | None) -> Kind | None:
+    """Once the user has said that there are classes, labels need not be readable as anything else."""
+    if task not in ("binary", "multiclass"):
+        return infer_kind(column, cure="or set the task to binary or multiclass")
+    readable = not typed and unreadable(column, as_numbers(column)).is_empty()
+    return infer_kind(column) if readable else "category"
 
 
 def _is_quantity(numbers: pl.Series) -> bool:
