@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from foldwise.families import FAMILIES
 from foldwise.families.base import Predictor
@@ -13,6 +12,7 @@ from foldwise.selection.metrics import METRICS
 from foldwise.selection.ranking import Failure, Ranking, Standing
 from foldwise.store.archive import damaged, load_record
 from foldwise.store.output import PathLike
+from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Column, Schema
 from foldwise.table.target import Target
 
@@ -86,9 +86,9 @@ class Fitted:
         """The shape of one row's response."""
         return () if self.target.task == "regression" else self.target.classes.shape
 
-    def respond(self, features: pl.DataFrame, threads: int) -> np.ndarray:
+    def respond(self, inputs: Inputs, threads: int) -> np.ndarray:
         """Probabilities or values for rows that conform to the schema."""
-        return self.predictor.predict(self.encoder.encode(features), threads)
+        return self.predictor.predict(self.encoder.encode(inputs), threads)
 
 
 def load_fitted(path: PathLike) -> Fitted:

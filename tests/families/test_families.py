@@ -8,6 +8,8 @@ import pytest
 from foldwise.families import FAMILIES
 from foldwise.families.base import Predictor, Problem, Sample, share_threads
 from foldwise.store.archive import load_record, save_record
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Coded, Inputs, Words
 
 CLASSES = {"binary": 2, "multiclass": 4, "regression": 0}
 
@@ -17,26 +19,41 @@ class Saved:
     predictor: Predictor
 
 
-@pytest.fixture(params=[(name, task) for name in FAMILIES for task in FAMILIES[name].tasks], ids="-".join)
+@pytest.fixture(
+    params=[(name, task, table) for name in FAMILIES for task in FAMILIES[name].tasks for table in ("plain", "mixed")],
+    ids="-".join,
+)
 def case(request):
-    name, task = request.param
+    name, task, table = request.param
     random = np.random.default_rng(0)
-    features = np.column_stack([random.normal(size=(150, 2)), random.integers(0, 4, 150)])
-    signal = features[:, 0] + features[:, 2] % 2 + random.normal(size=150)
-    features[::9, 1] = np.nan
+    numbers, codes = random.normal(size=(2, 150)), random.integers(0, 4, 150, np.int32)
+    signal = numbers[0] + codes % 2 + random.normal(size=150)
+    numbers[1, ::9] = np.nan
+    columns = {"categories": [Coded(codes, np.array(list("abcd"), object))]}
+    layout = {}
+    if table == "mixed":
+        columns["texts"] = [Words.split(" ".join(random.choice(list("uvwxyz"), 4)) for _ in range(150))]
+        columns |= {"dates": [np.arange(150) * 86_400.0], "absolute": [False]}
+        layout = {"groups": np.arange(150) // 3, "time": np.arange(150.0)}
     # The fourth class has no row, as happens to a rare class in a fold.
     truth = {"binary": np.digitize(signal, [0]), "multiclass": np.digitize(signal, [0, 1]), "regression": signal}[task]
-    sample = Sample(features, np.array([False, False, True]), truth, random.uniform(1, 2, 150), CLASSES[task])
-    problem = Problem(task, "log_loss" if CLASSES[task] else "rmse", 150, 3, CLASSES[task], "standard")
+    inputs, weight, classes = Inputs.of(150, numbers, **columns), random.uniform(1, 2, 150), CLASSES[task]
+    encoder, matrix = FAMILIES[name].encoder.learn(Dataset(inputs, truth, weight, np.arange(150), **layout), seed=0)
+    sample = Sample(matrix, encoder.categorical(matrix.shape[1]), truth, weight, classes, **layout)
+    metric = "log_loss" if classes else "rmse"
+    problem = Problem(task, metric, 150, inputs.columns, classes, "standard", 1, len(inputs.texts))
     return FAMILIES[name], sample, FAMILIES[name].portfolio(problem)
 
 
 def test_a_shared_call_equals_separate_fits_on_any_thread_count(case):
     family, sample, candidates = case
     trials = family.try_out(sample, candidates, sample.features, seed=0, threads=4)
-    for settings, trial in zip(candidates, trials, strict=True):
+    single = family.try_out(sample, candidates, sample.features, seed=0, threads=1)
+    for settings, trial, again in zip(candidates, trials, single, strict=True):
+        np.testing.assert_array_equal(trial.response, again.response)
         (alone,) = family.fit(sample, [settings], seed=0, threads=1)
-        np.testing.assert_array_equal(trial.response, alone.predictor.predict(sample.features))
+        # A solver that starts from its neighbour's answer agrees only to its tolerance.
+        np.testing.assert_allclose(trial.response, alone.predictor.predict(sample.features), atol=5e-3)
         assert np.isfinite(trial.response).all()
         assert trial.response.shape == ((150, sample.classes) if sample.classes else (150,))
 

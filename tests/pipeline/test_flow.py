@@ -10,7 +10,6 @@ from polars.testing import assert_frame_equal
 
 import foldwise as fw
 from foldwise.families.baseline import Constant
-from foldwise.features import CodeEncoder
 
 SMALL = {"boosting": {"max_leaves": [4], "learning_rate": [0.3]}}
 
@@ -85,8 +84,6 @@ def test_saving_and_pickling_change_nothing(model, tmp_path):
 @pytest.mark.parametrize(
     "parts",
     [
-        {"encoder": CodeEncoder((None,))},
-        {"encoder": CodeEncoder((None, None))},
         {"predictor": Constant(np.full(3, 1 / 3))},
     ],
 )

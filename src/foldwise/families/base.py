@@ -1,14 +1,27 @@
-"""What a family of models provides, and what it is handed."""
+"""What a family of models provides, and what it is handed.
+
+A family names one of the encoders in `foldwise.features`, whose docstring says what its matrices hold:
+
+    TreeEncoder     numbers with NaN, and category codes (`Sample.categorical`)
+    DenseEncoder    finite, scaled and one-hot, for distances and kernels
+    LinearEncoder   the same ndarray, or a CSR array with TF-IDF columns if the table has text
+    BayesEncoder    `Parts`, which keeps numbers, codes and TF-IDF apart
+
+Families with the same encoder are handed the same matrices, so they must not write to them. An exception in `fit` or
+`try_out` lists the candidate under `failed`. `foldwise predict` imports every family, so import scikit-learn and SciPy
+inside the functions that need them.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar, get_args, runtime_checkable
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, Self, TypeVar, get_args, runtime_checkable
 
 import numpy as np
 
 from foldwise.families.parameters import Parameter
-from foldwise.features import CodeEncoder, Encoder
+from foldwise.features import Encoder, Matrix, TreeEncoder
+from foldwise.folds import Layout
 from foldwise.runtime.threads import map_tasks
 from foldwise.table.target import Task
 
@@ -24,8 +37,8 @@ Result = TypeVar("Result")
 class Predictor(Protocol):
     """A fitted model: a frozen dataclass of arrays that validates itself."""
 
-    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        """(rows, classes) probabilities, or (rows,) values."""
+    def predict(self, features: Matrix, threads: int = 1) -> np.ndarray:
+        """(rows, classes) probabilities, or (rows,) values. A matrix of another width raises ValueError."""
 
 
 @dataclass(frozen=True)
@@ -34,21 +47,41 @@ class Problem:
 
     task: Task
     metric: str
-    rows: int
-    columns: int
+    rows: int  # all training rows; a fold has fewer
+    columns: int  # before encoding
     classes: int  # 0 for regression
     effort: Effort
+    categories: int = 0  # how many of the columns are categories
+    texts: int = 0  # how many are free text, which makes the matrices of `LinearEncoder` sparse
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Encoded training rows."""
+    """Encoded training rows.
 
-    features: np.ndarray
+    Make any inner split with `layout.hold_out` or `layout.folds`, which obey the run's groups and time order, and draw
+    a capped sample with `layout.subset`. `take` gives the rows at the positions that they return.
+    """
+
+    features: Matrix
     categorical: np.ndarray  # for each column, whether it holds category codes
     truth: np.ndarray  # class codes as integers, or values as floats; a rare class may have no row
-    weight: np.ndarray | None
+    weight: np.ndarray | None  # above 0, on any scale
     classes: int  # 0 for regression
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.truth, self.groups, self.time)
+
+    def take(self, positions: np.ndarray) -> Self:
+        """The rows at `positions`."""
+        layout, weight = self.layout.take(positions), None if self.weight is None else self.weight[positions]
+        features = self.features[positions]
+        return replace(
+            self, features=features, truth=layout.truth, weight=weight, groups=layout.groups, time=layout.time
+        )
 
 
 @dataclass(frozen=True)
@@ -71,12 +104,12 @@ class Family(ABC):
     """Candidates that share an encoding and can share work. A candidate is a dict of settings."""
 
     tasks: tuple[Task, ...] = get_args(Task)
-    encoder: type[Encoder] = CodeEncoder
+    encoder: type[Encoder] = TreeEncoder
     record_types: tuple[type, ...]  # every dataclass inside this family's predictors, for loading
 
     @abstractmethod
     def portfolio(self, problem: Problem) -> list[Settings]:
-        """The candidates to try when the user gives no grid."""
+        """The candidates to try when the user gives no grid. With none, the family sits this problem out."""
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         """The settings that a user's grid may name."""
@@ -87,7 +120,7 @@ class Family(ABC):
         """Fit every candidate on the same rows, sharing what work can be shared."""
 
     def try_out(
-        self, sample: Sample, candidates: Sequence[Settings], queries: np.ndarray, seed: int, threads: int
+        self, sample: Sample, candidates: Sequence[Settings], queries: Matrix, seed: int, threads: int
     ) -> list[Trial]:
         """Fit every candidate and predict `queries`. Override this where predictions share work too."""
         fits = self.fit(sample, candidates, seed, threads)

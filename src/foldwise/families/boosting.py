@@ -11,8 +11,6 @@ from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.engines.trees.losses import Loss
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
-from foldwise.folds import hold_out
-from foldwise.table.dataset import strata
 from foldwise.table.target import Task
 
 MAX_ROUNDS = 3_000
@@ -74,8 +72,8 @@ class Boosting(Family):
         def fit_one(settings: Settings, threads: int) -> Fit:
             stops_early = "rounds" not in settings
             loss = Loss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
-            engine_settings = _engine_settings(settings, sample, seed)
-            result = boost(tables[stops_early], sample.truth, sample.weight, loss, engine_settings, threads)
+            rows, table = tables[stops_early]
+            result = boost(table, rows.truth, rows.weight, loss, _engine_settings(settings, rows, seed), threads)
             if not stops_early:
                 return Fit(result.model, settings)
             return Fit(result.model.first(result.best_rounds), settings | {"best_rounds": result.best_rounds})
@@ -90,13 +88,16 @@ class Boosting(Family):
         return settings
 
 
-def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> BinnedTable:
+def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, BinnedTable]:
     rows = len(sample.truth)
     watched = np.zeros(rows, dtype=bool)
     if stops_early:
-        share = min(max(WATCHED_SHARE, 1 / rows), MAX_WATCHED_ROWS / rows)
-        watched[hold_out(strata(sample.truth), share, seed).held_out] = True
-    return bin_table(sample.features, sample.categorical, watched=watched, seed=seed, threads=threads)
+        split = sample.layout.hold_out(min(max(WATCHED_SHARE, 1 / rows), MAX_WATCHED_ROWS / rows), seed)
+        watched[split.held_out] = True
+        if len(split.training) + len(split.held_out) < rows:
+            used = np.union1d(split.training, split.held_out)
+            sample, watched = sample.take(used), watched[used]
+    return sample, bin_table(sample.features, sample.categorical, watched=watched, seed=seed, threads=threads)
 
 
 def _engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:

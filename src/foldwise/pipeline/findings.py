@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from foldwise.features import MAX_LEVELS
 from foldwise.fitted import Finding
 from foldwise.pipeline.intake import Intake
 from foldwise.selection.ranking import Ranking
@@ -61,10 +60,6 @@ def _about_classes(target: Target, training: Dataset, folds: int, task_was_infer
 
 def _about_features(intake: Intake, training: Dataset, declared_independent: bool) -> Iterator[Finding]:
     columns = intake.schema.columns
-    categories = [training.features[column.name].drop_nulls() for column in columns if column.kind == "category"]
-    if names := tuple(cells.name for cells in categories if cells.n_unique() > max(MAX_LEVELS, len(cells) / 2)):
-        message = f"Keys or free text, of which only values that repeat often are used: {_listed(names)}."
-        yield Finding("identifier", names, "kept", message)
     if not declared_independent and (names := tuple(column.name for column in columns if column.kind == "date")):
         message = f"The split is random although there are dates ({_listed(names)}): later rows may score worse."
         yield Finding("time", names, "kept", message)

@@ -82,7 +82,9 @@ def fit(
     findings = about_rows(intake, training, folds, declared_independent=split == "random")
 
     classes = len(intake.target.classes)
-    plan = make_plan(models, Problem(intake.target.task, metric, *training.features.shape, classes, effort))
+    plan = make_plan(
+        models, Problem(intake.target.task, metric, len(training), training.inputs.columns, classes, effort)
+    )
     search = Search(classes, seed, threads)
     validated = search.cross_validate(plan, training, cv_folds)
     ranking = rank(validated, training, cv_folds, intake.target, metric)
@@ -91,7 +93,7 @@ def fit(
     encoder, predictor = search.refit(chosen, training)
     scores = None
     if test_rows is not None:
-        response = predictor.predict(encoder.encode(test_rows.features), threads)
+        response = predictor.predict(encoder.encode(test_rows.inputs), threads)
         scores = score_all(Outcome(intake.target, test_rows.truth, response, test_rows.weight))
     if retrained := test_rows is not None and refit == "all":
         encoder, predictor = search.refit(chosen, training.followed_by(test_rows))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.folds import Split, hold_out, make_folds
-from foldwise.table.dataset import Dataset, labelled_rows, strata
+from foldwise.folds import Split
+from foldwise.table.dataset import Dataset, labelled_rows
 from foldwise.table.schema import Schema, infer_schema
 from foldwise.table.sources import read_table
 from foldwise.table.target import Target, infer_target
@@ -49,7 +49,7 @@ def prepare(
     goal = infer_target(table.column_or_values(target, "target"), typed, task, positive)
     schema = infer_schema(table, target_column, excluded, types or {})
     rows = labelled_rows(table, schema, goal, target, weight)
-    accounted_for = {*excluded, *rows.features.columns}
+    accounted_for = {*excluded, *(column.name for column in schema.columns)}
     unused = tuple(name for name in schema.array_columns if name not in accounted_for)
     return Intake(schema, goal, weight_column, rows, table.frame.height - len(rows), unused, task is None)
 
@@ -63,12 +63,12 @@ def split_rows(
         data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
         test_rows = rows_to_score(data, labels, intake.schema, intake.target, intake.weight_column)
     elif test_size:
-        split = hold_out(strata(training.truth), test_size, seed)
+        split = training.layout.hold_out(test_size, seed)
         if not len(split.held_out):
             raise InputError(f"{len(training)} rows are too few to hold out {test_size:.1%}. Add rows, or hold out 0.")
         training, test_rows = training.take(split.training), training.take(split.held_out)
     _require_enough_rows(training, intake.target, folds)
-    return training, test_rows, make_folds(strata(training.truth), folds, seed)
+    return training, test_rows, training.layout.folds(folds, seed)
 
 
 def rows_to_score(data: Any, labels: Any, schema: Schema, target: Target, weight_column: str | None) -> Dataset:

@@ -14,6 +14,7 @@ from foldwise.runtime.threads import thread_count
 from foldwise.selection.metrics import Outcome, score_all
 from foldwise.store.archive import save_record
 from foldwise.store.output import PathLike
+from foldwise.table.inputs import Inputs
 from foldwise.table.sources import read_table
 
 logger = logging.getLogger(__name__)
@@ -67,8 +68,8 @@ class Model:
         """Every metric of the task on labelled rows. Give `target` if the table lacks the fitted target column."""
         fitted = self.fitted
         rows = rows_to_score(data, target, fitted.schema, fitted.target, fitted.weight_column)
-        self._warn_of_unseen(rows.features)
-        response = fitted.respond(rows.features, thread_count(threads))
+        self._warn_of_unseen(rows.inputs)
+        response = fitted.respond(rows.inputs, thread_count(threads))
         return score_all(Outcome(fitted.target, rows.truth, response, rows.weight))
 
     def summary(self) -> dict[str, Any]:
@@ -113,11 +114,12 @@ class Model:
         self._warn_of_unseen(features)
         return self.fitted.respond(features, thread_count(threads))
 
-    def _warn_of_unseen(self, features: pl.DataFrame) -> None:
-        for name, cells in self.fitted.encoder.unseen(features).items():
-            if len(cells):
+    def _warn_of_unseen(self, inputs: Inputs) -> None:
+        names = [column.name for column in self.fitted.schema.columns if column.kind == "category"]
+        for name, levels, cells in zip(names, self.fitted.encoder.levels, inputs.categories, strict=True):
+            if len(new := cells.codes[levels.slots(cells) == levels.unseen]):
                 message = "Column %r has new categories, such as %.60r, in %d of %d rows. They count as missing."
-                logger.warning(message, name, cells[0], len(cells), features.height)
+                logger.warning(message, name, cells.values[new[0]], len(new), len(inputs))
 
     def _frame(self, response: np.ndarray) -> pl.DataFrame:
         target = self.fitted.target

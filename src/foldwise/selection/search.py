@@ -10,9 +10,9 @@ import numpy as np
 from foldwise.families import FAMILIES
 from foldwise.families.base import Family, Predictor, Sample, Settings, Trial, share_threads
 from foldwise.features import Encoder
-from foldwise.folds import Split, hold_out
+from foldwise.folds import Split
 from foldwise.selection.plan import Candidate
-from foldwise.table.dataset import Dataset, strata
+from foldwise.table.dataset import Dataset
 
 MAX_TRAINING_SCORE_ROWS = 5_000
 
@@ -59,7 +59,7 @@ class Search:
         def run_fold(fold: Split, threads: int) -> list[Trial]:
             encoder, sample = self._encode(family, rows.take(fold.training))
             asked = np.concatenate([fold.held_out, probe]) if fold is folds[0] else fold.held_out
-            trials = family.try_out(sample, candidates, encoder.encode(rows.features[asked]), self.seed, threads)
+            trials = family.try_out(sample, candidates, encoder.encode(rows.inputs.take(asked)), self.seed, threads)
             logger.info("Cross-validating %s: %d of %d folds done", name, next(finished), len(folds))
             return trials
 
@@ -77,16 +77,12 @@ class Search:
         ]
 
     def _training_probe(self, rows: Dataset, fold: Split) -> np.ndarray:
-        if len(fold.training) <= MAX_TRAINING_SCORE_ROWS:
-            return fold.training
-        share = MAX_TRAINING_SCORE_ROWS / len(fold.training)
-        return fold.training[hold_out(strata(rows.truth[fold.training]), share, self.seed).held_out]
+        return fold.training[rows.layout.take(fold.training).subset(MAX_TRAINING_SCORE_ROWS, self.seed)]
 
     def _encode(self, family: Family, rows: Dataset) -> tuple[Encoder, Sample]:
-        encoder = family.encoder.fit(rows.features)
-        return encoder, Sample(
-            encoder.encode(rows.features), encoder.categorical, rows.truth, rows.weight, self.classes
-        )
+        encoder, matrix = family.encoder.learn(rows, self.seed)
+        categorical = encoder.categorical(matrix.shape[1])
+        return encoder, Sample(matrix, categorical, rows.truth, rows.weight, self.classes, rows.groups, rows.time)
 
 
 def _in_row_order(trials: Sequence[Trial], folds: Sequence[Split]) -> np.ndarray:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
 from foldwise.errors import InputError
+from foldwise.folds import Layout
+from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Schema, read_as
 from foldwise.table.sources import Table
 from foldwise.table.target import Target
@@ -19,24 +20,33 @@ _TOTALLED_ROWS = 10  # among fewer, the last can equal the sum by chance
 class Dataset:
     """Rows that can be learned from or scored."""
 
-    features: pl.DataFrame  # conformed to the schema
+    inputs: Inputs
     truth: np.ndarray  # class codes as integers, or values as floats
     weight: np.ndarray | None
     rows: np.ndarray  # each row's position in its source table
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.truth)
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.truth, self.groups, self.time)
+
     def take(self, positions: np.ndarray) -> Self:
         """The rows at `positions`."""
         weight = None if self.weight is None else self.weight[positions]
-        return type(self)(self.features[positions], self.truth[positions], weight, self.rows[positions])
+        layout = self.layout.take(positions)
+        return type(self)(
+            self.inputs.take(positions), layout.truth, weight, self.rows[positions], layout.groups, layout.time
+        )
 
     def followed_by(self, other: Self) -> Self:
         """These rows, then those of `other`."""
         weights = [np.ones(len(part)) if part.weight is None else part.weight for part in (self, other)]
         return type(self)(
-            pl.concat([self.features, other.features]),
+            self.inputs.followed_by(other.inputs),
             np.concatenate([self.truth, other.truth]),
             None if self.weight is None else np.concatenate(weights),
             np.concatenate([self.rows, other.rows]),
@@ -70,8 +80,3 @@ def _refuse_totals_row(truth: np.ndarray, origin: str) -> None:
     others = truth[:-1][~np.isnan(truth[:-1])]
     if np.count_nonzero(others) >= _TOTALLED_ROWS and truth[-1] > others.max() and np.isclose(truth[-1], others.sum()):
         raise InputError(f"The target in the last row of {origin} is the sum of all the others. Remove the totals row.")
-
-
-def strata(truth: np.ndarray) -> np.ndarray:
-    """What a split should spread evenly: the classes, or nothing for a regression."""
-    return truth if truth.dtype.kind == "i" else np.zeros(len(truth), dtype=np.int8)

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import polars as pl
 
 from foldwise.errors import InputError
+from foldwise.table.inputs import Coded, Inputs
 from foldwise.table.sources import Table
 from foldwise.table.values import as_levels, as_numbers, as_seconds, describe_cell, simplified, unreadable
 
@@ -55,14 +56,20 @@ class Schema:
         if not self.columns or len({column.name for column in self.columns}) != len(self.columns):
             raise ValueError("a schema needs columns with distinct names")
 
-    def conform(self, table: Table) -> pl.DataFrame:
-        """The features of `table`, found by name: Float64 for numbers and dates, String for categories."""
-        return pl.DataFrame({column.name: read_as(table.column(column.name), column.kind) for column in self.columns})
+    def conform(self, table: Table) -> Inputs:
+        """The features of `table`, found by name."""
+        of = {kind: [read_as(table.column(c.name), kind) for c in self.columns if c.kind == kind] for kind in _READERS}
+        distinct = [cells.drop_nulls().unique().sort() for cells in of["category"]]
+        coded = [
+            Coded(cells.cast(pl.Enum(values)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), values.to_numpy())
+            for cells, values in zip(of["category"], distinct, strict=True)
+        ]
+        numbers, dates = ([cells.to_numpy() for cells in of[kind]] for kind in ("number", "date"))
+        return Inputs.of(table.frame.height, numbers, dates, [True] * len(dates), coded)
 
-    def blank_row(self) -> pl.DataFrame:
-        """One conformed row with every value missing."""
-        types = {column.name: pl.String if column.kind == "category" else pl.Float64 for column in self.columns}
-        return pl.DataFrame(schema=types).clear(1)
+    def blank_row(self) -> Inputs:
+        """One row with every value missing."""
+        return self.conform(Table(pl.DataFrame(schema={column.name: pl.String for column in self.columns}).clear(1)))
 
 
 def infer_schema(table: Table, target: str | None, excluded: Collection[str], types: Mapping[str, str]) -> Schema:

@@ -1,0 +1,57 @@
+"""Dates as parts that recur (hour, weekday, month) and as amounts (gaps between dates)."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from foldwise.features.shapes import require_array
+from foldwise.table.inputs import Inputs
+
+HOUR, DAY = 3_600, 86_400
+CYCLES = {"hour": 24, "weekday": 7, "month": 12}
+MAX_GAPS = 28  # every pair of eight dates
+_FIRST_WEEKDAY = 3  # 1970 began on a Thursday
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """Which parts of which dates are features."""
+
+    varying: np.ndarray  # (dates, CYCLES) bool: whether training rows differ in that part
+    absolute: np.ndarray  # (dates,) bool: whether the moment itself is a feature
+
+    def __post_init__(self) -> None:
+        require_array(self.varying, bool, None, len(CYCLES))
+        require_array(self.absolute, bool, len(self.varying))
+
+    @classmethod
+    def learn(cls, inputs: Inputs) -> Self:
+        parts = _parts(inputs.dates)
+        return cls(np.fmax.reduce(parts, axis=2) > np.fmin.reduce(parts, axis=2), inputs.absolute)
+
+    @property
+    def periods(self) -> list[int]:
+        """How many values each row of `cycles` can take."""
+        return np.broadcast_to(list(CYCLES.values()), self.varying.shape)[self.varying].tolist()
+
+    def cycles(self, inputs: Inputs) -> np.ndarray:
+        """(parts, rows): whole numbers from 0, or NaN."""
+        if len(inputs.dates) != len(self.varying):
+            raise ValueError("the encoder does not fit the dates")
+        return _parts(inputs.dates)[self.varying]
+
+    def amounts(self, inputs: Inputs) -> np.ndarray:
+        """(amounts, rows), in days: each absolute date, then the gap between each pair of dates."""
+        pairs = zip(range(MAX_GAPS), combinations(inputs.dates, 2), strict=False)
+        gaps = [second - first for _, (first, second) in pairs]
+        return np.vstack([inputs.dates[self.absolute], *gaps]) / DAY
+
+
+def _parts(seconds: np.ndarray) -> np.ndarray:
+    """(dates, CYCLES, rows)"""
+    known = np.isfinite(seconds)
+    days, rest = np.divmod(np.floor(np.where(known, seconds, 0)).astype(np.int64), DAY)
+    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    return np.where(known[:, None], np.stack([rest // HOUR, (days + _FIRST_WEEKDAY) % 7, months % 12], axis=1), np.nan)

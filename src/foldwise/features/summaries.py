@@ -1,0 +1,136 @@
+"""A few numbers for each category with many levels and for each text, most of them learned from the labels.
+
+A training row's numbers are cross-fitted: they come from the other side of an inner split that obeys groups and time,
+so that a model sees them as noisy as they will be for new rows. Rows that no fold holds out get 0, the average.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from foldwise.features.levels import Levels
+from foldwise.features.shapes import require_array
+from foldwise.runtime.threads import checkpoint
+from foldwise.table.dataset import Dataset
+
+MANY_LEVELS = 24
+MAX_OUTCOMES = 8  # classes that get a statistic each
+PRIOR_ROWS = 10  # a level's mean is shrunk as if it had this many more average rows
+INNER_FOLDS, INNER_FOLDS_IN_TIME = 5, 9
+TOPICS = 12
+MAX_TEXTS_FITTED = 30_000
+_RIDGE_PENALTY, _RIDGE_STEPS = 1.0, 8
+_POWER_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """Linear maps from a level's slot, or a text's terms, to numbers."""
+
+    effects: tuple[np.ndarray, ...]  # for each category: (slots, outcomes), with no outcomes if it has few levels
+    projections: tuple[np.ndarray, ...]  # for each text: (terms, outcomes + topics)
+
+    def __post_init__(self) -> None:
+        for table in self.effects:
+            require_array(table, np.float64, None, None)
+        for table in self.projections:
+            require_array(table, np.float32, None, None)
+
+    @classmethod
+    def learn(
+        cls, rows: Dataset, levels: Sequence[Levels], slots: Sequence[np.ndarray], terms: Sequence[Any], seed: int
+    ) -> tuple[Self, list[np.ndarray]]:
+        """The maps for new rows, and cross-fitted blocks for these rows in the form that `blocks` gives."""
+        crowded = [len(column.values) > MANY_LEVELS for column in levels]
+        labels = _Labels(rows, seed) if terms or any(crowded) else None
+        effects, projections, blocks = [], [], []
+        for column, cells, is_crowded in zip(levels, slots, crowded, strict=True):
+            table, block = np.empty((column.unseen + 1, 0)), np.empty((0, len(rows)))
+            if labels and is_crowded:
+                table, block = labels.of_category(cells, column.unseen + 1)
+            effects.append(table)
+            blocks.append(block)
+        for matrix in terms:
+            assert labels
+            table, block = labels.of_text(matrix)
+            topics = _topics(matrix[labels.fitted_texts], seed)
+            projections.append(np.hstack([table, topics]).astype(np.float32))
+            blocks.append(np.vstack([block, (matrix @ topics).T]))
+        return cls(tuple(effects), tuple(projections)), blocks
+
+    def blocks(self, slots: Sequence[np.ndarray], terms: Sequence[Any]) -> list[np.ndarray]:
+        """(numbers, rows) for each category, then for each text."""
+        return [
+            *(table[cells].T for table, cells in zip(self.effects, slots, strict=True)),
+            *((matrix @ table).T for table, matrix in zip(self.projections, terms, strict=True)),
+        ]
+
+
+class _Labels:
+    """The outcomes of training rows, and the inner folds that keep a row's own outcome out of its features."""
+
+    def __init__(self, rows: Dataset, seed: int) -> None:
+        if rows.truth.dtype.kind == "i":
+            commonest = np.argsort(-np.bincount(rows.truth), kind="stable")[:MAX_OUTCOMES]
+            classes = np.sort(commonest) if len(commonest) > 2 else np.array([1])
+            self.outcomes = (rows.truth == classes[:, None]).astype(np.float64)
+        else:
+            self.outcomes = rows.truth[None] / (np.abs(rows.truth).max() or 1.0)
+        self.weight = np.ones(len(rows)) if rows.weight is None else rows.weight / rows.weight.mean()
+        count = INNER_FOLDS if rows.time is None else INNER_FOLDS_IN_TIME
+        self.folds = rows.layout.folds(count, seed, earliest_share=1 / (count + 1))
+        self.fitted_texts = np.arange(0, len(rows), -(-len(rows) // MAX_TEXTS_FITTED))
+
+    def of_category(self, slots: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        def effects(positions: Any) -> np.ndarray:
+            cells, weight = slots[positions], self.weight[positions]
+            sums = np.array([np.bincount(cells, weight * values[positions], size) for values in self.outcomes]).T
+            totals = np.bincount(cells, weight, size)[:, None]
+            return (sums - totals * sums.sum(axis=0) / totals.sum()) / (totals + PRIOR_ROWS)
+
+        block = np.zeros_like(self.outcomes)
+        for fold in self.folds:
+            checkpoint()
+            block[:, fold.held_out] = effects(fold.training)[slots[fold.held_out]].T
+        return effects(slice(None)), block
+
+    def of_text(self, terms: Any) -> tuple[np.ndarray, np.ndarray]:
+        def coefficients(positions: np.ndarray) -> np.ndarray:
+            positions = positions[:: -(-len(positions) // MAX_TEXTS_FITTED)]
+            return _ridge(terms[positions], self.outcomes[:, positions].T, self.weight[positions, None])
+
+        block = np.zeros_like(self.outcomes)
+        for fold in self.folds:
+            checkpoint()
+            block[:, fold.held_out] = (terms[fold.held_out] @ coefficients(fold.training)).T
+        return coefficients(np.arange(terms.shape[0])), block
+
+
+def _ridge(terms: Any, outcomes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """A few steps of conjugate gradients on (X'WX + penalty) b = X'W (y - mean), for all outcomes at once."""
+    transposed = terms.T
+    residual = transposed @ (weight * (outcomes - (weight * outcomes).sum(axis=0) / weight.sum()))
+    solution, direction, size = np.zeros_like(residual), residual, (residual**2).sum(axis=0)
+    tiny = np.finfo(np.float64).tiny
+    for _ in range(_RIDGE_STEPS):
+        image = transposed @ (weight * (terms @ direction)) + _RIDGE_PENALTY * direction
+        step = size / ((direction * image).sum(axis=0) + tiny)
+        solution += step * direction
+        residual = residual - step * image
+        size, before = (residual**2).sum(axis=0), size
+        direction = residual + size / (before + tiny) * direction
+    return solution
+
+
+def _topics(terms: Any, seed: int) -> np.ndarray:
+    """(terms, topics): the leading right singular vectors, by the randomised method of Halko et al. (2011)."""
+    from foldwise.runtime.blas import one_blas_thread
+
+    basis = np.random.default_rng(seed).normal(size=(terms.shape[1], min(TOPICS, *terms.shape)))
+    with one_blas_thread():
+        for _ in range(_POWER_STEPS + 1):
+            basis = np.linalg.qr(terms.T @ (terms @ basis))[0]
+        basis = basis @ np.linalg.svd(terms @ basis, full_matrices=False)[2].T
+    return basis.astype(np.float32)

@@ -1,0 +1,116 @@
+"""Feature columns as plain arrays: what encoders read. Nothing here is learned, so all folds share one copy."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Self
+
+import numpy as np
+
+# Chinese and Japanese put no spaces between words, so each of their characters is one.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Strings as positions in a list of distinct ones."""
+
+    codes: np.ndarray  # int32; -1 for a missing one
+    values: np.ndarray  # of str objects, in any order; some may have no code
+
+    def take(self, positions: np.ndarray) -> Self:
+        return type(self)(self.codes[positions], self.values)
+
+    def followed_by(self, other: Self) -> Self:
+        values, places = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
+        first, second = np.split(places, [len(self.values)])
+        codes = [np.append(first, -1)[self.codes], np.append(second, -1)[other.codes]]
+        return type(self)(np.concatenate(codes).astype(np.int32), values)
+
+
+@dataclass(frozen=True)
+class Words:
+    """Texts as runs of lower-case words."""
+
+    words: Coded
+    starts: np.ndarray  # (rows + 1,): text i is words[starts[i]:starts[i + 1]]
+
+    @classmethod
+    def split(cls, texts: Iterable[str | None]) -> Self:
+        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        codes: list[int] = []
+        starts = [0]
+        for text in texts:
+            if text:
+                codes.extend(map(numbers.__getitem__, _WORD.findall(text.lower())))
+            starts.append(len(codes))
+        return cls(Coded(np.array(codes, np.int32), np.array(list(numbers), object)), np.array(starts))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def take(self, positions: np.ndarray) -> Self:
+        lengths = self.lengths[positions]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        places = np.arange(starts[-1]) + np.repeat(self.starts[positions] - starts[:-1], lengths)
+        return type(self)(self.words.take(places), starts)
+
+    def followed_by(self, other: Self) -> Self:
+        starts = np.concatenate([self.starts, self.starts[-1] + other.starts[1:]])
+        return type(self)(self.words.followed_by(other.words), starts)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The features of some rows, by kind. Each kind keeps the schema's order, and NaN is a missing value."""
+
+    numbers: np.ndarray  # (columns, rows) float64, with booleans as 0 and 1
+    dates: np.ndarray  # (columns, rows) float64 seconds since 1970
+    absolute: np.ndarray  # for each date, whether the moment itself may be used, or only its recurring parts
+    categories: tuple[Coded, ...]
+    texts: tuple[Words, ...]
+
+    @classmethod
+    def of(
+        cls,
+        rows: int,
+        numbers: Sequence[np.ndarray] = (),
+        dates: Sequence[np.ndarray] = (),
+        absolute: Sequence[bool] = (),
+        categories: Sequence[Coded] = (),
+        texts: Sequence[Words] = (),
+    ) -> Self:
+        """From lists of columns."""
+        blocks = (np.array(block, np.float64).reshape(len(block), rows) for block in (numbers, dates))
+        return cls(next(blocks), next(blocks), np.array(absolute, bool), tuple(categories), tuple(texts))
+
+    def __len__(self) -> int:
+        return self.numbers.shape[1]
+
+    @property
+    def columns(self) -> int:
+        return len(self.numbers) + len(self.dates) + len(self.categories) + len(self.texts)
+
+    def take(self, positions: np.ndarray) -> Self:
+        """The rows at `positions`."""
+        return type(self)(
+            self.numbers.take(positions, axis=1),
+            self.dates.take(positions, axis=1),
+            self.absolute,
+            tuple(column.take(positions) for column in self.categories),
+            tuple(column.take(positions) for column in self.texts),
+        )
+
+    def followed_by(self, other: Self) -> Self:
+        """These rows, then those of `other`."""
+        return type(self)(
+            np.hstack([self.numbers, other.numbers]),
+            np.hstack([self.dates, other.dates]),
+            self.absolute,
+            tuple(first.followed_by(second) for first, second in zip(self.categories, other.categories, strict=True)),
+            tuple(first.followed_by(second) for first, second in zip(self.texts, other.texts, strict=True)),
+        )

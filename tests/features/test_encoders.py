@@ -1,0 +1,117 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from foldwise.features import ENCODER_TYPES, BayesEncoder, DenseEncoder, LinearEncoder, Parts, TreeEncoder
+from foldwise.features.text import Vocabulary
+from foldwise.store.archive import load_record, save_record
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Coded, Inputs, Words
+
+ROWS = 400
+ENCODERS = [TreeEncoder, DenseEncoder, LinearEncoder, BayesEncoder]
+
+
+def coded(cells):
+    values = sorted({cell for cell in cells if cell is not None})
+    return Coded(np.array([-1 if c is None else values.index(c) for c in cells], np.int32), np.array(values, object))
+
+
+def labelled(inputs, truth, **layout):
+    return Dataset(inputs, truth, None, np.arange(len(truth)), **layout)
+
+
+def mixed(seed=0):
+    random = np.random.default_rng(seed)
+    truth, numbers = random.integers(0, 3, ROWS), random.normal(size=(3, ROWS)) * [[1], [1e300], [1e-300]]
+    numbers[0, :3] = np.nan, np.inf, -np.inf
+    dates = random.uniform(0, 1e9, (2, ROWS))
+    dates[0, 5] = np.nan
+    categories = [
+        coded(random.choice(["a", "b", None], ROWS)),
+        coded(random.integers(0, 60, ROWS).astype(str).tolist()),
+    ]
+    texts = [None, *(" ".join([*random.choice(list("abcdefgh"), 5), f"word{label}"]) for label in truth[1:])]
+    return labelled(Inputs.of(ROWS, numbers, dates, [True, False], categories, [Words.split(texts)]), truth)
+
+
+def dense(matrix):
+    if isinstance(matrix, Parts):
+        return np.hstack([matrix.numbers, matrix.codes, *([] if matrix.terms is None else [dense(matrix.terms)])])
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_a_row_encodes_alike_alone_in_a_batch_and_after_saving(kind, tmp_path):
+    encoder, training = kind.learn(mixed(), seed=0)
+    save_record(encoder, tmp_path / "encoder")
+    loaded, new = load_record(tmp_path / "encoder", kind, ENCODER_TYPES), mixed(1).inputs
+    batch = dense(encoder.encode(new))
+    assert batch.shape == training.shape
+    assert kind in (TreeEncoder, BayesEncoder) or np.isfinite(batch).all()
+    for row in range(8):
+        np.testing.assert_array_equal(dense(loaded.encode(new.take(np.array([row]))))[0], batch[row])
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_other_rows_of_the_table_leave_no_trace(kind):
+    alone, among_others = mixed(), mixed(1).followed_by(mixed()).take(np.arange(ROWS, 2 * ROWS))
+    np.testing.assert_array_equal(dense(kind.learn(alone, 0)[1]), dense(kind.learn(among_others, 0)[1]))
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_rows_with_nothing_in_them_encode(kind):
+    blank = np.full((1, 4), np.nan)
+    inputs = Inputs.of(4, blank, blank, [False], [coded([None] * 4)], [Words.split([None] * 4)])
+    encoder, matrix = kind.learn(labelled(inputs, np.arange(4.0)), 0)
+    np.testing.assert_array_equal(dense(encoder.encode(inputs)), dense(matrix))
+
+
+@pytest.mark.parametrize("layout", ["groups", "time"])
+def test_a_label_never_reaches_its_own_group_or_earlier_rows(layout):
+    rows = replace(mixed(), truth=np.linspace(-1, 1, ROWS), **{layout: np.arange(ROWS) // 10})
+    changed = rows.truth.copy()
+    changed[200:210] = -0.9
+    before, after = (TreeEncoder.learn(replace(rows, truth=truth), 0)[1] for truth in (rows.truth, changed))
+    protected = slice(200 if layout == "groups" else 0, 210)
+    np.testing.assert_array_equal(before[protected], after[protected])
+    assert not np.array_equal(before, after, equal_nan=True)
+
+
+def test_statistics_find_a_real_effect_and_invent_none():
+    random = np.random.default_rng(0)
+    codes = random.integers(0, 300, 3000)
+    inputs = Inputs.of(3000, categories=[coded(codes.astype(str).tolist())])
+    for truth, expected in [(random.integers(0, 2, 3000), 0), (codes % 2, 0.95)]:
+        statistic = TreeEncoder.learn(labelled(inputs, truth), 0)[1][:, 0]
+        assert np.corrcoef(statistic, truth)[0, 1] == pytest.approx(expected, abs=0.06)
+
+
+def test_scores_indicators_and_codes():
+    inputs = Inputs.of(4, [[1, 3, np.nan, np.inf]], categories=[coded(["b", "b", "a", None])])
+    rows, new = labelled(inputs, np.arange(4.0)), Inputs.of(1, [[6]], categories=[coded(["c"])])
+    encoder, matrix = DenseEncoder.learn(rows, 0)
+    assert matrix.tolist() == [[-1, 0, 1, 0, 0], [1, 0, 1, 0, 0], [0, 1, 0, 1, 0], [1, 0, 0, 0, 1]]
+    assert encoder.encode(new).tolist() == [[4, 0, 0, 0, 0]]
+    encoder, matrix = TreeEncoder.learn(rows, 0)
+    np.testing.assert_array_equal(matrix[:, encoder.categorical(2)].ravel(), [0, 0, 1, np.nan])
+    encoder, parts = BayesEncoder.learn(rows, 0)
+    assert (parts.codes.ravel().tolist(), parts.levels.tolist()) == ([0, 0, 1, 2], [3])
+    assert encoder.encode(new).codes.tolist() == [[-1]]
+
+
+def test_dates_become_recurring_parts_and_gaps():
+    moments = np.array([["2024-02-29T13:59", "1969-12-31T23:00"], ["2024-03-01T13:59", "1970-01-03T23:00"]], "M8[s]")
+    matrix = TreeEncoder.learn(labelled(Inputs.of(2, [], moments.astype(float), [False] * 2), np.zeros(2)), 0)[1]
+    assert matrix.tolist() == [[1, 13, 3, 1, 13, 4, 2], [3, 23, 2, 11, 23, 5, 0]]
+
+
+def test_terms_are_scikit_learns_tf_idf():
+    texts = ["Good, very good tea", "not good", "Tea: not good!", "very BAD, not good", "", "bad café", "CAFÉ"]
+    vocabulary = Vocabulary.learn(Words.split(texts))
+    terms = [*vocabulary.words.values, "not good"]
+    peer = TfidfVectorizer(vocabulary=terms, ngram_range=(1, 2), sublinear_tf=True).fit_transform(texts)
+    np.testing.assert_allclose(vocabulary.terms(Words.split(texts)).toarray(), peer.toarray())
