@@ -1,0 +1,63 @@
+"""X in blocks of rows. A dense block is converted as it is read, so any type and layout meets one kernel."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldwise.engines.csr import Rows, checked_rows, even_spans
+from foldwise.errors import InputError
+from foldwise.runtime.kernels import as_input
+from foldwise.runtime.threads import checkpoint, spans
+
+LARGEST = float(np.finfo(np.float64).max)
+_BLOCK_CELLS = 1 << 17
+_TASK_CELLS = 1 << 18
+_MOST_TASKS = 16
+
+
+class Table(NamedTuple):
+    source: np.ndarray | Rows
+    rows: int
+    columns: int
+
+    @property
+    def cells(self) -> int:
+        """A sparse cell counts for more, since it is reached through an index."""
+        return 4 * len(self.source.values) if isinstance(self.source, Rows) else self.source.size
+
+    def tasks(self, work: int, overhead: int = 0) -> list[tuple[int, int]]:
+        """Runs of rows to share among threads, whatever their number. Each run adds `overhead` cells of work."""
+        count = min(1 << max(work // (_TASK_CELLS + 16 * overhead), 1).bit_length() - 1, _MOST_TASKS)
+        if isinstance(self.source, Rows):
+            return even_spans(self.source.starts, count)
+        return spans(self.rows, -(-self.rows // count))
+
+    def blocks(self, span: tuple[int, int], width: int = 1, dtype: Any = np.float64) -> Iterator[tuple[slice, Any]]:
+        """Each block's rows, and the block. A row is taken to fill at least `width` cells."""
+        is_sparse = isinstance(self.source, Rows)
+        size = max(8, _BLOCK_CELLS // max(width, self.cells // self.rows // (16 if is_sparse else 1)))
+        for first in range(*span, size):
+            checkpoint()
+            rows = slice(first, min(first + size, span[1]))
+            if isinstance(self.source, Rows):
+                yield rows, self.source._replace(starts=self.source.starts[first : rows.stop + 1])
+                continue
+            block = self.source[rows]
+            if dtype is np.int64 and block.dtype.kind == "f":
+                require_within(block, 0, 2.0**62)
+            yield rows, as_input(block, dtype)
+
+
+def table_of(features: Any, threads: int) -> Table:
+    return Table(features if isinstance(features, np.ndarray) else checked_rows(features, threads), *features.shape)
+
+
+def require_within(block: Any, least: float, most: float) -> None:
+    values = block.values[block.starts[0] : block.starts[-1]] if isinstance(block, Rows) else block
+    if not np.isfinite(values).all():
+        raise InputError("X contains NaN or infinity. Impute those values, or leave their rows out.")
+    if values.size and values.min() < least:
+        raise InputError("Negative values in data: X must hold counts, flags or category numbers, from 0 up.")
+    if values.size and float(values.max()) > most:
+        raise InputError(f"X holds {values.max()}, and the most that this model takes is {most:g}. Recode it.")

@@ -1,0 +1,105 @@
+"""The matrix X of a linear model, dense or sparse, as its kernels read it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from foldwise.engines.csr import Rows, checked_rows, even_spans, rows_of
+from foldwise.errors import InputError
+from foldwise.runtime.kernels import as_input
+from foldwise.runtime.threads import spans
+
+# Costs throughout this engine are rough nanoseconds on one core. They choose methods and cut up work, and since
+# they are never measured at run time, a result depends on neither the machine's load nor the thread count.
+_TASK_COST = 150_000
+_LONGEST_TASK_COST = 100_000_000
+_MOST_SHORT_TASKS = 16
+
+
+def task_count(cost: float, overhead: float = 0) -> int:
+    """Into how many tasks to cut work, if each adds `overhead`. Short work gets a power of two, to share evenly."""
+    affordable = cost / (_TASK_COST + 8 * overhead)
+    count = 1
+    while count < _MOST_SHORT_TASKS and affordable >= 2 * count * count:
+        count *= 2
+    return max(count, int(cost / (_LONGEST_TASK_COST + 8 * overhead)))
+
+
+@dataclass(frozen=True)
+class Dense:
+    """`stored` is X, or its transpose if `by_column`: float32 or float64, C-ordered and read-only."""
+
+    stored: np.ndarray
+    by_column: bool
+    shape: tuple[int, int]
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.stored.T if self.by_column else self.stored
+
+    @property
+    def read_cost(self) -> float:
+        return 0.3 * self.stored.size
+
+    def spans(self, parts: int) -> list[tuple[int, int]]:
+        return spans(self.shape[0], -(-self.shape[0] // (8 * parts)) * 8)
+
+    def take_rows(self, rows: np.ndarray) -> "Dense":
+        return self._take(rows, 0)
+
+    def take_columns(self, columns: np.ndarray) -> "Dense":
+        return self._take(columns, 1)
+
+    def _take(self, places: np.ndarray, axis: int) -> "Dense":
+        taken = self.stored.take(places, axis ^ self.by_column)
+        return _dense(taken.T if self.by_column else taken)
+
+
+@dataclass(frozen=True)
+class Sparse:
+    rows: Rows
+    shape: tuple[int, int]
+
+    @cached_property
+    def matrix(self) -> Any:
+        values, indices, starts = self.rows
+        # SciPy would widen the indices to match the starts.
+        return scipy.sparse.csr_array(
+            (values, indices, starts.astype(np.int32) if len(values) < 2**31 else starts), shape=self.shape
+        )
+
+    @property
+    def read_cost(self) -> float:
+        return 1.2 * len(self.rows.values) + 8 * self.shape[0]
+
+    def spans(self, parts: int) -> list[tuple[int, int]]:
+        return even_spans(self.rows.starts, parts)
+
+    def take_rows(self, rows: np.ndarray) -> "Sparse":
+        return Sparse(rows_of(self.matrix[rows]), (len(rows), self.shape[1]))
+
+    def take_columns(self, columns: np.ndarray) -> "Sparse":
+        return Sparse(rows_of(self.matrix[:, columns]), (self.shape[0], len(columns)))
+
+
+Design = Dense | Sparse
+
+
+def _dense(matrix: np.ndarray) -> Dense:
+    by_column = matrix.shape[1] > 1 and abs(matrix.strides[0]) < abs(matrix.strides[1])
+    dtype = np.float32 if matrix.dtype == np.float32 else np.float64
+    return Dense(as_input(matrix.T if by_column else matrix, dtype), by_column, (len(matrix), matrix.shape[1]))
+
+
+def design_of(matrix: Any, threads: int = 1) -> Design:
+    """A view of a two-dimensional array or a SciPy matrix. The first pass of any solver finds NaN and infinity."""
+    return _dense(matrix) if isinstance(matrix, np.ndarray) else Sparse(checked_rows(matrix, threads), matrix.shape)
+
+
+def require_finite(sums: np.ndarray) -> np.ndarray:
+    if not np.isfinite(sums).all():
+        raise InputError("X contains NaN, infinity or numbers too large to square. Impute, drop or rescale them.")
+    return sums

@@ -1,0 +1,92 @@
+"""A Cholesky factor RᵀR of some rows and columns of a symmetric matrix, which may join and leave one at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.engines.linear.products import add_multiple, dot
+from foldwise.runtime.kernels import as_input, kernel
+from foldwise.runtime.memory import get, put
+from foldwise.runtime.threads import checkpoint, spans
+
+
+class Factor(NamedTuple):
+    upper: np.ndarray  # R, in the top left corner
+    members: np.ndarray  # the matrix's column at each place of R
+    size: np.ndarray  # one element
+    work: np.ndarray
+
+
+def empty_factor(columns: int) -> Factor:
+    # An odd stride spreads a column of R over the cache's sets.
+    return Factor(np.empty((columns, columns | 1)), np.empty(columns, np.intp), np.zeros(1, np.intp), np.empty(columns))
+
+
+@kernel(inner=True)
+def _solve_transposed(factor: Factor, vector: np.ndarray) -> None:
+    size, stride = factor.size[0], factor.upper.shape[1]
+    for place in range(size):
+        value = get(vector, place) / get(factor.upper, place * stride + place)
+        put(vector, place, value)
+        add_multiple(vector, place + 1, -value, factor.upper, place * stride + place + 1, size - place - 1)
+
+
+@kernel(inner=True)
+def solve(factor: Factor, vector: np.ndarray) -> None:
+    """In place. The vector is in the order of the members."""
+    size, stride = factor.size[0], factor.upper.shape[1]
+    _solve_transposed(factor, vector)
+    for place in range(size - 1, -1, -1):
+        known = dot(factor.upper, place * stride + place + 1, vector, place + 1, size - place - 1)
+        put(vector, place, (get(vector, place) - known) / get(factor.upper, place * stride + place))
+
+
+@kernel(inner=True)
+def append(factor: Factor, matrix: np.ndarray, column: int, diagonal: float, least_pivot: float) -> bool:
+    """Add a column, with `diagonal` for its diagonal element, unless the members leave only `least_pivot` of it."""
+    upper, members, size, work = factor.upper, factor.members, factor.size[0], factor.work
+    for place in range(size):
+        put(work, place, get(matrix, column * len(matrix) + get(members, place)))
+    _solve_transposed(factor, work)
+    pivot = diagonal - dot(work, 0, work, 0, size)
+    if not pivot > least_pivot:
+        return False
+    put(work, size, np.sqrt(pivot))
+    for place in range(size + 1):
+        put(upper, place * upper.shape[1] + size, get(work, place))
+    members[size], factor.size[0] = column, size + 1
+    return True
+
+
+@kernel(inner=True)
+def remove(factor: Factor, place: int) -> None:
+    """Close the gap that a member leaves, and make R triangular again with Givens rotations."""
+    upper, size, stride = factor.upper, factor.size[0] - 1, factor.upper.shape[1]
+    for row in range(size + 1):
+        for cell in range(row * stride + max(place, row - 1), row * stride + size):
+            put(upper, cell, get(upper, cell + 1))
+    for row in range(place, size):
+        factor.members[row] = factor.members[row + 1]
+        top, below = row * stride, (row + 1) * stride
+        length = np.hypot(get(upper, top + row), get(upper, below + row))
+        cosine, sine = get(upper, top + row) / length, get(upper, below + row) / length
+        for column in range(row, size):
+            first, second = get(upper, top + column), get(upper, below + column)
+            put(upper, top + column, cosine * first + sine * second)
+            put(upper, below + column, cosine * second - sine * first)
+    factor.size[0] = size
+
+
+@kernel
+def _append_independent(factor: Factor, matrix: np.ndarray, first: int, last: int, least_share: float) -> None:
+    for column in range(first, last):
+        append(factor, matrix, column, matrix[column, column], least_share * matrix[column, column])
+
+
+def independent_columns(gram: np.ndarray, least_share: float) -> np.ndarray:
+    """The columns of which those before them leave more than `least_share` of the sum of squares unexplained."""
+    factor, matrix = empty_factor(len(gram)), as_input(gram, np.float64)
+    for span in spans(len(gram), 64):
+        checkpoint()
+        _append_independent(factor, matrix, *span, least_share)
+    return factor.members[: factor.size[0]]

@@ -1,0 +1,180 @@
+"""From rows and labels to coefficients: where to start, which columns to work on, and what to report."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.engines.linear.basis import Basis
+from foldwise.engines.linear.logistic.objective import Labelled, Objective, Penalty, scattered
+from foldwise.engines.linear.logistic.solver import MOST_HESSIAN_PARAMETERS, Solver
+from foldwise.engines.linear.logistic.unpenalised import examine
+from foldwise.engines.linear.model import Solution
+from foldwise.engines.linear.spread import without_offsets
+from foldwise.engines.linear.working_set import working_set
+from foldwise.runtime.blas import one_blas_thread
+
+_WORKING_SETS_FROM_COLUMNS = 300
+_ROUGH_ACCURACY = 1e-3
+# A first guess comes from one row in this many, if a pass is costly and those rows are enough for each class.
+_THINNING = 16
+_THINNED_FROM_COST = 500_000
+_THINNED_ROWS_PER_COLUMN = 8
+_THINNED_ITERATIONS = 12
+_TINY_COST = 2000
+# `examine` starts from this accuracy: near the optimum if there is one, and with curvature left if there is none.
+_EXAMINED_ACCURACY = 1e-10
+_ABSENT_SCORE = -40.0
+
+
+class LogisticFit(NamedTuple):
+    solution: Solution
+    is_separable: bool = False
+    basis: Basis | None = None  # an unpenalised fit's Hessian, whose intercepts apply at `means`
+    means: np.ndarray | None = None
+
+
+def penalty_of(inverse_strength: float, l1_ratio: float) -> Penalty:
+    return Penalty(l1_ratio / inverse_strength, (1 - l1_ratio) / inverse_strength)
+
+
+class _Path:
+    """A problem in which every class has a row."""
+
+    def __init__(
+        self, problem: Labelled, tolerance: float, iterations: int, threads: int, start: Solution | None = None
+    ) -> None:
+        design, self._offsets = without_offsets(problem.design, problem.centred)
+        self._problem, self._iterations, self._threads = problem._replace(design=design), iterations, threads
+        # A gradient of `tolerance`, in the mean loss and in standard units, leaves about this share to gain.
+        # On a tiny table another step costs next to nothing, so it gets more digits.
+        self._accuracy = max(100 * tolerance**2 * min(1, max(design.read_cost / _TINY_COST, 1e-3)) ** 2, 1e-20)
+        self._start = start and start._replace(intercepts=start.intercepts + start.coefficients @ self._offsets)
+        self._objective = Objective(self._problem, threads)
+        self._solver: Solver | None = None
+        self._columns = np.empty(0, np.intp)  # the working set
+
+    @cached_property
+    def _class_weights(self) -> np.ndarray:
+        return np.bincount(self._problem.codes, self._problem.weight, self._problem.classes)
+
+    def _constant(self) -> Solution:
+        logs = np.log(self._class_weights) * self._problem.centred
+        intercepts = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
+        return Solution(np.zeros((len(intercepts), self._objective.columns)), intercepts)
+
+    def _thinned(self, penalty: Penalty) -> Solution | None:
+        objective, count = self._objective, self._objective.rows // _THINNING
+        if objective.sweep.cost < _THINNED_FROM_COST or count < 2 * _THINNED_ROWS_PER_COLUMN * objective.columns:
+            return None
+        rows = scattered(objective.rows, count)
+        counts = np.bincount(self._problem.codes[rows], minlength=self._problem.classes)
+        if counts.min() < _THINNED_ROWS_PER_COLUMN * objective.columns:
+            return None
+        # The penalty is never 0 here, since fewer rows are more easily separated.
+        weaker = Penalty(penalty.l1 / _THINNING, (penalty.l2 or 1e-3 * (not penalty.l1)) / _THINNING)
+        path = _Path(self._problem.take_rows(rows), 1e-3, _THINNED_ITERATIONS, self._threads)
+        return path.fit(weaker).solution
+
+    def _first_solver(self, penalty: Penalty) -> Solver:
+        objective = self._objective
+        if guess := self._start or self._thinned(penalty):
+            point = objective.start_at(objective.join(*guess[:2]))
+            if point.loss < objective.total_weight * np.log(self._problem.classes):
+                return Solver(objective, point)
+        return Solver(objective, objective.start_at(objective.join(*self._constant()[:2])))
+
+    def _by_working_sets(self, penalty: Penalty) -> Solution:
+        """The solver works on some columns; `self._start` is the answer so far."""
+        whole, limit, done = self._objective, self._iterations, 0
+        current, accuracy, converged = self._start or self._constant(), self._accuracy, True
+        while True:
+            if self._solver is not None:
+                parameters, made, converged = self._solver.minimise(penalty, accuracy, limit)
+                coefficients, done = np.zeros_like(current.coefficients), max(done + 1, made)
+                coefficients[:, self._columns], intercepts = self._solver.objective.split(parameters)
+                current = Solution(coefficients, intercepts)
+            point = whole.start_at(whole.join(*current[:2]))
+            pull, in_use = np.abs(whole.split(point.gradient)[0]).max(axis=0), current.coefficients.any(axis=0)
+            wanting = (pull > penalty.l1 * (1 + self._accuracy**0.5)) | in_use
+            wanting[self._columns] = False
+            if (not wanting.any() and accuracy == self._accuracy) or done >= limit:
+                self._start = current
+                return current._replace(iterations=done, converged=converged and not wanting.any())
+            is_near = wanting.sum() <= in_use.sum() / 4
+            accuracy = self._accuracy if is_near else max(self._accuracy, _ROUGH_ACCURACY)
+            if wanting.any():
+                self._narrow(working_set(in_use, pull, len(self._columns)), current)
+
+    def _narrow(self, columns: np.ndarray, current: Solution) -> None:
+        design, self._columns = self._problem.design, columns
+        is_all = len(columns) == design.shape[1]
+        part = (
+            self._objective
+            if is_all
+            else Objective(self._problem._replace(design=design.take_columns(columns)), self._threads)
+        )
+        self._solver = Solver(part, part.at(part.join(current.coefficients[:, columns], current.intercepts)))
+
+    def _unpenalised(self, solver: Solver) -> LogisticFit:
+        # A loss below this leaves every row on its own side, which proves the classes separable.
+        weight, objective = self._problem.weight, self._objective
+        floor = (1.0 if weight is None else weight.min()) * np.log(2) / 10
+        can_examine = objective.size <= MOST_HESSIAN_PARAMETERS
+        accuracy = _EXAMINED_ACCURACY if can_examine else self._accuracy
+        parameters, iterations, converged = solver.minimise(Penalty(0, 0), accuracy, self._iterations, floor)
+        is_separable, basis = solver.point.loss < floor, None
+        if converged and can_examine and not is_separable:
+            parameters, is_separable, basis = examine(objective, parameters, self._threads)
+        solution = Solution(*objective.split(parameters), iterations, converged)
+        return LogisticFit(solution, is_separable, basis, objective.means + self._offsets)
+
+    @one_blas_thread()
+    def fit(self, penalty: Penalty) -> LogisticFit:
+        rows, columns = self._problem.design.shape
+        if penalty.l1 and columns >= _WORKING_SETS_FROM_COLUMNS and rows < 20 * columns:
+            fit = LogisticFit(self._by_working_sets(penalty))
+        else:
+            if self._solver is None or len(self._columns):
+                self._solver, self._columns = self._first_solver(penalty), self._columns[:0]
+            if any(penalty):
+                parameters, *report = self._solver.minimise(penalty, self._accuracy, self._iterations)
+                fit = LogisticFit(Solution(*self._objective.split(parameters), *report))
+            else:
+                fit = self._unpenalised(self._solver)
+        coefficients, intercepts = fit.solution.coefficients.copy(), fit.solution.intercepts
+        if len(coefficients) > 1 and not penalty.l1:
+            coefficients -= coefficients.mean(axis=0)
+        intercepts = intercepts - coefficients @ self._offsets
+        if len(coefficients) > 1:
+            intercepts -= intercepts.mean()
+        return fit._replace(solution=fit.solution._replace(coefficients=coefficients, intercepts=intercepts))
+
+
+class LogisticPath:
+    """One problem under one penalty after another, best from the strongest down.
+
+    A class with no row gets no coefficients, and a probability of nearly 0.
+    """
+
+    def __init__(
+        self, problem: Labelled, tolerance: float, iterations: int, threads: int, start: Solution | None = None
+    ) -> None:
+        self._present = present = np.array([(problem.codes == 0).any(), problem.codes.any()])
+        if problem.classes > 2:
+            self._present = present = np.bincount(problem.codes, minlength=problem.classes) > 0
+        if not present.all():
+            problem, start = problem._replace(codes=(present.cumsum() - 1)[problem.codes], classes=present.sum()), None
+        self._columns = problem.design.shape[1]
+        self._path = _Path(problem, tolerance, iterations, threads, start) if problem.classes > 1 else None
+
+    def fit(self, penalty: Penalty) -> LogisticFit:
+        if self._path and self._present.all():
+            return self._path.fit(penalty)
+        table = np.zeros((len(self._present), self._columns + 1))
+        table[~self._present, -1] = _ABSENT_SCORE
+        fit = self._path.fit(penalty) if self._path else LogisticFit(Solution(table[:1, :-1], np.zeros(1)))
+        found = np.column_stack(fit.solution[:2])
+        table[self._present] = found * [[-0.5], [0.5]] if self._present.sum() == 2 else found
+        table = np.diff(table, axis=0) if len(table) == 2 else table
+        return LogisticFit(Solution(table[:, :-1], table[:, -1], *fit.solution[2:]), fit.is_separable)

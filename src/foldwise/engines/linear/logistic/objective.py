@@ -1,0 +1,160 @@
+"""The loss as a function of one flat vector of parameters.
+
+The vector is each output's coefficients, then its intercept if there is one. Two classes have one output. Intercepts
+apply at the columns' means, which keeps them nearly independent of the coefficients.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldwise.engines.linear.design import Dense, Design, require_finite
+from foldwise.engines.linear.gram import gram, gram_cost
+from foldwise.engines.linear.losses import BINARY, SOFTMAX
+from foldwise.engines.linear.model import Solution
+from foldwise.engines.linear.spread import spread
+from foldwise.engines.linear.sweep import Sweep
+
+_SPREAD_ROWS = 1024
+_CURVATURE_ROWS = 4096
+# Rows for a sampled Hessian are drawn, by their curvature, from this many times as many.
+_CANDIDATES_PER_ROW = 4
+
+
+class Labelled(NamedTuple):
+    """Rows to classify. Every weight is positive."""
+
+    design: Design
+    codes: np.ndarray
+    classes: int
+    weight: np.ndarray | None
+    centred: bool  # whether there is an intercept
+
+    def take_rows(self, rows: np.ndarray) -> "Labelled":
+        weight = None if self.weight is None else self.weight[rows]
+        return self._replace(design=self.design.take_rows(rows), codes=self.codes[rows], weight=weight)
+
+    def mean_loss(self, solution: Solution) -> float:
+        loss = BINARY if self.classes == 2 else SOFTMAX
+        sweep = Sweep(self.design, loss, self.codes, self.weight, len(solution.intercepts), 1)
+        return sweep(*solution[:2])[0] / (len(self.codes) if self.weight is None else self.weight.sum())
+
+
+class Penalty(NamedTuple):
+    l1: float
+    l2: float
+
+
+class Point(NamedTuple):
+    """The loss and its gradient leave out the penalty."""
+
+    parameters: np.ndarray
+    loss: float
+    gradient: np.ndarray
+
+
+def scattered(rows: int, count: int) -> np.ndarray:
+    """One row from each of `count` equal runs, at places that follow no period that the data might have."""
+    steps = np.arange(count)
+    return ((steps + steps * steps * 0.6180339887498949 % 1) * (rows / count)).astype(np.intp).clip(max=rows - 1)
+
+
+class Objective:
+    def __init__(self, problem: Labelled, threads: int) -> None:
+        design, codes, classes, weight, centred = self.problem = problem
+        self.rows, self.columns = design.shape
+        self.outputs, self._threads = 1 if classes == 2 else classes, threads
+        self.shape = self.outputs, self.columns + centred
+        self.size = self.outputs * self.shape[1]
+        self.total_weight = self.rows if weight is None else float(weight.sum())
+        self.sweep = Sweep(design, BINARY if classes == 2 else SOFTMAX, codes, weight, self.outputs, threads)
+        self.means, self._squares = self._spread()
+        penalised = np.ones(self.shape)
+        penalised[:, self.columns :] = 0
+        self.penalised = penalised.reshape(-1)
+
+    def _spread(self) -> tuple[np.ndarray, np.ndarray]:
+        design, _, _, weight, centred = self.problem
+        if isinstance(design, Dense) and weight is None and self.rows > 4 * _SPREAD_ROWS:
+            means, squares = spread(design.take_rows(scattered(self.rows, _SPREAD_ROWS)), None, centred, 1)
+            if squares.all():
+                return means, squares * (self.rows / _SPREAD_ROWS)
+        return spread(design, weight, centred, self._threads)
+
+    def join(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+        parameters = np.empty(self.shape)
+        parameters[:, : self.columns] = coefficients
+        parameters[:, self.columns :] = (intercepts + coefficients @ self.means)[:, None]
+        return parameters.reshape(-1)
+
+    def split(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table = parameters.reshape(self.shape)
+        if not self.problem.centred:
+            return table, np.zeros(self.outputs)
+        return table[:, :-1], table[:, -1] - table[:, :-1] @ self.means
+
+    def at(self, parameters: np.ndarray) -> Point:
+        loss, by_column, sums = self.sweep(*self.split(parameters))
+        if not self.problem.centred:
+            return Point(parameters, loss, by_column.flatten())
+        gradient = np.empty(self.shape)
+        np.subtract(by_column, sums[:, None] * self.means, out=gradient[:, :-1])
+        gradient[:, -1] = sums
+        return Point(parameters, loss, gradient.reshape(-1))
+
+    def start_at(self, parameters: np.ndarray) -> Point:
+        with np.errstate(all="ignore"):
+            point = self.at(parameters)
+        require_finite(point.gradient)
+        return point
+
+    def _row_curvatures(self, rows: Any) -> np.ndarray:
+        """(outputs, rows) second derivatives, at the last point."""
+        kept, weight = self.sweep.kept[:, rows], self.problem.weight
+        return kept if self.outputs == 1 else kept * (1 - kept) * (1 if weight is None else weight[rows])
+
+    def diagonal(self) -> np.ndarray:
+        """The Hessian's diagonal at the last point, as if every row had the mean curvature."""
+        rows = scattered(self.rows, _CURVATURE_ROWS) if self.rows > _CURVATURE_ROWS else slice(None)
+        sums = self._row_curvatures(rows).mean(axis=1) * self.rows
+        variances = np.append(self._squares / self.total_weight, 1.0)[: self.shape[1]]
+        return np.multiply.outer(sums, variances).reshape(-1)
+
+    def _sample(self, count: int) -> tuple[Any, Any]:
+        """About `count` rows, and how many each stands for."""
+        if 2 * count > self.rows:
+            return range(self.rows), 1.0
+        drawn = _CANDIDATES_PER_ROW * count
+        candidates = scattered(self.rows, drawn) if 2 * drawn < self.rows else np.arange(self.rows)
+        curvatures = self._row_curvatures(candidates).sum(axis=0) + 1e-300
+        chances = np.minimum(curvatures * (count / curvatures.sum()), 1)
+        taken = np.flatnonzero(np.diff(np.floor(chances.cumsum()), prepend=0))
+        return candidates[taken], self.rows / len(candidates) / chances[taken]
+
+    def hessian_cost(self, count: int, dtype: Any) -> float:
+        return gram_cost(self.problem.design, self.rows if 2 * count > self.rows else count, self.outputs, dtype)
+
+    def hessian(self, count: int, dtype: Any) -> np.ndarray:
+        """At the last point, from about `count` rows."""
+        design, _, _, weight, centred = self.problem
+        rows, shares = self._sample(count)
+        chosen = slice(None) if isinstance(rows, range) else rows
+        if self.outputs == 1:
+            factors = np.sqrt(self.sweep.kept[0, chosen] * shares)[:, None]
+        else:
+            factors = (self.sweep.kept[:, chosen] * np.sqrt(shares * (1 if weight is None else weight[chosen]))).T
+        if dtype is np.float32:
+            # Products of smaller factors would be subnormal, which is slow.
+            factors[factors < 1e-12 * factors.max()] = 0
+
+        def ones(span: slice) -> np.ndarray:
+            return np.ones((span.stop - span.start, int(centred)))
+
+        product = gram(design, rows, self.means, ones, factors, self._threads, dtype)
+        if self.outputs == 1:
+            return product
+        # Block (k, l) of the product is Σ p_k·p_l·xxᵀ. As 1 - p_k is the sum of the other p, nothing need cancel.
+        blocks, own = product.reshape(*self.shape, *self.shape), np.arange(self.outputs)
+        blocks[own, :, own] = 0
+        blocks[own, :, own] = -blocks.sum(axis=2)
+        return np.negative(product, out=product)

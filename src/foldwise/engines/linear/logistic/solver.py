@@ -1,0 +1,161 @@
+"""A quasi-Newton solver that buys as much curvature as the problem repays.
+
+It starts from the Hessian's diagonal, which is free. When progress is so slow that a Hessian would cost less than the
+steps still needed, it takes one from a sample of the rows, and larger samples if that recurs. Well-conditioned
+problems thus end in a few passes over X, and ill-conditioned ones end by Newton's method.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.linear.cholesky import cholesky
+from foldwise.engines.linear.logistic.directions import Orthants, Proximal, Secants
+from foldwise.engines.linear.logistic.objective import Objective, Penalty, Point
+from foldwise.runtime.threads import checkpoint
+
+MOST_HESSIAN_PARAMETERS = 2500
+_PYTHON_COST = 60_000
+_ROWS_PER_PARAMETER = 24
+_LEAST_SAMPLE = 1024
+_MOST_STEPS_PER_ITERATION = 30
+_SUFFICIENT_DECREASE = 1e-4
+_TRIALS = 30
+# The share of the loss that is noise from its `exp` and `log`.
+_LOSS_NOISE = 1e-11
+# By precision: the share of its diagonal that is added to a Hessian, to outweigh rounding.
+_DAMPING = {np.float32: 1e-6, np.float64: 1e-12}
+_LEAST_SINGLE_PIVOT = 3e-3
+_MOST_SINGLE_HESSIANS = 8
+
+
+class Solver:
+    """Minimises under one penalty after another, and keeps what it has learned."""
+
+    def __init__(self, objective: Objective, start: Point) -> None:
+        self.objective, self.point = objective, start
+        self._hessian: np.ndarray | None = None
+        self._sample = max(_ROWS_PER_PARAMETER * objective.size, _LEAST_SAMPLE)
+        self._precision: Any = np.float32
+        self._hessians = self._age = 0  # the age counts steps since the last Hessian
+        self._step_cost = objective.sweep.cost + _PYTHON_COST + 20 * objective.size
+
+    def _hessian_cost(self) -> float:
+        size = self.objective.size
+        if size > MOST_HESSIAN_PARAMETERS:
+            return np.inf
+        return self.objective.hessian_cost(self._sample, self._precision) + size**2 * (8 + size / 100) + _PYTHON_COST
+
+    def _take_hessian(self) -> None:
+        self._hessians, self._age = self._hessians + 1, 0
+        if self._hessians > _MOST_SINGLE_HESSIANS:
+            self._precision = np.float64
+        self._hessian = self.objective.hessian(self._sample, self._precision)
+        self._sample = min(2 * self._sample, self.objective.rows)
+        self._direct_by_hessian()
+
+    def _direct_by_hessian(self) -> None:
+        assert self._hessian is not None
+        objective, hessian, (l1, l2) = self.objective, self._hessian.copy(), self._penalty
+        diagonal = hessian.diagonal() * (1 + _DAMPING[self._precision]) + l2 * objective.penalised
+        np.fill_diagonal(hessian, np.where(diagonal > 0, diagonal, 1.0))
+        if objective.outputs > 1:
+            # Moving every class alike changes no probability. Where no kink favours that, curvature forbids it.
+            blocks = hessian.reshape(*objective.shape, *objective.shape)
+            places = np.arange(objective.columns if l1 else 0, objective.shape[1])
+            typical = diagonal.reshape(objective.shape).mean(axis=0) / objective.outputs
+            blocks[:, places, :, places] += typical[places, None, None]
+        if l1:
+            self._model: Any = Proximal(hessian, self._penalty, objective.penalised)
+            return
+        factor = cholesky(hessian)
+        if self._precision is np.float32 and (factor is None or factor.upper.diagonal().min() < _LEAST_SINGLE_PIVOT):
+            self._precision = np.float64
+            self._take_hessian()
+            return
+        factor = factor or cholesky(hessian, 1e-8 * hessian.diagonal())
+        self._model = Secants(objective.size, factor.solve if factor else self._diagonal_solve())
+
+    def _diagonal_solve(self) -> Any:
+        data = self.objective.diagonal()
+        return np.divide(1, data + self._ridges, out=np.zeros_like(data), where=data > 0).__mul__
+
+    def _begin(self, penalty: Penalty) -> None:
+        self._penalty = penalty
+        self._kinks, self._ridges = (strength * self.objective.penalised for strength in penalty)
+        self._value = self._value_at(self.point)
+        if self._hessian is not None:
+            self._direct_by_hessian()
+        elif self._hessian_cost() < 1.5 * self._step_cost:
+            self._take_hessian()
+        elif penalty.l1:
+            self._model = Orthants(self._diagonal_solve(), self._kinks)
+        else:
+            self._model = Secants(self.objective.size, self._diagonal_solve())
+
+    def _value_at(self, point: Point) -> float:
+        value = point.loss + (self._ridges * point.parameters) @ point.parameters / 2
+        return value + self._kinks @ np.abs(point.parameters) if self._penalty.l1 else value
+
+    def _search(self, step: np.ndarray, fall: float) -> bool:
+        """Move along `step`, as far as lowers the objective enough. False if no distance does."""
+        before, length = self.point, min(1.0, 4 * self._value / fall)
+        for _ in range(_TRIALS):
+            checkpoint()
+            point = self.objective.at(self._model.advance(before.parameters, step * length))
+            value = self._value_at(point)
+            if value <= self._value * (1 + _LOSS_NOISE) - _SUFFICIENT_DECREASE * length * fall:
+                moved = point.parameters - before.parameters
+                self._model.learn(moved, point.gradient - before.gradient + self._ridges * moved)
+                self.point, self._value, self._age = point, value, self._age + 1
+                return True
+            parabola = fall * length / (2 * (value - self._value + fall * length))
+            length *= min(parabola, 0.5) if parabola > 0.1 else 0.1
+        self.point = self.objective.at(before.parameters)
+        return False
+
+    def _direction(self) -> tuple[np.ndarray, float]:
+        parameters, _, gradient = self.point
+        return self._model.direction(parameters, gradient + self._ridges * parameters)
+
+    def _repays_hessian(self, falls: list[float], goal: float) -> bool:
+        """`falls` are those promised since the last Hessian, or since the penalty changed."""
+        price, recent = self._hessian_cost() / self._step_cost, falls[-4:]
+        if len(falls) < 2 or self._age < price / 3:
+            return False
+        rate = math.log(recent[0] / recent[-1]) / (len(recent) - 1)
+        return math.log(falls[-1] / goal) > rate * (price + 2)
+
+    def _doubt(self, steps: int) -> float:
+        """By how much the model may understate what is left to gain: more if untested, or if progress is slow."""
+        if self._hessian is not None and not self._age:
+            return 1
+        return max(1, min(self._age, steps) ** 2 / 32) if steps > 1 else 30 if self._hessian is not None else 1e4
+
+    def minimise(self, penalty: Penalty, accuracy: float, iterations: int, floor: float = 0) -> tuple[Any, int, bool]:
+        """Until the objective is within a share `accuracy` of its minimum, or below `floor`.
+
+        Gives the parameters, the number of iterations, and whether it got there. An iteration is a run of steps with
+        one estimate of the curvature.
+        """
+        self._begin(penalty)
+        steps, falls = 0, []
+        for iteration in range(1, iterations + 1):
+            for _ in range(min(2 * iteration - 1, _MOST_STEPS_PER_ITERATION)):
+                (step, fall), goal = self._direction(), 2 * accuracy * self._value
+                if self._value < floor:
+                    return self.point.parameters, iteration, True
+                if fall * self._doubt(steps) <= goal or fall <= 1e-24 * self._value:
+                    return self._model.advance(self.point.parameters, step), iteration, True
+                falls.append(fall)
+                if self._repays_hessian(falls, goal):
+                    self._take_hessian()
+                    falls.clear()
+                    break
+                if not self._search(step, fall):
+                    return self.point.parameters, iteration, fall <= 1e3 * _LOSS_NOISE * self._value
+                steps += 1
+            if self._hessian is None:
+                self._model.solve = self._diagonal_solve()
+        return self.point.parameters, iterations, False

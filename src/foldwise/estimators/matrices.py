@@ -1,0 +1,30 @@
+"""The X of an estimator that takes only numbers, dense or sparse. Its engine finds NaN and infinity as it reads."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from foldwise.estimators import targets
+
+
+def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """An array, in its own numeric type and layout, or a CSR matrix."""
+    known = estimator.__dict__
+    is_plain = type(X) is np.ndarray or (scipy.sparse.issparse(X) and X.format == "csr")
+    # scikit-learn's checks take longer than a small fit, so input that needs none skips them.
+    if is_plain and X.ndim == 2 and X.dtype.kind in "biuf" and all(X.shape) and "feature_names_in_" not in known:
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if known.get("n_features_in_") == X.shape[1] and (reset or estimator.__sklearn_is_fitted__()):
+            return X
+    if not reset:
+        check_is_fitted(estimator)
+    return validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+
+
+def read_labels(estimator: Any, y: Any, features: Any) -> np.ndarray:
+    if type(y) is np.ndarray and y.dtype.kind in "biuU" and y.shape == features.shape[:1]:
+        return y
+    return targets.read_target(estimator, y, features, numeric=False)
