@@ -167,11 +167,6 @@ class _Boosting(TreeFeatures, Estimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_result")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
 
 class HistGradientBoostingClassifier(ClassifierMixin, _Boosting):
     """Newton boosting on the log loss.

@@ -22,6 +22,11 @@ class TreeFeatures:
     # For each category column, the code of each value; or None where the values are numbers, and their own codes.
     _codes: dict[int, dict[Any, int] | None]
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.allow_nan = True
+        return tags
+
     def _learn_features(self, X: Any) -> np.ndarray:
         X = _as_frame(X)
         self._codes = {}

@@ -7,6 +7,9 @@ from foldwise.families.base import Family
 # Simplest first: between equal scores, the earlier family wins.
 _NAMES = (
     "baseline",
+    "tree",
+    "adaboost",
+    "forest",
     "boosting",
 )
 

@@ -11,6 +11,7 @@ import numpy as np
 from numba.core import event
 
 from foldwise.runtime.cache import KernelCache
+from foldwise.runtime.linking import LinkOnlyCompiler
 
 
 def kernel(function: Callable[..., Any] | None = None, *, inner: bool = False, inline: bool = False) -> Any:
@@ -27,7 +28,9 @@ def kernel(function: Callable[..., Any] | None = None, *, inner: bool = False, i
         return partial(kernel, inner=inner, inline=inline)
     options = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
     if inner or inline:
-        return numba.njit(function, no_cpython_wrapper=True, forceinline=inline, **options)
+        return numba.njit(
+            function, no_cpython_wrapper=True, forceinline=inline, pipeline_class=LinkOnlyCompiler, **options
+        )
     dispatcher = numba.njit(function, nogil=True, **options)
     if function.__module__.startswith("foldwise.engines."):
         dispatcher._cache = KernelCache(function.__module__.removeprefix("foldwise.engines."), function.__name__)

@@ -56,8 +56,8 @@ def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Any) ->
     value = context.cast(builder, value, source, _element(target))
     if not isinstance(target, Vector):
         return value
-    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, _INDEX(0))
-    return _shuffle(builder, single, single, [0] * target.lanes)
+    unset = ir.Constant(ir.VectorType(value.type, target.lanes), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(unset, value, _INDEX(0)), unset, [0] * target.lanes)
 
 
 def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
@@ -178,6 +178,29 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         builder.store(values[2], _vector_address(context, builder, signature, values, vector), align=1)
 
     return (types.void(array, types.intp, vector), lower) if vector.dtype == array.dtype else None
+
+
+@intrinsic
+def store_where(_: Any, array: Any, offset: Any, vector: Any, mask: Any) -> Any:
+    """Store the lanes where `mask` holds, and do not touch the others' memory."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _vector_address(context, builder, signature, values, vector)
+        _call(builder, "llvm.masked.store", ir.VoidType(), values[2], address, _INDEX(1), values[3])
+
+    return (types.void(array, types.intp, vector, mask), lower) if vector.dtype == array.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def widen(_: Any, vector: Any, lanes: Any) -> Any:
+    """The vector followed by zeros, up to `lanes` (a constant)."""
+    result = Vector(vector.dtype, lanes.literal_value)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        order = [min(index, vector.lanes) for index in range(result.lanes)]
+        return _shuffle(builder, values[0], ir.Constant(values[0].type, None), order)
+
+    return result(vector, lanes), lower
 
 
 @intrinsic(prefer_literal=True)
@@ -320,6 +343,17 @@ def total(_: Any, vector: Any) -> Any:
             value = add(*(_shuffle(builder, value, value, list(range(start, start + half))) for start in (0, half)))
             half //= 2
         return builder.extract_element(value, _INDEX(0))
+
+    return vector.dtype(vector), lower
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """The greatest lane."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        name = f"llvm.vector.reduce.{_by_kind(vector.dtype, 'fmax', 'smax', 'umax')}"
+        return _call(builder, name, values[0].type.element, values[0])
 
     return vector.dtype(vector), lower
 

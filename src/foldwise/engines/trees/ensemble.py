@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees import sweep, walk
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BYTES, Trees, are_sound
+from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BYTES, Trees, are_sound, copy_nodes
 from foldwise.engines.trees.search import BINS, as_matrix
 from foldwise.runtime.kernels import as_input
 
@@ -31,7 +31,7 @@ class TreeEnsemble:
 
     def __post_init__(self) -> None:
         self._check_shapes()
-        _require(are_sound(self._trees, self.columns), "nodes")
+        _require(are_sound(self.arrays, self.columns), "nodes")
 
     def _check_shapes(self) -> None:
         layouts: dict[str, tuple[Any, tuple[int | None, ...]]] = {
@@ -62,12 +62,12 @@ class TreeEnsemble:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _trees(self) -> Trees:
+    def arrays(self) -> Trees:
         return Trees(*(as_input(getattr(self, name)) for name in Trees._fields))
 
     @cached_property
     def _sweep_plan(self) -> sweep.Plan | None:
-        return sweep.make_plan(self._trees)
+        return sweep.make_plan(self.arrays)
 
     def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(rows, outputs). Each output adds its trees in order, so no batch size or thread count changes a bit."""
@@ -75,9 +75,9 @@ class TreeEnsemble:
             raise ValueError(f"The trees take {self.columns} columns, not an array of shape {features.shape}.")
         scores = np.empty((len(features), len(self.start)))
         if len(features) >= _SWEEP_FROM_ROWS and self._sweep_plan is not None:
-            sweep.predict(self._sweep_plan, self._trees.start, as_matrix(features), scores, threads)
+            sweep.predict(self._sweep_plan, self.arrays.start, as_matrix(features), scores, threads)
         else:
-            walk.predict(self._trees, as_matrix(features), self.columns, scores, threads)
+            walk.predict(self.arrays, as_matrix(features), self.columns, scores, threads)
         return scores
 
     def select(self, trees: np.ndarray) -> "TreeEnsemble":
@@ -98,14 +98,13 @@ def join(parts: list[TreeEnsemble]) -> TreeEnsemble:
     """The trees of all `parts`, which must share their levels, with the start of the first."""
     if len(parts) == 1:
         return parts[0]
-    nodes = np.concatenate([part.nodes.view(np.complex128) for part in parts]).view(NODE)  # Records copy slowly.
-    roots, first, leaves, sets = [np.zeros(1, np.int64)], 0, 0, 0
-    for part in parts:
-        moved = nodes[first : first + len(part.nodes)]
-        moved["child"][moved["test"] & LEAF > 0] += leaves
-        moved["threshold"][moved["test"] & CATEGORY > 0] += sets
-        roots.append(part.roots[1:] + first)
-        first, leaves, sets = first + len(moved), leaves + len(part.values), sets + len(part.level_sets)
+    firsts = np.cumsum(
+        [(0, 0, 0), *((len(part.nodes), len(part.values), len(part.level_sets)) for part in parts)], axis=0
+    )
+    nodes, roots = np.empty(firsts[-1, 0], NODE), [parts[0].roots[:1]]
+    for part, (node, leaf, level_set) in zip(parts, firsts.tolist(), strict=False):
+        copy_nodes(part.arrays.nodes, leaf, level_set, nodes[node:])
+        roots.append(part.roots[1:] + node)
     rest = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in ("outputs", "values", "level_sets")
     }

@@ -56,15 +56,19 @@ class Loss:
     def response(self, raw: np.ndarray) -> np.ndarray:
         """(rows, classes) probabilities or (rows,) values, from (rows, outputs) raw scores."""
         if self.classes > 2:
-            odds = raw - raw.max(axis=1, keepdims=True)
-            np.exp(odds, out=odds)
-            odds /= odds.sum(axis=1, keepdims=True)
-            return odds
+            return softmax(raw)
         if self.classes == 2:
             odds, shares = np.exp(np.minimum(raw[:, 0], 700.0)), np.empty((len(raw), 2))
             np.multiply(np.divide(1.0, odds + 1.0, out=shares[:, 0]), odds, out=shares[:, 1])
             return shares
         return np.exp(raw[:, 0]) if self.kind in (POISSON, GAMMA) else raw[:, 0]
+
+
+def softmax(raw: np.ndarray) -> np.ndarray:
+    odds = raw - raw.max(axis=1, keepdims=True)
+    np.exp(odds, out=odds)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 @kernel(inline=True)

@@ -20,6 +20,11 @@ FLAG_BITS = 3
 SET_BYTES = BINS // 8
 
 
+def record(**fields: object) -> np.dtype:
+    """A record type for kernels' own state."""
+    return np.dtype(list(fields.items()), align=True)
+
+
 class Trees(NamedTuple):
     """A `TreeEnsemble`'s arrays, as kernels take them."""
 
@@ -44,6 +49,14 @@ def count_below(ascending: np.ndarray, value: float) -> int:
         else:
             high = middle
     return low
+
+
+@kernel
+def copy_nodes(source: np.ndarray, leaves_before: int, sets_before: int, target: np.ndarray) -> None:
+    for index in range(len(source)):
+        node, copy = source[index], target[index]
+        copy.threshold = node.threshold + sets_before * (node.test & CATEGORY != 0)
+        copy.child, copy.test = node.child + leaves_before * (node.test & LEAF != 0), node.test
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
-from foldwise.runtime.memory import get, put
+from foldwise.runtime.memory import get, prefetch, put
 from foldwise.runtime.vectors import convert, count_bits, load, mask_bits, select, splat, store
 
 BINS = 256
@@ -53,6 +53,12 @@ def search_tables(edges: np.ndarray, dtype: np.dtype) -> np.ndarray:
 @kernel(inline=True)
 def read_block(matrix: Matrix, column: int, first: int, count: int, values: np.ndarray) -> None:
     start, step = first * matrix.row_step + column * matrix.column_step, matrix.row_step
+    per_line = 64 // values.itemsize
+    if step > 4 * per_line:
+        # The CPU does not fetch ahead down the columns of a wide table, so each column fetches its share of rows.
+        share = BLOCK // per_line
+        for row in range(column % per_line * share, (column % per_line + 1) * share):
+            prefetch(matrix.values, start + row * step + 2 * per_line)
     for row in range(count):
         put(values, row, get(matrix.values, start + row * step))
 

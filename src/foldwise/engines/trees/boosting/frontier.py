@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.engines.trees import heap
 from foldwise.engines.trees.boosting.constraints import allow_columns
 from foldwise.engines.trees.boosting.gain import terms_for
 from foldwise.engines.trees.boosting.splitting import beats, settle
@@ -13,36 +14,9 @@ from foldwise.runtime.randomness import derive
 
 
 @kernel(inline=True)
-def _precedes(rules: Any, nodes: np.ndarray, first: int, second: int) -> bool:
+def _priority(rules: Any, nodes: np.ndarray, node: int) -> float:
     """Best gain first. Where every leaf will be split anyway, newest first, which keeps few histograms alive."""
-    if not rules.leaf_limit_binds:
-        return first > second
-    gain, other = nodes[first].split.gain, nodes[second].split.gain
-    return gain > other or (gain == other and first < second)
-
-
-@kernel(inline=True)
-def _push(rules: Any, progress: Any, nodes: np.ndarray, queue: np.ndarray, node: int) -> None:
-    place = progress.waiting
-    progress.waiting += 1
-    while place and _precedes(rules, nodes, node, np.int64(queue[(place - 1) // 2])):
-        queue[place] = queue[(place - 1) // 2]
-        place = (place - 1) // 2
-    queue[place] = node
-
-
-@kernel(inline=True)
-def _pop(rules: Any, progress: Any, nodes: np.ndarray, queue: np.ndarray) -> int:
-    progress.waiting -= 1
-    top, last, place = queue[0], queue[progress.waiting], 0
-    while 2 * place + 1 < progress.waiting:
-        child = 2 * place + 1
-        child += child + 1 < progress.waiting and _precedes(rules, nodes, queue[child + 1], queue[child])
-        if _precedes(rules, nodes, last, queue[child]):
-            break
-        queue[place], place = queue[child], child
-    queue[place] = last
-    return top
+    return nodes[node].split.gain if rules.leaf_limit_binds else np.float64(node)
 
 
 @kernel(inline=True)
@@ -53,7 +27,9 @@ def _take_slot(rules: Any, progress: Any, nodes: np.ndarray, free: np.ndarray, h
         return free[progress.free_slots]
     victim = -1
     for slot in range(rules.slots):
-        if holders[slot] >= 0 and (victim < 0 or _precedes(rules, nodes, holders[victim], holders[slot])):
+        if holders[slot] >= 0 and (
+            victim < 0 or _priority(rules, nodes, holders[slot]) <= _priority(rules, nodes, holders[victim])
+        ):
             victim = slot
     nodes[holders[victim]].slot, holders[victim] = -1, -1
     return victim
@@ -93,7 +69,8 @@ def plan_splits(rules: Any, progress: Any, table: Table, frontier: Frontier) -> 
     nodes = frontier.nodes[progress.root :]
     progress.batch = 0
     while progress.waiting and progress.batch < rules.batch_size and progress.nodes < 2 * rules.max_leaves - 1:
-        index = _pop(rules, progress, nodes, frontier.queue)
+        index = heap.pop(frontier.queue, progress.waiting)
+        progress.waiting -= 1
         node, entry = nodes[index], frontier.batch[progress.batch]
         progress.batch += 1
         if node.slot < 0:
@@ -164,6 +141,7 @@ def accept_offers(rules: Any, progress: Any, frontier: Frontier, offers: np.ndar
                 node.value = min(max(settle(rules, progress, terms, node.split), node.lower), node.upper)
             if node.split.gain > 0:
                 frontier.slot_nodes[node.slot] = number
-                _push(rules, progress, nodes, frontier.queue, number)
+                heap.push(frontier.queue, progress.waiting, _priority(rules, nodes, number), number)
+                progress.waiting += 1
             else:
                 _release(progress, frontier.free_slots, node)

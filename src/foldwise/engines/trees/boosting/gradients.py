@@ -13,13 +13,25 @@ from foldwise.runtime.memory import put
 from foldwise.runtime.vectors import absolute, lane, load, maximum, reinterpret, select, splat, store, total
 
 _WIDTH = 8
+_PLACES = np.arange(_WIDTH, dtype=np.int64)
 # Anything smaller would be a subnormal float32, which some CPUs handle very slowly.
 _SMALLEST = 1e-30
 
 
 @kernel(inline=True)
+def _load_rows(values: np.ndarray, row: int) -> Any:
+    """Zeros past the end, so that the caller's array serves without a padded copy."""
+    if row + _WIDTH <= len(values):
+        return load(values, row, _WIDTH)
+    block = splat(0.0, _WIDTH)
+    for index in range(len(values) - row):
+        block = select(load(_PLACES, 0, _WIDTH) == index, values[row + index], block)
+    return block
+
+
+@kernel(inline=True)
 def _weights(objective: Objective, row: int, role: int) -> Any:
-    weights = load(objective.weight, row, _WIDTH) if len(objective.weight) else splat(1.0, _WIDTH)
+    weights = _load_rows(objective.weight, row) if len(objective.weight) else splat(1.0, _WIDTH)
     return select(load(objective.roles, row, _WIDTH) == role, weights, 0.0)
 
 
@@ -30,10 +42,11 @@ def _softmax(objective: Objective, first: int, with_loss: bool) -> None:
     training = watched = splat(0.0, _WIDTH)
     for row in range(first, first + RUN, _WIDTH):
         largest = truth = load(objective.raw, row, _WIDTH)
+        target = _load_rows(objective.target, row)
         for output in range(1, outputs):
             raw = load(objective.raw, output * size + row, _WIDTH)
             largest = maximum(largest, raw)
-            truth = select(load(objective.target, row, _WIDTH) == output, raw, truth)
+            truth = select(target == output, raw, truth)
         odds_sum = splat(0.0, _WIDTH)
         for cell in range(row, outputs * size, size):
             odds = exp(load(objective.raw, cell, _WIDTH) - largest)
@@ -62,7 +75,7 @@ def compute_gradients(rules: Any, objective: Objective, start: int, stop: int) -
         for output in range(outputs):
             gradients = hessians = largest = training = watched = splat(0.0, _WIDTH)
             for row in range(first, first + RUN, _WIDTH):
-                cell, target = output * size + row, load(objective.target, row, _WIDTH)
+                cell, target = output * size + row, _load_rows(objective.target, row)
                 weights = _weights(objective, row, TRAINING)
                 if kind == MULTICLASS:
                     shares = reinterpret(load(objective.pairs, cell, _WIDTH), np.float64)

@@ -14,6 +14,7 @@ _STRIDE = CHUNK + OVERRUN
 _PACKED = PANEL * _STRIDE
 _AHEAD = 32
 _BURST = 32
+_DENSE_STEP = 4
 
 
 @kernel(inline=True)
@@ -57,6 +58,8 @@ def accumulate(
     base, step = panel * table.columns.shape[1] + first - panel, min(PANEL, len(table.groups) - panel)
     scales = make_pairs(progress.gradient_scale, progress.hessian_scale)
     key, count_bits, gradient_shift, dither = progress.key, rules.count_bits, rules.gradient_shift, rules.dither
+    # The CPU fetches ahead by itself where a node has rows in most cache lines.
+    is_sparse = count * rules.shards * _DENSE_STEP < rules.rows or step > _DENSE_STEP
     for start in range(0, count, CHUNK):
         chunk, size = rows[start:], min(CHUNK, count - start)
         # Copy the chunk's words and sums, so that each group's pass reads them in order.
@@ -70,7 +73,7 @@ def accumulate(
             for group in range(stop - first):
                 store(scratch, group * _STRIDE + index, gather(table.words, base + group, eight, step))
         # Counting leaves the memory bus idle, so the next chunk's rows are fetched in between.
-        fetched, share = start + size, -(-_BURST // (stop - first))
+        fetched, share = start + size, -(-_BURST // (stop - first)) * is_sparse
         for group in range(first, stop):
             sums, width = histogram[table.groups[group].offset :], table.groups[group].width
             for index in range(0, size, _BURST):

@@ -5,17 +5,15 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.boosting.state import TRAINING, Rows, Table
+from foldwise.engines.trees.compress import append
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import below, derive
-from foldwise.runtime.vectors import count_bits, load, permute, store
-
-# For each set of eight lanes, as bits: the order that moves them to the front.
-_FORWARD = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(np.int32)
+from foldwise.runtime.vectors import load, store
 
 
 @kernel(inline=True)
-def _append(order: np.ndarray, start: int, spare: np.ndarray, count: int) -> None:
+def _copy(order: np.ndarray, start: int, spare: np.ndarray, count: int) -> None:
     whole = count // 16 * 16
     for index in range(0, whole, 16):
         store(order, start + index, load(spare, index, 16))
@@ -44,7 +42,7 @@ def plant(rules: Any, progress: Any, roles: np.ndarray, rows: Rows, shard: int) 
             put(spare, passengers, row)
             counted += counts
             passengers += not counts
-    _append(order, counted, spare, passengers)
+    _copy(order, counted, spare, passengers)
     root = rows.ranges[shard, 0]
     root[0], root[1], root[2], root[3] = 0, counted, counted, counted + passengers
 
@@ -70,14 +68,13 @@ def partition(table: Table, rows: Rows, shard: int, parent: int, node: Any, side
             for lane in range(7, -1, -1):
                 rights = 2 * rights + get(sides, get(column, get(order, index + lane)))
             eight = load(order, index, 8)
-            store(order, index - moved, permute(eight, load(_FORWARD, (255 - rights) * 8, 8)))
-            store(spare, moved, permute(eight, load(_FORWARD, rights * 8, 8)))
-            moved += count_bits(rights)
+            append(order, index - moved, eight, 255 - rights)
+            moved += append(spare, moved, eight, rights)
         for index in range(whole, stop):
             row = get(order, index)
             put(order, index - moved, row)
             put(spare, moved, row)
             moved += get(sides, get(column, row))
-        _append(order, stop - moved, spare, moved)
+        _copy(order, stop - moved, spare, moved)
         ranges[child, kind], ranges[child, kind + 1] = start, stop - moved
         ranges[child + 1, kind], ranges[child + 1, kind + 1] = stop - moved, stop

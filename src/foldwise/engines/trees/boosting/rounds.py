@@ -16,6 +16,8 @@ from foldwise.engines.trees.ensemble import TreeEnsemble, join
 from foldwise.engines.trees.losses import Loss
 from foldwise.runtime.team import team
 
+_SMALL_LOSS = 0.01
+
 
 @dataclass(frozen=True)
 class BoostedTrees:
@@ -117,4 +119,6 @@ def _start(
 def _has_stalled(losses: list[float], settings: BoostingSettings) -> bool:
     if settings.patience is None or len(losses) <= settings.patience:
         return False
-    return not min(losses[-settings.patience :]) < losses[-settings.patience - 1] - settings.tolerance
+    # On a target of tiny scale, a fixed tolerance would exceed the whole loss.
+    tolerance = settings.tolerance * min(1.0, abs(losses[0]) / _SMALL_LOSS)
+    return not min(losses[-settings.patience :]) < losses[-settings.patience - 1] - tolerance

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.trees.nodes import SET_BYTES
+from foldwise.engines.trees.nodes import SET_BYTES, record
 from foldwise.runtime.kernels import kernel
 
 LANES = 8
@@ -34,16 +34,12 @@ GRADIENTS, PLANT, HISTOGRAM, CHOOSE, PARTITION, TALLY, UPDATE = range(7)
 NEW_ROUND, NEW_TREE, NEW_SCORES, IDLE, REFIT, FULL = range(7, 13)
 
 
-def _record(**fields: object) -> np.dtype:
-    return np.dtype(list(fields.items()), align=True)
-
-
 def _in_whole_lines(**fields: object) -> np.dtype:
     """Padded, so that tasks which write to neighbouring records share no pair of cache lines."""
-    return _record(**fields, padding=("u1", -_record(**fields).itemsize % 128))
+    return record(**fields, padding=("u1", -record(**fields).itemsize % 128))
 
 
-RULES = _record(
+RULES = record(
     loss="i8", below="f8", above="f8", with_loss="?",
     # Gradients and hessians are multiplied by these, so that float32 holds them whatever the scale of the data.
     gradient_unit="f8", hessian_unit="f8",
@@ -62,18 +58,18 @@ PROGRESS = _in_whole_lines(
     round="i8", last_round="i8", work="i8", parity="i8",
     nodes="i8", waiting="i8", free_slots="i8", training_loss="f8", watched_loss="f8",
 )  # fmt: skip
-COLUMN = _record(group="i8", lane="i8", bins="i8", categorical="?")
-GROUP = _record(offset="i8", bins="i8", width="i8")
+COLUMN = record(group="i8", lane="i8", bins="i8", categorical="?")
+GROUP = record(offset="i8", bins="i8", width="i8")
 # Rows in bins 1 to `bin` go left; for a category, those whose bit in `level_set` is clear.
-SPLIT = _record(
+SPLIT = record(
     gain="f8", total="i8", left="i8", column="i4", bin="i2", missing_right="?", level_set=("u1", SET_BYTES)
 )  # fmt: skip
-NODE = _record(
+NODE = record(
     split=SPLIT, key="u8", lower="f8", upper="f8", value="f8",
     parent="i4", child="i4", depth="i4", rows="i4", slot="i4", tree="i4",
 )  # fmt: skip
 # One piece of work in a batch. `built` gets its histogram from rows, and `derived` (or -1) by subtraction.
-ENTRY = _record(parent="i8", built="i8", derived="i8", sharded="?")
+ENTRY = record(parent="i8", built="i8", derived="i8", sharded="?")
 
 
 class Table(NamedTuple):
@@ -88,8 +84,8 @@ class Table(NamedTuple):
 
 
 class Objective(NamedTuple):
-    target: np.ndarray  # (padded rows,) float64
-    weight: np.ndarray  # (padded rows,) float64, or empty
+    target: np.ndarray  # (rows,) float64
+    weight: np.ndarray  # (rows,) float64, or empty
     roles: np.ndarray  # (padded rows,) uint8: PADDING, TRAINING or WATCHED
     raw: np.ndarray  # * (outputs, padded rows) float64
     pairs: np.ndarray  # * (outputs, padded rows) uint64: the gradient (high) and hessian (low) as float32
@@ -116,7 +112,7 @@ class Frontier(NamedTuple):
     nodes: np.ndarray  # * NODE: finished trees, then from `progress.root` the growing one
     batch: np.ndarray  # * (batch size,) ENTRY
     allowed: np.ndarray  # * (batch size, 2, groups * LANES) uint8: lanes that `built` and `derived` may split on
-    queue: np.ndarray  # * int32: a heap of the leaves that wait to be split
+    queue: np.ndarray  # * a heap of the leaves that wait to be split
     slot_nodes: np.ndarray  # * (slots,) int32: the waiting leaf that holds a slot, or -1
     free_slots: np.ndarray  # * (slots,) int32: a stack
     shuffled: np.ndarray  # * (columns,) int32, scratch

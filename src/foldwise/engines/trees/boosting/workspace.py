@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.engines.trees import heap
 from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import state as layout
 from foldwise.engines.trees.boosting.arrangement import arrange
@@ -13,7 +14,7 @@ from foldwise.engines.trees.boosting.sharing import BY_CLASSES, BY_COLUMNS, BY_R
 from foldwise.engines.trees.boosting.state import CHUNK, LANES, OVERRUN, PANEL, RUN
 from foldwise.engines.trees.losses import Loss
 from foldwise.engines.trees.search import BINS
-from foldwise.runtime.kernels import aligned_zeros
+from foldwise.runtime.kernels import aligned_zeros, as_input
 
 # Beyond this, waiting leaves lose their histograms and have them built again when needed.
 HISTOGRAM_BYTES = 256 << 20
@@ -47,7 +48,8 @@ def allocate(
         _copies(tasks, (2 * leaves + _FINISHED_NODES,), layout.NODE),
         _copies(tasks, (batch,), layout.ENTRY),
         _copies(tasks, (batch, 2, arranged.lane_columns.size), np.uint8),
-        *(_copies(tasks, (count,), np.int32) for count in (leaves, slots, slots, columns)),
+        _copies(tasks, (leaves,), heap.ENTRY),
+        *(_copies(tasks, (count,), np.int32) for count in (slots, slots, columns)),
     )
     frontier.allowed[:] = (arranged.lane_columns >= 0).ravel()
     return layout.State(
@@ -93,17 +95,14 @@ def _objective(
 ) -> layout.Objective:
     rows, padded = len(target), table.columns.shape[1]
     objective = layout.Objective(
-        aligned_zeros(padded, np.float64),
-        aligned_zeros(0 if weight is None else padded, np.float64),
+        as_input(target, np.float64),
+        as_input(() if weight is None else weight, np.float64),
         aligned_zeros(padded, np.uint8),
         aligned_zeros((copies, loss.outputs, padded), np.float64),
         aligned_zeros((copies, loss.outputs, padded), np.uint64),
         np.zeros((copies, loss.outputs, -(-rows // RUN), 3)),
         np.zeros((copies, -(-rows // RUN), 2)),
     )
-    objective.target[:rows] = target
     objective.roles[:rows] = layout.TRAINING
     objective.roles[:rows][table.watched] = layout.WATCHED
-    if weight is not None:
-        objective.weight[:rows] = weight
     return objective

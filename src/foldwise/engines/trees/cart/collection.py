@@ -1,0 +1,108 @@
+"""Gather trees, as threads finish them, into one set of arrays in their final order.
+
+Copying each part once, straight to its place, keeps the peak memory near the forest's own size.
+"""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.engines.trees.nodes import Trees, copy_nodes
+from foldwise.runtime.kernels import as_input
+
+_HEADROOM = 1.1
+# AdaBoost may be allowed far more rounds than it will use.
+_LEAST_SHARE = 1e-3
+
+
+class Part(NamedTuple):
+    """Some trees, not yet checked. The arrays may be a workspace's, which the next tree overwrites."""
+
+    trees: Trees
+    facts: np.ndarray
+    importances: np.ndarray
+
+    def copy(self) -> "Part":
+        return Part(Trees(*map(_copy, self.trees)), _copy(self.facts), self.importances.copy())
+
+
+def as_part(grown: GrownTrees) -> Part:
+    return Part(grown.trees.arrays, grown.facts, grown.importances)
+
+
+def _copy(array: np.ndarray) -> np.ndarray:
+    """NumPy copies records field by field, and bytes all at once."""
+    return array.view(np.uint8).copy().view(array.dtype) if array.dtype.names else array.copy()
+
+
+class Collection:
+    def __init__(self, count: int, facts: np.dtype) -> None:
+        """`count` is the most trees that will come."""
+        self._count, self._facts_type, self._lock = count, facts, threading.Lock()
+        self._early: dict[int, Part] = {}
+        self._arrays: dict[str, np.ndarray] = {}
+        self._sizes = dict.fromkeys(("roots", "importances", "nodes", "facts", "values", "level_sets"), 0)
+
+    def add(self, first: int, part: Part) -> None:
+        """`first` is the number of the part's first tree."""
+        with self._lock:
+            if first != self._sizes["importances"]:
+                self._early[first] = part.copy()
+                return
+            self._append(part)
+            while self._sizes["importances"] in self._early:
+                self._append(self._early.pop(self._sizes["importances"]))
+
+    def _append(self, part: Part) -> None:
+        trees, nodes, leaves, sets = part.trees, self._sizes["nodes"], self._sizes["values"], self._sizes["level_sets"]
+        self._latest, share = trees, (self._sizes["importances"] + len(part.importances)) / self._count
+        self._room("roots", trees.roots[1:], share)[:] = trees.roots[1:] + nodes
+        copy_nodes(as_input(trees.nodes), leaves, sets, self._room("nodes", trees.nodes, share))
+        with np.errstate(over="ignore"):
+            self._room("facts", part.facts, share)[:] = part.facts
+        for name, array in (
+            ("values", trees.values),
+            ("level_sets", trees.level_sets),
+            ("importances", part.importances),
+        ):
+            self._room(name, array, share)[:] = array
+
+    def _room(self, name: str, like: np.ndarray, share: float) -> np.ndarray:
+        """The next rows of an array, which is sized by the `share` of all trees that these complete."""
+        start = self._sizes[name]
+        stop = self._sizes[name] = start + len(like)
+        if name not in self._arrays or stop > len(self._arrays[name]):
+            shape = int(stop / max(share, _LEAST_SHARE) * _HEADROOM), *like.shape[1:]
+            if name in self._arrays:
+                self._arrays[name].resize(shape, refcheck=False)
+            else:
+                self._arrays[name] = np.empty(shape, self._facts_type if name == "facts" else like.dtype)
+        return self._arrays[name][start:stop]
+
+    def finish(self) -> GrownTrees:
+        arrays, latest = self._arrays, self._latest
+        for name, array in arrays.items():
+            array.resize((self._sizes[name], *array.shape[1:]), refcheck=False)
+        trees = TreeEnsemble(
+            columns=arrays["importances"].shape[1],
+            start=latest.start,
+            roots=np.concatenate([np.zeros(1, np.int64), arrays["roots"]]),
+            outputs=np.zeros(len(arrays["roots"]), np.int64),
+            nodes=arrays["nodes"],
+            values=arrays["values"],
+            level_sets=arrays["level_sets"],
+            category_columns=latest.category_columns,
+            levels=latest.levels,
+        )
+        return GrownTrees(trees, arrays["facts"], arrays["importances"])
+
+
+def collect(parts: list[Part]) -> GrownTrees:
+    collection, first = Collection(sum(len(part.importances) for part in parts), parts[0].facts.dtype), 0
+    for part in parts:
+        collection.add(first, part)
+        first += len(part.importances)
+    return collection.finish()

@@ -1,0 +1,102 @@
+"""Write a grown tree out as fitted nodes."""
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.trees.binning import midpoint
+from foldwise.engines.trees.cart.keys import Keys
+from foldwise.engines.trees.cart.state import Output, Tree
+from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, SET_BYTES
+from foldwise.engines.trees.search import Matrix
+from foldwise.runtime.kernels import kernel
+from foldwise.runtime.memory import get, prefetch
+from foldwise.runtime.randomness import below, derive
+from foldwise.runtime.vectors import reinterpret
+
+_AHEAD = 12
+
+
+@kernel(inline=True)
+def _write_value(rules: Any, progress: Any, tree: Tree, node: Any, values: np.ndarray) -> int:
+    """Give the row of `values` that holds a leaf's."""
+    if rules.classes and node.impurity == 0:
+        return np.int64(node.value)
+    own = values[progress.written_values]
+    progress.written_values += 1
+    for output in range(len(own)):
+        own[output] = 0.0 if rules.classes else node.value
+    for row in tree.order[node.start : node.stop * (rules.classes > 0)]:
+        own[np.int64(tree.pairs[row, 1])] += tree.pairs[row, 0]
+    for output in range(rules.classes):
+        own[output] /= node.weight
+    return progress.written_values - 1
+
+
+@kernel(inner=True)
+def finish(rules: Any, progress: Any, keys: Keys, tree: Tree, stack: np.ndarray, output: Output) -> None:
+    """Nodes are numbered as depth-first growth on one thread would have, or else in best-first order.
+
+    A threshold is left as the two rows that it lies between; `place_thresholds` completes it.
+    """
+    root, importances = progress.written_nodes, output.importances[progress.written_trees]
+    for column in range(len(importances)):
+        importances[column] = 0.0
+    stack[0], stack[1], depth, count = 0, 0, 2, 1
+    while depth:
+        depth -= 2
+        number, node = stack[depth], tree.nodes[stack[depth]]
+        fitted, facts = output.nodes[root + stack[depth + 1]], output.facts[root + stack[depth + 1]]
+        facts.weight, facts.impurity, facts.rows = node.weight, node.impurity, node.stop - node.start
+        if not node.child:
+            fitted.threshold, fitted.child, fitted.test = (
+                0.0,
+                _write_value(rules, progress, tree, node, output.values),
+                LEAF,
+            )
+            continue
+        fitted.child = node.child if rules.best_first else count
+        count += 2
+        decrease = node.weight * node.impurity
+        for side in (1, 0):
+            stack[depth], stack[depth + 1] = node.child + side, fitted.child + side
+            decrease -= tree.nodes[node.child + side].weight * tree.nodes[node.child + side].impurity
+            depth += 2
+        importances[node.column] += max(decrease, 0.0)
+        if keys.categorical[node.column]:
+            fitted.threshold, fitted.test = progress.written_sets, node.column << FLAG_BITS | CATEGORY
+            for byte in range(SET_BYTES):
+                output.level_sets[progress.written_sets, byte] = tree.level_sets[number, byte]
+            progress.written_sets += 1
+        else:
+            fitted.threshold = reinterpret(np.int64(node.low_row) << 32 | node.high_row, np.float64)
+            fitted.test = node.column << FLAG_BITS | node.missing_right
+    progress.written_nodes += count
+    progress.written_trees += 1
+    output.roots[progress.written_trees] = progress.written_nodes
+
+
+@kernel(inline=True)
+def _cells(matrix: Matrix, node: Any) -> tuple[int, int]:
+    rows, base = reinterpret(node.threshold, np.int64), (node.test >> FLAG_BITS) * matrix.column_step
+    return base + (rows >> 32) * matrix.row_step, base + (rows & 0xFFFFFFFF) * matrix.row_step
+
+
+@kernel
+def place_thresholds(matrix: Matrix, nodes: np.ndarray, at_random: bool, seed: Any) -> None:
+    """Put each threshold midway between its two values, or anywhere between them."""
+    for index in range(len(nodes)):
+        for cell in _cells(matrix, nodes[min(index + _AHEAD, len(nodes) - 1)]):
+            prefetch(matrix.values, cell)
+        node = nodes[index]
+        if node.test & (LEAF | CATEGORY):
+            continue
+        low_cell, high_cell = _cells(matrix, node)
+        low, high = np.float64(get(matrix.values, low_cell)), np.float64(get(matrix.values, high_cell))
+        # Where only missing values went right, every number goes left.
+        threshold = np.inf if high != high else midpoint(low, high)
+        if at_random:
+            bits = derive(derive(seed, reinterpret(threshold, np.int64)), index)
+            drawn = low + (high - low) * (below(bits, 2**32) * 2.0**-32)
+            threshold = drawn if low <= drawn < high else threshold
+        node.threshold = threshold

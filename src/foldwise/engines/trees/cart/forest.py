@@ -1,0 +1,69 @@
+"""Random forests and extra trees. A tree depends only on the seed and its number, never on its thread."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foldwise.engines.trees.cart.collection import Collection, as_part
+from foldwise.engines.trees.cart.grower import Grower
+from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.engines.trees.nodes import record
+from foldwise.runtime.threads import map_tasks
+
+# Small trees are grown several to a call, up to about this many rows in all.
+_BATCH_ROWS = 20_000
+_MAX_BATCH = 10
+# A forest's facts are only ever shown, and in float32 they keep it under half of scikit-learn's size.
+_COMPACT_FACTS = record(weight="f4", impurity="f4", rows="i4")
+
+
+@dataclass(frozen=True)
+class AveragedTrees:
+    """The trees' sum, with their start, over `divisor`."""
+
+    trees: TreeEnsemble
+    divisor: float
+    for_classes: bool
+
+    def __post_init__(self) -> None:
+        if not self.divisor > 0 or not (self.for_classes or len(self.trees.start) == 1):
+            raise ValueError("the averaged trees have a wrong divisor or number of outputs")
+
+    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
+        """(rows, classes) probabilities, or (rows,) values."""
+        scores = self.trees.predict(features, threads)
+        scores /= self.divisor
+        return scores if self.for_classes else scores[:, 0]
+
+
+def as_votes(trees: TreeEnsemble) -> TreeEnsemble:
+    """Each leaf gives its whole vote to its likeliest class, the first among equals."""
+    return replace(trees, values=np.eye(len(trees.start))[trees.values.argmax(axis=1)])
+
+
+def grow_forest(
+    training: Training,
+    settings: TreeSettings,
+    count: int,
+    threads: int = 1,
+    *,
+    draws: int = 0,
+    balance: bool = False,
+    earlier: GrownTrees | None = None,
+) -> GrownTrees:
+    """`count` trees, those of `earlier` included. Each is grown on `draws` rows drawn with replacement, or if that is 0
+    on all. With `balance`, each tree gives the classes of its draw equal weight."""
+    batch = min(max(_BATCH_ROWS // len(training.target), 1), _MAX_BATCH)
+    collection, done, levels = Collection(count, _COMPACT_FACTS), 0, None
+    if earlier is not None:
+        collection.add(0, as_part(earlier))
+        done, levels = len(earlier.importances), earlier.trees.levels
+    grower = Grower(training, settings, threads, exact=False, batch=batch, draws=draws, balance=balance, levels=levels)
+    map_tasks(
+        lambda first: collection.add(first, grower.grow(first, min(first + batch, count))),
+        range(done, count, batch),
+        threads,
+    )
+    return collection.finish()

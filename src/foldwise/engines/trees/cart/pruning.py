@@ -1,0 +1,109 @@
+"""Cost-complexity pruning: the subtree of least weighted impurity plus a cost for each leaf."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foldwise.engines.trees import heap
+from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.nodes import FLAG_BITS, LEAF
+from foldwise.runtime.kernels import kernel
+
+# A cost copied from a pruning path must prune its step, although it may have been rounded on the way.
+_SLACK = 1 + 1e-9
+
+
+@dataclass(frozen=True)
+class Pruner:
+    """Every pruning of one tree."""
+
+    grown: GrownTrees
+    parents: np.ndarray  # the root is its own
+    gains: np.ndarray  # each split's fall in weighted impurity
+    costs: np.ndarray  # the least cost that prunes each split; 0 for a leaf
+    leaders: np.ndarray  # the highest of the splits that are pruned together with each
+    values: np.ndarray
+
+    def path(self) -> tuple[np.ndarray, np.ndarray]:
+        """The costs at which the tree shrinks, after 0, and its leaves' weighted impurity from each on."""
+        facts, is_leaf = self.grown.facts, self.grown.trees.nodes["test"] == LEAF
+        steps = np.unique(self.leaders[~is_leaf])[::-1]
+        steps = steps[np.argsort(self.costs[steps], kind="stable")]
+        full = (facts["weight"] * facts["impurity"])[is_leaf].sum() / facts["weight"][0]
+        return np.r_[0, self.costs[steps]], full + np.r_[0, np.cumsum(np.bincount(self.leaders, self.gains)[steps])]
+
+    def at(self, cost: float) -> GrownTrees:
+        if cost == 0:
+            return self.grown
+        splits = self.costs > cost * _SLACK
+        kept = splits[self.parents]
+        kept[0] = True
+        nodes, splits = self.grown.trees.nodes[kept], splits[kept]
+        nodes["child"][splits] = (np.cumsum(kept) - 1)[nodes["child"][splits]]
+        nodes["child"][~splits], nodes["test"][~splits], nodes["threshold"][~splits] = (
+            np.arange((~splits).sum()),
+            LEAF,
+            0,
+        )
+        trees = replace(
+            self.grown.trees, roots=np.array([0, len(nodes)]), nodes=nodes, values=self.values[kept][~splits]
+        )
+        gains = self.gains[kept][splits] * self.grown.facts["weight"][0]
+        return GrownTrees(
+            trees, self.grown.facts[kept], np.bincount(nodes["test"][splits] >> FLAG_BITS, gains, trees.columns)[None]
+        )
+
+
+def make_pruner(grown: GrownTrees) -> Pruner:
+    nodes, facts = grown.trees.nodes, grown.facts
+    splits = np.flatnonzero(nodes["test"] != LEAF)
+    left, risks = nodes["child"][splits], facts["weight"] * facts["impurity"] / facts["weight"][0]
+    parents, gains = np.zeros(len(nodes), np.int64), np.zeros(len(nodes))
+    parents[left] = parents[left + 1] = splits
+    gains[splits] = np.maximum(risks[splits] - risks[left] - risks[left + 1], 0)
+    costs, leaders, sizes = np.full(len(nodes), -1.0), np.arange(len(nodes), dtype=np.int64), np.ones(len(nodes))
+    _weakest_links(splits, parents, gains.copy(), sizes, leaders, costs, np.empty(len(nodes), heap.ENTRY))
+    return Pruner(grown, parents, gains, np.maximum(costs, 0), leaders, grown.node_values())
+
+
+@kernel(inline=True)
+def _leader(leaders: np.ndarray, node: int) -> int:
+    while leaders[node] != node:
+        leaders[node] = leaders[leaders[node]]
+        node = leaders[node]
+    return node
+
+
+@kernel
+def _weakest_links(
+    splits: np.ndarray,
+    parents: np.ndarray,
+    gains: np.ndarray,
+    sizes: np.ndarray,
+    leaders: np.ndarray,
+    costs: np.ndarray,
+    queue: np.ndarray,
+) -> None:
+    """Horn's rule, in n log n: the block of splits with the best mean gain is worth that cost if the block above it
+    is settled; otherwise it will stand or fall with that block, so it joins it. Among equals, children go first."""
+    waiting = 0
+    for node in splits:
+        heap.push(queue, waiting, gains[node], -node)
+        waiting += 1
+    while waiting:
+        node = -heap.pop(queue, waiting)
+        waiting -= 1
+        if leaders[node] != node or costs[node] >= 0:
+            continue
+        above = _leader(leaders, parents[node])
+        if not node or costs[above] >= 0:
+            costs[node] = min(gains[node] / sizes[node], costs[above]) if node else gains[node] / sizes[node]
+            continue
+        leaders[node] = above
+        gains[above] += gains[node]
+        sizes[above] += sizes[node]
+        heap.push(queue, waiting, gains[above] / sizes[above], -above)
+        waiting += 1
+    for node in splits:
+        leaders[node] = _leader(leaders, node)
+        costs[node] = costs[leaders[node]]

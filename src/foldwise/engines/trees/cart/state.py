@@ -1,0 +1,147 @@
+"""The memory that trees are grown in.
+
+A node's rows are a range of `order`. Rows start out sorted by class and partitions keep their order, so within every
+node each class is one *segment*, and no pass needs to look up labels.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.engines.trees import heap
+from foldwise.engines.trees.cart.keys import LANES
+from foldwise.engines.trees.nodes import NODE as FITTED_NODE
+from foldwise.engines.trees.nodes import SET_BYTES, record
+from foldwise.engines.trees.search import BINS
+from foldwise.runtime.kernels import aligned_zeros
+
+# The most cuts that one pass over eight columns judges.
+CUTS = 256
+RADIX_BITS = 11
+AHEAD = 16
+# How a node's splits are scored: by one centred sum (squared error, and Gini on two classes), or class by class.
+CENTRED, GINI, ENTROPY = range(3)
+
+RULES = record(
+    classes="i8", entropy="?", random_thresholds="?", exact="?", best_first="?", balance="?", seed="u8",
+    max_depth="i8", max_leaves="i8", min_split_rows="i8", min_leaf_rows="i8", min_leaf_share="f8", min_decrease="f8",
+    columns="i8", draws="i8",
+)  # fmt: skip
+PROGRESS = record(
+    tree="i8", stop_tree="i8", growing="?", finishes="?", total_weight="f8",
+    nodes="i8", visited="i8", waiting="i8", defer_below="i8", deferred="i8",
+    written_trees="i8", written_nodes="i8", written_values="i8", written_sets="i8",
+)  # fmt: skip
+# `value` is the mean, or the heaviest class. `low_row` and `high_row` hold the values on either side of the cut.
+NODE = record(
+    key="u8", weight="f8", impurity="f8", value="f8", start="i4", middle="i4", stop="i4", depth="i4", child="i4",
+    column="i4", low_row="i4", high_row="i4", missing_right="?",
+)  # fmt: skip
+# The node being visited, and its best split so far: keys up to `cut` go left.
+VISIT = record(
+    rows="i8", present="i8", scoring="i8", weight="f8", min_weight="f8", parent_score="f8", mean="f8", spread="f8",
+    weight_scale="f8", value_scale="f8", weight_units="i8", value_units="i8", ordering_class="i8",
+    gain="f8", priority="i8", column="i8", cut="i8", missing_right="?",
+)  # fmt: skip
+# Rows of one key (and class) in a sorted scan. `value` is their centred sum, or their segment.
+ITEM = record(key="i4", rows="i4", weight="f8", value="f8")
+FACTS = record(weight="f8", impurity="f8", rows="i8")
+
+
+class Sample(NamedTuple):
+    """What a tree's rows are drawn from."""
+
+    by_class: np.ndarray  # (rows,) uint32
+    weight: np.ndarray  # (rows,) float64
+    cumulative: np.ndarray  # float64: for a weighted bootstrap, running sums that end at `rows`; else empty
+    guide: np.ndarray  # int64: for each whole number, the first row whose running sum is above it
+
+
+class Tree(NamedTuple):
+    """One tree as it grows. Tasks that grow its subtrees share this, each within its own ranges."""
+
+    pairs: np.ndarray  # (rows, 2) float64: weight in this tree, and target
+    order: np.ndarray  # (rows + AHEAD,) uint32
+    nodes: np.ndarray  # NODE
+    level_sets: np.ndarray  # (nodes, SET_BYTES) uint8, if there are categories
+
+
+class Scratch(NamedTuple):
+    """One task's. Arrays with an entry for each row hold the visited node's rows, in order."""
+
+    visit: np.ndarray  # (1,) VISIT
+    weights: np.ndarray  # float64
+    values: np.ndarray  # float64: the weight times the distance from the mean
+    words: np.ndarray  # int32 (rows + 1, 2): those two in fixed point; the last is (1, 0), to count rows with
+    segments: np.ndarray  # int64 (classes + 1, 2): where each starts, and its weight in fixed point
+    totals: np.ndarray  # float64 (classes, 2): each segment's weight, and its weight left of a cut
+    drawn: np.ndarray  # int32 (2, columns + LANES): the columns, and the swaps that shuffled them
+    block: np.ndarray  # int32 (2, rows + 1, LANES): a group's keys, and the same with missing ones filled in
+    cells: np.ndarray  # uint16 (rows, LANES): their places in the histogram
+    histogram: np.ndarray  # int64 (CUTS, LANES)
+    sums: np.ndarray  # int32 (7, CUTS, LANES): see lanes.py
+    levels: np.ndarray  # float64 (4, BINS): see levels.py
+    sorted: np.ndarray  # int64 (2, rows)
+    digits: np.ndarray  # int64 (2^RADIX_BITS,)
+    items: np.ndarray  # ITEM (2 * rows,)
+    spare: np.ndarray  # uint32, twice the rows
+    frontier: np.ndarray  # heap entries; the deferred nodes fill it from the end
+
+
+class Output(NamedTuple):
+    """Finished trees. For classes, the first rows of `values` are the pure leaves', one for each class."""
+
+    roots: np.ndarray
+    nodes: np.ndarray
+    facts: np.ndarray
+    values: np.ndarray
+    level_sets: np.ndarray
+    importances: np.ndarray  # (trees, columns)
+
+
+# Most of these arrays are sized for the worst case; the system gives memory only to the pages that get used.
+
+
+def make_tree(target: np.ndarray, nodes: int, has_categories: bool) -> Tree:
+    pairs = aligned_zeros((len(target), 2), np.float64)
+    pairs[:, 1] = target
+    level_sets = np.empty((nodes * has_categories, SET_BYTES), np.uint8)
+    return Tree(pairs, np.zeros(len(target) + AHEAD, np.uint32), np.empty(nodes, NODE), level_sets)
+
+
+def make_scratch(rows: int, columns: int, classes: int) -> Scratch:
+    scratch = Scratch(
+        aligned_zeros(4, VISIT),
+        np.empty(rows + LANES),
+        np.empty(rows + LANES),
+        np.empty((rows + LANES + 1, 2), np.int32),
+        np.empty((classes + 2, 2), np.int64),
+        np.empty((classes + 1, 2)),
+        np.zeros((2, columns + LANES), np.int32),
+        aligned_zeros((2, rows + 1, LANES), np.int32),
+        np.empty((rows, LANES), np.uint16),
+        aligned_zeros((CUTS, LANES), np.int64),
+        aligned_zeros((7, CUTS, LANES), np.int32),
+        np.zeros((4, BINS)),
+        np.empty((2, rows), np.int64),
+        np.empty(1 << RADIX_BITS, np.int64),
+        np.empty(2 * rows, ITEM),
+        np.empty(2 * rows + 3 * LANES, np.uint32),
+        np.empty(rows + 1, heap.ENTRY),
+    )
+    scratch.words[-1] = 1, 0
+    scratch.drawn[0, :columns] = np.arange(columns)
+    return scratch
+
+
+def make_output(trees: int, leaves: int, columns: int, classes: int, has_categories: bool) -> Output:
+    values = np.empty((classes + trees * leaves, max(classes, 1)))
+    values[:classes, :classes] = np.eye(classes)
+    return Output(
+        np.zeros(trees + 1, np.int64),
+        np.empty(2 * trees * leaves, FITTED_NODE),
+        np.empty(2 * trees * leaves, FACTS),
+        values,
+        np.empty((trees * leaves * has_categories, SET_BYTES), np.uint8),
+        np.empty((trees, columns)),
+    )

@@ -1,0 +1,68 @@
+"""What the estimators made of full trees share: reading their training rows, and predicting."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.settings import Training
+from foldwise.estimators import targets
+from foldwise.estimators.base import Estimator
+from foldwise.estimators.features import TreeFeatures
+
+
+class TreeEstimator(TreeFeatures, Estimator):
+    _grown: GrownTrees
+    _predictor: Any
+
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None, *, learn: bool = True
+    ) -> Training:
+        if learn:
+            self.__dict__.pop("_grown", None)
+        features = self._learn_features(X) if learn else self._features(X)
+        self._had_missing = np.isnan(features).any(axis=0)
+        target = targets.read_target(self, y, features, numeric=not is_classifier(self))
+        weight, self.n_outputs_ = targets.read_weights(sample_weight, features), 1
+        if is_classifier(self):
+            if learn:
+                self.classes_, target = targets.encode_labels(target)
+            else:
+                target = targets.known_labels(self.classes_, target)
+            self.n_classes_ = len(self.classes_)
+            weight = targets.with_class_weights(weight, class_weight, self.classes_, target)
+        return Training(
+            features, self._category_mask(self.n_features_in_), target, weight, getattr(self, "n_classes_", 0)
+        )
+
+    def _response(self, X: Any) -> np.ndarray:
+        features = self._features(X)
+        return self._predictor.predict(features, self._threads if len(features) > 1 else 1)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the fall in impurity. It favours columns with many distinct values."""
+        check_is_fitted(self)
+        return self._grown.shares_of_importance()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_grown" in self.__dict__
+
+
+class TreeClassifier(ClassifierMixin):
+    classes_: np.ndarray
+    _response: Any
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._response(X)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class; among equals, the first in `classes_`."""
+        places = self._response(X).argmax(axis=1)
+        return self.classes_.take(places)

@@ -1,0 +1,54 @@
+"""The parameters that single trees and forests share: what they may be, and the engine's settings that they mean."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+
+from foldwise.engines.trees.cart.settings import TreeSettings
+
+_COUNT = Interval(Integral, 1, None, closed="left")
+_NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
+CONSTRAINTS = {
+    "max_depth": [_COUNT, None],
+    "min_samples_split": [Interval(Integral, 2, None, closed="left"), Interval(RealNotInt, 0, 1, closed="right")],
+    "min_samples_leaf": [_COUNT, Interval(RealNotInt, 0, 1, closed="neither")],
+    "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
+    "max_features": [_COUNT, Interval(RealNotInt, 0, 1, closed="right"), StrOptions({"sqrt", "log2"}), None],
+    "random_state": ["random_state"],
+    "max_leaf_nodes": [Interval(Integral, 2, None, closed="left"), None],
+    "min_impurity_decrease": _NOT_NEGATIVE,
+    "ccp_alpha": _NOT_NEGATIVE,
+    "monotonic_cst": [None],
+    "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
+    "n_jobs": [Integral, None],
+}
+CLASS_CRITERIA = [StrOptions({"gini", "entropy", "log_loss"})]
+NUMBER_CRITERIA = [StrOptions({"squared_error"})]
+
+
+def settings_of(estimator: Any, shape: tuple[int, ...], seed: int, *, random_thresholds: bool) -> TreeSettings:
+    rows, columns = shape
+
+    def as_rows(size: float) -> int:
+        return int(size) if isinstance(size, Integral) else math.ceil(size * rows)
+
+    drawn = estimator.max_features
+    if isinstance(drawn, str):
+        drawn = math.sqrt(columns) if drawn == "sqrt" else math.log2(columns)
+    elif not isinstance(drawn, Integral):
+        drawn = (drawn or 1) * columns
+    return TreeSettings(
+        entropy=estimator.criterion in ("entropy", "log_loss"),
+        random_thresholds=random_thresholds,
+        max_depth=estimator.max_depth and int(estimator.max_depth),
+        max_leaves=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
+        min_split_rows=as_rows(estimator.min_samples_split),
+        min_leaf_rows=as_rows(estimator.min_samples_leaf),
+        min_leaf_share=estimator.min_weight_fraction_leaf,
+        min_decrease=estimator.min_impurity_decrease,
+        columns=max(1, int(drawn)),
+        pruning=estimator.ccp_alpha,
+        seed=seed,
+    )

@@ -1,0 +1,57 @@
+"""One decision tree. It is grown once on a fold, and each candidate is that tree pruned at another cost."""
+
+from collections.abc import Sequence
+
+from foldwise.engines.trees.cart.forest import AveragedTrees
+from foldwise.engines.trees.cart.grower import grow_tree
+from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
+from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.families.parameters import AMOUNT, Parameter
+from foldwise.families.tree_settings import LIMITS, class_shares, training_of, tree_settings
+from foldwise.table.target import Task
+
+# A leaf's cost in rows' worth of the root's impurity. A split on noise gains a few of these whatever the table's
+# size, so one ladder serves all tables and carries over from a fold to the refit.
+_LADDERS = {
+    "quick": (2.0, 6.0, 18.0),
+    "standard": (0.3, 1.0, 2.5, 5.0, 10.0, 25.0),
+    "thorough": (0.1, 0.3, 1.0, 2.0, 3.5, 5.0, 8.0, 12.0, 25.0, 60.0),
+}
+# Rows of the table's class shares added to each leaf, so that a pure leaf does not claim certainty.
+_SMOOTHING_ROWS = 2
+
+
+class Tree(Family):
+    record_types = (AveragedTrees, TreeEnsemble)
+
+    def portfolio(self, problem: Problem) -> list[Settings]:
+        return [{"pruning": cost} for cost in _LADDERS[problem.effort]]
+
+    def parameters(self, task: Task) -> dict[str, Parameter]:
+        return LIMITS | {"pruning": AMOUNT}
+
+    def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        pruners: dict[object, Pruner] = {}
+        fits = []
+        for settings in candidates:
+            growth = tree_settings(settings, seed)
+            if growth not in pruners:
+                pruners[growth] = make_pruner(grow_tree(training_of(sample), growth, threads))
+            root = pruners[growth].grown.facts[0]
+            pruned = pruners[growth].at(float(settings.get("pruning") or 0) * root["impurity"] / root["rows"])
+            fits.append(Fit(AveragedTrees(_smoothed(pruned, sample), 1.0, bool(sample.classes)), settings))
+        return fits
+
+
+def _smoothed(grown: GrownTrees, sample: Sample) -> TreeEnsemble:
+    if not sample.classes:
+        return grown.trees
+    rows = grown.facts["rows"][:, None]
+    return grown.with_values(
+        (grown.node_values() * rows + _SMOOTHING_ROWS * class_shares(sample)) / (rows + _SMOOTHING_ROWS)
+    )
+
+
+FAMILY = Tree()
