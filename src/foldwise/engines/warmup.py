@@ -2,12 +2,16 @@
 
 import numpy as np
 
+from foldwise.engines.neighbors import warmup as neighbors
+from foldwise.engines.svm import warmup as svm
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
 from foldwise.engines.trees.losses import Loss
 
 
 def warm_up() -> None:
+    neighbors.warm_up()
+    svm.warm_up()
     generator = np.random.default_rng(0)
     target = generator.normal(size=64)
     for dtype in (np.float32, np.float64):

@@ -1,0 +1,1 @@
+"""Nearest neighbours: exact and approximate search, votes, and prototypes."""

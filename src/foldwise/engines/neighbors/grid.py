@@ -1,0 +1,129 @@
+"""Rows rounded to 16-bit integers, of which a CPU multiplies twice as many at once as it does floats.
+
+Rows are centred and scaled, drawn in to a ball (Euclidean) or a cube (Manhattan), and rounded. Drawing in never moves
+two rows apart, and rounding moves each by half a unit in a column at most. So a grid distance less `Grid.error` is a
+lower bound on the scaled true distance, whatever outliers there are.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from foldwise.runtime.kernels import aligned_zeros, kernel
+from foldwise.runtime.memory import get, prefetch, put
+from foldwise.runtime.threads import map_tasks, spans
+from foldwise.runtime.vectors import (
+    Vector,
+    _shuffle,
+    convert,
+    floor,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    store,
+    total,
+)
+
+PANEL = 16
+MAX_COLUMNS = 100_000
+FAR = 2**30  # above every score
+# With rounding, a row is shorter than 2^14. So twice a value fits 16 bits, and a squared distance 31.
+_BALL_RADIUS = 16_000.0
+_SAMPLED_ROWS = 255
+_HEADROOM = 2.0
+_CELLS_PER_TASK = 1_000_000
+_ROWS_AHEAD = 6
+
+
+class Grid(NamedTuple):
+    centre: np.ndarray  # (columns,) float64
+    scale: float
+    radius: float
+    error: float
+    is_euclidean: bool
+
+
+@intrinsic
+def paired_products(_: Any, first: Any, second: Any) -> Any:
+    """The products of two int16 vectors as int32, with each two neighbours added: one instruction on x86."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        if "+avx2" not in context.codegen().magic_tuple()[2].split(","):
+            wide = builder.mul(*(builder.sext(value, ir.VectorType(cgutils.int32_t, 32)) for value in values))
+            return builder.add(*(_shuffle(builder, wide, wide, list(range(start, 32, 2))) for start in (0, 1)))
+        signature = ir.FunctionType(ir.VectorType(cgutils.int32_t, 8), [ir.VectorType(ir.IntType(16), 16)] * 2)
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.pmadd.wd")
+        low, high = (
+            builder.call(
+                function, [_shuffle(builder, value, value, list(range(start, start + 16))) for value in values]
+            )
+            for start in (0, 16)
+        )
+        return _shuffle(builder, low, high, list(range(16)))
+
+    return Vector(types.int32, PANEL)(first, second), lower
+
+
+def fit_grid(rows: np.ndarray, power: float) -> Grid:
+    columns, is_euclidean = rows.shape[1], power == 2
+    sample = rows[np.random.default_rng(0).integers(len(rows), size=_SAMPLED_ROWS)].astype(np.float64)
+    centre = np.sort(sample, axis=0)[_SAMPLED_ROWS // 2]
+    radius = _BALL_RADIUS if is_euclidean else min(_BALL_RADIUS, 2.0**28 // columns)
+    with np.errstate(all="ignore"):
+        lengths = np.sort(np.linalg.norm(sample - centre, 2 if is_euclidean else np.inf, axis=1))
+        scale = radius / (_HEADROOM * lengths[-2])
+    error = 1.001 * (columns**0.5 if is_euclidean else columns)
+    return Grid(centre, float(scale) if 0 < scale < np.inf else 1.0, radius, error, is_euclidean)
+
+
+@kernel
+def _round(
+    rows: np.ndarray, order: np.ndarray, grid: Grid, cells: np.ndarray, work: np.ndarray, words: np.ndarray
+) -> None:
+    """Fill `cells`, which is (groups, pairs + 1, width): pairs of columns in 32-bit words, then the row's own term.
+
+    A width of 1 marks queries, whose Euclidean values are multiplied by -2. A negative row pads a panel.
+    """
+    columns, pairs, width = rows.shape[1], cells.shape[1] - 1, cells.shape[2]
+    factor = -2 if grid.is_euclidean and width == 1 else 1
+    for place in range(len(order)):
+        row, first = order[place], place if width == 1 else place // PANEL
+        first = first * (pairs + 1) * width + (place & (width - 1))
+        if row < 0:
+            put(cells, first + pairs * width, FAR)
+            continue
+        for column in range(0, min(columns, 64), 8):
+            prefetch(rows, order[min(place + _ROWS_AHEAD, len(order) - 1)] * columns + column)
+        for column in range(columns):
+            value = (get(rows, row * columns + column) - get(grid.centre, column)) * grid.scale
+            put(work, column, minimum(maximum(value, -grid.radius), grid.radius))
+        squares, terms = splat(0.0, 8), splat(np.int32(0), 8)
+        for column in range(0, columns, 8):
+            squares += load(work, column, 8) * load(work, column, 8)
+        is_outside = grid.is_euclidean and total(squares) > grid.radius**2
+        shrink = grid.radius / np.sqrt(total(squares)) if is_outside else 1.0
+        for column in range(0, columns, 8):
+            whole = convert(floor(load(work, column, 8) * shrink + 0.5), np.int32)
+            terms += whole * whole if grid.is_euclidean else whole
+            store(words, column // 2, reinterpret(convert(whole * factor, np.int16), np.int32))
+        for pair in range(pairs):
+            put(cells, first + pair * width, get(words, pair))
+        put(cells, first + pairs * width, total(terms))
+
+
+def pack(rows: np.ndarray, order: np.ndarray, grid: Grid, width: int, threads: int = 1) -> np.ndarray:
+    """`rows[order]` on the grid, in groups of `width`: `PANEL` for rows that are searched, and 1 for queries."""
+    columns = rows.shape[1]
+    cells = aligned_zeros((len(order) // width, (columns + 1) // 2 + 1, width), np.int32)
+
+    def fill(span: tuple[int, int]) -> None:
+        work, words = np.zeros(columns + 8), np.empty(columns // 2 + 4, np.int32)
+        _round(rows, order[span[0] * width : span[1] * width], grid, cells[slice(*span)], work, words)
+
+    map_tasks(fill, spans(len(cells), _CELLS_PER_TASK // (columns * width) + 1), threads)
+    return cells

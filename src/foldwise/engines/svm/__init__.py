@@ -1,0 +1,1 @@
+"""Support vector machines. In this engine a `Kernel` is the mathematical one, a similarity between rows."""

@@ -1,0 +1,60 @@
+"""Linear classifiers in LIBLINEAR's form, where the intercept is the penalised weight of a constant column."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldwise.engines.csr import checked_rows
+from foldwise.engines.svm import coordinates, primal
+from foldwise.engines.svm.table import Table
+from foldwise.runtime.kernels import as_input
+from foldwise.runtime.threads import map_tasks
+
+# Coordinate descent is quick on well-conditioned wide and sparse tables. If it is not done by now, Newton takes over.
+_TRIAL_EPOCHS = 40
+
+
+class Settings(NamedTuple):
+    squared: bool  # the squared hinge, or the hinge
+    tolerance: float
+    max_steps: int
+    seed: int
+
+
+def table_of(matrix: Any, bias: float, threads: int) -> Table:
+    stored = as_input(matrix) if isinstance(matrix, np.ndarray) else checked_rows(matrix, threads)
+    return Table(stored, matrix.shape[0], matrix.shape[1], float(bias))
+
+
+def margins_of(signed_costs: np.ndarray) -> primal.Intervals:
+    is_positive = signed_costs > 0
+    low, high = np.array([-np.inf, 1.0]), np.array([-1.0, np.inf])
+    return primal.Intervals(low.take(is_positive), high.take(is_positive), np.abs(signed_costs))
+
+
+def _separate(table: Table, signed_costs: np.ndarray, settings: Settings, threads: int) -> primal.Line:
+    squared, tolerance, max_steps, seed = settings
+    if not squared:
+        return coordinates.solve(table, signed_costs, False, tolerance, max_steps, seed)
+    start, spent = None, 0
+    if table.columns > table.rows and not primal.is_narrow(table):
+        line = coordinates.solve(table, signed_costs, True, tolerance, min(_TRIAL_EPOCHS, max_steps), 0)
+        if line.converged:
+            return line
+        start, spent = line.vector, line.steps
+    line = primal.solve(table, margins_of(signed_costs), tolerance, max_steps - spent, threads, start)
+    return line._replace(steps=line.steps + spent)
+
+
+def fit(
+    table: Table, codes: np.ndarray, costs: np.ndarray, class_weights: np.ndarray, settings: Settings, threads: int
+) -> list[primal.Line]:
+    """One line for the second of two classes, or for each class against the rest (who get no class weight)."""
+    is_binary = len(class_weights) == 2
+    positives = [1] if is_binary else range(len(class_weights))
+
+    def separate(code: int) -> primal.Line:
+        factors = np.array([-class_weights[0] if is_binary else -1.0, class_weights[code]])
+        return _separate(table, costs * factors.take(codes == code), settings, max(1, threads // len(positives)))
+
+    return map_tasks(separate, positives, threads)

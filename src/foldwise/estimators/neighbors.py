@@ -1,0 +1,251 @@
+"""Nearest neighbours, under scikit-learn's names."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, _fit_context
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from foldwise.engines.neighbors import clustering
+from foldwise.engines.neighbors.index import Batch, NeighborIndex
+from foldwise.engines.neighbors.voting import Ballot, poll, without_self
+from foldwise.errors import InputError
+from foldwise.estimators import targets
+from foldwise.estimators.base import Estimator
+
+_POWERS = {
+    **dict.fromkeys(("euclidean", "l2", "cosine"), 2.0),
+    **dict.fromkeys(("manhattan", "l1", "cityblock"), 1.0),
+    **dict.fromkeys(("chebyshev", "infinity"), np.inf),
+}
+_FLOATS = [np.float64, np.float32]
+_FIRST_TRY_IN_RADIUS = 16
+_COUNT = Interval(Integral, 1, None, closed="left")
+_SEARCH_CONSTRAINTS = {
+    "n_neighbors": [_COUNT, None],
+    "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
+    "leaf_size": [_COUNT],
+    "p": [Interval(Real, 0, None, closed="right"), None],
+    "metric": [StrOptions({"minkowski", "p", *_POWERS})],
+    "metric_params": [dict, None],
+    "n_jobs": [Integral, None],
+    "recall": [Interval(Real, 0, 1, closed="right"), None],
+    "random_state": ["random_state"],
+}
+
+
+class _Neighbors(MultiOutputMixin, Estimator):
+    _index: NeighborIndex
+
+    def _read_index(self, features: np.ndarray) -> NeighborIndex:
+        if self.metric_params:
+            raise InputError("metric_params is not supported. Pass the power as p, and weight columns by scaling them.")
+        power = _POWERS.get(self.metric, self.p)
+        if power is None:
+            raise InputError("metric='minkowski' needs a power. Set p.")
+        names = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+        self.effective_metric_ = self.metric if self.metric in _POWERS else names.get(power, "minkowski")
+        self.effective_metric_params_ = {"p": power, "w": None} if self.effective_metric_ == "minkowski" else {}
+        return NeighborIndex(features, float(power), self.metric == "cosine")
+
+    def _keep_index(self, index: NeighborIndex) -> None:
+        if self.recall is not None and self.recall < 1:
+            seed = targets.draw_seed(self.random_state)
+            index = clustering.approximate(index, self.n_neighbors or 1, self.recall, seed, self._threads)
+        self._index, self.n_samples_fit_ = index, len(index.rows)
+        self.recall_ = 1.0 if index.clusters is None else index.clusters.recall
+
+    def _queries(self, X: Any) -> np.ndarray | None:
+        check_is_fitted(self)
+        return None if X is None else validate_data(self, X, reset=False, dtype=_FLOATS)
+
+    def _count(self, n_neighbors: Any, is_self: bool) -> int:
+        count = self.n_neighbors if n_neighbors is None else n_neighbors
+        if not isinstance(count, Integral) or count <= 0:
+            raise InputError(f"Expected n_neighbors > 0, a whole number. Got {count!r}.")
+        if int(count) + is_self > self.n_samples_fit_:
+            raise InputError(
+                f"Expected n_neighbors {'<' if is_self else '<='} n_samples_fit, "
+                f"but n_neighbors = {count}, n_samples_fit = {self.n_samples_fit_}. Ask for fewer."
+            )
+        return int(count)
+
+    def _graph(self, distances: np.ndarray, rows: np.ndarray, sizes: np.ndarray, mode: str) -> Any:
+        if mode not in ("connectivity", "distance"):
+            raise InputError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
+        kind = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
+        values, starts = distances if mode == "distance" else np.ones(len(rows)), np.append(0, np.cumsum(sizes))
+        return kind((values, rows, starts), shape=(len(sizes), self.n_samples_fit_))
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """Nearest first, and the earlier row first at equal distance. With no X, each training row's other rows."""
+        queries = self._queries(X)
+        count = self._count(n_neighbors, queries is None)
+        if queries is None:
+            found = self._index.search(self._index.rows, count + 1, self._threads)
+            _, distances, rows = without_self(Batch(np.arange(self.n_samples_fit_), *found))
+        else:
+            distances, rows = self._index.search(queries, count, self._threads)
+        return (distances, rows) if return_distance else rows
+
+    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+        distances, rows = self.kneighbors(X, n_neighbors)
+        return self._graph(distances.ravel(), rows.ravel(), np.full(len(rows), rows.shape[1]), mode)
+
+
+class NearestNeighbors(_Neighbors):
+    """Neighbour search. The parameters up to `n_jobs` are scikit-learn's. The others:
+
+    - `recall`: search approximately, finding about this share of the `n_neighbors` nearest. `recall_` is as measured.
+    - `random_state` seeds the clusters of an approximate index.
+    """
+
+    _parameter_constraints: ClassVar = {**_SEARCH_CONSTRAINTS, "radius": [Interval(Real, 0, None, closed="both"), None]}
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int | None = 5,
+        radius: float | None = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: str = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        recall: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._keep_index(self._read_index(validate_data(self, X, dtype=_FLOATS, order="C", copy=True)))
+        return self
+
+    def radius_neighbors(
+        self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
+    ) -> Any:
+        """An array for each query, of the rows no further than `radius`. They are always sorted."""
+        queries, reach = self._queries(X), self.radius if radius is None else radius
+        if not isinstance(reach, Real) or not float(reach) >= 0:
+            raise InputError(f"radius must be a number that is not negative, not {reach!r}.")
+        asked = self._index.rows if queries is None else queries
+        distances, rows = np.empty(len(asked), object), np.empty(len(asked), object)
+        batches = self._index.search_until(asked, _FIRST_TRY_IN_RADIUS, lambda far: far[:, -1] > reach, self._threads)
+        for batch in batches:
+            for query, far, near in zip(*(without_self(batch) if queries is None else batch), strict=True):
+                distances[query], rows[query] = far[far <= reach], near[far <= reach]
+        return (distances, rows) if return_distance else rows
+
+    def radius_neighbors_graph(
+        self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
+    ) -> Any:
+        distances, rows = self.radius_neighbors(X, radius)
+        return self._graph(np.concatenate(distances), np.concatenate(rows), np.array([len(one) for one in rows]), mode)
+
+
+class _Voters(_Neighbors):
+    _parameter_constraints: ClassVar = {
+        **_SEARCH_CONSTRAINTS,
+        "weights": [StrOptions({"uniform", "distance"}), callable, None],
+        "ties": [StrOptions({"first", "all"})],
+        "prototypes": [_COUNT, None],
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int | None = 5,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: str = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        ties: str = "first",
+        prototypes: int | None = None,
+        recall: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def _learn(self, features: np.ndarray, values: np.ndarray, classes: int) -> None:
+        index = self._read_index(features)
+        if self.prototypes is not None:
+            if classes and values.ndim > 1:
+                raise InputError("prototypes needs one column of labels. Fit a classifier for each.")
+            seed, at_least = targets.draw_seed(self.random_state), self.n_neighbors or 1
+            index, values = clustering.prototypes(
+                index, values, classes, self.prototypes, at_least, seed, self._threads
+            )
+            self.prototypes_ = index.rows
+        self._keep_index(index)
+        self._targets, self._class_count = values, classes
+
+    def _poll(self, X: Any) -> np.ndarray:
+        queries = self._queries(X)
+        ballot = Ballot(self._count(None, queries is None), self.weights or "uniform", self.ties == "all")
+        return poll(self._index, self._targets, self._class_count, queries, [ballot], self._threads)[0]
+
+
+class KNeighborsClassifier(ClassifierMixin, _Voters):
+    """A vote of the nearest rows. A level vote goes to the class that comes first in `classes_`.
+
+    The parameters up to `n_jobs` are scikit-learn's; `NearestNeighbors` describes `recall` and `random_state`.
+
+    - `ties`: of rows tied at the k-th distance, "first" takes the earliest until there are k, and "all" lets all vote.
+    - `prototypes`: keep about this many cluster means in place of the rows. Rare classes are kept whole.
+    """
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any) -> Self:
+        features, labels = validate_data(self, X, y, multi_output=True, dtype=_FLOATS, order="C", copy=True)
+        labels = labels.toarray() if sparse.issparse(labels) else labels
+        self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
+        if self.outputs_2d_:
+            classes, codes = zip(*map(targets.encode_labels, labels.T), strict=True)
+            self.classes_: Any = list(classes)
+            self._learn(features, np.column_stack(codes), max(map(len, classes)))
+        else:
+            self.classes_, code = targets.encode_labels(column_or_1d(labels, warn=True))
+            self._learn(features, code, len(self.classes_))
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        shares = self._poll(X)
+        return [shares[:, at, : len(one)] for at, one in enumerate(self.classes_)] if self.outputs_2d_ else shares
+
+    def predict(self, X: Any) -> np.ndarray:
+        winners = self._poll(X).argmax(axis=-1)
+        if self.outputs_2d_:
+            return np.column_stack([one[codes] for one, codes in zip(self.classes_, winners.T, strict=True)])
+        return self.classes_[winners]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class KNeighborsRegressor(RegressorMixin, _Voters):
+    """The mean target of the nearest rows. See `KNeighborsClassifier` for the parameters."""
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any) -> Self:
+        features, values = validate_data(
+            self, X, y, multi_output=True, y_numeric=True, dtype=_FLOATS, order="C", copy=True
+        )
+        values = np.array(values.toarray() if sparse.issparse(values) else values, np.float64)
+        if not np.isfinite(values).all():
+            raise InputError("y has a missing or infinite value. Leave those rows out.")
+        self._learn(features, values, 0)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._poll(X)

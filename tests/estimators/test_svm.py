@@ -1,0 +1,242 @@
+import inspect
+
+import numpy as np
+import pytest
+import sklearn.svm
+from scipy.sparse import csr_array
+from scipy.special import expit
+from sklearn.datasets import make_classification
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.estimator_checks import check_estimator
+
+from foldwise import SVC, SVR, InputError, KernelVoteClassifier, LinearSVC
+
+STUDENTS = [[1, 3], [2, 1], [2, 3], [3, 2], [3, 4], [4, 3], [3, 5], [6, 3]]
+PASSED = [0, 0, 0, 0, 1, 1, 1, 1]
+WITH_I = [*STUDENTS, [3, 3]], [*PASSED, 0]
+SQUARE = [[1, 1], [1, -1], [3, 1], [3, -1]], [0, 0, 1, 1]
+TRIANGLES = [[1, 1], [2, 2], [2, 1], [4, 4], [5, 4], [4, 5]], [0, 0, 0, 1, 1, 1]
+HARD = 1e6
+
+LINE = np.arange(25.0)[:, None]
+NOISY = np.where(LINE[:, 0] > 9.5, 1, -1) * np.where(np.isin(LINE[:, 0], [2, 5, 15, 19, 22]), -1, 1)
+GRID = LINE[:24] + 0.25
+CLEAN = np.where(GRID[:, 0] > 9.5, 1, -1)
+
+
+def draw(count, columns, classes):
+    rows, labels = make_classification(
+        count + 50, columns, n_informative=4, n_classes=classes, flip_y=0.05, random_state=count
+    )
+    return rows[:count], labels[:count], np.random.default_rng(0).uniform(0.2, 2, count), rows[count:]
+
+
+@pytest.mark.parametrize(
+    ("model", "excused"),
+    [
+        # gamma="scale" counts rows and not weights, as in scikit-learn, and the default tol is looser than the check's.
+        (SVC(), True),
+        (SVR(), True),
+        (SVC(gamma=0.1, tol=1e-11), False),
+        (SVR(gamma=0.1, tol=1e-11), False),
+        (LinearSVC(), True),
+        (LinearSVC(tol=1e-18), False),
+        (KernelVoteClassifier(), False),
+    ],
+    ids=repr,
+)
+def test_scikit_learns_checks(model, excused):
+    results = check_estimator(model, on_fail=None, on_skip=None)
+    failed = [(one["check_name"], one["exception"]) for one in results if one["status"] == "failed"]
+    assert [one for one in failed if not (excused and "sample_weight_equivalence" in one[0])] == []
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR, LinearSVC])
+def test_parameters_begin_with_scikit_learns(kind):
+    ours, theirs = (
+        [(p.name, p.default != "deprecated" and p.default, p.kind) for p in inspect.signature(one).parameters.values()]
+        for one in (kind, getattr(sklearn.svm, kind.__name__))
+    )
+    assert ours[: len(theirs)] == theirs
+
+
+@pytest.mark.parametrize(
+    ("data", "cost", "weights", "intercept", "width", "objective", "on_margin"),
+    [
+        ((STUDENTS, PASSED), np.inf, [1, 1], -6, 1.414214, 1, [2, 3, 4, 5]),
+        ((STUDENTS, PASSED), 1, [1, 1], -6, 1.414214, 1, [2, 3, 4, 5]),
+        (WITH_I, HARD, [2, 2], -13, 0.707107, 4, [4, 5, 8]),
+        (WITH_I, 4, [2, 2], -13, 0.707107, 4, [4, 5, 8]),
+        (WITH_I, 1, [1, 1], -6, 1.414214, 2, [2, 3, 4, 5]),
+        (SQUARE, HARD, [1, 0], -2, 2, 0.5, [0, 1, 2, 3]),
+        (TRIANGLES, HARD, [0.5, 0.5], -3, 2.828427, 0.25, [1, 3]),
+    ],
+)
+def test_worked_linear_machines(data, cost, weights, intercept, width, objective, on_margin):
+    model = SVC(kernel="linear", C=cost, tol=1e-9).fit(*data)
+    np.testing.assert_allclose([*model.coef_[0], *model.intercept_], [*weights, intercept], atol=1e-6)
+    assert model.margin_width_ == pytest.approx([width], abs=1e-6)
+    margins = model.decision_function(data[0]) * (2 * np.array(data[1]) - 1)
+    assert np.flatnonzero(np.isclose(margins, 1)).tolist() == on_margin
+    assert np.sum(model.coef_**2) / 2 + np.sum(cost * (1 - margins[margins < 1 - 1e-6])) == pytest.approx(objective)
+
+
+def test_worked_scores_and_multipliers():
+    model = SVC(kernel="linear", C=HARD, tol=1e-9).fit(STUDENTS, PASSED)
+    scores = model.decision_function([*STUDENTS, [2, 5], [5, 2], [2.5, 3.5]])
+    np.testing.assert_allclose(scores, [-2, -3, -1, -1, 1, 1, 2, 3, 1, 1, 0], atol=1e-6)
+    assert -scores[3] * model.margin_width_[0] / 2 == pytest.approx(0.707107)
+    model.fit(*WITH_I)
+    assert model.support_.tolist() == [8, 4, 5]
+    np.testing.assert_allclose(model.dual_coef_, [[-4, 2, 2]], atol=1e-6)
+    # A long constant column frees LinearSVC's intercept.
+    line = LinearSVC(C=HARD, intercept_scaling=1000).fit(*WITH_I)
+    np.testing.assert_allclose(
+        [*line.coef_[0], *line.intercept_, *line.margin_width_], [2, 2, -13, 0.707107], atol=1e-3
+    )
+    assert line.support_.tolist() == [4, 5, 8]
+
+
+@pytest.mark.parametrize(
+    ("model", "score", "places", "training", "validation"),
+    [
+        (KernelVoteClassifier(1), -0.106374, 6, 25, 19),
+        (KernelVoteClassifier(0.1), 3.052977, 6, 20, 24),
+        (SVC(gamma=1, tol=1e-6), 0.0727, 4, 25, 22),
+        (SVC(gamma=0.1, tol=1e-6), 0.9484, 4, 20, 24),
+    ],
+    ids=repr,
+)
+def test_worked_noisy_line(model, score, places, training, validation):
+    model.fit(LINE, NOISY)
+    assert model.decision_function([[15.25]]) == pytest.approx([score], abs=10.0**-places)
+    assert ((model.predict(LINE) == NOISY).sum(), (model.predict(GRID) == CLEAN).sum()) == (training, validation)
+
+
+def test_worked_noisy_line_details():
+    wrong = KernelVoteClassifier(1).fit(LINE, NOISY).predict(GRID) != CLEAN
+    assert GRID[wrong, 0].tolist() == [2.25, 5.25, 15.25, 19.25, 22.25]
+    assert len(SVC(gamma=1).fit(LINE, NOISY).support_) == 25
+
+
+def test_a_kernel_vote_far_from_every_row():
+    model = KernelVoteClassifier(1.0).fit([[0, 1], [0, -1], [-5, 0]], ["a", "b", "c"], [1, 3, 1])
+    np.testing.assert_allclose(model.vote_shares([[1000, 0], [-1000, 0]]), [[0.25, 0.75, 0], [0, 0, 1]], atol=1e-6)
+    assert model.predict([[-1e12, 0]]) == "c"
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize(("count", "columns", "classes"), [(300, 6, 2), (700, 8, 4), (40, 100, 3)])
+def test_svc_agrees_with_scikit_learn(kernel, count, columns, classes):
+    rows, labels, weights, queries = draw(count, columns, classes)
+    settings = {"kernel": kernel, "class_weight": "balanced", "coef0": 0.5, "tol": 1e-4, "C": 0.5}
+    ours, theirs = (kind(**settings).fit(rows, labels, weights) for kind in (SVC, sklearn.svm.SVC))
+    for shape in ("ovo", "ovr"):
+        scores = (
+            model.set_params(decision_function_shape=shape).decision_function(queries) for model in (ours, theirs)
+        )
+        np.testing.assert_allclose(*scores, atol=5e-3)
+    np.testing.assert_array_equal(ours.predict(queries), theirs.predict(queries))
+    _, mine, its = np.intersect1d(ours.support_, theirs.support_, return_indices=True)
+    assert len(mine) >= 0.98 * max(len(ours.support_), len(theirs.support_))
+    np.testing.assert_allclose(ours.dual_coef_[:, mine], theirs.dual_coef_[:, its], atol=0.03)
+    for name in ("intercept_", "class_weight_", *["coef_"] * (kernel == "linear")):
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=5e-3)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_svr_agrees_with_scikit_learn(kernel):
+    rows, _, weights, queries = draw(700, 6, 2)
+    target = np.sin(rows[:, 0]) + rows[:, 1] + 1000
+    ours, theirs = (kind(kernel=kernel, tol=1e-4).fit(rows, target, weights) for kind in (SVR, sklearn.svm.SVR))
+    np.testing.assert_allclose(ours.predict(queries), theirs.predict(queries), atol=5e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("layout", [np.asarray, csr_array])
+@pytest.mark.parametrize(
+    ("count", "columns", "classes", "intercept"), [(300, 6, 2, True), (300, 8, 3, False), (40, 100, 3, True)]
+)
+def test_linear_svc_agrees_with_scikit_learn(loss, layout, count, columns, classes, intercept):
+    rows, labels, weights, _ = draw(count, columns, classes)
+    settings = {"loss": loss, "class_weight": {0: 2, 1: 0.5}, "fit_intercept": intercept, "intercept_scaling": 2}
+    ours, theirs = (
+        kind(**settings, C=0.1, tol=1e-7, max_iter=10**6, random_state=0).fit(layout(rows), labels, weights)
+        for kind in (LinearSVC, sklearn.svm.LinearSVC)
+    )
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-4)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
+    np.testing.assert_allclose(ours.dual_coef_ @ rows[ours.support_], ours.coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [SVC, LinearSVC])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_probabilities_are_calibrated(kind, classes):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1500, 3))
+    truth = np.exp(1.5 * rows[:, :classes])
+    truth /= truth.sum(axis=1, keepdims=True)
+    labels = (random.random((1500, 1)) > truth.cumsum(axis=1)).sum(axis=1)
+    assert not hasattr(kind(), "predict_proba")
+    model = kind(probability=True, random_state=0).fit(rows, labels)
+    chances = model.predict_proba(rows)
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
+    assert np.abs(chances - truth).mean() < 0.07
+    if kind is SVC and classes == 2:
+        np.testing.assert_allclose(chances[:, 1], expit(-model.probA_ * model.decision_function(rows) + model.probB_))
+
+
+def test_an_overfitted_machine_does_not_claim_certainty():
+    random = np.random.default_rng(0)
+    rows, labels = random.normal(size=(400, 20)), np.arange(400) % 2
+    model = SVC(C=100, probability=True, random_state=0).fit(rows, labels)
+    assert model.score(rows, labels) == 1
+    assert np.abs(model.predict_proba(random.normal(size=(100, 20))) - 0.5).mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(probability=True), LinearSVC(probability=True), KernelVoteClassifier()], ids=repr
+)
+def test_constant_columns_duplicates_a_lone_row_and_a_class_of_no_weight(model):
+    rows = np.column_stack([np.repeat([0, 5, 10, 15], [20, 20, 1, 3]), np.full(44, 7)])
+    labels = np.repeat([0, 1, 2, 3], [20, 20, 1, 3])
+    model.fit(rows, labels, labels < 3)
+    assert model.predict(rows)[:40].tolist() == labels[:40].tolist()
+    assert 3 not in model.predict(rows)
+    shares = model.vote_shares if isinstance(model, KernelVoteClassifier) else model.predict_proba
+    np.testing.assert_allclose(shares(rows).sum(axis=1), 1)
+
+
+def test_many_classes_do_not_depend_on_threads():
+    rows, labels, _, queries = draw(1500, 20, 4)
+    one, three = (SVC(n_jobs=threads, cache_size=8).fit(rows, labels) for threads in (1, 3))
+    np.testing.assert_array_equal(one.decision_function(queries), three.decision_function(queries))
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(max_iter=3), SVR(max_iter=3), LinearSVC(max_iter=1), LinearSVC(loss="hinge", max_iter=2)], ids=repr
+)
+def test_a_solver_that_did_not_converge_says_so(model):
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model.fit(*draw(200, 6, 2)[:2])
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(), SVC(kernel="linear"), SVR(kernel="poly", gamma=1), LinearSVC(), LinearSVC(loss="hinge")], ids=repr
+)
+def test_numbers_that_overflow_are_refused(model):
+    with pytest.raises(InputError, match="too large"):
+        model.fit(np.array(STUDENTS) * 1e200, PASSED)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (SVC(kernel="sigmoid"), "kernel"),
+        (LinearSVC("l1"), "penalty"),
+        (LinearSVC(multi_class="crammer_singer"), "multi_class"),
+    ],
+)
+def test_unsupported_settings_are_refused_by_name(model, name):
+    with pytest.raises(ValueError, match=f"'{name}'"):
+        model.fit(STUDENTS, PASSED)
