@@ -11,6 +11,7 @@ from typing import Any
 
 import faiss
 import numpy as np
+import sklearn.metrics
 import sklearn.neighbors
 from threadpoolctl import threadpool_limits
 
@@ -19,6 +20,7 @@ from benchmarks import report
 from benchmarks.cases import Case, chosen, generate
 from benchmarks.numeric import standardised
 from benchmarks.race import OURS, entrants, fastest_peer, race
+from foldwise.engines.neighbors.warmup import warm_up
 
 NEIGHBORS = 10
 RECALL = 0.95
@@ -163,6 +165,7 @@ def run(options: Namespace) -> str:
     warnings.simplefilter("ignore")
     threadpool_limits(options.threads)
     faiss.omp_set_num_threads(options.threads)
+    warm_up()
     exact, approximate = {}, {}
     for name, make in chosen(GENERATED, options):
         case = make() if name in GENERATED else standardised(make(), MAX_TABLE_ROWS, MAX_TABLE_QUERIES)

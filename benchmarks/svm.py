@@ -17,6 +17,7 @@ from benchmarks import report
 from benchmarks.cases import Case, chosen, generate
 from benchmarks.numeric import standardised
 from benchmarks.race import OURS, entrants, fastest_peer, race
+from foldwise.engines.svm.warmup import warm_up
 
 MIN_ROWS, MAX_TABLE_ROWS, TEST_ROWS = 2000, 15_000, 5000
 PEER_CACHE_MEGABYTES = 2000  # Ours keeps its default of 200.
@@ -128,8 +129,6 @@ def _linear_row(name: str, case: Case, options: Namespace) -> tuple[float, list[
 
 
 def run(options: Namespace) -> str:
-    from foldwise.engines.svm.warmup import warm_up
-
     warnings.simplefilter("ignore")
     threadpool_limits(options.threads)
     warm_up()

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, _fit_context
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.engines.svm.expansion import Expansion
@@ -13,6 +12,8 @@ from foldwise.engines.svm.machines import class_rows
 from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.estimators import svm, targets
 from foldwise.estimators.base import Estimator
+from foldwise.estimators.finite import read_finite
+from foldwise.estimators.matrices import read_labels
 
 _FAINT = 1e-150
 
@@ -34,8 +35,8 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        features = validate_data(self, X, dtype=np.float64)
-        self.classes_, codes = targets.encode_labels(targets.read_target(self, y, features, numeric=False))
+        features = read_finite(self, X, reset=True).astype(np.float64, copy=False)
+        self.classes_, codes = targets.encode_labels(read_labels(self, y, features))
         weights, classes = svm.read_weights(sample_weight, features), len(self.classes_)
         self.gamma_ = gamma_for(self.gamma, features, weights)
         factors = svm.weigh_classes(self.class_weight, self.classes_, codes, weights)
@@ -46,19 +47,18 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
         self._voters = Expansion(kernel, features[voters], starts, weights[voters, None], outputs, np.zeros(classes))
         return self
 
-    def _queries(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=svm.FLOATS)
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_voters")
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's votes; for two classes, the second's less the first's."""
-        queries = self._queries(X)
+        queries = read_finite(self, X, reset=False)
         votes = self._voters.predict(queries, self._threads)
         return votes[:, 1] - votes[:, 0] if len(self.classes_) == 2 else votes
 
     def vote_shares(self, X: Any) -> np.ndarray:
         """Each class's share of the votes. It is no `predict_proba`, which must rank rows as the decision does."""
-        queries = self._queries(X)
+        queries = read_finite(self, X, reset=False)
         votes = self._voters.predict(queries, self._threads)
         if len(far := np.flatnonzero(votes.sum(axis=1) < _FAINT)):
             # Far from every row the weights underflow, so they are taken relative to the nearest row's.

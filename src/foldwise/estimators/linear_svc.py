@@ -11,12 +11,13 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import validate_data
 
 from foldwise.engines.svm import linear
 from foldwise.engines.svm.probability import fit_sigmoid
 from foldwise.estimators import svm, targets
 from foldwise.estimators.base import Estimator
+from foldwise.estimators.finite import read_finite
+from foldwise.estimators.matrices import read_labels
 
 
 class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
@@ -65,8 +66,8 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        features = validate_data(self, X, accept_sparse="csr", dtype=svm.FLOATS, order="C")
-        self.classes_, codes = targets.encode_labels(targets.read_target(self, y, features, numeric=False))
+        features = read_finite(self, X, reset=True, takes_sparse=True)
+        self.classes_, codes = targets.encode_labels(read_labels(self, y, features))
         weights, seed = svm.read_weights(sample_weight, features), targets.draw_seed(self.random_state)
         svm.require_two_classes(codes, weights)
         factors = svm.weigh_classes(self.class_weight, self.classes_, codes, weights)
@@ -109,6 +110,9 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         logits = scores.reshape(len(scores), -1) * self._sigmoids[:, 0] + self._sigmoids[:, 1]
         return softmax(log_expit(np.hstack([-logits, logits]) if scores.ndim == 1 else logits), axis=1)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

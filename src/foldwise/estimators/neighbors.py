@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, _fit_context
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from foldwise.engines.neighbors import clustering
 from foldwise.engines.neighbors.index import Batch, NeighborIndex
@@ -16,13 +16,13 @@ from foldwise.engines.neighbors.voting import Ballot, poll, without_self
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
+from foldwise.estimators.finite import read_finite
 
 _POWERS = {
     **dict.fromkeys(("euclidean", "l2", "cosine"), 2.0),
     **dict.fromkeys(("manhattan", "l1", "cityblock"), 1.0),
     **dict.fromkeys(("chebyshev", "infinity"), np.inf),
 }
-_FLOATS = [np.float64, np.float32]
 _FIRST_TRY_IN_RADIUS = 16
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SEARCH_CONSTRAINTS = {
@@ -50,7 +50,7 @@ class _Neighbors(MultiOutputMixin, Estimator):
         names = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
         self.effective_metric_ = self.metric if self.metric in _POWERS else names.get(power, "minkowski")
         self.effective_metric_params_ = {"p": power, "w": None} if self.effective_metric_ == "minkowski" else {}
-        return NeighborIndex(features, float(power), self.metric == "cosine")
+        return NeighborIndex(features.copy(), float(power), self.metric == "cosine")
 
     def _keep_index(self, index: NeighborIndex) -> None:
         if self.recall is not None and self.recall < 1:
@@ -59,9 +59,11 @@ class _Neighbors(MultiOutputMixin, Estimator):
         self._index, self.n_samples_fit_ = index, len(index.rows)
         self.recall_ = 1.0 if index.clusters is None else index.clusters.recall
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_index")
+
     def _queries(self, X: Any) -> np.ndarray | None:
-        check_is_fitted(self)
-        return None if X is None else validate_data(self, X, reset=False, dtype=_FLOATS)
+        return check_is_fitted(self) if X is None else read_finite(self, X, reset=False)
 
     def _count(self, n_neighbors: Any, is_self: bool) -> int:
         count = self.n_neighbors if n_neighbors is None else n_neighbors
@@ -124,7 +126,7 @@ class NearestNeighbors(_Neighbors):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._keep_index(self._read_index(validate_data(self, X, dtype=_FLOATS, order="C", copy=True)))
+        self._keep_index(self._read_index(read_finite(self, X, reset=True)))
         return self
 
     def radius_neighbors(
@@ -175,6 +177,14 @@ class _Voters(_Neighbors):
     ) -> None:
         self._keep(locals())
 
+    def _read(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        features = read_finite(self, X, reset=True)
+        if type(y) is np.ndarray and y.dtype.kind in "biuU" and y.shape == features.shape[:1]:
+            return features, y
+        y = validate_data(self, y=y, reset=False, multi_output=True)
+        check_consistent_length(features, y)
+        return features, y.toarray() if sparse.issparse(y) else y
+
     def _learn(self, features: np.ndarray, values: np.ndarray, classes: int) -> None:
         index = self._read_index(features)
         if self.prototypes is not None:
@@ -205,8 +215,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any) -> Self:
-        features, labels = validate_data(self, X, y, multi_output=True, dtype=_FLOATS, order="C", copy=True)
-        labels = labels.toarray() if sparse.issparse(labels) else labels
+        features, labels = self._read(X, y)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
         if self.outputs_2d_:
             classes, codes = zip(*map(targets.encode_labels, labels.T), strict=True)
@@ -238,10 +247,8 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any) -> Self:
-        features, values = validate_data(
-            self, X, y, multi_output=True, y_numeric=True, dtype=_FLOATS, order="C", copy=True
-        )
-        values = np.array(values.toarray() if sparse.issparse(values) else values, np.float64)
+        features, values = self._read(X, y)
+        values = np.array(values, np.float64)
         if not np.isfinite(values).all():
             raise InputError("y has a missing or infinite value. Leave those rows out.")
         self._learn(features, values, 0)

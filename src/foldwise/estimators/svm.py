@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import _ovr_decision_function
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.svm import dual, machines
 from foldwise.engines.svm.probability import Calibrated, fit_pair_sigmoids
@@ -20,8 +20,9 @@ from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
+from foldwise.estimators.finite import read_finite
+from foldwise.estimators.matrices import read_labels
 
-FLOATS = [np.float64, np.float32]
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
 GAMMA = [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")]
 CLASS_WEIGHT = [StrOptions({"balanced"}), dict, None]
@@ -115,9 +116,8 @@ class _KernelMachine(Estimator):
                 stacklevel=4,
             )
 
-    def _queries(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=FLOATS)
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_expansion")
 
     def _scores(self, queries: np.ndarray) -> np.ndarray:
         scores = self._expansion.predict(queries, self._threads)
@@ -172,8 +172,8 @@ class SVC(ClassifierMixin, _KernelMachine):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        features = validate_data(self, X, dtype=FLOATS, order="C")
-        self.classes_, codes = targets.encode_labels(targets.read_target(self, y, features, numeric=False))
+        features = read_finite(self, X, reset=True)
+        self.classes_, codes = targets.encode_labels(read_labels(self, y, features))
         self.class_weight_ = weigh_classes(self.class_weight, self.classes_, codes)
         weights, classes, kernel = read_weights(sample_weight, features), len(self.classes_), self._kernel(features)
         costs = self._costs(weights * self.class_weight_[codes])
@@ -196,7 +196,7 @@ class SVC(ClassifierMixin, _KernelMachine):
 
     def _in_batches(self, X: Any, summarise: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Many classes have very many pairs, whose scores are not all held at once."""
-        queries = self._queries(X)
+        queries = read_finite(self, X, reset=False)
         batches = np.array_split(
             queries, min(len(queries), len(queries) * len(self.intercept_) // _SCORES_PER_BATCH + 1)
         )
@@ -216,7 +216,7 @@ class SVC(ClassifierMixin, _KernelMachine):
     def decision_function(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         if len(self.classes_) == 2:
-            return -self._scores(self._queries(X))[:, 0]
+            return -self._scores(read_finite(self, X, reset=False))[:, 0]
         return self._in_batches(X, self._standings if self.decision_function_shape == "ovr" else np.asarray)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -230,7 +230,7 @@ class SVC(ClassifierMixin, _KernelMachine):
 
     @available_if(offers_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        queries = self._queries(X)
+        queries = read_finite(self, X, reset=False)
         if self._calibrated is None:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         return self._calibrated.predict(queries, self._threads)
@@ -265,7 +265,7 @@ class SVR(RegressorMixin, _KernelMachine):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        features = validate_data(self, X, dtype=FLOATS, order="C")
+        features = read_finite(self, X, reset=True)
         target = targets.read_target(self, y, features, numeric=True)
         costs, kernel = self._costs(read_weights(sample_weight, features)), self._kernel(features)
         machine = machines.regress(kernel, features, target, costs, float(self.epsilon), self._limits, self._threads)
@@ -274,4 +274,4 @@ class SVR(RegressorMixin, _KernelMachine):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._scores(self._queries(X))[:, 0]
+        return self._scores(read_finite(self, X, reset=False))[:, 0]

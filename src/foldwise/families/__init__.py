@@ -8,6 +8,8 @@ from foldwise.families.base import Family
 _NAMES = (
     "baseline",
     "tree",
+    "knn",
+    "svm",
     "adaboost",
     "forest",
     "boosting",

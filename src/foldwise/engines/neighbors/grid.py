@@ -34,8 +34,10 @@ MAX_COLUMNS = 100_000
 FAR = 2**30  # above every score
 # With rounding, a row is shorter than 2^14. So twice a value fits 16 bits, and a squared distance 31.
 _BALL_RADIUS = 16_000.0
-_SAMPLED_ROWS = 255
-_HEADROOM = 2.0
+# Multiples of the golden ratio spread evenly over the rows, and in step with no period that a table may have.
+_SAMPLED_SHARES = np.arange(128) * (5**0.5 - 1) / 2 % 1
+_CENTRED_ON_ROWS = 31
+_HEADROOM = 4.0
 _CELLS_PER_TASK = 1_000_000
 _ROWS_AHEAD = 6
 
@@ -71,8 +73,8 @@ def paired_products(_: Any, first: Any, second: Any) -> Any:
 
 def fit_grid(rows: np.ndarray, power: float) -> Grid:
     columns, is_euclidean = rows.shape[1], power == 2
-    sample = rows[np.random.default_rng(0).integers(len(rows), size=_SAMPLED_ROWS)].astype(np.float64)
-    centre = np.sort(sample, axis=0)[_SAMPLED_ROWS // 2]
+    sample = rows.take((_SAMPLED_SHARES * len(rows)).astype(np.intp), axis=0).astype(np.float64)
+    centre = np.sort(sample[:_CENTRED_ON_ROWS], axis=0)[_CENTRED_ON_ROWS // 2]
     radius = _BALL_RADIUS if is_euclidean else min(_BALL_RADIUS, 2.0**28 // columns)
     with np.errstate(all="ignore"):
         lengths = np.sort(np.linalg.norm(sample - centre, 2 if is_euclidean else np.inf, axis=1))

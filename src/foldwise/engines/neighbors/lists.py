@@ -12,6 +12,7 @@ from foldwise.runtime.memory import get
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import load, maximum, minimum, reinterpret, select, splat, store
 
+_ONE_LIST_TO_ROWS = 1200
 _MIN_LIST_ROWS = 128
 _LIST_ROWS_PER_COLUMN = 12  # Boxes prune less in many dimensions, where longer lists waste less on padding.
 _WORDS_PER_TASK = 2_000_000
@@ -47,7 +48,9 @@ def _fill_boxes(lists: Lists, first: int, last: int) -> None:
 
 def make_lists(rows: np.ndarray, power: float, homes: np.ndarray | None, count: int, threads: int) -> Lists:
     """`homes` gives each row's list, of `count`. Without it, the lists are the large leaves of a k-d tree."""
-    if homes is None:
+    if homes is None and len(rows) <= _ONE_LIST_TO_ROWS:
+        members, sizes = np.arange(len(rows)), np.array([len(rows)])
+    elif homes is None:
         longest = max(_MIN_LIST_ROWS, int(len(rows) ** 0.5), _LIST_ROWS_PER_COLUMN * rows.shape[1])
         members, levels = arrange(rows, longest, threads)
         links = np.concatenate(levels).reshape(-1, 4)

@@ -237,8 +237,9 @@ def _hunt(lists: Lists, queries: np.ndarray, count: int, probed: np.ndarray | No
             first = _scan(lists, hunt, bounds, limits, visitors, first)
 
     # The nearest lists go first, so that the bars are low by the time the others are considered.
-    visit(bounds.min(axis=0) + 1)
-    visit((np.add(bars, own, dtype=np.int64) // _NEAR_DIVISOR - own).astype(np.int32))
+    if len(bounds) > 1:
+        visit(bounds.min(axis=0) + 1)
+        visit((bars + own) // _NEAR_DIVISOR - own)
     visit(bars)
     return hunt
 

@@ -15,8 +15,8 @@ FAN = 8
 LEAF_LANES = 16
 # A link's fields: the child's node (0 for a leaf), its places in `order`, and the earliest row beneath it.
 NODE, START, STOP, EARLIEST = range(4)
-_LEAF_ROWS = 32
-_NARROW_TO_COLUMNS = 5
+_LEAF_ROWS_PER_COLUMN = 8
+_MAX_LEAF_ROWS = 64
 _ROWS_PER_TASK = 20_000
 
 
@@ -157,7 +157,7 @@ def arrange(rows: np.ndarray, leaf_rows: int, threads: int) -> tuple[np.ndarray,
 def build(rows: np.ndarray, threads: int) -> Tree:
     """`rows` is read-only, C-ordered, float32 or float64."""
     columns = rows.shape[1]
-    order, levels = arrange(rows, _LEAF_ROWS if columns <= _NARROW_TO_COLUMNS else 2 * _LEAF_ROWS, threads)
+    order, levels = arrange(rows, min(_LEAF_ROWS_PER_COLUMN * max(columns, 3), _MAX_LEAF_ROWS), threads)
     links = np.concatenate(levels)
     boxes = aligned_zeros((len(links), columns, 2, FAN), np.float64)
     tree = Tree(boxes, links, np.zeros(rows.size + LEAF_LANES), order, len(levels))

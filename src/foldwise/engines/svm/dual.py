@@ -27,6 +27,7 @@ _KEEP_ALL_FROM_COLUMNS = 64
 _SINGLE_FROM_ROWS = 600
 _SINGLE_FROM_TOLERANCE = 1e-4
 _MAX_SINGLE_ERROR = 1e-4
+_MAX_SINGLE_VALUE = 1e9
 _ROUNDING = 4 * np.finfo(np.float64).eps
 _PADDING = 16
 
@@ -113,17 +114,20 @@ class _Solver:
                 (memory, cache), may_shrink = self._empty_cache(rows, panels), False
                 continue
             count = smo.choose(state, bench, count, size // 2)
-            self._fill_block(prepared, members[:count])
+            if keeps_all := prepared.shape[1] > _KEEP_ALL_FROM_COLUMNS and len(memory) == GROUP + rows:
+                self._copy_block(prepared, panels, members[:count], memory, cache)
+            else:
+                self._fill_block(prepared, members[:count])
             local = max(self.limits.tolerance / 2, gap * (_ROUND_GAP if rows > size else _LONE_ROUND_GAP))
             allowed = min(_STEPS_PER_MEMBER * size, self.limits.max_steps - self.steps)
             self.steps += smo.improve(state, bench, count, (top + bottom) / 2, local, allowed)
-            keeps_all = prepared.shape[1] > _KEEP_ALL_FROM_COLUMNS and len(memory) >= rows
             fresh, moved = smo.book(state, bench, count, cache, keeps_all, self.moved)
             if not moved:
                 return False
             sources = Sources(self.moved.rows[:moved], self.moved.slots, self.moved.weights, fresh)
             tiles.add_sums(self.form, panels, prepared, sources, memory, state.residuals[None], self.threads)
-            may_shrink = self.limits.shrinks and rows > size
+            # Shrinking would empty a cache that is costly to fill.
+            may_shrink = self.limits.shrinks and rows > size and not keeps_all
 
     def _empty_cache(self, rows: int, panels: np.ndarray) -> tuple[np.ndarray, smo.Cache]:
         length = tiles.row_length(panels)
@@ -137,6 +141,15 @@ class _Solver:
         panels = self.member_panels[: -(-len(members) // self.member_panels.shape[2])]
         sources = Sources(members, self.block_slots, self.no_weights, len(members))
         tiles.add_sums(self.form, panels, prepared, sources, self.block, self.no_weights[:0], self.threads)
+
+    def _copy_block(
+        self, prepared: Any, panels: Any, members: np.ndarray, memory: np.ndarray, cache: smo.Cache
+    ) -> None:
+        """With many columns, a kernel value is too costly to compute twice, so members get whole rows at once."""
+        if fresh := smo.reserve(members, cache, self.moved):
+            sources = Sources(self.moved.rows[:fresh], self.moved.slots, self.no_weights, fresh)
+            tiles.add_sums(self.form, panels, prepared, sources, memory, self.no_weights[:0], self.threads)
+        smo.copy_block(members, cache, memory, self.block)
 
     def _shrink(self, prepared: np.ndarray, state: smo.State, top: float, bottom: float, tolerance: float) -> None:
         is_open = ((state.residuals + state.rise >= bottom) | (state.residuals + state.fall <= top))[: len(prepared)]
@@ -167,12 +180,13 @@ def solve(
     count, centre, steps = len(problem.rows), kernel.centre(problem.rows), 0
     # Ties go to earlier rows, which in a sorted table would all be alike.
     order = np.random.default_rng(0).permutation(count)
-    rows, target, low, high = (part[order] for part in problem[:4])  # type: ignore[index]
+    rows, (target, low, high) = problem.rows, (part[order] for part in problem[1:4])
     multipliers = np.zeros(count) if start is None else start[order]
     is_large = max(count, table_rows) >= _SINGLE_FROM_ROWS
-    tries_single = kernel.name == "rbf" and is_large and limits.tolerance >= _SINGLE_FROM_TOLERANCE
+    is_modest = max(high.max(), np.abs(target).max(), problem.epsilon, -low.min()) < _MAX_SINGLE_VALUE
+    tries_single = kernel.name == "rbf" and is_large and is_modest and limits.tolerance >= _SINGLE_FROM_TOLERANCE
     for dtype in (np.float32, np.float64)[not tries_single :]:
-        prepared, is_single = kernel.prepare(rows, centre, dtype), dtype == np.float32
+        prepared, is_single = kernel.prepare(rows, centre, dtype)[order], dtype == np.float32
         if not is_single:
             kernel.check_range(prepared)
         elif not single_errors(prepared).max() < _MAX_SINGLE_ERROR:

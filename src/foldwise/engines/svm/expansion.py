@@ -26,6 +26,7 @@ class Expansion:
     outputs: np.ndarray  # (groups, width) int64: the output that each column of a group's weights adds to
     intercepts: np.ndarray  # (outputs,) float64
     is_single: bool = False  # whether float32 kernel values are accurate enough
+    scale: float = 1.0  # of the sums. Folded into the weights, it could leave the range of float32.
 
     def __post_init__(self) -> None:
         require_array(self, "vectors", np.float64, None, None)
@@ -65,17 +66,17 @@ class Expansion:
         if features.ndim != 2 or features.shape[1] != self.vectors.shape[1]:
             raise ValueError(f"The model takes {self.vectors.shape[1]} columns, not shape {features.shape}.")
         if self.kernel.name == "linear":
-            return np.einsum("rc,oc->ro", features, self.coefficients) + self.intercepts
+            return np.einsum("rc,oc->ro", features, self.coefficients) * self.scale + self.intercepts
         scores, prepared, groups = np.empty((len(features), len(self.intercepts))), self._prepared, self._groups
 
         def predict_span(span: tuple[int, int]) -> None:
             queries = self.kernel.prepare(features[slice(*span)], self._centre, prepared.dtype)
             if lift is not None:
                 queries[:, -1] += lift[slice(*span)]
-            panels, sums = tiles.to_panels(queries), np.repeat(self.intercepts[:, None], len(queries), axis=1)
+            panels, sums = tiles.to_panels(queries), np.zeros((len(self.intercepts), len(queries)))
             for outputs, group in zip(self.outputs, groups, strict=True):
                 sums[outputs] += tiles.weighted_sums(self.kernel.form, panels, prepared, group, 1)[:, : len(queries)]
-            scores[slice(*span)] = sums.T
+            scores[slice(*span)] = sums.T * self.scale + self.intercepts
 
         tasks = -(-len(features) // (_QUERIES_PER_TASK * threads)) * threads
         size = max(_MIN_QUERIES_PER_TASK, -(-len(features) // max(tasks, 1)))

@@ -12,6 +12,8 @@ from foldwise.runtime.threads import map_tasks
 
 # Coordinate descent is quick on well-conditioned wide and sparse tables. If it is not done by now, Newton takes over.
 _TRIAL_EPOCHS = 40
+_SHORT_TO_ROWS = 300  # With so few rows, Newton's steps cost less than the trial.
+_THREADS_FROM_CELLS = 100_000  # Below this the time goes to Python, which threads cannot share.
 
 
 class Settings(NamedTuple):
@@ -36,8 +38,8 @@ def _separate(table: Table, signed_costs: np.ndarray, settings: Settings, thread
     squared, tolerance, max_steps, seed = settings
     if not squared:
         return coordinates.solve(table, signed_costs, False, tolerance, max_steps, seed)
-    start, spent = None, 0
-    if table.columns > table.rows and not primal.is_narrow(table):
+    start, spent, is_short = None, 0, isinstance(table.stored, np.ndarray) and table.rows <= _SHORT_TO_ROWS
+    if table.columns > table.rows and not primal.is_narrow(table) and not is_short:
         line = coordinates.solve(table, signed_costs, True, tolerance, min(_TRIAL_EPOCHS, max_steps), 0)
         if line.converged:
             return line
@@ -50,6 +52,7 @@ def fit(
     table: Table, codes: np.ndarray, costs: np.ndarray, class_weights: np.ndarray, settings: Settings, threads: int
 ) -> list[primal.Line]:
     """One line for the second of two classes, or for each class against the rest (who get no class weight)."""
+    threads = threads if table.cells >= _THREADS_FROM_CELLS else 1
     is_binary = len(class_weights) == 2
     positives = [1] if is_binary else range(len(class_weights))
 

@@ -87,6 +87,10 @@ class Basis:
 
         def solve_pair(pair: tuple[int, int]) -> list[primal.Line]:
             rows = np.concatenate([groups[code] for code in pair])
+            if not all(len(groups[code]) for code in pair):
+                vector = table_of(self._columns, _BIAS, 1).zeros()
+                vector[-1] = np.sign(len(groups[pair[0]]) - len(groups[pair[1]])) / _BIAS
+                return [primal.Line(vector, np.empty(0), 0, True)] * len(costs)
             loss = margins_of(np.where(codes[rows] == pair[0], weights[rows], -weights[rows]))
             return self._path(self._columns[rows], loss, costs, max(1, self._threads // len(pairs)))
 

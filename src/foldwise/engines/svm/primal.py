@@ -6,19 +6,19 @@ The interval is [1, ∞) or (-∞, -1] for a class, and the target ± ε for a r
 quadratic, with a Hessian over the *active* rows, which are those outside their interval.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from foldwise.engines.svm.products import SLACK
+from foldwise.engines.svm.systems import ColumnSystem, Point, RowSystem
 from foldwise.engines.svm.table import Table, finite
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.vectors import load, maximum, minimum, select, splat, total
 
-_FACTOR_TO_COLUMNS = 640
+_FACTOR_TO_SIZE = 640
 _RESIDUAL_SHARE = 0.1  # of the gradient, at which conjugate gradients stop
 _DIAGONAL_SHARE = 0.01  # of the Hessian's diagonal in the preconditioner; the rest is the identity, as in LIBLINEAR
 _MAX_CONJUGATE_STEPS = 500
@@ -53,7 +53,7 @@ def _find_active(loss: Intervals, scores: np.ndarray, rows: np.ndarray, slopes: 
     return count, value
 
 
-@kernel
+@kernel(inline=True)
 def _derivatives(loss: Intervals, scores: np.ndarray, changes: np.ndarray, step: float) -> tuple[float, float]:
     """The loss's slope and curvature along a line. The arrays' length is a multiple of 8."""
     slope = curvature = splat(0.0, 8)
@@ -65,6 +65,7 @@ def _derivatives(loss: Intervals, scores: np.ndarray, changes: np.ndarray, step:
     return 2 * total(slope), 2 * total(curvature)
 
 
+@kernel
 def _best_step(loss: Intervals, scores: np.ndarray, changes: np.ndarray, along: float, length: float) -> float:
     """The minimum on a line, by Newton's method inside a bracket. `along` is w·d and `length` is d·d."""
     step, low, high = 1.0, 0.0, np.inf
@@ -98,40 +99,17 @@ def _conjugate_gradients(
     return solution
 
 
-class _Hessian:
-    """The Hessian of a narrow dense table, kept up to date as rows come and go."""
-
-    def __init__(self, table: Table, factors: np.ndarray, threads: int) -> None:
-        self._table, self._factors, self._threads = table, factors, threads
-        self._holds, self._gram = np.zeros(table.rows, bool), np.zeros((table.columns + 1,) * 2)
-
-    def _sum(self, chosen: np.ndarray) -> np.ndarray:
-        rows = np.flatnonzero(chosen)
-        return self._table.gram(rows, self._factors[rows], self._threads)
-
-    def solve(self, rows: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        holds = np.zeros_like(self._holds)
-        holds[rows] = True
-        if np.count_nonzero(holds != self._holds) >= len(rows):
-            self._gram = self._sum(holds)
-        else:
-            self._gram += self._sum(holds & ~self._holds) - self._sum(self._holds & ~holds)
-        self._holds, damping = holds, 1e-14
-        while True:
-            # Rounding can leave huge, nearly dependent columns indefinite. Damping still gives a way down.
-            try:
-                factor = cho_factor(
-                    self._gram + np.diag(1 + damping * np.abs(self._gram).max(axis=0)), check_finite=False
-                )
-                break
-            except LinAlgError:
-                damping *= 100
-        packed = cho_solve(factor, -np.delete(gradient, np.s_[-SLACK - 1 : -1]), check_finite=False)
-        return np.concatenate([packed[:-1], np.zeros(SLACK), packed[-1:]])
-
-
 def is_narrow(table: Table) -> bool:
-    return isinstance(table.stored, np.ndarray) and table.columns <= min(_FACTOR_TO_COLUMNS, max(table.rows, 64))
+    return isinstance(table.stored, np.ndarray) and table.columns <= min(_FACTOR_TO_SIZE, max(table.rows, 64))
+
+
+def _directions(table: Table, factors: np.ndarray, threads: int) -> Callable[..., np.ndarray]:
+    """A function from the active rows and the gradient to Newton's direction."""
+    if is_narrow(table):
+        return ColumnSystem(table, factors, threads).solve
+    if isinstance(table.stored, np.ndarray) and table.rows <= _FACTOR_TO_SIZE:
+        return RowSystem(table, factors, threads).solve
+    return lambda point: _conjugate_gradients(table, point.rows, factors[point.rows], point.gradient, threads)
 
 
 @one_blas_thread()
@@ -144,7 +122,7 @@ def solve(
     vector = table.zeros() if start is None else start.copy()
     scores = np.zeros(len(loss.costs)) if start is None else np.concatenate([table.scores(vector, threads), padding])
     rows, slopes = np.empty(table.rows, np.int64), np.empty(table.rows)
-    hessian = _Hessian(table, 2 * loss.costs, threads) if is_narrow(table) else None
+    direction_at = _directions(table, 2 * loss.costs, threads)
     steps, converged = 0, False
     while True:
         count, value = _find_active(loss, scores, rows, slopes)
@@ -154,10 +132,7 @@ def solve(
         gradient = finite(vector + table.total(active, slopes[:count], threads))
         if converged := not gradient.any():
             break
-        if hessian is None:
-            direction = _conjugate_gradients(table, active, 2 * loss.costs[active], gradient, threads)
-        else:
-            direction = hessian.solve(active, gradient)
+        direction = direction_at(Point(vector, gradient, scores, active, slopes[:count]))
         changes = np.concatenate([table.scores(direction, threads), padding])
         step = _best_step(loss, scores, changes, vector @ direction, direction @ direction)
         converged = -(gradient @ direction) / 2 <= max(tolerance / 100, _FINEST_SHARE) * (value + vector @ vector / 2)

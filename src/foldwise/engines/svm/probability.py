@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.special import expit
 
 from foldwise.engines.shapes import require, require_array
 from foldwise.engines.svm.expansion import Expansion
@@ -14,6 +13,10 @@ from foldwise.runtime.threads import map_tasks, spans
 _MAX_STEPS = 100
 _SMALLEST = 1e-7
 _CELLS_PER_TASK = 500_000
+
+
+def _logistic(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(np.minimum(-logits, 700)))
 
 
 def fit_sigmoid(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -32,7 +35,7 @@ def fit_sigmoid(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray
 
     line, value = np.zeros(2), np.log(2)
     for _ in range(_MAX_STEPS):
-        chances = expit(line @ design)
+        chances = _logistic(line @ design)
         gradient = design @ (weights * (chances - targets))
         step = np.linalg.solve((design * (weights * chances * (1 - chances))) @ design.T + 1e-12 * np.eye(2), gradient)
         while gradient @ step > 1e-10 and not (lower := loss(line - step)) < value:
@@ -86,7 +89,7 @@ class Calibrated:
 
         def predict_span(span: tuple[int, int]) -> None:
             scores = self.expansion.predict(features[slice(*span)], max(1, threads // len(tasks)))
-            wins = np.clip(expit(scores * self.sigmoids[:, 0] + self.sigmoids[:, 1]), _SMALLEST, 1 - _SMALLEST)
+            wins = np.clip(_logistic(scores * self.sigmoids[:, 0] + self.sigmoids[:, 1]), _SMALLEST, 1 - _SMALLEST)
             chances[slice(*span)] = np.hstack([wins, 1 - wins]) if self.classes == 2 else _couple(wins, self.classes)
 
         with one_blas_thread():

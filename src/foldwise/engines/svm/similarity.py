@@ -12,8 +12,10 @@ import numpy as np
 
 from foldwise.engines.shapes import require
 from foldwise.errors import InputError
+from foldwise.runtime.threads import spans
 
 _SINGLE_ROUNDING = 2.0**-24
+_CACHED_CELLS = 16_384
 _LARGEST_VALUE = 1e150
 
 
@@ -50,7 +52,8 @@ class Kernel:
         scaled, is_single = prepared[:, :-1], dtype == np.float32
         factor = 1.0 if self.name == "linear" else self.gamma * (2 / np.log(2) if is_single else 1)
         with np.errstate(over="ignore", invalid="ignore"):
-            np.multiply(rows - centre, factor**0.5, out=scaled, casting="same_kind")
+            for first, last in spans(len(rows), _CACHED_CELLS // prepared.shape[1] + 1):
+                np.multiply(rows[first:last] - centre, factor**0.5, out=scaled[first:last], casting="same_kind")
             if is_single:
                 prepared[:, -1] = np.einsum("ij,ij->i", scaled, scaled, dtype=np.float64) / -2
             else:
@@ -74,8 +77,11 @@ def gamma_for(setting: float | str, rows: np.ndarray, weights: np.ndarray | None
     if setting != "scale":
         return 1 / rows.shape[1] if setting == "auto" else float(setting)
     with np.errstate(over="ignore", invalid="ignore"):
-        gaps = rows - np.average(rows.mean(axis=1, dtype=np.float64), weights=weights)
-        variance = float(np.average(np.einsum("ij,ij->i", gaps, gaps), weights=weights)) / rows.shape[1]
+        mean, squares = np.average(np.einsum("ij->i", rows, dtype=np.float64), weights=weights) / rows.shape[1], []
+        for first, last in spans(len(rows), _CACHED_CELLS // rows.shape[1] + 1):
+            gaps = rows[first:last] - mean
+            squares.append(np.einsum("ij,ij->i", gaps, gaps))
+        variance = float(np.average(np.concatenate(squares), weights=weights)) / rows.shape[1]
     if not variance < np.inf:
         raise InputError("X has numbers too large to square. Scale its columns down.")
     return 1 / (rows.shape[1] * variance) if variance > 1 / _LARGEST_VALUE**2 else 1.0

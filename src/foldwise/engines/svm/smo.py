@@ -195,6 +195,27 @@ def improve(state: State, bench: Bench, count: int, middle: float, tolerance: fl
 
 
 @kernel
+def reserve(members: np.ndarray, cache: Cache, sources: Sources) -> int:
+    """Give every member a slot, in a cache with room for all rows; list those that had none, and give how many."""
+    fresh = 0
+    for row in members:
+        if not cache.slots[row]:
+            cache.slots[row] = cache.vacant[cache.vacant[0]]
+            cache.vacant[0] -= 1
+            sources.rows[fresh], sources.slots[fresh] = row, cache.slots[row]
+            fresh += 1
+    return fresh
+
+
+@kernel
+def copy_block(members: np.ndarray, cache: Cache, memory: np.ndarray, block: np.ndarray) -> None:
+    for place in range(len(members)):
+        source, to = cache.slots[members[place]] * memory.shape[1], (GROUP + place) * block.shape[1]
+        for other in range(len(members)):
+            put(block, to + other, get(memory, source + get(members, other)))
+
+
+@kernel
 def book(state: State, bench: Bench, count: int, cache: Cache, keeps_all: bool, sources: Sources) -> tuple[int, int]:
     """List the members that moved, those with no cached values first; give how many of those, and how many in all.
 

@@ -9,7 +9,7 @@ import numpy as np
 from foldwise.engines.csr import Rows
 from foldwise.engines.svm.products import SLACK, score_rows, sum_rows
 from foldwise.errors import InputError
-from foldwise.runtime.threads import map_tasks, spans
+from foldwise.runtime.threads import checkpoint, map_tasks, spans
 
 # Work is cut by its size alone, so that sums do not depend on the thread count.
 _CELLS_PER_TASK = 600_000
@@ -28,7 +28,7 @@ class Table:
     columns: int
     bias: float
 
-    @property
+    @cached_property
     def cells(self) -> int:
         return len(self.stored.values) if isinstance(self.stored, Rows) else self.stored.size
 
@@ -46,13 +46,17 @@ class Table:
         return finite(lengths + self.bias**2)
 
     def _spans(self, rows: int, overhead: int) -> list[tuple[int, int]]:
-        cells = self.cells * rows // max(self.rows, 1) + 8 * rows
+        cells = self.cells * rows // self.rows + 8 * rows
         short = min(_MAX_SHORT_TASKS, cells // (_CELLS_PER_TASK + overhead))
         tasks = max(1, short & -2, cells // _MAX_CELLS_PER_TASK)
         return spans(rows, rows // tasks + 1)
 
     def scores(self, vector: np.ndarray, threads: int) -> np.ndarray:
         scores = np.empty(self.rows)
+        if self.cells < _CELLS_PER_TASK:
+            checkpoint()
+            score_rows(self.stored, self.bias, 0, self.rows, vector, scores)
+            return scores
         map_tasks(
             lambda span: score_rows(self.stored, self.bias, *span, vector, scores), self._spans(self.rows, 0), threads
         )
@@ -68,6 +72,8 @@ class Table:
             sum_rows(self.stored, self.bias, rows[part], factors[part], squared, times, sums)
             return sums
 
+        if self.cells < _CELLS_PER_TASK:
+            return add((0, len(rows)))
         return sum(map_tasks(add, self._spans(len(rows), 8 * self.columns), threads), self.zeros())
 
     def gram(self, rows: np.ndarray, factors: np.ndarray, threads: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from foldwise.engines.svm.similarity import Kernel
 
 
 def warm_up() -> None:
-    rows = np.random.default_rng(0).normal(size=(32, 2))
+    rows = np.random.default_rng(0).normal(size=(300, 70))
     signs = np.sign(rows[:, 0])
     problem = dual.Problem(rows, signs, np.minimum(signs, 0), np.maximum(signs, 0))
     for table_rows in (0, 10**6):  # float64, then float32

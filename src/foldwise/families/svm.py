@@ -1,0 +1,182 @@
+"""Support vector machines. Candidates that differ only in C are one path, on which each starts from the last.
+
+A regression's target is standardised, so C and epsilon are in its standard deviations. A classifier's probabilities
+are calibrated on an inner split.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.shapes import require
+from foldwise.engines.svm import dual, machines
+from foldwise.engines.svm.expansion import Expansion
+from foldwise.engines.svm.probability import Calibrated, fit_pair_sigmoids
+from foldwise.engines.svm.similarity import Kernel, gamma_for
+from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.families.parameters import AMOUNT, Parameter, count_from, one_of
+from foldwise.features import DenseEncoder
+from foldwise.table.target import Task
+
+# From each row's weight to a machine for each C, and whether it converged.
+_Path = Callable[[np.ndarray], list[tuple[Expansion, bool]]]
+
+_MAX_LANDMARKS = 4096
+_PARAMETERS = {
+    "C": Parameter("a number above 0", lambda value: AMOUNT.accepts(value) and value > 0),
+    "kernel": one_of("rbf", "linear", "poly"),
+    "gamma": Parameter("scale, or a number", lambda value: AMOUNT.accepts(value) or one_of("scale").accepts(value)),
+    "degree": count_from(1),
+    "coef0": AMOUNT,
+    "solver": one_of("exact", "nystrom"),
+    "landmarks": Parameter(
+        f"a whole number from 1 to {_MAX_LANDMARKS}", lambda value: type(value) is int and 0 < value <= _MAX_LANDMARKS
+    ),
+    "max_rows": count_from(2).or_none(),
+}
+_COSTS = {"quick": (1.0,), "standard": (1.0, 8.0), "thorough": (0.3, 1.0, 3.0, 10.0, 30.0)}
+# The most rows for the exact solver; beyond them, the landmarks and the most rows for Nyström's method.
+_BUDGETS = {"quick": (2000, 128, 10_000), "standard": (5000, 256, 20_000), "thorough": (15_000, 512, 60_000)}
+_GRID_EFFORT = "thorough"
+# There is a machine for each pair of classes. With many, exact ones on a sample are cheaper than Nyström's.
+_NYSTROM_TO_CLASSES = 6
+_MAX_CLASSES = 30
+_INNER_FOLDS, _INNER_FOLDS_TO_ROWS, _INNER_SHARE = 3, 1500, 0.2
+_STEPS_PER_ROW, _MIN_STEPS = 200, 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class KernelRegression:
+    expansion: Expansion
+
+    def __post_init__(self) -> None:
+        require(self, "expansion", len(self.expansion.intercepts) == 1)
+
+    def predict(self, features: Any, threads: int = 1) -> np.ndarray:
+        return self.expansion.predict(features, threads)[:, 0]
+
+
+def _exact_path(kernel: Kernel, sample: Sample, epsilon: float, costs: list[float], threads: int) -> _Path:
+    rows, truth = np.asarray(sample.features), sample.truth
+    limits = dual.Limits(max_steps=max(_MIN_STEPS, _STEPS_PER_ROW * len(rows)))
+
+    def path(weights: np.ndarray) -> list[tuple[Expansion, bool]]:
+        results, machine = [], None
+        for cost in costs:
+            if sample.classes:
+                machine = machines.classify(
+                    kernel, rows, truth, cost * weights, sample.classes, limits, threads, machine
+                )
+            else:
+                machine = machines.regress(kernel, rows, truth, cost * weights, epsilon, limits, threads, machine)
+            results.append((machine.expansion, machine.converged))
+        return results
+
+    return path
+
+
+def _path(sample: Sample, settings: dict[str, Any], costs: list[float], seed: int, threads: int) -> _Path:
+    rows, epsilon = np.asarray(sample.features), float(settings.get("epsilon", 0.1))
+    gamma = gamma_for(settings.get("gamma", "scale"), rows)
+    kernel = Kernel(settings.get("kernel", "rbf"), gamma, settings.get("degree", 3), float(settings.get("coef0", 0)))
+    if settings["solver"] == "exact":
+        return _exact_path(kernel, sample, epsilon, costs, threads)
+    from foldwise.engines.svm import nystrom
+
+    groups = machines.class_rows(sample.truth, np.ones(len(rows)), sample.classes) or [np.arange(len(rows))]
+    basis = nystrom.Basis(kernel, rows, nystrom.draw_landmarks(groups, settings["landmarks"], seed), threads)
+    if sample.classes:
+        return lambda weights: basis.classify(sample.truth, weights, sample.classes, costs)
+    return lambda weights: basis.regress(sample.truth, weights, epsilon, costs)
+
+
+def _calibrated(path: _Path, sample: Sample, weights: np.ndarray, seed: int, threads: int) -> list[tuple[Any, bool]]:
+    layout, fitted, classes = sample.layout, path(weights), sample.classes
+    is_small = len(weights) <= _INNER_FOLDS_TO_ROWS
+    scores, is_scored = (
+        np.zeros((len(fitted), len(weights), classes * (classes - 1) // 2)),
+        np.zeros(len(weights), bool),
+    )
+    for split in layout.folds(_INNER_FOLDS, seed) if is_small else [layout.hold_out(_INNER_SHARE, seed)]:
+        inner, queries = np.zeros(len(weights)), np.asarray(sample.features)[split.held_out]
+        inner[split.training], is_scored[split.held_out] = weights[split.training], True
+        scores[:, split.held_out] = [expansion.predict(queries, threads) for expansion, _ in path(inner)]
+    return [
+        (
+            Calibrated(expansion, fit_pair_sigmoids(held_out, sample.truth, weights * is_scored, classes), classes),
+            converged,
+        )
+        for (expansion, converged), held_out in zip(fitted, scores, strict=True)
+    ]
+
+
+def _fit_path(sample: Sample, settings: Any, costs: list[float], seed: int, threads: int) -> list[tuple[Any, bool]]:
+    sample = sample.take(sample.layout.subset(settings.get("max_rows") or 2**62, seed))
+    weights = np.ones(len(sample.truth)) if sample.weight is None else sample.weight / sample.weight.mean()
+    if sample.classes:
+        return _calibrated(_path(sample, settings, costs, seed, threads), sample, weights, seed, threads)
+    unit = np.abs(sample.truth).max() or 1.0  # Squares of the target itself could overflow or vanish.
+    centre, spread = (sample.truth / unit).mean() * unit, (sample.truth / unit).std() * unit or 1.0
+    path = _path(replace(sample, truth=(sample.truth - centre) / spread), settings, costs, seed, threads)
+    return [
+        (KernelRegression(replace(one, intercepts=one.intercepts * spread + centre, scale=float(spread))), converged)
+        for one, converged in path(weights)
+    ]
+
+
+def _method(rows: int, classes: int, effort: str) -> Settings:
+    exact_rows, landmarks, most_rows = _BUDGETS[effort]
+    if rows <= exact_rows:
+        return {"solver": "exact"}
+    if classes > _NYSTROM_TO_CLASSES:
+        return {"solver": "exact", "max_rows": exact_rows}
+    return {"solver": "nystrom", "landmarks": landmarks, **({"max_rows": most_rows} if rows > most_rows else {})}
+
+
+def _completed(settings: Settings, sample: Sample) -> Settings:
+    """A grid that names no solver gets one by the table's size, and the leaderboard shows which."""
+    if "solver" not in settings and "landmarks" not in settings:
+        rows = min(len(sample.truth), int(settings.get("max_rows") or 2**62))
+        return _method(rows, sample.classes, _GRID_EFFORT) | settings
+    if settings.get("solver") == "exact":
+        return settings
+    return {"solver": "nystrom", "landmarks": _BUDGETS[_GRID_EFFORT][1], **settings}
+
+
+class SupportVectors(Family):
+    encoder = DenseEncoder
+    record_types = (Calibrated, KernelRegression, Expansion, Kernel)
+
+    def portfolio(self, problem: Problem) -> list[Settings]:
+        if problem.classes > _MAX_CLASSES:
+            return []
+        return [
+            {"C": cost, **_method(problem.rows, problem.classes, problem.effort)} for cost in _COSTS[problem.effort]
+        ]
+
+    def parameters(self, task: Task) -> dict[str, Parameter]:
+        return _PARAMETERS | ({"epsilon": AMOUNT} if task == "regression" else {})
+
+    def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        completed: list[Any] = [_completed(settings, sample) for settings in candidates]
+        paths: dict[frozenset[Any], list[int]] = {}
+        for place in sorted(range(len(completed)), key=lambda place: completed[place].get("C", 1)):
+            paths.setdefault(frozenset((completed[place] | {"C": None}).items()), []).append(place)
+        fits = {}
+        for places in paths.values():
+            costs = [float(completed[place].get("C", 1)) for place in places]
+            results = _fit_path(sample, completed[places[0]], costs, seed, threads)
+            for place, (predictor, converged) in zip(places, results, strict=True):
+                fits[place] = Fit(predictor, completed[place] | ({} if converged else {"converged": False}))
+        return [fits[place] for place in range(len(candidates))]
+
+    def settle(self, by_fold: Sequence[Settings]) -> Settings:
+        """Any fold's approximation, or failure to converge, shows on the leaderboard."""
+        return {
+            name: value for fold in sorted(by_fold, key=lambda one: "landmarks" in one) for name, value in fold.items()
+        }
+
+
+FAMILY = SupportVectors()
