@@ -31,12 +31,16 @@ class _Rows(NamedTuple):
 
     def weighed(self) -> "_Rows":
         """Without the rows of no weight, which must not move a bin edge or fill a leaf."""
-        return self if self.weight is None or self.weight.all() else _Rows(*(part[self.weight > 0] for part in self))
+        if self.weight is None or self.weight.all():
+            return self
+        kept = self.weight > 0
+        return _Rows(self.features[kept], self.target[kept], self.weight[kept])
 
 
 class _Boosting(TreeFeatures, Estimator):
     _result: BoostingResult
     _seed: int
+    n_iter_: int
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(

@@ -52,17 +52,16 @@ class TreeFeatures:
                     if hasattr(X, "to_numpy") and list(getattr(X, "columns", ())) == names.tolist()
                     else None
                 )
-            if (
-                type(plain) is np.ndarray
-                and plain.dtype in _FLOATS
-                and plain.shape[1:] == (self.n_features_in_,)
-                and len(plain)
-            ):
+            if _is_plain(plain) and plain.shape[1] == self.n_features_in_:
                 return plain
         check_is_fitted(self)
         return self._convert(_as_frame(X), reset=False)
 
     def _convert(self, X: Any, *, reset: bool) -> np.ndarray:
+        if reset and _is_plain(X) and not any(self._codes.values()):
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1]
+            return X
         is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
         if not self._codes or (is_numeric and not any(self._codes.values())):
             return validate_data(self, X, reset=reset, **_CHECKS)
@@ -83,6 +82,10 @@ class TreeFeatures:
             )
             features[:, column] = np.array([*(code(value, np.nan) for value in values), np.nan], np.float64)[places]
         return check_array(features, **_CHECKS)
+
+
+def _is_plain(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype in _FLOATS and X.ndim == 2 and X.size > 0
 
 
 def _as_frame(X: Any) -> Any:

@@ -77,10 +77,10 @@ class _Forest(TreeEstimator):
         return max(1, int(self.max_samples * (rows if training.weight is None else training.weight.sum())))
 
     def _note_bootstrap(self, training: Training, *, is_first: bool) -> None:
-        bootstrap = len(training.target), training.weight, self._draws(training)
+        bootstrap: Any = len(training.target), training.weight, self._draws(training)
         if is_first:
             self._bootstrap, self._has_one_bootstrap = bootstrap, True
-        self._has_one_bootstrap &= all(map(np.array_equal, bootstrap, self._bootstrap))
+        self._has_one_bootstrap &= all(np.array_equal(*pair) for pair in zip(bootstrap, self._bootstrap, strict=True))
         if self.oob_score and not self._has_one_bootstrap:
             raise InputError("oob_score needs the same rows, weights and max_samples in every warm start.")
 

@@ -15,10 +15,15 @@ from foldwise.errors import InputError
 def read_target(estimator: Any, y: Any, features: np.ndarray, *, numeric: bool) -> np.ndarray:
     if y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    y = _check_y(y, y_numeric=numeric, estimator=estimator)
-    check_consistent_length(features, y)
+    # On a small table scikit-learn's checks take longer than the fit, so input that needs none skips them.
+    is_plain = (
+        type(y) is np.ndarray and y.shape == features.shape[:1] and y.dtype.kind in ("biuf" if numeric else "biu")
+    )
+    if not is_plain:
+        y = _check_y(y, y_numeric=numeric, estimator=estimator)
+        check_consistent_length(features, y)
     if numeric and not np.isfinite(y := y.astype(np.float64, copy=False)).all():
-        raise InputError("y has a missing or infinite value. Leave those rows out.")
+        raise InputError("Input y contains NaN or infinity. Leave those rows out.")
     return y
 
 

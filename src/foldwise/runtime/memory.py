@@ -23,7 +23,9 @@ def element_address(context: Any, builder: Any, kind: Any, array: Any, offset: A
 @intrinsic
 def get(_: Any, array: Any, offset: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return context.unpack_value(builder, array.dtype, element_address(context, builder, array, *values, 1))
+        return context.unpack_value(
+            builder, array.dtype, element_address(context, builder, array, values[0], values[1], 1)
+        )
 
     return array.dtype(array, types.intp), lower
 
@@ -31,7 +33,9 @@ def get(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        context.pack_value(builder, array.dtype, values[2], element_address(context, builder, array, *values[:2], 1))
+        context.pack_value(
+            builder, array.dtype, values[2], element_address(context, builder, array, values[0], values[1], 1)
+        )
 
     return types.void(array, types.intp, array.dtype), lower
 
@@ -39,7 +43,7 @@ def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
 @intrinsic
 def add(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = element_address(context, builder, array, *values[:2], 1)
+        address = element_address(context, builder, array, values[0], values[1], 1)
         plus = builder.fadd if isinstance(array.dtype, types.Float) else builder.add
         builder.store(plus(builder.load(address), values[2]), address)
 
@@ -51,7 +55,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching an element's cache line. An offset past the end does no harm."""
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = builder.bitcast(element_address(context, builder, array, *values, count=0), cgutils.voidptr_t)
+        address = builder.bitcast(
+            element_address(context, builder, array, values[0], values[1], count=0), cgutils.voidptr_t
+        )
         signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
         builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])

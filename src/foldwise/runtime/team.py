@@ -48,7 +48,7 @@ def _yield_core(_: Any) -> Any:
 @intrinsic
 def _read(_: Any, board: Any, offset: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load_atomic(element_address(context, builder, board, *values, 1), "acquire", 8)
+        return builder.load_atomic(element_address(context, builder, board, values[0], values[1], 1), "acquire", 8)
 
     return types.int64(board, types.intp), lower
 
@@ -58,7 +58,9 @@ def _raise_to(_: Any, board: Any, offset: Any, value: Any) -> Any:
     """Atomically raise a slot to at least `value`, and give what it held."""
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.atomic_rmw("max", element_address(context, builder, board, *values[:2], 1), values[2], "acq_rel")
+        return builder.atomic_rmw(
+            "max", element_address(context, builder, board, values[0], values[1], 1), values[2], "acq_rel"
+        )
 
     return types.int64(board, types.intp, types.int64), lower
 
@@ -66,7 +68,7 @@ def _raise_to(_: Any, board: Any, offset: Any, value: Any) -> Any:
 @intrinsic
 def _write(_: Any, board: Any, offset: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store_atomic(values[2], element_address(context, builder, board, *values[:2], 1), "release", 8)
+        builder.store_atomic(values[2], element_address(context, builder, board, values[0], values[1], 1), "release", 8)
 
     return types.void(board, types.intp, types.int64), lower
 

@@ -147,7 +147,7 @@ def load_indices(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     result = types.UniTuple(types.intp, lanes.literal_value)
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = element_address(context, builder, array, *values[:2], result.count)
+        address = element_address(context, builder, array, values[0], values[1], result.count)
         loaded = (builder.load(builder.gep(address, [_INDEX(index)])) for index in range(result.count))
         return context.make_tuple(
             builder, result, [context.cast(builder, one, array.dtype, types.intp) for one in loaded]

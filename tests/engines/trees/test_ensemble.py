@@ -64,7 +64,7 @@ def test_prediction_equals_following_each_row(sizes, width, rows, dtype):
     np.testing.assert_array_equal(trees.predict(np.asfortranarray(features), threads=3), expected)
 
 
-@pytest.mark.parametrize("leaves", [20, 400])
+@pytest.mark.parametrize("leaves", [20, 256, 257, 690, 800])
 def test_no_batch_size_changes_a_bit(leaves):
     trees = random_trees([leaves] * 9)
     features = awkward_rows(trees, 70_000, np.float64)
@@ -112,3 +112,13 @@ def test_damaged_indices_are_refused_or_harmless():
 def test_the_wrong_number_of_columns_is_refused():
     with pytest.raises(ValueError, match="3 columns"):
         random_trees([2]).predict(np.zeros((1, 2)))
+
+
+def test_a_deep_chain_is_walked_where_it_cannot_be_cut_into_pieces():
+    nodes = np.zeros(601, NODE)
+    nodes["test"] = LEAF
+    nodes[0:-1:2] = [(split, 2 * split + 1, 0) for split in range(300)]
+    nodes["child"][nodes["test"] == LEAF] = np.arange(301)
+    chain = replace(random_trees([301]), nodes=nodes, values=np.arange(301.0)[:, None], outputs=np.zeros(1, int))
+    features = np.tile(np.arange(3000.0)[:, None] % 301, 3)
+    np.testing.assert_array_equal(chain.predict(features)[:, 0], features[:, 0])

@@ -9,10 +9,13 @@ import numpy as np
 from foldwise.engines.trees import sweep, walk
 from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BYTES, Trees, are_sound, copy_nodes
 from foldwise.engines.trees.search import BINS, as_matrix
+from foldwise.engines.trees.sweep_plan import Plan, make_plan
 from foldwise.runtime.kernels import as_input
 
 # A sweep always pays for a whole block of rows.
 _SWEEP_FROM_ROWS = 24
+# A sweep's time grows with a tree's splits and a walk's with its depth. Larger trees' plans need many rows to pay.
+_SMALL_TREE, _LARGEST_SWEPT_TREE, _ROWS_PER_SPLIT = 128, 700, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class TreeEnsemble:
 
     def __post_init__(self) -> None:
         self._check_shapes()
-        _require(are_sound(self.arrays, self.columns), "nodes")
+        _require(are_sound(self.arrays, self.columns, np.zeros(len(self.nodes), bool)), "nodes")
 
     def _check_shapes(self) -> None:
         layouts: dict[str, tuple[Any, tuple[int | None, ...]]] = {
@@ -66,15 +69,21 @@ class TreeEnsemble:
         return Trees(*(as_input(getattr(self, name)) for name in Trees._fields))
 
     @cached_property
-    def _sweep_plan(self) -> sweep.Plan | None:
-        return sweep.make_plan(self.arrays)
+    def _sweep_plan(self) -> Plan | None:
+        return make_plan(self.arrays)
+
+    def _is_worth_sweeping(self, rows: int) -> bool:
+        if rows < _SWEEP_FROM_ROWS or not len(self.outputs):
+            return False
+        splits = len(self.nodes) / len(self.outputs) / 2
+        return splits <= _SMALL_TREE or (splits <= _LARGEST_SWEPT_TREE and rows >= _ROWS_PER_SPLIT * splits)
 
     def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(rows, outputs). Each output adds its trees in order, so no batch size or thread count changes a bit."""
         if features.ndim != 2 or features.shape[1] != self.columns:
             raise ValueError(f"The trees take {self.columns} columns, not an array of shape {features.shape}.")
         scores = np.empty((len(features), len(self.start)))
-        if len(features) >= _SWEEP_FROM_ROWS and self._sweep_plan is not None:
+        if self._is_worth_sweeping(len(features)) and self._sweep_plan is not None:
             sweep.predict(self._sweep_plan, self.arrays.start, as_matrix(features), scores, threads)
         else:
             walk.predict(self.arrays, as_matrix(features), self.columns, scores, threads)
@@ -105,7 +114,7 @@ def join(parts: list[TreeEnsemble]) -> TreeEnsemble:
     for part, (node, leaf, level_set) in zip(parts, firsts.tolist(), strict=False):
         copy_nodes(part.arrays.nodes, leaf, level_set, nodes[node:])
         roots.append(part.roots[1:] + node)
-    rest = {
+    rest: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in ("outputs", "values", "level_sets")
     }
     return replace(parts[0], roots=np.concatenate(roots), nodes=nodes, **rest)

@@ -60,8 +60,8 @@ def copy_nodes(source: np.ndarray, leaves_before: int, sets_before: int, target:
 
 
 @kernel
-def are_sound(trees: Trees, columns: int) -> bool:
-    """Whether every path ends, and reads only entries that exist. The roots must be sound already."""
+def are_sound(trees: Trees, columns: int, reached: np.ndarray) -> bool:
+    """Whether these are trees that read only entries that exist. The roots must be sound, and `reached` all False."""
     categories = trees.category_columns
     for tree in range(len(trees.outputs)):
         root, size = trees.roots[tree], trees.roots[tree + 1] - trees.roots[tree]
@@ -74,6 +74,9 @@ def are_sound(trees: Trees, columns: int) -> bool:
             column = node.test >> FLAG_BITS
             if not (index < node.child < size - 1 and 0 <= column < columns) or np.isnan(node.threshold):
                 return False
+            if reached[root + node.child] or reached[root + node.child + 1]:
+                return False
+            reached[root + node.child] = reached[root + node.child + 1] = True
             place = count_below(categories, column)
             is_category = place < len(categories) and categories[place] == column
             if is_category != bool(node.test & CATEGORY):

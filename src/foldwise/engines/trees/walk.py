@@ -1,97 +1,142 @@
 """Prediction by walking: for large trees, and for a few rows.
 
-Many walkers take a step in turn, and one that reaches a leaf starts on the next job at once. So their loads overlap,
-and no branch depends on the data. The jobs are a block's rows for one tree or, with few rows, one row's trees.
+Many walkers go down a level together, eight to a vector, and those that reach a leaf drop out of the list. So their
+loads overlap, and no branch depends on the data. They are a block's rows in one tree or, with few rows, one row in
+each tree.
 """
 
 import numpy as np
 
+from foldwise.engines.trees.compress import append
 from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, SET_BYTES, Trees, count_below
 from foldwise.engines.trees.search import Matrix
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks, spans
-from foldwise.runtime.vectors import load, select, store
+from foldwise.runtime.vectors import (
+    convert,
+    gather,
+    lane,
+    load,
+    load_indices,
+    lowest_bit,
+    mask_bits,
+    reinterpret,
+    select,
+    splat,
+    store,
+)
 
-_WALKERS = 32
-_FEW_ROWS = 200
-# A large tree's deep nodes come from memory once for each block, so blocks are large; Ctrl-C limits their steps.
-_BLOCK_VALUES = 1 << 20
-_BLOCK_WALKS = 1 << 22
+_WALKERS = 256
+_PLACES = np.arange(8, dtype=np.int32)
+# Lists with an int32 for each walker, and room for a vector's overrun; a threshold takes two.
+_ROOM = _WALKERS + 16
+_JOBS, _NODES, _CHILDREN, _TESTS, _CELLS, _DONE_JOBS, _DONE_LEAVES, _LEAVES, _THRESHOLDS = range(0, 9 * _ROOM, _ROOM)
+_FEW_ROWS = 64
+# A block of rows should stay in the cache while the trees pass, unless the trees are too large to fetch so often.
+_CACHED_VALUES = 1 << 14
+_MAX_VALUES = 1 << 21
+# Rows times trees in a task: enough to repay waking a thread, and few enough for Ctrl-C.
+_LEAST_WALKS, _MOST_WALKS = 1 << 13, 1 << 22
 
 
 def predict(trees: Trees, matrix: Matrix, columns: int, scores: np.ndarray, threads: int) -> None:
-    rows, count = len(scores), len(trees.outputs)
+    rows, count = len(scores), max(len(trees.outputs), 1)
+    size = 1
+    if rows > 1:
+        size = max(_CACHED_VALUES // columns, _WALKERS, 8 * len(trees.nodes) // count // max(columns // 8, 1))
+        size = max(min(size, _MAX_VALUES // columns, _MOST_WALKS // count, rows), 1)
 
     def walk(span: tuple[int, int]) -> None:
-        size = span[1] - span[0]
-        walkers = np.empty(2 * _WALKERS + max(size, count), np.int64)
-        _predict_block(trees, matrix, span[0], np.empty((size, columns)), walkers, scores)
+        _predict_rows(trees, matrix, *span, np.empty((size, columns)), np.zeros(10 * _ROOM, np.int32), scores)
 
     if rows == 1:
         walk((0, 1))
     elif rows:
-        blocks = -(-rows // max(_FEW_ROWS, min(_BLOCK_VALUES // columns, _BLOCK_WALKS // max(count, 1))))
-        blocks += -blocks % threads * (rows * count > _BLOCK_WALKS >> 10)
-        map_tasks(walk, spans(rows, -(-rows // blocks)), threads)
+        tasks = max(-(-rows * count // _MOST_WALKS), min(threads, rows * count // _LEAST_WALKS))
+        map_tasks(walk, spans(rows, -(-rows // (tasks + -tasks % threads * (tasks > 1)))), threads)
 
 
 @kernel(inner=True)
-def _read_rows(trees: Trees, matrix: Matrix, first: int, block: np.ndarray) -> bool:
-    """Copy rows as float64, with bins in place of categories, and say whether all are plain numbers."""
+def _read_rows(trees: Trees, matrix: Matrix, first: int, block: np.ndarray) -> None:
+    """Copy rows as float64, with bins in place of categories."""
     rows, columns = block.shape
-    plain = len(trees.category_columns) == 0
     for row in range(rows):
         for column in range(columns):
             value = get(matrix.values, (first + row) * matrix.row_step + column * matrix.column_step)
             put(block, row * columns + column, value)
-            plain &= value == value
     for place in range(len(trees.category_columns)):
         column, levels = trees.category_columns[place], trees.levels[place]
         for row in range(rows):
             found = count_below(levels, block[row, column])
             block[row, column] = found + 1 if levels[found] == block[row, column] else 0
-    return plain
 
 
 @kernel(inline=True)
-def _walk(
-    trees: Trees, block: np.ndarray, fixed: int, jobs: int, walkers: np.ndarray, by_rows: bool, plain: bool
+def _fetch_nodes(
+    words: np.ndarray, roots: np.ndarray, row: int, step: int, active: int, lists: np.ndarray, by_rows: bool
 ) -> None:
-    """Leave each job's leaf after the walkers' own entries. `fixed` is the tree, or without `by_rows` the row."""
-    columns, active = block.shape[1], min(_WALKERS, jobs)
-    nodes = trees.nodes[trees.roots[fixed] :] if by_rows else trees.nodes
-    for walker in range(active):
-        put(walkers, 2 * walker, walker)
-        put(walkers, 2 * walker + 1, 0)
-    following = active
+    """A loop of its own, because with the comparisons the chain of steps is too long for the CPU to overlap."""
+    root = roots[0]
+    for place in range(0 if by_rows else -(-active // 8) * 8):
+        put(lists, _CELLS + place, get(lists, _NODES + place) + get(roots, get(lists, _JOBS + place)) - root)
+    for walker in range(0, active, 8):
+        eight = load_indices(lists, (_NODES if by_rows else _CELLS) + walker, 8)
+        fields = gather(words, 2 * root + 1, eight, 2)
+        tests = convert(fields >> 32, np.int32)
+        store(lists, _THRESHOLDS + 2 * walker, reinterpret(gather(words, 2 * root, eight, 2), np.int32))
+        store(lists, _CHILDREN + walker, convert(fields, np.int32))
+        store(lists, _TESTS + walker, tests)
+        store(lists, _CELLS + walker, load(lists, _JOBS + walker, 8) * step + row + (tests >> FLAG_BITS))
+
+
+@kernel(inline=True)
+def _route_levels(trees: Trees, block: np.ndarray, active: int, lists: np.ndarray) -> None:
+    """Move the walkers whose splits are on categories."""
+    for walker in range(0, active, 8):
+        chosen = np.int64(mask_bits(load(lists, _TESTS + walker, 8) & CATEGORY != 0))
+        while chosen:
+            place = walker + lowest_bit(chosen)
+            chosen &= chosen - 1
+            level = np.int64(get(block, get(lists, _CELLS + place)))
+            level_set = np.int64(lane(reinterpret(load(lists, _THRESHOLDS + 2 * place, 2), np.float64), 0))
+            add(
+                lists, _CHILDREN + place, get(trees.level_sets, level_set * SET_BYTES + (level >> 3)) >> (level & 7) & 1
+            )
+
+
+@kernel(inline=True)
+def _walk(trees: Trees, tree: int, block: np.ndarray, row: int, jobs: int, lists: np.ndarray, by_rows: bool) -> None:
+    """Find the leaves of `jobs` rows from `row` in one tree, or of one row in `jobs` trees from `tree`."""
+    words, places, columns = trees.nodes.view(np.int64), load(_PLACES, 0, 8), block.shape[1]
+    for walker in range(0, jobs, 8):
+        store(lists, _JOBS + walker, places + walker)
+        store(lists, _NODES + walker, splat(np.int32(0), 8))
+    active, done = jobs, 0
     while active:
-        for cell in range(0, 2 * active, 2):
-            job = get(walkers, cell)
-            node = get(nodes, get(walkers, cell + 1) + (0 if by_rows else get(trees.roots, job)))
-            test, child = node.test, np.int64(node.child)
-            value = get(block, (job if by_rows else fixed) * columns + (test >> FLAG_BITS))
-            right = np.int64(value > node.threshold)
-            if not plain:
-                right |= np.int64(value != value) & test & MISSING_RIGHT
-                if test & CATEGORY:
-                    level = np.int64(value)
-                    right = (
-                        get(trees.level_sets, np.int64(node.threshold) * SET_BYTES + (level >> 3)) >> (level & 7) & 1
-                    )
-            put(walkers, 2 * _WALKERS + job, child)
-            put(walkers, cell, select(test == LEAF, following, job))
-            put(walkers, cell + 1, select(test == LEAF, 0, child + right))
-            following += test == LEAF
-        if following > jobs:
-            # Walkers that were given no real job retire.
-            kept = 0
-            for cell in range(0, 2 * active, 2):
-                job = get(walkers, cell)
-                put(walkers, 2 * kept, job)
-                put(walkers, 2 * kept + 1, get(walkers, cell + 1))
-                kept += job < jobs
-            active, following = kept, jobs
+        # The last vector's spare lanes read the first job's root.
+        store(lists, _JOBS + active, splat(np.int32(0), 8))
+        store(lists, _NODES + active, splat(np.int32(0), 8))
+        _fetch_nodes(words, trees.roots[tree:], row * columns, columns * by_rows, active, lists, by_rows)
+        _route_levels(trees, block, active * (len(trees.levels) > 0), lists)
+        kept = 0
+        for walker in range(0, active, 8):
+            values, tests = (
+                gather(block, 0, load_indices(lists, _CELLS + walker, 8), 1),
+                load(lists, _TESTS + walker, 8),
+            )
+            above = values > reinterpret(load(lists, _THRESHOLDS + 2 * walker, 16), np.float64)
+            right = select(above, np.int32(1), select(values != values, tests & MISSING_RIGHT, 0))
+            own, children = load(lists, _JOBS + walker, 8), load(lists, _CHILDREN + walker, 8)
+            inside = (1 << min(active - walker, 8)) - 1
+            ended = np.int64(mask_bits(tests == LEAF)) & inside
+            append(lists, _DONE_JOBS + done, own, ended)
+            done += append(lists, _DONE_LEAVES + done, children, ended)
+            append(lists, _JOBS + kept, own, inside ^ ended)
+            kept += append(lists, _NODES + kept, children + select(tests & CATEGORY != 0, 0, right), inside ^ ended)
+        active = kept
+    for place in range(jobs):
+        put(lists, _LEAVES + get(lists, _DONE_JOBS + place), get(lists, _DONE_LEAVES + place))
 
 
 @kernel(inline=True)
@@ -109,25 +154,29 @@ def _add_leaf(values: np.ndarray, leaf: int, scores: np.ndarray, cell: int) -> N
 
 
 @kernel
-def _predict_block(
-    trees: Trees, matrix: Matrix, first: int, block: np.ndarray, walkers: np.ndarray, scores: np.ndarray
+def _predict_rows(
+    trees: Trees, matrix: Matrix, begin: int, end: int, room: np.ndarray, lists: np.ndarray, scores: np.ndarray
 ) -> None:
-    rows, count, outputs, leaves = len(block), len(trees.outputs), scores.shape[1], walkers[2 * _WALKERS :]
-    plain = _read_rows(trees, matrix, first, block)
-    for row in range(first, first + rows):
-        for output in range(outputs):
-            scores[row, output] = trees.start[output]
-    for row in range(rows * (rows < _FEW_ROWS)):
-        if plain:
-            _walk(trees, block, row, count, walkers, False, True)
-        else:
-            _walk(trees, block, row, count, walkers, False, False)
+    count, outputs, values = len(trees.outputs), scores.shape[1], trees.values
+    for first in range(begin, end, len(room)):
+        block = room[: min(len(room), end - first)]
+        _read_rows(trees, matrix, first, block)
+        for row in range(first, first + len(block)):
+            for output in range(outputs):
+                scores[row, output] = trees.start[output]
+        # Walkers in different trees count their nodes from the first tree's root, in 32 bits.
+        if len(block) < _FEW_ROWS and len(trees.nodes) < 2**31:
+            for row in range(len(block)):
+                for tree in range(0, count, _WALKERS):
+                    _walk(trees, tree, block, row, min(_WALKERS, count - tree), lists, False)
+                    for job in range(min(_WALKERS, count - tree)):
+                        cell = (first + row) * outputs + get(trees.outputs, tree + job)
+                        _add_leaf(values, get(lists, _LEAVES + job), scores, cell)
+            continue
         for tree in range(count):
-            _add_leaf(trees.values, get(leaves, tree), scores, (first + row) * outputs + get(trees.outputs, tree))
-    for tree in range(count * (rows >= _FEW_ROWS)):
-        if plain:
-            _walk(trees, block, tree, rows, walkers, True, True)
-        else:
-            _walk(trees, block, tree, rows, walkers, True, False)
-        for row in range(rows):
-            _add_leaf(trees.values, get(leaves, row), scores, (first + row) * outputs + get(trees.outputs, tree))
+            output = get(trees.outputs, tree)
+            for row in range(0, len(block), _WALKERS):
+                _walk(trees, tree, block, row, min(_WALKERS, len(block) - row), lists, True)
+                for job in range(min(_WALKERS, len(block) - row)):
+                    cell = (first + row + job) * outputs + output
+                    _add_leaf(values, get(lists, _LEAVES + job), scores, cell)

@@ -43,7 +43,7 @@ def allow_columns(
         listed[count] = about[column].group * LANES + about[column].lane
         count += allowed[listed[count]]
     key = derive(nodes[node].key, 2)
-    for remaining in range(count, max(1, np.int64(np.ceil(rules.column_share * count))), -1):
+    for remaining in range(count, max(1, int(np.ceil(rules.column_share * count))), -1):
         dropped = below(derive(key, remaining), remaining)
         allowed[listed[dropped]] = 0
         listed[dropped] = listed[remaining - 1]

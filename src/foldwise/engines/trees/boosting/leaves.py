@@ -34,9 +34,9 @@ def tally(rules: Any, progress: Any, pairs: np.ndarray, rows: Rows, shard: int) 
     gradient_scale, hessian_scale = progress.gradient_scale * FINE, progress.hessian_scale * FINE
     for first in range(shard * rules.stripe, rules.rows, rules.shards * rules.stripe):
         for row in range(first, min(first + rules.stripe, rules.rows)):
-            pair, cell = get(pairs, row), 2 * np.int64(get(marks, row))
-            add(sums, cell, np.int64(reinterpret(np.uint32(pair), np.float32) * hessian_scale))
-            add(sums, cell + 1, np.int64(reinterpret(np.uint32(pair >> np.uint64(32)), np.float32) * gradient_scale))
+            pair, place = get(pairs, row), 2 * np.int64(get(marks, row))
+            add(sums, place, np.int64(reinterpret(np.uint32(pair), np.float32) * hessian_scale))
+            add(sums, place + 1, np.int64(reinterpret(np.uint32(pair >> np.uint64(32)), np.float32) * gradient_scale))
 
 
 @kernel(inline=True)

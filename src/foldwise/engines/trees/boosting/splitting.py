@@ -139,7 +139,7 @@ def scan_numbers(
     """Improve `offer` with a group's numeric columns: missing values on the right, then, if there are any, the left."""
     bins, missing = table.groups[group].bins, load(sums, 0, LANES)
     columns, signs = load(table.lane_columns, group * LANES, LANES), load(table.lane_signs, group * LANES, LANES)
-    wanted = 0
+    wanted = np.int64(0)
     for index in range(LANES * (terms.hessian >= 2 * terms.min_hessian)):
         if allowed[group * LANES + index] and not table.about[lane(columns, index)].categorical:
             wanted |= 1 << index

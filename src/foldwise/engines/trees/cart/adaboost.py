@@ -55,11 +55,12 @@ def adaboost(training: Training, settings: TreeSettings, rounds: int, rate: floa
     grower = Grower(training, settings, threads, exact=True)
     weight, wrong = grower.sample.weight, np.zeros(len(training.target), bool)
     weight /= weight.sum()
-    collection, errors, says = Collection(rounds, FACTS), [], []
+    collection, errors = Collection(rounds, FACTS), []
+    says: list[float] = []
     for number in range(rounds):
         checkpoint()
         part = grower.grow(number, number + 1, threads)
-        error = _mark_errors(grower.workspace()[0], np.empty(len(part.facts), np.int64), wrong)
+        error = _mark_errors(grower.workspace()[0], grower.sample.by_class, np.empty(len(part.facts), np.int64), wrong)
         if error > 0 and error >= 1 - 1 / training.classes - _CHANCE_SLACK:
             break
         collection.add(number, part)
@@ -75,7 +76,7 @@ def adaboost(training: Training, settings: TreeSettings, rounds: int, rate: floa
 
 
 @kernel
-def _mark_errors(tree: Tree, stack: np.ndarray, wrong: np.ndarray) -> float:
+def _mark_errors(tree: Tree, by_class: np.ndarray, stack: np.ndarray, wrong: np.ndarray) -> float:
     """Mark the rows that are not of their leaf's heaviest class, and give their share of the weight."""
     stack[0], depth, error = 0, 1, 0.0
     while depth:
@@ -86,9 +87,9 @@ def _mark_errors(tree: Tree, stack: np.ndarray, wrong: np.ndarray) -> float:
             depth += 2
             continue
         for row in tree.order[node.start : node.stop]:
-            is_wrong = get(tree.pairs, 2 * np.int64(row) + 1) != node.value
-            put(wrong, row, is_wrong)
-            error += get(tree.pairs, 2 * np.int64(row)) * is_wrong
+            is_wrong = get(tree.targets, row) != node.value
+            put(wrong, get(by_class, row), is_wrong)
+            error += get(tree.weights, row) * is_wrong
     return error / tree.nodes[0].weight
 
 

@@ -21,13 +21,13 @@ _AHEAD = 12
 def _write_value(rules: Any, progress: Any, tree: Tree, node: Any, values: np.ndarray) -> int:
     """Give the row of `values` that holds a leaf's."""
     if rules.classes and node.impurity == 0:
-        return np.int64(node.value)
+        return int(node.value)
     own = values[progress.written_values]
     progress.written_values += 1
     for output in range(len(own)):
         own[output] = 0.0 if rules.classes else node.value
     for row in tree.order[node.start : node.stop * (rules.classes > 0)]:
-        own[np.int64(tree.pairs[row, 1])] += tree.pairs[row, 0]
+        own[np.int64(tree.targets[row])] += tree.weights[row]
     for output in range(rules.classes):
         own[output] /= node.weight
     return progress.written_values - 1
@@ -83,8 +83,12 @@ def _cells(matrix: Matrix, node: Any) -> tuple[int, int]:
 
 
 @kernel
-def place_thresholds(matrix: Matrix, nodes: np.ndarray, at_random: bool, seed: Any) -> None:
+def place_thresholds(matrix: Matrix, by_class: np.ndarray, nodes: np.ndarray, at_random: bool, seed: Any) -> None:
     """Put each threshold midway between its two values, or anywhere between them."""
+    for node in nodes:
+        if not node.test & (LEAF | CATEGORY):
+            rows = reinterpret(node.threshold, np.int64)
+            node.threshold = reinterpret(get(by_class, rows >> 32) << 32 | get(by_class, rows & 0xFFFFFFFF), np.float64)
     for index in range(len(nodes)):
         for cell in _cells(matrix, nodes[min(index + _AHEAD, len(nodes) - 1)]):
             prefetch(matrix.values, cell)

@@ -44,15 +44,16 @@ class Grower:
         if rows > MAX_ROWS:
             raise InputError(f"The table has {rows:,} rows, and trees take at most {MAX_ROWS:,}. Train on a sample.")
         self._training, self._settings, self._batch = training, settings, batch
-        self._keys, self._levels = make_keys(
-            training.features, training.categorical, settings.random_thresholds, threads, levels
-        )
         strata = (
             training.target.astype(np.min_scalar_type(training.classes))
             if training.classes
             else np.zeros(rows, np.uint8)
         )
         self._matrix, self.sample = as_matrix(training.features), make_sample(strata, training.weight, draws > 0)
+        self._keys, self._levels = make_keys(
+            training.features, self.sample.by_class, training.categorical, settings.random_thresholds, threads, levels
+        )
+        self._targets = training.target[self.sample.by_class].astype(np.float64, copy=False)
         self._category_columns = np.flatnonzero(training.categorical).astype(np.int64)
         max_depth = min(settings.max_depth or rows, rows)
         self._leaves = min(settings.max_leaves or rows, max(1, rows // settings.min_leaf_rows), 2 ** min(max_depth, 31))
@@ -78,7 +79,9 @@ class Grower:
 
     def _scratch(self) -> state.Scratch:
         if not hasattr(self._own, "scratch"):
-            self._own.scratch = state.make_scratch(*self._training.features.shape, self._training.classes)
+            self._own.scratch = state.make_scratch(
+                len(self._targets), len(self._keys.categorical), self._training.classes
+            )
         return self._own.scratch
 
     def workspace(self) -> tuple[state.Tree, state.Output]:
@@ -87,7 +90,7 @@ class Grower:
             training, has_categories = self._training, self._keys.has_categories
             self._own.workspace = (
                 # Twice the room that a tree needs, since a subtree's nodes are placed by where its rows start.
-                state.make_tree(training.target, 4 * len(training.target), has_categories),
+                state.make_tree(self._targets, training.classes, 4 * len(training.target), has_categories),
                 state.make_output(
                     self._batch, self._leaves, len(training.categorical), training.classes, has_categories
                 ),
@@ -109,7 +112,9 @@ class Grower:
         position["finishes"] = True
         self._run(progress, tree, output)
         nodes = output.nodes[: position["written_nodes"]]
-        place_thresholds(self._matrix, nodes, self._settings.random_thresholds, self._rules[0]["seed"])
+        place_thresholds(
+            self._matrix, self.sample.by_class, nodes, self._settings.random_thresholds, self._rules[0]["seed"]
+        )
         trees = Trees(
             np.zeros(output.values.shape[1]),
             output.roots[: stop - first + 1],

@@ -48,15 +48,20 @@ def flip_negatives(bits: Any) -> Any:
 
 
 def make_keys(
-    features: np.ndarray, categorical: np.ndarray, spaced: bool, threads: int, levels: np.ndarray | None = None
+    features: np.ndarray,
+    order: np.ndarray,
+    categorical: np.ndarray,
+    spaced: bool,
+    threads: int,
+    levels: np.ndarray | None = None,
 ) -> tuple[Keys, np.ndarray]:
-    """The keys, and the levels of the category columns, which are found unless they are given."""
+    """The keys of the rows in this `order`, and the levels of the category columns, found unless given."""
     rows, columns = features.shape
     by_column, by_row = (
         np.empty((columns, rows), np.int32),
         aligned_zeros((rows, -(-columns // LANES) * LANES), np.int32),
     )
-    matrix, numeric, everyone = as_matrix(features), np.flatnonzero(~categorical), as_input(np.arange(rows))
+    matrix, numeric, everyone = as_matrix(features), np.flatnonzero(~categorical), as_input(order, np.int64)
 
     def rank(span: tuple[int, int]) -> bool:
         chosen = as_input(numeric[span[0] : span[1]])
@@ -84,7 +89,7 @@ def make_keys(
     has_missing = any(map_tasks(rank, spans(len(numeric), at_once), threads))
     if categorical.any():
         table = bin_table(features[:, categorical], categorical[categorical], threads=threads, levels=levels)
-        by_column[categorical], levels = table.columns[:, :rows], table.bins.levels
+        by_column[categorical], levels = table.columns[:, order], table.bins.levels
     map_tasks(
         lambda span: _transpose(by_column, *span, by_row), spans(rows, max(16, 8 * _TASK_VALUES // columns)), threads
     )

@@ -21,9 +21,9 @@ KEYS, _WEIGHTS, _VALUES, _ROWS, _ALL_WEIGHTS, _LEFT_TERMS, _RIGHT_TERMS = range(
 
 
 class Cuts(NamedTuple):
-    """`count` cuts, whose keys are in `scratch.sums`. Only those from `lowest` to below `highest` split anything."""
+    """`size` cuts, whose keys are in `scratch.sums`. Only those from `lowest` to below `highest` split anything."""
 
-    count: int
+    size: int
     lowest: Any
     highest: Any
     width: int  # lanes in use
@@ -74,7 +74,7 @@ def _by_histogram(cuts: Cuts, start: int, stop: int, first: int, step: int, scra
             if place // 2 * 2 < width:
                 add(histogram, get(cells, index * LANES + place), word)
     running = splat(np.int64(0), LANES)
-    for cell in range(0, (cuts.count + 1) * LANES, LANES):
+    for cell in range(0, (cuts.size + 1) * LANES, LANES):
         running += load(histogram, cell, LANES)
         store(histogram, cell, splat(np.int64(0), LANES))
         store(scratch.sums, _WEIGHTS + cell, convert(running, np.int32))
@@ -83,7 +83,7 @@ def _by_histogram(cuts: Cuts, start: int, stop: int, first: int, step: int, scra
 
 @kernel(inline=True)
 def _add_class(visit: Any, segment: int, count: int, scratch: Scratch) -> None:
-    sums, whole = scratch.sums, scratch.segments[segment, 1]
+    sums, whole = scratch.sums, scratch.class_units[segment]
     for cell in range(0, count * LANES, LANES):
         units = load(sums, _WEIGHTS + cell, LANES)
         left, right = convert(units, np.float32) * (1 / UNITS), convert(whole - units, np.float32) * (1 / UNITS)
@@ -111,19 +111,19 @@ def _sum_left(rules: Any, visit: Any, keys: np.ndarray, cuts: Cuts, scratch: Scr
     for segment in range(-(rules.min_leaf_rows > 1), 1 if visit.scoring == CENTRED else visit.present):
         start, stop = 0, visit.rows
         if segment >= 0 and visit.scoring != CENTRED:
-            start, stop = scratch.segments[segment, 0], scratch.segments[segment + 1, 0]
+            start, stop = scratch.segments[segment], scratch.segments[segment + 1]
         first, step = (len(scratch.words) - 1, 0) if segment < 0 else (0, 1)
         if cuts.in_histogram:
             _by_histogram(cuts, start, stop, first, step, scratch)
-        elif cuts.count == 1:
+        elif cuts.size == 1:
             _by_comparison(keys, start, stop, first, step, 1, scratch, False)
         else:
-            _by_comparison(keys, start, stop, first, step, cuts.count, scratch, True)
+            _by_comparison(keys, start, stop, first, step, cuts.size, scratch, True)
         if segment < 0:
-            for cell in range(0, cuts.count * LANES, LANES):
+            for cell in range(0, cuts.size * LANES, LANES):
                 store(scratch.sums, _ROWS + cell, load(scratch.sums, _WEIGHTS + cell, LANES))
         elif visit.scoring != CENTRED:
-            _add_class(visit, segment, cuts.count, scratch)
+            _add_class(visit, segment, cuts.size, scratch)
 
 
 @kernel(inline=True)
@@ -145,7 +145,7 @@ def _best(rules: Any, visit: Any, scoring: int, limited: bool, cuts: Cuts, sums:
     # Rounding leaves the centred values a small sum, which is taken out again in proportion to weight.
     drift, least = visit.value_units / visit.weight_units, np.int64(visit.min_weight * visit.weight_scale * (1 - 1e-6))
     best, best_keys = splat(np.float32(-1), LANES), cuts.lowest
-    for cell in range(0, cuts.count * LANES, LANES):
+    for cell in range(0, cuts.size * LANES, LANES):
         keys, units = (
             load(sums, KEYS + cell, LANES),
             load(sums, (_WEIGHTS if scoring == CENTRED else _ALL_WEIGHTS) + cell, LANES),

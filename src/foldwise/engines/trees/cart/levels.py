@@ -21,7 +21,7 @@ def rank_levels(rules: Any, visit: Any, bins: np.ndarray, first: int, step: int,
     """Replace the node's bins, `step` apart from `first`, by keys. List and count the levels present."""
     levels = scratch.levels
     weights, means, present, keys = levels[_WEIGHTS], levels[_MEANS], levels[PRESENT], levels[KEYS]
-    start, stop = scratch.segments[visit.ordering_class, 0], scratch.segments[visit.ordering_class + 1, 0]
+    start, stop = scratch.segments[visit.ordering_class], scratch.segments[visit.ordering_class + 1]
     count = 0
     for index in range(visit.rows):
         level, weight = get(bins, first + index * step), get(scratch.weights, index)

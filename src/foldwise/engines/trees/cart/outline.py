@@ -79,7 +79,8 @@ class Outline:
         if fitted["threshold"] == np.inf:
             return f"{names[column]} is {'' if right else 'not '}missing"
         takes_missing = with_missing[column] and right == bool(fitted["test"] & MISSING_RIGHT)
-        return f"{names[column]} {'>' if right else '<='} {fitted['threshold']:.15g}{' or missing' if takes_missing else ''}"
+        comparison = f"{names[column]} {'>' if right else '<='} {fitted['threshold']:.15g}"
+        return f"{comparison} or missing" if takes_missing else comparison
 
     def rules(self, condition: Callable[[int, bool], str], outcome: Callable[[int], str], max_depth: int | None) -> str:
         lines, pending = [], [(0, "")]

@@ -12,7 +12,7 @@ from foldwise.runtime.randomness import below, derive
 
 def make_sample(strata: np.ndarray, weight: np.ndarray | None, bootstrap: bool) -> Sample:
     """A bootstrap draws rows in proportion to their weights, and its trees then weigh rows by their counts."""
-    rows, by_class = len(strata), np.argsort(strata, kind="stable").astype(np.uint32)
+    rows, by_class = len(strata), np.argsort(strata, kind="stable").astype(np.int64)
     cumulative = np.empty(0)
     if bootstrap and weight is not None:
         cumulative = np.cumsum(weight)
@@ -40,19 +40,21 @@ def draw_counts(sample: Sample, seed: Any, tree: int, draws: int, counts: np.nda
 @kernel(inner=True)
 def plant(rules: Any, number: int, sample: Sample, tree: Tree, scratch: Scratch) -> int:
     """Set each row's weight in tree `number`, list those that have any, and count them."""
-    counts, kept, totals = scratch.spare, 0, scratch.totals
+    counts, weights, kept = scratch.spare, tree.weights, 0
     if rules.draws:
         draw_counts(sample, rules.seed, number, rules.draws, counts)
-    for row in sample.by_class:
-        weight = np.float64(get(counts, row)) if rules.draws else get(sample.weight, row)
-        put(tree.pairs, 2 * np.int64(row), weight)
+    for row in range(len(weights)):
+        original = get(sample.by_class, row)
+        weight = np.float64(get(counts, original)) if rules.draws else get(sample.weight, original)
+        put(weights, row, weight)
         put(tree.order, kept, row)
         kept += weight > 0
-    if rules.balance:
-        for label in range(rules.classes):
-            totals[label, 0] = 0.0
-        for row in tree.order[:kept]:
-            totals[np.int64(tree.pairs[row, 1]), 0] += tree.pairs[row, 0]
-        for row in tree.order[:kept]:
-            tree.pairs[row, 0] *= rules.draws / (rules.classes * totals[np.int64(tree.pairs[row, 1]), 0])
+    start = np.int64(0)
+    for stop in tree.class_ends[: rules.classes * rules.balance]:
+        drawn = 0.0
+        for row in range(start, stop):
+            drawn += weights[row]
+        for row in range(start, stop):
+            weights[row] *= rules.draws / (rules.classes * max(drawn, 1.0))
+        start = stop
     return kept

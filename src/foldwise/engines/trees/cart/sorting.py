@@ -66,7 +66,7 @@ def _list_items(visit: Any, keys: np.ndarray, place: int, lowest: int, span: int
     for index in range(rows):
         put(scratch.sorted, index, (get(keys, index * LANES + place) - lowest) << 32 | index)
     for segment in range(visit.present * (visit.scoring != CENTRED)):
-        for index in range(scratch.segments[segment, 0], scratch.segments[segment + 1, 0]):
+        for index in range(scratch.segments[segment], scratch.segments[segment + 1]):
             put(values, index, segment)
     entries = scratch.sorted[_radix_sort(rows, span, scratch)]
     for index in range(rows):
@@ -108,7 +108,7 @@ def _scan(rules: Any, visit: Any, scoring: int, count: int, first_key: int, scra
         if scoring == CENTRED:
             left_terms += item.value * scale
             continue
-        segment = np.int64(item.value)
+        segment = int(item.value)
         here = totals[segment, 1]
         there = totals[segment, 0] * scale - here
         totals[segment, 1] = here + weight

@@ -1,7 +1,7 @@
 """The memory that trees are grown in.
 
-A node's rows are a range of `order`. Rows start out sorted by class and partitions keep their order, so within every
-node each class is one *segment*, and no pass needs to look up labels.
+A node's rows are a range of `order`. Rows are numbered in order of class and partitions keep their order, so within
+every node each class is one *segment*, and no pass needs to look up labels.
 """
 
 from typing import NamedTuple
@@ -51,8 +51,8 @@ FACTS = record(weight="f8", impurity="f8", rows="i8")
 class Sample(NamedTuple):
     """What a tree's rows are drawn from."""
 
-    by_class: np.ndarray  # (rows,) uint32
-    weight: np.ndarray  # (rows,) float64
+    by_class: np.ndarray  # (rows,) int64: each row's place in the caller's table
+    weight: np.ndarray  # (rows,) float64, in the caller's order
     cumulative: np.ndarray  # float64: for a weighted bootstrap, running sums that end at `rows`; else empty
     guide: np.ndarray  # int64: for each whole number, the first row whose running sum is above it
 
@@ -60,7 +60,9 @@ class Sample(NamedTuple):
 class Tree(NamedTuple):
     """One tree as it grows. Tasks that grow its subtrees share this, each within its own ranges."""
 
-    pairs: np.ndarray  # (rows, 2) float64: weight in this tree, and target
+    weights: np.ndarray  # (rows,) float64: in this tree
+    targets: np.ndarray  # (rows,) float64
+    class_ends: np.ndarray  # (classes,) int64: the row after each class's last
     order: np.ndarray  # (rows + AHEAD,) uint32
     nodes: np.ndarray  # NODE
     level_sets: np.ndarray  # (nodes, SET_BYTES) uint8, if there are categories
@@ -73,7 +75,8 @@ class Scratch(NamedTuple):
     weights: np.ndarray  # float64
     values: np.ndarray  # float64: the weight times the distance from the mean
     words: np.ndarray  # int32 (rows + 1, 2): those two in fixed point; the last is (1, 0), to count rows with
-    segments: np.ndarray  # int64 (classes + 1, 2): where each starts, and its weight in fixed point
+    segments: np.ndarray  # int64 (classes + 1,): where each starts
+    class_units: np.ndarray  # int64 (classes,): each segment's weight in fixed point
     totals: np.ndarray  # float64 (classes, 2): each segment's weight, and its weight left of a cut
     drawn: np.ndarray  # int32 (2, columns + LANES): the columns, and the swaps that shuffled them
     block: np.ndarray  # int32 (2, rows + 1, LANES): a group's keys, and the same with missing ones filled in
@@ -102,11 +105,17 @@ class Output(NamedTuple):
 # Most of these arrays are sized for the worst case; the system gives memory only to the pages that get used.
 
 
-def make_tree(target: np.ndarray, nodes: int, has_categories: bool) -> Tree:
-    pairs = aligned_zeros((len(target), 2), np.float64)
-    pairs[:, 1] = target
+def make_tree(targets: np.ndarray, classes: int, nodes: int, has_categories: bool) -> Tree:
+    class_ends = np.searchsorted(targets, np.arange(classes), side="right").astype(np.int64)
     level_sets = np.empty((nodes * has_categories, SET_BYTES), np.uint8)
-    return Tree(pairs, np.zeros(len(target) + AHEAD, np.uint32), np.empty(nodes, NODE), level_sets)
+    return Tree(
+        np.zeros(len(targets)),
+        targets,
+        class_ends,
+        np.zeros(len(targets) + AHEAD, np.uint32),
+        np.empty(nodes, NODE),
+        level_sets,
+    )
 
 
 def make_scratch(rows: int, columns: int, classes: int) -> Scratch:
@@ -115,7 +124,8 @@ def make_scratch(rows: int, columns: int, classes: int) -> Scratch:
         np.empty(rows + LANES),
         np.empty(rows + LANES),
         np.empty((rows + LANES + 1, 2), np.int32),
-        np.empty((classes + 2, 2), np.int64),
+        np.empty(classes + 2, np.int64),
+        np.empty(classes, np.int64),
         np.empty((classes + 1, 2)),
         np.zeros((2, columns + LANES), np.int32),
         aligned_zeros((2, rows + 1, LANES), np.int32),
