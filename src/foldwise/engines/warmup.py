@@ -1,22 +1,62 @@
-"""Compile every kernel, by running each engine on a tiny table."""
+"""Compile kernels before they are needed, by running each engine on a tiny table.
 
-import numpy as np
+Numba compiles on one thread, so other cores help from processes of their own, and hand over through the cache.
+"""
 
-from foldwise.engines.neighbors import warmup as neighbors
-from foldwise.engines.svm import warmup as svm
-from foldwise.engines.trees.binning import bin_table
-from foldwise.engines.trees.boosting import BoostingSettings, boost
-from foldwise.engines.trees.losses import Loss
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pkgutil import resolve_name
+
+from foldwise.runtime.kernels import on_compile
+from foldwise.runtime.threads import thread_count
+
+# In the order that a search needs them.
+_PARTS = (
+    "bayes.warmup:warm_up",
+    "linear.warmup:warm_up",
+    "neighbors.warmup:warm_up",
+    "svm.warmup:warm_up",
+    "trees.warmup:warm_up_full_trees",
+    "trees.warmup:warm_up_boosting",
+)
+
+
+def _run(parts: list[str] | tuple[str, ...]) -> None:
+    for part in parts:
+        resolve_name(f"foldwise.engines.{part}")()
+
+
+@contextmanager
+def compiling_ahead() -> Iterator[None]:
+    """Once the block has to compile a kernel, let spare cores work through the engines from the other end."""
+    helpers: list[subprocess.Popen[bytes]] = []
+
+    def start() -> None:
+        count = min(thread_count(None), len(_PARTS)) - 1
+        for first in range(count):
+            command = [sys.executable, "-P", "-m", __name__, *_PARTS[::-1][first::count]]
+            with suppress(OSError):  # The block compiles whatever they do not.
+                helpers.append(
+                    subprocess.Popen(
+                        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+                    )
+                )
+
+    try:
+        with on_compile(start):
+            yield
+    finally:
+        for helper in helpers:
+            helper.kill()
+            helper.wait()
 
 
 def warm_up() -> None:
-    neighbors.warm_up()
-    svm.warm_up()
-    generator = np.random.default_rng(0)
-    target = generator.normal(size=64)
-    for dtype in (np.float32, np.float64):
-        features = generator.normal(size=(64, 2)).astype(dtype)
-        table = bin_table(features, np.zeros(2, bool))
-        model = boost(table, target, None, Loss("absolute_error"), BoostingSettings(rounds=1)).model
-        model.predict(features)
-        model.predict(features[:1])
+    with compiling_ahead():
+        _run(_PARTS)
+
+
+if __name__ == "__main__":
+    _run(sys.argv[1:])

@@ -36,7 +36,7 @@ class _Forest(TreeEstimator):
     _splitter = "best"
     _seed: int
     # The rows, their weights and the draws of the bootstrap, which all trees must share to have out-of-bag rows.
-    _bootstrap: tuple[int, np.ndarray | None, int]
+    _bootstrap: tuple[int, Any, int]
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -77,10 +77,11 @@ class _Forest(TreeEstimator):
         return max(1, int(self.max_samples * (rows if training.weight is None else training.weight.sum())))
 
     def _note_bootstrap(self, training: Training, *, is_first: bool) -> None:
-        bootstrap: Any = len(training.target), training.weight, self._draws(training)
+        bootstrap = len(training.target), training.weight, self._draws(training)
         if is_first:
             self._bootstrap, self._has_one_bootstrap = bootstrap, True
-        self._has_one_bootstrap &= all(np.array_equal(*pair) for pair in zip(bootstrap, self._bootstrap, strict=True))
+        same_sizes = bootstrap[::2] == self._bootstrap[::2]
+        self._has_one_bootstrap &= same_sizes and np.array_equal(self._bootstrap[1], np.asarray(training.weight))
         if self.oob_score and not self._has_one_bootstrap:
             raise InputError("oob_score needs the same rows, weights and max_samples in every warm start.")
 
