@@ -41,7 +41,7 @@ def _labelled(X: Any, classes: int, informative: int) -> Table:
         if classes
         else signal[:, 0] + random.normal(size=len(signal))
     )
-    return Table(X, y, classes)
+    return Table(X, y.astype(X.dtype) if X.dtype == np.float32 and not classes else y, classes)
 
 
 @cache

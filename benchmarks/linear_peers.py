@@ -20,6 +20,7 @@ from benchmarks.linear_cases import Table
 intelex: Any = None
 with suppress(ImportError):
     import sklearnex.linear_model as intelex
+    from sklearnex.preview.linear_model import ElasticNet as IntelexElasticNet
 
 FOLDS = 5
 MANY = 10_000
@@ -89,7 +90,7 @@ def _elastic_net(table: Table, alpha: float, ratio: float) -> dict[str, Any]:
     if not table.is_sparse and table.X.shape[0] > table.X.shape[1]:
         makers["scikit-learn Gram"] = partial(linear_model.ElasticNet, precompute=True, **options)
     if intelex and not table.is_sparse:
-        makers["sklearnex"] = partial(intelex.ElasticNet, **options)
+        makers["sklearnex"] = partial(IntelexElasticNet, **options)
     makers["skglm"] = partial(skglm.ElasticNet, alpha, ratio)
     makers["scikit-learn"] = partial(linear_model.ElasticNet, **options)
     return makers | _glum(table, alpha=alpha, l1_ratio=ratio)

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, _fit_context
+from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import Interval
 
 from foldwise.engines.bayes import categories, likelihoods, posterior, reading
@@ -13,8 +13,7 @@ from foldwise.engines.bayes.blocks import Table, table_of
 from foldwise.engines.bayes.tallies import Labels, Sums, spreads_of, sums_of
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator
-from foldwise.estimators.matrices import read_labels, read_matrix
+from foldwise.estimators.matrices import MatrixEstimator, encode_labels, read_labels, read_matrix
 
 _AMOUNT = Interval(Real, 0, None, closed="left")
 _LEAST_ALPHA = 1e-10
@@ -29,7 +28,7 @@ def _read_priors(priors: Any, classes: int, name: str) -> np.ndarray:
     return shares
 
 
-class _Bayes(ClassifierMixin, Estimator):
+class _Bayes(ClassifierMixin, MatrixEstimator):
     _evidence: posterior.AnyEvidence
     _tally: Any
     class_log_prior_: np.ndarray
@@ -43,22 +42,22 @@ class _Bayes(ClassifierMixin, Estimator):
             self.__dict__.pop("_evidence", None)
         features = read_matrix(self, X, reset=not resumes)
         y, weight = read_labels(self, y, features), targets.read_weights(sample_weight, features)
-        classes, codes = targets.encode_labels(y) if classes is None else (classes, targets.known_labels(classes, y))
+        classes, codes = encode_labels(y) if classes is None else (classes, targets.known_labels(classes, y))
         self._learn(table_of(features, self._threads), Labels(codes, len(classes), weight), resumes)
         self.classes_ = classes
         return self
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
         return self._fit(X, y, sample_weight, None, resumes=False)
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The first call must list all the `classes`."""
+        self._validate_params()
         resumes = self.__sklearn_is_fitted__()
         if classes is None and not resumes:
             raise InputError("classes must be passed on the first call to partial_fit.")
-        known = self.classes_ if classes is None else targets.encode_labels(np.asarray(classes))[0]
+        known = self.classes_ if classes is None else encode_labels(np.asarray(classes))[0]
         if resumes and not np.array_equal(known, self.classes_):
             raise InputError(f"classes={classes!r} is not the same as on the last call: {self.classes_.tolist()}.")
         return self._fit(X, y, sample_weight, known, resumes)
@@ -82,11 +81,6 @@ class _Bayes(ClassifierMixin, Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_evidence" in self.__dict__
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 class GaussianNB(_Bayes):

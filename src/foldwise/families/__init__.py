@@ -7,6 +7,8 @@ from foldwise.families.base import Family
 # Simplest first: between equal scores, the earlier family wins.
 _NAMES = (
     "baseline",
+    "linear",
+    "bayes",
     "tree",
     "knn",
     "svm",

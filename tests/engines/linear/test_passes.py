@@ -85,7 +85,7 @@ def test_the_hessian_is_the_derivative_of_the_gradient(layout, classes, dtype):
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 def test_only_far_and_constant_columns_have_offsets(layout):
-    X = np.column_stack([table(50, 2)[1], 1e9 + np.arange(50), np.full(50, 0.1)])
+    X = np.column_stack([table(50, 2)[1], 1e9 + np.arange(50), np.full(50, 1e5)])
     design, offsets = without_offsets(design_of(layout(X)), True)
-    assert_array_equal(offsets, [0, 0, 1e9, 0.1])
+    assert_array_equal(offsets, [0, 0, 1e9, 1e5])
     assert_array_equal(design.matrix @ np.eye(4), X - offsets)

@@ -78,6 +78,8 @@ class Coordinates:
         design, targets, weight, centred = problem
         rows, count = design.shape
         roots = np.ones(rows) if weight is None else np.sqrt(weight)
+        if isinstance(design, Dense) and not design.by_column:
+            design = design.take_columns(np.arange(count))
         self.means, squares = spread(design, weight, centred, threads)
         if isinstance(design, Dense):
             values = as_input((design.matrix if weight is None else design.matrix * roots[:, None]).T, np.float64)

@@ -9,7 +9,8 @@ import scipy.sparse
 
 from foldwise.engines.csr import Rows, checked_rows, even_spans, rows_of
 from foldwise.errors import InputError
-from foldwise.runtime.kernels import as_input
+from foldwise.runtime.kernels import as_input, kernel
+from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import spans
 
 # Costs throughout this engine are rough nanoseconds on one core. They choose methods and cut up work, and since
@@ -17,6 +18,7 @@ from foldwise.runtime.threads import spans
 _TASK_COST = 150_000
 _LONGEST_TASK_COST = 100_000_000
 _MOST_SHORT_TASKS = 16
+_TRANSPOSED_ROWS = 64
 
 
 def task_count(cost: float, overhead: float = 0) -> int:
@@ -26,6 +28,15 @@ def task_count(cost: float, overhead: float = 0) -> int:
     while count < _MOST_SHORT_TASKS and affordable >= 2 * count * count:
         count *= 2
     return max(count, int(cost / (_LONGEST_TASK_COST + 8 * overhead)))
+
+
+@kernel
+def _transpose(stored: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    rows, stride = stored.shape
+    for first in range(0, rows, _TRANSPOSED_ROWS):
+        for place in range(len(columns)):
+            for row in range(first, min(first + _TRANSPOSED_ROWS, rows)):
+                put(out, place * rows + row, get(stored, row * stride + get(columns, place)))
 
 
 @dataclass(frozen=True)
@@ -48,14 +59,28 @@ class Dense:
         return spans(self.shape[0], -(-self.shape[0] // (8 * parts)) * 8)
 
     def take_rows(self, rows: np.ndarray) -> "Dense":
-        return self._take(rows, 0)
+        return _dense(self.stored.take(rows, 1).T if self.by_column else self.stored.take(rows, 0))
 
     def take_columns(self, columns: np.ndarray) -> "Dense":
-        return self._take(columns, 1)
+        """The result is stored by column."""
+        if self.by_column:
+            return _dense(self.stored.take(columns, 0).T)
+        taken = np.empty((len(columns), self.shape[0]), self.stored.dtype)
+        _transpose(self.stored, as_input(columns, np.intp), taken)
+        return _dense(taken.T)
 
-    def _take(self, places: np.ndarray, axis: int) -> "Dense":
-        taken = self.stored.take(places, axis ^ self.by_column)
-        return _dense(taken.T if self.by_column else taken)
+
+@kernel
+def _copy_columns(rows: Rows, places: np.ndarray, values: np.ndarray, indices: np.ndarray, starts: np.ndarray) -> None:
+    """Every cell is written, and counted only if it has a place, so there is no branch to mispredict."""
+    count = 0
+    for row in range(1, len(starts)):
+        for cell in range(get(rows.starts, row - 1), get(rows.starts, row)):
+            place = get(places, get(rows.indices, cell))
+            put(values, count, get(rows.values, cell))
+            put(indices, count, place)
+            count += place >= 0
+        put(starts, row, count)
 
 
 @dataclass(frozen=True)
@@ -82,7 +107,13 @@ class Sparse:
         return Sparse(rows_of(self.matrix[rows]), (len(rows), self.shape[1]))
 
     def take_columns(self, columns: np.ndarray) -> "Sparse":
-        return Sparse(rows_of(self.matrix[:, columns]), (self.shape[0], len(columns)))
+        places = np.full(self.shape[1], -1, np.int32)
+        places[columns] = np.arange(len(columns))
+        cells = len(self.rows.values) + 1
+        values, indices, starts = np.empty(cells), np.empty(cells, np.int32), np.zeros(self.shape[0] + 1, np.int64)
+        _copy_columns(self.rows, places, values, indices, starts)
+        taken = Rows(as_input(values[: starts[-1]]), as_input(indices[: starts[-1]]), as_input(starts))
+        return Sparse(taken, (self.shape[0], len(columns)))
 
 
 Design = Dense | Sparse

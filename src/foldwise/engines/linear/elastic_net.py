@@ -21,6 +21,8 @@ from foldwise.runtime.blas import one_blas_thread
 
 _MOST_GRAM_COLUMNS = 3000
 _ALWAYS_GRAM_COLUMNS = 150
+_SWEEP_OVERHEAD = 15_000
+_LEAST_SWEEPS = 15
 
 
 class Settings(NamedTuple):
@@ -52,7 +54,10 @@ def penalties_of(alphas: Sequence[float] | np.ndarray, l1_ratio: float) -> np.nd
 def suits_gram(design: Design, penalties: int) -> bool:
     """Whether all the cross-products cost less than the passes over X that working sets would take."""
     rows, columns = design.shape
-    is_cheap = gram_cost(design, rows) + 10 * penalties * columns**2 < (12 + 3 * penalties) * design.read_cost
+    is_cheap = (
+        gram_cost(design, rows) + penalties * columns**2 * max(0.3, columns / rows)
+        < (12 + 3 * penalties) * design.read_cost
+    )
     return columns <= _ALWAYS_GRAM_COLUMNS or (is_cheap and columns <= _MOST_GRAM_COLUMNS)
 
 
@@ -93,14 +98,15 @@ class _WorkingSets:
         self._problem = problem._replace(design=design, targets=problem.targets - self._mean)
         self._sweep = Sweep(design, SQUARED, self._problem.targets[:, 0], problem.weight, 1, threads)
         self._settings, self._threads, self._weight = settings, threads, problem.total_weight
+        self._gap_share = max(settings.tolerance / 10, 1e-14)
         self._total = np.average(self._problem.targets[:, 0] ** 2, weights=problem.weight) * self._weight
         self._coefficients, self._intercept = np.zeros(design.shape[1]), 0.0
-        self._columns = np.empty(0, np.intp)
+        self._columns, self._spent = np.empty(0, np.intp), 0.0
         self._measure()
         require_finite(self._slope)
         if start is not None and start.any():
             self._coefficients[:] = start
-            self._choose()
+            self._choose(np.inf)
 
     def _measure(self) -> None:
         loss, gradient, _ = self._sweep(self._coefficients, self._intercept)
@@ -110,39 +116,55 @@ class _WorkingSets:
     def _pull(self) -> np.ndarray:
         return self._slope if self._settings.positive else np.abs(self._slope)
 
-    def _choose(self) -> None:
+    def _choose(self, l1: float) -> None:
         design = self._problem.design
-        self._columns = columns = working_set(self._coefficients != 0, self._pull, len(self._columns))
+        self._columns = columns = working_set(self._coefficients != 0, self._pull, l1, len(self._columns))
         design = design.take_columns(columns) if len(columns) < design.shape[1] else design
-        part, start = self._problem._replace(design=design), self._coefficients[columns]
-        # A sweep over cross-products costs columns², which must not be far more than a sweep over the columns.
-        is_small = len(columns) ** 2 <= (
-            10 * design.read_cost + 400**2 if isinstance(design, Dense) else design.read_cost / 2
-        )
-        if len(columns) <= _ALWAYS_GRAM_COLUMNS or (is_small and len(columns) <= _MOST_GRAM_COLUMNS):
-            moments = moments_of(part, self._threads)
-            self._solver: Quadratic | Coordinates = _quadratic(moments, start)
-            self._means, self._goal = moments.means[:-1], _threshold(self._settings.tolerance, self._total)
+        self._part = self._problem._replace(design=design)
+        # Coordinate descent runs until it has cost as much as the cross-products would, on this set or earlier ones.
+        self._sweep_cost = design.read_cost * (2 if isinstance(design, Dense) else 1.5) + _SWEEP_OVERHEAD
+        is_possible = len(columns) <= _MOST_GRAM_COLUMNS and len(columns) ** 2 < 20 * self._sweep_cost
+        self._gram_cost = gram_cost(design, design.shape[0]) if is_possible else np.inf
+        if self._gram_cost < self._spent + _LEAST_SWEEPS * self._sweep_cost:
+            self._take_gram()
         else:
-            self._solver = Coordinates(part, start, self._threads)
-            self._means, self._goal = self._solver.means, max(self._settings.tolerance, 1e-14)
+            self._solver: Quadratic | Coordinates = Coordinates(self._part, self._coefficients[columns], self._threads)
+            self._means = self._solver.means
+
+    def _take_gram(self) -> None:
+        moments = moments_of(self._part, self._threads)
+        self._solver, self._means = _quadratic(moments, self._coefficients[self._columns]), moments.means[:-1]
+
+    def _minimise(self, penalty: tuple[float, float, bool], sweeps: int) -> tuple[int, bool]:
+        done, is_done, tolerance = 0, False, self._settings.tolerance
+        if isinstance(self._solver, Coordinates):
+            affordable = max((self._gram_cost - self._spent) / self._sweep_cost, 0)
+            done, is_done = self._solver.minimise(*penalty, self._gap_share, int(min(sweeps, affordable)))
+            self._spent += (done + 2) * self._sweep_cost
+            self._coefficients[self._columns] = self._solver.coefficients
+            if is_done or done == sweeps:
+                return done, is_done
+            self._take_gram()
+        made, is_done = self._solver.minimise(*penalty, _threshold(tolerance, self._total), sweeps - done)
+        self._coefficients[self._columns] = self._solver.coefficients
+        return done + made, is_done
 
     def solve(self, l1: float, l2: float) -> tuple[int, bool, float]:
         positive, tolerance, limit = self._settings
         done, penalty, is_done = 0, (l1 * self._weight, l2 * self._weight, positive), True
         while True:
             if len(self._columns):
-                made, is_done = self._solver.minimise(*penalty, self._goal, limit - done)
-                self._coefficients[self._columns], done = self._solver.coefficients, done + made
+                made, is_done = self._minimise(penalty, limit - done)
+                done += made
                 self._intercept = -(self._means @ self._solver.coefficients)
                 self._measure()
             gap, objective = duality_gap(self._coefficients, self._slope, self._squares, penalty)
             wanting = self._pull > penalty[0]
             wanting[self._columns] = False
-            is_done = is_done and (gap <= tolerance * objective or not wanting.any())
+            is_done = is_done and (gap <= self._gap_share * objective or not wanting.any())
             if is_done or done >= limit:
                 return max(done, 1), is_done or gap <= tolerance * self._total, gap / self._weight
-            self._choose()
+            self._choose(penalty[0])
 
     def steps(self, penalties: np.ndarray) -> Iterator[tuple]:
         for l1, l2 in penalties.tolist():

@@ -21,12 +21,15 @@ from foldwise.engines.linear.moments import Moments, Problem, moments_of
 from foldwise.engines.linear.orthogonal import Reduced, reduce, rounding
 from foldwise.engines.linear.spread import without_offsets
 from foldwise.engines.linear.sweep import Sweep
-from foldwise.engines.linear.wide import Wide
+from foldwise.engines.linear.wide import Wide, wide_cost
 from foldwise.errors import InputError
 from foldwise.runtime.blas import one_blas_thread
 
 MOST_FACTORED_COLUMNS = 4096
 _ALWAYS_FACTORED_COLUMNS = 500
+_STEP_OVERHEAD = 30_000
+_DENSE_TOLERANCE = 1e-10
+_LEAST_DENSE_STEPS = {True: 24, False: 60}  # by whether the table is wide
 _SINGLE_PRECISION_FROM_COLUMNS = 24
 # By the precision of the products: the least health that refinement can repair, and the error that needs none.
 _LEAST_HEALTH = {np.float64: 1e-10, np.float32: 1e-5}
@@ -58,6 +61,7 @@ class LeastSquares:
         self._problem, self._threads, self._tolerance = problem, threads, tolerance
         self._rows, self._columns = problem.design.shape
         self._steps = steps or 10 * min(self._rows, self._columns) + 100
+        self._has_iterated = False
         self._is_wide = self._columns > self._rows and isinstance(problem.design, Dense)
         is_single = rounding(problem.design) > 1e-10 and self._columns >= _SINGLE_PRECISION_FROM_COLUMNS
         self._precision: Any = np.float32 if is_single else np.float64
@@ -115,14 +119,21 @@ class LeastSquares:
         return Solution(coefficients.T, self._means[self._columns :] - means @ coefficients)
 
     def _iterate(self, ridge: float) -> Solution | None:
-        """Conjugate gradients, for as long as they are cheaper than a factor."""
-        if isinstance(self._problem.design, Dense) or self._columns <= _ALWAYS_FACTORED_COLUMNS:
-            return None
-        steps, can_factor = self._steps, self._columns <= MOST_FACTORED_COLUMNS
-        if can_factor:
-            cost = gram_cost(self._problem.design, self._rows) + self._columns**3 / 100
-            steps = 0 if "_moments" in self.__dict__ else min(steps, int(cost / self._conjugate.step_cost))
-        solution = self._conjugate.solve(ridge, self._tolerance, steps)
+        """Conjugate gradients, if they are cheaper than a factor. A second ridge means a path, which repays one."""
+        design, steps, tolerance = self._problem.design, self._steps, self._tolerance
+        is_dense, size = isinstance(design, Dense), self._rows if self._is_wide else self._columns
+        cost = (wide_cost(*design.shape) if self._is_wide else gram_cost(design, self._rows)) + size**3 / 100
+        price = cost / (self._problem.targets.shape[1] * (design.read_cost + 4 * self._columns + _STEP_OVERHEAD))
+        if can_factor := is_dense or size <= MOST_FACTORED_COLUMNS:
+            # A dense answer keeps all its digits, which only a ridge makes sure of, and which takes more steps.
+            is_worth = (
+                ridge and price > _LEAST_DENSE_STEPS[self._is_wide] if is_dense else size > _ALWAYS_FACTORED_COLUMNS
+            )
+            if not is_worth or self._has_iterated:
+                return None
+            steps, tolerance = min(steps, int(price)), min(tolerance, _DENSE_TOLERANCE) if is_dense else tolerance
+        self._has_iterated = True
+        solution = self._conjugate.solve(ridge, tolerance, steps, can_factor)
         intercepts = solution.intercepts - (solution.coefficients * self._offsets).sum(axis=1)
         return solution._replace(intercepts=intercepts) if solution.converged or not can_factor else None
 

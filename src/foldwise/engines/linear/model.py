@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
 
 
 class Solution(NamedTuple):
@@ -19,7 +18,11 @@ class Solution(NamedTuple):
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
     """(rows, classes) from (rows, outputs); two classes have one output, the log odds of the second."""
-    return expit(scores * [-1.0, 1.0]) if scores.shape[1] == 1 else softmax(scores, axis=1)
+    if scores.shape[1] == 1:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(np.hstack([scores, -scores])))
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class Problem(NamedTuple):
         return [self._replace(targets=target[:, None]) for target in self.targets.T]
 
     def target_means(self) -> np.ndarray:
-        return np.average(self.targets, 0, self.weight) if self.centred else np.zeros(self.targets.shape[1])
+        sums = self.targets.sum(axis=0) if self.weight is None else self.weight @ self.targets
+        return self.centred * sums / self.total_weight
 
 
 class Moments(NamedTuple):

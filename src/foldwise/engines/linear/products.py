@@ -1,7 +1,8 @@
 """Products of vectors and strips. A strip is `count` lines of `length` elements, `stride` apart from `start`.
 
 Four lines are read at a time, the last of them again if they run out. The kernels that write work in whole vectors,
-so their other arrays need room up to the next multiple of 8.
+so their other arrays need room up to the next multiple of 8. Meanwhile they fetch half a line's length from
+`ahead` of each line, so that two products of one strip between them fetch the next, and memory is never idle.
 """
 
 from typing import Any
@@ -25,20 +26,20 @@ def _four_lines(start: int, stride: int, line: int, count: int) -> Any:
 
 
 @kernel(inline=True)
-def _read(matrix: np.ndarray, offset: int, ahead: int) -> Any:
-    prefetch(matrix, offset + ahead)
-    return convert(load(matrix, offset, 8), np.float64)
+def _read(matrix: np.ndarray, line: int, place: int, ahead: int) -> Any:
+    prefetch(matrix, line + ahead + (place >> 1))
+    return convert(load(matrix, line + place, 8), np.float64)
 
 
 @kernel(inline=True)
-def _read_rest(matrix: np.ndarray, offset: int, count: int, ahead: int) -> Any:
-    prefetch(matrix, offset + ahead)
-    return convert(load_first(matrix, offset, count, 8), np.float64)
+def _read_rest(matrix: np.ndarray, line: int, place: int, count: int, ahead: int) -> Any:
+    prefetch(matrix, line + ahead + (place >> 1))
+    return convert(load_first(matrix, line + place, count, 8), np.float64)
 
 
 @kernel(inline=True)
 def add_dots(matrix: np.ndarray, strip: Any, ahead: int, vector: np.ndarray, at: int, out: np.ndarray, to: int) -> None:
-    """out[to + i] += line i · vector[at:]. What lies `ahead` of the strip is fetched meanwhile."""
+    """out[to + i] += line i · vector[at:]."""
     start, stride, count, length = strip
     whole = length & -8
     for line in range(0, count, 4):
@@ -46,17 +47,17 @@ def add_dots(matrix: np.ndarray, strip: Any, ahead: int, vector: np.ndarray, at:
         sum_a = sum_b = sum_c = sum_d = splat(0.0, 8)
         for place in range(0, whole, 8):
             factor = load(vector, at + place, 8)
-            sum_a = multiply_add(_read(matrix, a + place, ahead), factor, sum_a)
-            sum_b = multiply_add(_read(matrix, b + place, ahead), factor, sum_b)
-            sum_c = multiply_add(_read(matrix, c + place, ahead), factor, sum_c)
-            sum_d = multiply_add(_read(matrix, d + place, ahead), factor, sum_d)
+            sum_a = multiply_add(_read(matrix, a, place, ahead), factor, sum_a)
+            sum_b = multiply_add(_read(matrix, b, place, ahead), factor, sum_b)
+            sum_c = multiply_add(_read(matrix, c, place, ahead), factor, sum_c)
+            sum_d = multiply_add(_read(matrix, d, place, ahead), factor, sum_d)
         if whole < length:
             rest = length - whole
             factor = load(vector, at + whole, 8)
-            sum_a = multiply_add(_read_rest(matrix, a + whole, rest, ahead), factor, sum_a)
-            sum_b = multiply_add(_read_rest(matrix, b + whole, rest, ahead), factor, sum_b)
-            sum_c = multiply_add(_read_rest(matrix, c + whole, rest, ahead), factor, sum_c)
-            sum_d = multiply_add(_read_rest(matrix, d + whole, rest, ahead), factor, sum_d)
+            sum_a = multiply_add(_read_rest(matrix, a, whole, rest, ahead), factor, sum_a)
+            sum_b = multiply_add(_read_rest(matrix, b, whole, rest, ahead), factor, sum_b)
+            sum_c = multiply_add(_read_rest(matrix, c, whole, rest, ahead), factor, sum_c)
+            sum_d = multiply_add(_read_rest(matrix, d, whole, rest, ahead), factor, sum_d)
         add(out, to + line, total(sum_a))
         add(out, to + line + 1, total(sum_b))
         add(out, to + line + 2, total(sum_c))
@@ -75,17 +76,17 @@ def add_lines(
         times_a, times_b = get(vector, at + line), get(vector, at + line + 1)
         times_c, times_d = get(vector, at + line + 2), get(vector, at + line + 3)
         for place in range(0, whole, 8):
-            part = _read(matrix, a + place, ahead) * times_a
-            part = multiply_add(_read(matrix, b + place, ahead), times_b, part)
-            part = multiply_add(_read(matrix, c + place, ahead), times_c, part)
-            part = multiply_add(_read(matrix, d + place, ahead), times_d, part)
+            part = _read(matrix, a, place, ahead) * times_a
+            part = multiply_add(_read(matrix, b, place, ahead), times_b, part)
+            part = multiply_add(_read(matrix, c, place, ahead), times_c, part)
+            part = multiply_add(_read(matrix, d, place, ahead), times_d, part)
             store(out, to + place, load(out, to + place, 8) + part)
         if whole < length:
             rest = length - whole
-            part = _read_rest(matrix, a + whole, rest, ahead) * times_a
-            part = multiply_add(_read_rest(matrix, b + whole, rest, ahead), times_b, part)
-            part = multiply_add(_read_rest(matrix, c + whole, rest, ahead), times_c, part)
-            part = multiply_add(_read_rest(matrix, d + whole, rest, ahead), times_d, part)
+            part = _read_rest(matrix, a, whole, rest, ahead) * times_a
+            part = multiply_add(_read_rest(matrix, b, whole, rest, ahead), times_b, part)
+            part = multiply_add(_read_rest(matrix, c, whole, rest, ahead), times_c, part)
+            part = multiply_add(_read_rest(matrix, d, whole, rest, ahead), times_d, part)
             store(out, to + whole, load(out, to + whole, 8) + part)
 
 

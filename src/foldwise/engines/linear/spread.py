@@ -4,9 +4,11 @@ import numpy as np
 
 from foldwise.engines.csr import Rows
 from foldwise.engines.linear.design import Dense, Design, Sparse, design_of, require_finite, task_count
+from foldwise.runtime.fused import load_first
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import add, get
 from foldwise.runtime.threads import map_tasks
+from foldwise.runtime.vectors import convert, splat, total
 
 _SAMPLED_ROWS = 32
 # A mean this many deviations from 0 is an offset. Sparse columns are squared uncentred, so they bear less.
@@ -20,11 +22,13 @@ def _sum_dense(
     columns, stride = len(shift), stored.shape[1]
     if by_column:
         for column in range(columns):
-            plain = squared = 0.0
-            for row in range(first, last):
-                value = get(stored, column * stride + row) - get(shift, column)
-                plain, squared = plain + get(weight, row) * value, squared + get(weight, row) * value * value
-            out[0, column], out[1, column] = plain, squared
+            plain = squared = splat(0.0, 8)
+            for row in range(first, last, 8):
+                left = min(last - row, 8)
+                values = convert(load_first(stored, column * stride + row, left, 8), np.float64) - get(shift, column)
+                weighted = load_first(weight, row, left, 8) * values
+                plain, squared = plain + weighted, squared + weighted * values
+            out[0, column], out[1, column] = total(plain), total(squared)
         return
     for row in range(first, last):
         times = get(weight, row)
@@ -79,7 +83,7 @@ def spread(design: Design, weight: np.ndarray | None, centred: bool, threads: in
 def without_offsets(design: Design, centred: bool) -> tuple[Design, np.ndarray]:
     """The design less an offset for each column, which is 0 unless products with the column would lose digits.
 
-    A constant column becomes zeros. X is copied only if there is an offset, and a sparse X stays as sparse.
+    X is copied only if there is an offset, and a sparse X stays as sparse.
     """
     rows, columns = design.shape
     offsets = np.zeros(columns)
@@ -88,7 +92,8 @@ def without_offsets(design: Design, centred: bool) -> tuple[Design, np.ndarray]:
     with np.errstate(all="ignore"):
         if isinstance(design, Dense):
             sample = design.matrix[few(rows)]
-            far = np.abs(sample[0]) > _DENSE_OFFSET * np.abs(sample - sample[0]).max(axis=0)
+            reach = np.abs(sample - sample[0]).max(axis=0)
+            far = np.abs(sample[0]) > _DENSE_OFFSET * np.where(reach > 0, reach, 1)
             offsets[far] = sample[0, far]
             return design_of(design.matrix - offsets.astype(sample.dtype)) if far.any() else design, offsets
         values, indices, starts = design.rows

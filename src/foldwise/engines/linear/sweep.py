@@ -14,7 +14,7 @@ from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks
 from foldwise.runtime.vectors import lane, load, splat, store, total
 
-_BLOCK_BYTES = 12_000
+_BLOCK_BYTES = 6000
 _LOSS_COST = 3
 _ONES = as_input(np.ones(8))
 
@@ -57,19 +57,20 @@ def _sweep_dense(
     for row in range(first, last, step):
         count = min(step, last - row)
         strip = (row, stride, lines, count) if by_column else (row * stride, stride, count, stride)
+        ahead, half = (step, count >> 1) if by_column else (step * stride, stride >> 1)
         _begin(block, count, intercepts)
         for output in range(outputs):
             if by_column:
-                add_lines(stored, strip, 0, coefficients, output * width, block, output * BLOCK_ROWS)
+                add_lines(stored, strip, ahead, coefficients, output * width, block, output * BLOCK_ROWS)
             else:
-                add_dots(stored, strip, 0, coefficients, output * width, block, output * BLOCK_ROWS)
+                add_dots(stored, strip, ahead, coefficients, output * width, block, output * BLOCK_ROWS)
         loss += differentiate(targets, row, count, block, kept)
         _add_sums(block, count, sums)
         for output in range(outputs):
             if by_column:
-                add_dots(stored, strip, step, block, output * BLOCK_ROWS, gradient, output * width)
+                add_dots(stored, strip, ahead + half, block, output * BLOCK_ROWS, gradient, output * width)
             else:
-                add_lines(stored, strip, step * stride, block, output * BLOCK_ROWS, gradient, output * width)
+                add_lines(stored, strip, ahead + half, block, output * BLOCK_ROWS, gradient, output * width)
     return loss
 
 

@@ -19,5 +19,6 @@ def warm_up() -> None:
         moments_of(problem, 1, dtype=np.float32)
         LeastSquares(problem, 1).ordinary()
         elastic_net_path(problem, np.full((1, 2), 0.01), Settings(), 1)
+        problem.design.take_columns(np.arange(1))
         Coordinates(problem, np.zeros(2), 1).minimise(1, 1, False, 1, 1)
         LogisticPath(Labelled(problem.design, np.arange(16) % 2, 2, None, True), 1e-4, 9, 1).fit(Penalty(0, 1))

@@ -14,6 +14,10 @@ _EXACT_HEALTH = 1e-6
 _REFINEMENTS = 2
 
 
+def wide_cost(rows: int, columns: int) -> float:
+    return rows * columns * (2 + rows / 40)
+
+
 class Wide:
     """Z is the centred, weighted X, held in blocks of columns. The coefficients are Zᵀ(ZZᵀ + ridge)⁻¹y."""
 
@@ -34,7 +38,7 @@ class Wide:
                     block *= roots[:, None]
                 return block, block @ block.T
 
-        parts = min(task_count(rows * columns * (2 + rows / 40), rows**2), columns // rows * 2)
+        parts = min(task_count(wide_cost(rows, columns), rows**2), columns // rows * 2)
         self._blocks, products = zip(*map_tasks(multiply, spans(columns, -(-columns // parts)), threads), strict=True)
         with np.errstate(all="ignore"):
             self._products = require_finite(sum(products[1:], products[0]))
@@ -52,6 +56,10 @@ class Wide:
         dual = factor.solve(self._targets)
         for _ in range(_REFINEMENTS if health < _EXACT_HEALTH else 0):
             dual += factor.solve(self._targets - ridge * dual - sum(part @ (part.T @ dual) for part in self._blocks))
+        return self.combine(dual)
+
+    def combine(self, dual: np.ndarray) -> np.ndarray:
+        """Zᵀ·dual"""
         return np.vstack([block.T @ dual for block in self._blocks])
 
     def first_independent(self) -> np.ndarray | None:

@@ -18,8 +18,7 @@ from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.moments import Problem
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator
-from foldwise.estimators.matrices import read_matrix
+from foldwise.estimators.matrices import MatrixEstimator, read_matrix
 from foldwise.runtime.threads import thread_count
 
 AMOUNT = Interval(Real, 0, None, closed="left")
@@ -50,7 +49,7 @@ def read_strengths(values: Any, name: str, *, allow_infinite: bool = False) -> n
     return strengths
 
 
-class Linear(Estimator):
+class Linear(MatrixEstimator):
     coef_: np.ndarray
     intercept_: Any
     n_features_in_: int
@@ -115,11 +114,6 @@ class Linear(Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in self.__dict__
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 class LinearRegressor(RegressorMixin, Linear):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import MultiOutputMixin, _fit_context, clone
+from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from foldwise.engines.linear.elastic_net import Path, Settings, alpha_grid, elastic_net_path, largest_l1, penalties_of
@@ -98,8 +98,8 @@ class _SingleNet(MultiOutputMixin, _Net):
         coefficients, intercepts, sweeps, converged = map(np.array, zip(*fits, strict=True))
         return Path(np.arange(self.n_features_in_), coefficients[:, 0], intercepts[:, 0], sweeps, converged, 0 * alphas)
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        self._validate_params()
         before = self.__dict__.get("coef_") if self.warm_start else None
         parts = weighed(self._read(X, y, sample_weight)).outputs()
         is_warm = before is not None and np.atleast_2d(before).shape == (len(parts), self.n_features_in_)
@@ -177,8 +177,8 @@ class Lasso(_SingleNet):
 
 
 class _ValidatedNet(_Net):
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        self._validate_params()
         problem, ratios = self._read(X, y, sample_weight), read_strengths(self.l1_ratio, "l1_ratio")
         if ratios.max() > 1:
             raise InputError(f"l1_ratio is {self.l1_ratio!r}. Give numbers from 0 to 1.")

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
-from sklearn.base import MultiOutputMixin, _fit_context, clone
+from sklearn.base import MultiOutputMixin, clone
 from sklearn.utils._param_validation import StrOptions
 
 from foldwise.engines.linear.elastic_net import Settings, elastic_net_path
@@ -55,8 +55,8 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     ) -> None:
         self._keep(locals())
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
         problem = weighed(self._read(X, y, sample_weight))
         if self.positive:
             self._fit = Ordinary(_positive(problem, 0.0, self.tol, None, self._threads))
@@ -148,8 +148,8 @@ class Ridge(MultiOutputMixin, LinearRegressor):
         self.n_iter_ = np.full(len(solution.intercepts), solution.iterations)
         self.solver_ = "lbfgs" if self.positive else "sparse_cg" if solution.iterations > 1 else "cholesky"
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
         problem, alphas = weighed(self._read(X, y, sample_weight)), read_strengths(self.alpha, "alpha")
         if len(alphas) not in (1, outputs := problem.targets.shape[1]):
             raise InputError(f"alpha has {len(alphas)} values and y has {outputs} columns. Give one, or one for each.")

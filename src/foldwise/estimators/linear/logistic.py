@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
-from sklearn.base import ClassifierMixin, _fit_context, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
@@ -21,7 +21,7 @@ from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.linear.base import CONSTRAINTS, COUNT, SHARE, Linear, read_strengths, weighed
 from foldwise.estimators.linear.folds import read_folds
-from foldwise.estimators.matrices import read_labels
+from foldwise.estimators.matrices import encode_labels, read_labels
 from foldwise.runtime.blas import one_blas_thread
 
 _CONSTRAINTS = CONSTRAINTS | {
@@ -49,7 +49,7 @@ class _Logistic(ClassifierMixin, Linear):
         if self.intercept_scaling != 1:
             raise InputError("intercept_scaling is not supported: the intercept is never penalised. Leave it at 1.")
         features = self._read_features(X)
-        self.classes_, codes = targets.encode_labels(read_labels(self, y, features))
+        self.classes_, codes = encode_labels(read_labels(self, y, features))
         if len(self.classes_) < 2:
             raise InputError(f"y has only one class, {self.classes_[0]!r}. Give rows of at least 2 classes.")
         weight = targets.read_weights(sample_weight, features)
@@ -167,8 +167,8 @@ class LogisticRegression(_Logistic):
             print(f"Fit C={self.C:.6g} in {fit.solution.iterations} iterations")
         return self
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
         return self._fit_on(self._path(X, y, sample_weight))
 
     def fit_path(self, X: Any, y: Any, Cs: Any, sample_weight: Any = None) -> list[Self]:
@@ -250,8 +250,8 @@ class LogisticRegressionCV(_Logistic):
         if self.l1_ratios_.max() > 1:
             raise InputError(f"l1_ratios is {self.l1_ratios!r}. Give numbers from 0 to 1.")
 
-    @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        self._validate_params()
         self._read_grid()
         problem = self._read(X, y, sample_weight)
         folds, problem = read_folds(self.cv, problem, problem.codes, groups, stratified=True), weighed(problem)

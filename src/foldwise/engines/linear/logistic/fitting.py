@@ -6,15 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.linear.basis import Basis
+from foldwise.engines.linear.design import Dense
 from foldwise.engines.linear.logistic.objective import Labelled, Objective, Penalty, scattered
+from foldwise.engines.linear.logistic.row_space import RowSpace
 from foldwise.engines.linear.logistic.solver import MOST_HESSIAN_PARAMETERS, Solver
 from foldwise.engines.linear.logistic.unpenalised import examine
 from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.spread import without_offsets
+from foldwise.engines.linear.wide import wide_cost
 from foldwise.engines.linear.working_set import working_set
 from foldwise.runtime.blas import one_blas_thread
 
 _WORKING_SETS_FROM_COLUMNS = 300
+# Short rows waste most of each vector, once for each class, so they are stored by column instead.
+_MOST_TRANSPOSED_COLUMNS = 32
 _ROUGH_ACCURACY = 1e-3
 # A first guess comes from one row in this many, if a pass is costly and those rows are enough for each class.
 _THINNING = 16
@@ -24,6 +29,9 @@ _THINNED_ITERATIONS = 12
 _TINY_COST = 2000
 # `examine` starts from this accuracy: near the optimum if there is one, and with curvature left if there is none.
 _EXAMINED_ACCURACY = 1e-10
+# A wide table moves to the span of its rows at once if that costs fewer passes than this, and else if it proves hard.
+_CHEAP_ROW_SPACE_PASSES = 25
+_WIDE_ITERATIONS = 10
 _ABSENT_SCORE = -40.0
 
 
@@ -45,14 +53,20 @@ class _Path:
         self, problem: Labelled, tolerance: float, iterations: int, threads: int, start: Solution | None = None
     ) -> None:
         design, self._offsets = without_offsets(problem.design, problem.centred)
-        self._problem, self._iterations, self._threads = problem._replace(design=design), iterations, threads
+        if problem.classes > 2 and isinstance(design, Dense) and design.shape[1] <= _MOST_TRANSPOSED_COLUMNS:
+            design = design.take_columns(np.arange(design.shape[1]))
+        self._problem, self.iterations, self._threads = problem._replace(design=design), iterations, threads
         # A gradient of `tolerance`, in the mean loss and in standard units, leaves about this share to gain.
         # On a tiny table another step costs next to nothing, so it gets more digits.
         self._accuracy = max(100 * tolerance**2 * min(1, max(design.read_cost / _TINY_COST, 1e-3)) ** 2, 1e-20)
         self._start = start and start._replace(intercepts=start.intercepts + start.coefficients @ self._offsets)
-        self._objective = Objective(self._problem, threads)
         self._solver: Solver | None = None
+        self._is_hard = False
         self._columns = np.empty(0, np.intp)  # the working set
+
+    @cached_property
+    def _objective(self) -> Objective:
+        return Objective(self._problem, self._threads)
 
     @cached_property
     def _class_weights(self) -> np.ndarray:
@@ -74,19 +88,21 @@ class _Path:
         # The penalty is never 0 here, since fewer rows are more easily separated.
         weaker = Penalty(penalty.l1 / _THINNING, (penalty.l2 or 1e-3 * (not penalty.l1)) / _THINNING)
         path = _Path(self._problem.take_rows(rows), 1e-3, _THINNED_ITERATIONS, self._threads)
-        return path.fit(weaker).solution
+        solution = path.fit(weaker).solution
+        self._is_hard = path._solver is not None and path._solver.is_hard
+        return solution
 
     def _first_solver(self, penalty: Penalty) -> Solver:
         objective = self._objective
         if guess := self._start or self._thinned(penalty):
             point = objective.start_at(objective.join(*guess[:2]))
             if point.loss < objective.total_weight * np.log(self._problem.classes):
-                return Solver(objective, point)
+                return Solver(objective, point, self._is_hard)
         return Solver(objective, objective.start_at(objective.join(*self._constant()[:2])))
 
     def _by_working_sets(self, penalty: Penalty) -> Solution:
         """The solver works on some columns; `self._start` is the answer so far."""
-        whole, limit, done = self._objective, self._iterations, 0
+        whole, limit, done = self._objective, self.iterations, 0
         current, accuracy, converged = self._start or self._constant(), self._accuracy, True
         while True:
             if self._solver is not None:
@@ -101,10 +117,10 @@ class _Path:
             if (not wanting.any() and accuracy == self._accuracy) or done >= limit:
                 self._start = current
                 return current._replace(iterations=done, converged=converged and not wanting.any())
-            is_near = wanting.sum() <= in_use.sum() / 4
+            is_near = wanting.sum() <= in_use.sum() / 20
             accuracy = self._accuracy if is_near else max(self._accuracy, _ROUGH_ACCURACY)
             if wanting.any():
-                self._narrow(working_set(in_use, pull, len(self._columns)), current)
+                self._narrow(working_set(in_use, pull, penalty.l1, len(self._columns)), current)
 
     def _narrow(self, columns: np.ndarray, current: Solution) -> None:
         design, self._columns = self._problem.design, columns
@@ -114,7 +130,8 @@ class _Path:
             if is_all
             else Objective(self._problem._replace(design=design.take_columns(columns)), self._threads)
         )
-        self._solver = Solver(part, part.at(part.join(current.coefficients[:, columns], current.intercepts)))
+        start = part.at(part.join(current.coefficients[:, columns], current.intercepts))
+        self._solver = Solver(part, start, self._solver is not None and self._solver.is_hard)
 
     def _unpenalised(self, solver: Solver) -> LogisticFit:
         # A loss below this leaves every row on its own side, which proves the classes separable.
@@ -122,7 +139,7 @@ class _Path:
         floor = (1.0 if weight is None else weight.min()) * np.log(2) / 10
         can_examine = objective.size <= MOST_HESSIAN_PARAMETERS
         accuracy = _EXAMINED_ACCURACY if can_examine else self._accuracy
-        parameters, iterations, converged = solver.minimise(Penalty(0, 0), accuracy, self._iterations, floor)
+        parameters, iterations, converged = solver.minimise(Penalty(0, 0), accuracy, self.iterations, floor)
         is_separable, basis = solver.point.loss < floor, None
         if converged and can_examine and not is_separable:
             parameters, is_separable, basis = examine(objective, parameters, self._threads)
@@ -138,7 +155,7 @@ class _Path:
             if self._solver is None or len(self._columns):
                 self._solver, self._columns = self._first_solver(penalty), self._columns[:0]
             if any(penalty):
-                parameters, *report = self._solver.minimise(penalty, self._accuracy, self._iterations)
+                parameters, *report = self._solver.minimise(penalty, self._accuracy, self.iterations)
                 fit = LogisticFit(Solution(*self._objective.split(parameters), *report))
             else:
                 fit = self._unpenalised(self._solver)
@@ -149,6 +166,36 @@ class _Path:
         if len(coefficients) > 1:
             intercepts -= intercepts.mean()
         return fit._replace(solution=fit.solution._replace(coefficients=coefficients, intercepts=intercepts))
+
+
+class _WidePath:
+    def __init__(
+        self, problem: Labelled, tolerance: float, iterations: int, threads: int, start: Solution | None
+    ) -> None:
+        self._problem, self._options = problem, (tolerance, iterations, threads)
+        self._direct = _Path(problem, tolerance, iterations, threads, start)
+        self._is_direct = wide_cost(*problem.design.shape) > _CHEAP_ROW_SPACE_PASSES * problem.design.read_cost
+
+    @cached_property
+    def _reduced(self) -> tuple[RowSpace, _Path]:
+        space = RowSpace(self._problem, self._options[2])
+        return space, _Path(space.problem, *self._options)
+
+    @one_blas_thread()
+    def fit(self, penalty: Penalty) -> LogisticFit:
+        iterations = self._direct.iterations = self._options[1]
+        if penalty.l1 or not penalty.l2:
+            return self._direct.fit(penalty)
+        if self._is_direct:
+            self._direct.iterations = min(iterations, _WIDE_ITERATIONS)
+            fit = self._direct.fit(penalty)
+            if fit.solution.converged or iterations <= _WIDE_ITERATIONS:
+                return fit
+            self._is_direct, self._direct.iterations = False, iterations
+        space, path = self._reduced
+        if penalty.l2 <= space.least_l2:
+            return self._direct.fit(penalty)
+        return LogisticFit(space.lift(path.fit(penalty).solution))
 
 
 class LogisticPath:
@@ -165,8 +212,9 @@ class LogisticPath:
             self._present = present = np.bincount(problem.codes, minlength=problem.classes) > 0
         if not present.all():
             problem, start = problem._replace(codes=(present.cumsum() - 1)[problem.codes], classes=present.sum()), None
-        self._columns = problem.design.shape[1]
-        self._path = _Path(problem, tolerance, iterations, threads, start) if problem.classes > 1 else None
+        rows, self._columns = problem.design.shape
+        kind = _WidePath if isinstance(problem.design, Dense) and self._columns > 2 * rows else _Path
+        self._path = kind(problem, tolerance, iterations, threads, start) if problem.classes > 1 else None
 
     def fit(self, penalty: Penalty) -> LogisticFit:
         if self._path and self._present.all():

@@ -55,8 +55,9 @@ class Point(NamedTuple):
 
 def scattered(rows: int, count: int) -> np.ndarray:
     """One row from each of `count` equal runs, at places that follow no period that the data might have."""
-    steps = np.arange(count)
-    return ((steps + steps * steps * 0.6180339887498949 % 1) * (rows / count)).astype(np.intp).clip(max=rows - 1)
+    steps = np.arange(count, dtype=np.uint32)
+    places = (steps + steps * steps * np.uint32(0x9E3779B1) * 2.0**-32) * (rows / count)
+    return np.minimum(places.astype(np.intp), rows - 1)
 
 
 class Objective:
@@ -68,7 +69,8 @@ class Objective:
         self.size = self.outputs * self.shape[1]
         self.total_weight = self.rows if weight is None else float(weight.sum())
         self.sweep = Sweep(design, BINARY if classes == 2 else SOFTMAX, codes, weight, self.outputs, threads)
-        self.means, self._squares = self._spread()
+        self.means, squares = self._spread()
+        self._variances = np.concatenate([squares / self.total_weight, np.ones(int(centred))])
         penalised = np.ones(self.shape)
         penalised[:, self.columns :] = 0
         self.penalised = penalised.reshape(-1)
@@ -115,10 +117,10 @@ class Objective:
 
     def diagonal(self) -> np.ndarray:
         """The Hessian's diagonal at the last point, as if every row had the mean curvature."""
-        rows = scattered(self.rows, _CURVATURE_ROWS) if self.rows > _CURVATURE_ROWS else slice(None)
-        sums = self._row_curvatures(rows).mean(axis=1) * self.rows
-        variances = np.append(self._squares / self.total_weight, 1.0)[: self.shape[1]]
-        return np.multiply.outer(sums, variances).reshape(-1)
+        curvatures = self._row_curvatures(slice(None, None, self.rows // _CURVATURE_ROWS | 1))
+        return np.multiply.outer(curvatures.sum(axis=1) * (self.rows / curvatures.shape[1]), self._variances).reshape(
+            -1
+        )
 
     def _sample(self, count: int) -> tuple[Any, Any]:
         """About `count` rows, and how many each stands for."""

@@ -33,8 +33,9 @@ _MOST_SINGLE_HESSIANS = 8
 class Solver:
     """Minimises under one penalty after another, and keeps what it has learned."""
 
-    def __init__(self, objective: Objective, start: Point) -> None:
-        self.objective, self.point = objective, start
+    def __init__(self, objective: Objective, start: Point, is_hard: bool = False) -> None:
+        """`is_hard` says that a problem like this one needed a Hessian."""
+        self.objective, self.point, self.is_hard = objective, start, is_hard
         self._hessian: np.ndarray | None = None
         self._sample = max(_ROWS_PER_PARAMETER * objective.size, _LEAST_SAMPLE)
         self._precision: Any = np.float32
@@ -79,15 +80,16 @@ class Solver:
 
     def _diagonal_solve(self) -> Any:
         data = self.objective.diagonal()
-        return np.divide(1, data + self._ridges, out=np.zeros_like(data), where=data > 0).__mul__
+        return ((data > 0) / (data + self._ridges + 1e-300)).__mul__
 
     def _begin(self, penalty: Penalty) -> None:
         self._penalty = penalty
         self._kinks, self._ridges = (strength * self.objective.penalised for strength in penalty)
+        self.point = self.point._replace(parameters=self._balanced(self.point.parameters))
         self._value = self._value_at(self.point)
         if self._hessian is not None:
             self._direct_by_hessian()
-        elif self._hessian_cost() < 1.5 * self._step_cost:
+        elif self._hessian_cost() < (8 if self.is_hard else 1.5) * self._step_cost:
             self._take_hessian()
         elif penalty.l1:
             self._model = Orthants(self._diagonal_solve(), self._kinks)
@@ -117,7 +119,15 @@ class Solver:
 
     def _direction(self) -> tuple[np.ndarray, float]:
         parameters, _, gradient = self.point
-        return self._model.direction(parameters, gradient + self._ridges * parameters)
+        step, fall = self._model.direction(parameters, gradient + self._ridges * parameters)
+        return self._balanced(step), fall
+
+    def _balanced(self, parameters: np.ndarray) -> np.ndarray:
+        """Without an L1 penalty, each column's coefficients are best when they sum to 0 over the classes."""
+        if self.objective.outputs == 1 or self._penalty.l1:
+            return parameters
+        table = parameters.reshape(self.objective.shape)
+        return (table - table.sum(axis=0) / len(table)).reshape(-1)
 
     def _repays_hessian(self, falls: list[float], goal: float) -> bool:
         """`falls` are those promised since the last Hessian, or since the penalty changed."""
@@ -150,6 +160,7 @@ class Solver:
                     return self._model.advance(self.point.parameters, step), iteration, True
                 falls.append(fall)
                 if self._repays_hessian(falls, goal):
+                    self.is_hard = True
                     self._take_hessian()
                     falls.clear()
                     break

@@ -1,0 +1,108 @@
+"""Penalised least squares and logistic regression. Candidates with one `l1_ratio` lie on one path.
+
+The objective is the summed loss, with weights that average 1 and a target of unit variance, plus
+`penalty`·(`l1_ratio`·‖w‖₁ + (1 - `l1_ratio`)·‖w‖²/2). So it weighs the same on a fold and in the refit.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.linear.model import LinearModel, Solution
+from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.families.parameters import AMOUNT, Parameter
+from foldwise.features import LinearEncoder
+from foldwise.table.target import Task
+
+_RIDGES = {
+    "quick": (30.0, 1.0),
+    "standard": (300.0, 30.0, 3.0, 0.3),
+    "thorough": (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.03),
+}
+# In roots of the number of rows, which is how a useless column's pull grows.
+_LASSOS = {"quick": (), "standard": (0.5, 0.1), "thorough": (1.0, 0.5, 0.25, 0.1, 0.03)}
+# A little L2 keeps the answer unique among dependent columns.
+_L1_RATIO = 0.95
+_TOLERANCE, _ITERATIONS = 1e-4, 100
+_RATIO = Parameter("a number from 0 to 1", lambda value: AMOUNT.accepts(value) and value <= 1)
+# What a fit adds to its settings, so that the leaderboard shows it.
+_REMARKS = ("unconverged", "separable")
+
+
+class Linear(Family):
+    encoder = LinearEncoder
+    record_types = (LinearModel,)
+
+    def portfolio(self, problem: Problem) -> list[Settings]:
+        # With many classes the L1 path costs several times the L2 one, and seldom wins.
+        lassos = _LASSOS[problem.effort] if problem.classes <= 2 or problem.effort == "thorough" else ()
+        # Many classes spread the rows thin and are told apart by large coefficients, so they want less shrinking.
+        ridges: list[Settings] = [
+            {"penalty": ridge / (10 if problem.classes > 2 else 1)} for ridge in _RIDGES[problem.effort]
+        ]
+        return ridges + [
+            {"penalty": float(f"{share * problem.rows**0.5:.2g}"), "l1_ratio": _L1_RATIO} for share in lassos
+        ]
+
+    def parameters(self, task: Task) -> dict[str, Parameter]:
+        return {"penalty": AMOUNT, "l1_ratio": _RATIO}
+
+    def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        from foldwise.engines.linear.design import design_of
+
+        design = design_of(sample.features, threads)
+        weight = None if sample.weight is None else sample.weight / sample.weight.mean()
+        keys = [(float(one.get("l1_ratio") or 0), float(one.get("penalty", 1) or 0)) for one in candidates]
+        found = {}
+        for ratio in {ratio for ratio, _ in keys}:
+            penalties = sorted({penalty for other, penalty in keys if other == ratio}, reverse=True)
+            path = (_classify if sample.classes else _regress)(design, sample, weight, ratio, penalties, threads)
+            found |= {(ratio, penalty): step for penalty, step in zip(penalties, path, strict=True)}
+        return [_fit_of(*found[key], settings, sample) for key, settings in zip(keys, candidates, strict=True)]
+
+    def settle(self, by_fold: Sequence[Settings]) -> Settings:
+        return {name: value for settings in by_fold for name, value in settings.items()}
+
+
+def _fit_of(solution: Solution, is_separable: bool, settings: Settings, sample: Sample) -> Fit:
+    parts = np.ascontiguousarray(solution.coefficients), solution.intercepts
+    remarks = zip(_REMARKS, (not solution.converged, is_separable), strict=True)
+    settings = {name: value for name, value in settings.items() if name not in _REMARKS}
+    return Fit(
+        LinearModel(*parts, "logit" if sample.classes else "identity"),
+        settings | {name: True for name, applies in remarks if applies},
+    )
+
+
+def _classify(
+    design: Any, sample: Sample, weight: Any, ratio: float, penalties: list[float], threads: int
+) -> list[tuple[Solution, bool]]:
+    from foldwise.engines.linear.logistic import Labelled, LogisticPath, Penalty
+
+    path = LogisticPath(Labelled(design, sample.truth, sample.classes, weight, True), _TOLERANCE, _ITERATIONS, threads)
+    return [path.fit(Penalty(penalty * ratio, penalty * (1 - ratio)))[:2] for penalty in penalties]
+
+
+def _regress(
+    design: Any, sample: Sample, weight: Any, ratio: float, penalties: list[float], threads: int
+) -> list[tuple[Solution, bool]]:
+    from foldwise.engines.linear import elastic_net, moments
+    from foldwise.engines.linear.least_squares import LeastSquares
+
+    # Dividing by the largest value first keeps the squares of any target finite.
+    largest = np.abs(sample.truth).max() or 1.0
+    unit = largest * ((sample.truth / largest).std() or 1.0)
+    problem = moments.Problem(design, (sample.truth / unit)[:, None], weight, True)
+    solver, solutions = LeastSquares(problem, threads), []
+    if ratio and (alphas := [penalty / len(sample.truth) for penalty in penalties if penalty]):
+        path = elastic_net.elastic_net_path(
+            problem, elastic_net.penalties_of(alphas, ratio), elastic_net.Settings(), threads
+        )
+        steps = path.full(design.shape[1])[:, None], path.intercepts[:, None], path.sweeps, path.converged
+        solutions = [Solution(*step) for step in zip(*steps, strict=True)]
+    solutions += [solver.ridge(penalty) for penalty in penalties[len(solutions) :]]
+    return [(Solution(unit * one.coefficients, unit * one.intercepts, *one[2:]), False) for one in solutions]
+
+
+FAMILY = Linear()
