@@ -23,7 +23,7 @@ from foldwise.table.target import Task
 # From each row's weight to a machine for each C, and whether it converged.
 _Path = Callable[[np.ndarray], list[tuple[Expansion, bool]]]
 
-_MAX_LANDMARKS = 4096
+_MAX_LANDMARKS = 2048
 _PARAMETERS = {
     "C": Parameter("a number above 0", lambda value: AMOUNT.accepts(value) and value > 0),
     "kernel": one_of("rbf", "linear", "poly"),
@@ -152,9 +152,9 @@ class SupportVectors(Family):
     def portfolio(self, problem: Problem) -> list[Settings]:
         if problem.classes > _MAX_CLASSES:
             return []
-        return [
-            {"C": cost, **_method(problem.rows, problem.classes, problem.effort)} for cost in _COSTS[problem.effort]
-        ]
+        is_costly = problem.classes > _NYSTROM_TO_CLASSES and problem.effort != "thorough"
+        costs = _COSTS[problem.effort][-1 if is_costly else 0 :]
+        return [{"C": cost, **_method(problem.rows, problem.classes, problem.effort)} for cost in costs]
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return _PARAMETERS | ({"epsilon": AMOUNT} if task == "regression" else {})

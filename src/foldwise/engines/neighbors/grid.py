@@ -1,8 +1,8 @@
 """Rows rounded to 16-bit integers, of which a CPU multiplies twice as many at once as it does floats.
 
 Rows are centred and scaled, drawn in to a ball (Euclidean) or a cube (Manhattan), and rounded. Drawing in never moves
-two rows apart, and rounding moves each by half a unit in a column at most. So a grid distance less `Grid.error` is a
-lower bound on the scaled true distance, whatever outliers there are.
+two rows apart, and how far rounding moves each row, its *error*, is measured. So a grid distance less the two errors is
+a lower bound on the scaled true distance, whatever outliers there are.
 """
 
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import (
     Vector,
     _shuffle,
+    absolute,
     convert,
     floor,
     load,
@@ -38,6 +39,7 @@ _BALL_RADIUS = 16_000.0
 _SAMPLED_SHARES = np.arange(128) * (5**0.5 - 1) / 2 % 1
 _CENTRED_ON_ROWS = 31
 _HEADROOM = 4.0
+_FLOAT_ERROR = 0.01  # More than all rounding of floats, in grid units.
 _CELLS_PER_TASK = 1_000_000
 _ROWS_AHEAD = 6
 
@@ -46,7 +48,6 @@ class Grid(NamedTuple):
     centre: np.ndarray  # (columns,) float64
     scale: float
     radius: float
-    error: float
     is_euclidean: bool
 
 
@@ -79,14 +80,11 @@ def fit_grid(rows: np.ndarray, power: float) -> Grid:
     with np.errstate(all="ignore"):
         lengths = np.sort(np.linalg.norm(sample - centre, 2 if is_euclidean else np.inf, axis=1))
         scale = radius / (_HEADROOM * lengths[-2])
-    error = 1.001 * (columns**0.5 if is_euclidean else columns)
-    return Grid(centre, float(scale) if 0 < scale < np.inf else 1.0, radius, error, is_euclidean)
+    return Grid(centre, float(scale) if 0 < scale < np.inf else 1.0, radius, is_euclidean)
 
 
 @kernel
-def _round(
-    rows: np.ndarray, order: np.ndarray, grid: Grid, cells: np.ndarray, work: np.ndarray, words: np.ndarray
-) -> None:
+def _round(rows: np.ndarray, order: np.ndarray, grid: Grid, cells: Any, errors: Any, work: Any, words: Any) -> None:
     """Fill `cells`, which is (groups, pairs + 1, width): pairs of columns in 32-bit words, then the row's own term.
 
     A width of 1 marks queries, whose Euclidean values are multiplied by -2. A negative row pads a panel.
@@ -104,28 +102,34 @@ def _round(
         for column in range(columns):
             value = (get(rows, row * columns + column) - get(grid.centre, column)) * grid.scale
             put(work, column, minimum(maximum(value, -grid.radius), grid.radius))
-        squares, terms = splat(0.0, 8), splat(np.int32(0), 8)
+        squares, moved, terms = splat(0.0, 8), splat(0.0, 8), splat(np.int32(0), 8)
         for column in range(0, columns, 8):
             squares += load(work, column, 8) * load(work, column, 8)
         is_outside = grid.is_euclidean and total(squares) > grid.radius**2
         shrink = grid.radius / np.sqrt(total(squares)) if is_outside else 1.0
         for column in range(0, columns, 8):
-            whole = convert(floor(load(work, column, 8) * shrink + 0.5), np.int32)
+            values = load(work, column, 8) * shrink
+            whole, gaps = convert(floor(values + 0.5), np.int32), floor(values + 0.5) - values
+            moved += gaps * gaps if grid.is_euclidean else absolute(gaps)
             terms += whole * whole if grid.is_euclidean else whole
             store(words, column // 2, reinterpret(convert(whole * factor, np.int16), np.int32))
         for pair in range(pairs):
             put(cells, first + pair * width, get(words, pair))
         put(cells, first + pairs * width, total(terms))
+        errors[place] = (np.sqrt(total(moved)) if grid.is_euclidean else total(moved)) + _FLOAT_ERROR
 
 
-def pack(rows: np.ndarray, order: np.ndarray, grid: Grid, width: int, threads: int = 1) -> np.ndarray:
-    """`rows[order]` on the grid, in groups of `width`: `PANEL` for rows that are searched, and 1 for queries."""
-    columns = rows.shape[1]
+def pack(
+    rows: np.ndarray, order: np.ndarray, grid: Grid, width: int, threads: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """`rows[order]` on the grid in groups of `width` (`PANEL` to be searched, 1 for queries), and their errors."""
+    columns, errors = rows.shape[1], np.zeros(len(order))
     cells = aligned_zeros((len(order) // width, (columns + 1) // 2 + 1, width), np.int32)
 
     def fill(span: tuple[int, int]) -> None:
         work, words = np.zeros(columns + 8), np.empty(columns // 2 + 4, np.int32)
-        _round(rows, order[span[0] * width : span[1] * width], grid, cells[slice(*span)], work, words)
+        places = slice(span[0] * width, span[1] * width)
+        _round(rows, order[places], grid, cells[slice(*span)], errors[places], work, words)
 
     map_tasks(fill, spans(len(cells), _CELLS_PER_TASK // (columns * width) + 1), threads)
-    return cells
+    return cells, errors

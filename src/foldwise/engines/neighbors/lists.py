@@ -24,7 +24,8 @@ class Lists(NamedTuple):
     panels: np.ndarray  # (panels, pairs + 1, PANEL) int32
     order: np.ndarray  # (panels * PANEL,) int64: the row in each place, or -1
     starts: np.ndarray  # (lists + 1,) int64: each list's first panel
-    boxes: np.ndarray  # (lists, pairs, 2) int32: the lowest and the highest values of each pair of columns
+    boxes: np.ndarray  # (lists, pairs, 2) int32: the lowest and the highest values of two columns, where needed
+    error: float  # the largest of any row
 
 
 @kernel
@@ -60,10 +61,11 @@ def make_lists(rows: np.ndarray, power: float, homes: np.ndarray | None, count: 
     starts = np.concatenate([[0], np.cumsum(-(-sizes // PANEL))]).astype(np.int64)
     order, grid = np.full(starts[-1] * PANEL, -1, np.int64), fit_grid(rows, power)
     order[np.arange(len(rows)) + np.repeat(starts[:-1] * PANEL - (np.cumsum(sizes) - sizes), sizes)] = members
-    panels = pack(rows, order, grid, PANEL, threads)
-    lists = Lists(grid, panels, order, starts, np.zeros((len(sizes), panels.shape[1] - 1, 2), np.int32))
+    panels, errors = pack(rows, order, grid, PANEL, threads)
+    lists = Lists(grid, panels, order, starts, np.zeros((len(sizes), panels.shape[1] - 1, 2), np.int32), errors.max())
     tasks = spans(len(sizes), len(sizes) * _WORDS_PER_TASK // panels.size + 1)
-    map_tasks(lambda span: _fill_boxes(lists, *span), tasks, threads)
+    if homes is None and len(sizes) > 1:
+        map_tasks(lambda span: _fill_boxes(lists, *span), tasks, threads)
     return lists
 
 

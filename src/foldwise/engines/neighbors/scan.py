@@ -55,7 +55,8 @@ class _Hunt(NamedTuple):
     logged: np.ndarray  # (queries,) int64
     log: np.ndarray  # (queries, capacity, 2) int32: score and place
     best: np.ndarray  # (queries, k rounded up to panels) int32: the lowest scores, ascending
-    count: int  # k
+    neighbors: int  # k
+    errors: np.ndarray  # (padded queries,) float64: the most that rounding can have changed a distance
     tile: np.ndarray  # (_TILE, PANEL) int32
 
 
@@ -72,7 +73,7 @@ def _step(is_euclidean: bool, values: Any, queries: np.ndarray, cell: int) -> An
 def _shifted(_: Any, before: Any, vector: Any) -> Any:
     """`vector` moved up a lane, with the last lane of `before` in its first."""
     order = list(range(vector.lanes - 1, 2 * vector.lanes - 1))
-    return vector(before, vector), lambda _, builder, __, values: _shuffle(builder, *values, order)
+    return vector(before, vector), lambda _, builder, __, values: _shuffle(builder, values[0], values[1], order)
 
 
 @kernel(inline=True)
@@ -99,8 +100,8 @@ def _record(grid: Grid, hunt: _Hunt, panel: int, query: int, slot: int) -> None:
             scores = load(best, place, PANEL)
             store(best, place, minimum(scores, maximum(_shifted(before, scores), score)))
             before = scores
-    kth = get(best, query * best.shape[1] + hunt.count - 1)
-    room = 2 * grid.error
+    kth = get(best, query * best.shape[1] + hunt.neighbors - 1)
+    room = 2 * get(hunt.errors, query)
     if grid.is_euclidean:
         room *= room + 2 * np.sqrt(np.float32(kth + get(hunt.queries, (query + 1) * hunt.queries.shape[1] - 1)))
     bar = min(bar, kth + np.int64(room) + 2)
@@ -192,7 +193,7 @@ def _scan(lists: Lists, hunt: _Hunt, bounds: np.ndarray, limits: np.ndarray, vis
 @kernel
 def _measure(lists: Lists, hunt: _Hunt, rows: np.ndarray, queries: np.ndarray, found: Any) -> None:
     distances, nearest, certain = found
-    grid, columns, count = lists.grid, rows.shape[1], hunt.count
+    grid, columns, count = lists.grid, rows.shape[1], hunt.neighbors
     for query in range(len(queries)):
         base, bar = query * count, hunt.bars[query]
         logged = _prune(hunt.log, query, hunt.logged[query], bar)
@@ -211,19 +212,24 @@ def _measure(lists: Lists, hunt: _Hunt, rows: np.ndarray, queries: np.ndarray, f
         kth, outside = get(distances, base), np.float64(bar) + hunt.queries[query, -1, 0]
         if grid.is_euclidean:
             kth, outside = np.sqrt(kth), np.sqrt(outside)
-        certain[query] = kth * grid.scale < outside - grid.error
+        certain[query] = kth * grid.scale < outside - hunt.errors[query]
         sort_ascending(distances, nearest, base, count)
 
 
 def _hunt(lists: Lists, queries: np.ndarray, count: int, probed: np.ndarray | None) -> _Hunt:
     size, padded = len(queries), (len(queries) // PANEL + 1) * PANEL
-    packed, bars = pack(queries, np.arange(padded) % size, lists.grid, 1), np.full(padded, FAR, np.int32)
+    (packed, errors), bars = pack(queries, np.arange(padded) % size, lists.grid, 1), np.full(padded, FAR, np.int32)
     bars[size:] = _SHUT
     log, tile = np.empty((size, 2 * count + _SPARE_LOG, 2), np.int32), aligned_zeros((_TILE, PANEL), np.int32)
     best = aligned_zeros((size, -(-count // PANEL) * PANEL), np.int32)
     best[:] = FAR
-    hunt, own = _Hunt(packed, bars, np.zeros(size, np.int64), log, best, count, tile), packed[:, -1, 0]
-    if probed is None:
+    hunt, own = (
+        _Hunt(packed, bars, np.zeros(size, np.int64), log, best, count, errors + lists.error, tile),
+        packed[:, -1, 0],
+    )
+    if len(lists.boxes) == 1:
+        bounds = -own[None]
+    elif probed is None:
         bounds = box_bounds(lists, packed)
     else:
         bounds = np.full((len(lists.boxes), padded), FAR, np.int32)

@@ -15,9 +15,9 @@ TIE_TOLERANCE = 1e-9
 class Ballot(NamedTuple):
     """Who votes, and with what weight."""
 
-    count: int
+    neighbors: int
     weights: Literal["uniform", "distance"] | Callable[[np.ndarray], np.ndarray]
-    ties_vote: bool  # whether every row at the k-th distance votes, or just `count` rows
+    ties_vote: bool  # whether every row at the k-th distance votes, or just that many rows
 
 
 def _tied_reach(distances: np.ndarray, count: int) -> np.ndarray:
@@ -32,13 +32,13 @@ def _weights(ballot: Ballot, distances: np.ndarray) -> np.ndarray:
         weights = np.divide(distances[:, :1], distances, out=np.ones_like(distances), where=distances > 0)
     else:
         weights = np.ones_like(distances)
-    return weights * (distances <= _tied_reach(distances, ballot.count)) if ballot.ties_vote else weights
+    return weights * (distances <= _tied_reach(distances, ballot.neighbors)) if ballot.ties_vote else weights
 
 
 def _tally(
     ballot: Ballot, batch: Batch, targets: np.ndarray, classes: int, row_weights: np.ndarray | None
 ) -> np.ndarray:
-    voters = slice(None if ballot.ties_vote else ballot.count)
+    voters = slice(None if ballot.ties_vote else ballot.neighbors)
     rows, weights = batch.rows[:, voters], _weights(ballot, batch.distances[:, voters])
     if row_weights is not None:
         weights = weights * row_weights[rows]
@@ -76,8 +76,8 @@ def poll(
     """
     is_self = queries is None
     queries = index.rows if queries is None else queries
-    tied = max((ballot.count for ballot in ballots if ballot.ties_vote), default=0)
-    count = max(ballot.count + ballot.ties_vote for ballot in ballots) + is_self
+    tied = max((ballot.neighbors for ballot in ballots if ballot.ties_vote), default=0)
+    count = max(ballot.neighbors + ballot.ties_vote for ballot in ballots) + is_self
 
     def suffices(distances: np.ndarray) -> np.ndarray:
         if not tied:

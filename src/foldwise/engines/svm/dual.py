@@ -59,9 +59,10 @@ class Solution(NamedTuple):
     squared_norm: float  # βᵀKβ
 
 
-def _state(multipliers: Any, residuals: Any, low: Any, high: Any, epsilon: float) -> smo.State:
-    vectors = aligned_zeros((6, -(-len(low) // _PADDING) * _PADDING), np.float64)
-    vectors[:4, : len(low)] = multipliers, residuals, low, high
+def _state(known: list[np.ndarray], epsilon: float) -> smo.State:
+    """From the multipliers, the residuals and the two bounds."""
+    vectors = aligned_zeros((6, -(-len(known[0]) // _PADDING) * _PADDING), np.float64)
+    vectors[:4, : len(known[0])] = known
     state = smo.State(*vectors, float(epsilon))  # type: ignore[call-arg]
     smo.set_slopes(state)
     return state
@@ -154,7 +155,7 @@ class _Solver:
     def _shrink(self, prepared: np.ndarray, state: smo.State, top: float, bottom: float, tolerance: float) -> None:
         is_open = ((state.residuals + state.rise >= bottom) | (state.residuals + state.fall <= top))[: len(prepared)]
         chosen, others = np.flatnonzero(is_open), np.flatnonzero(~is_open)
-        part = _state(*(vector[chosen] for vector in state[:4]), state.epsilon)  # type: ignore[call-arg]
+        part = _state([vector[chosen] for vector in state[:4]], state.epsilon)
         self.solve(prepared[chosen], part, tolerance)
         change = state.multipliers[chosen] - part.multipliers[: len(chosen)]
         state.multipliers[chosen], state.residuals[chosen] = (vector[: len(chosen)] for vector in part[:2])
@@ -196,7 +197,7 @@ def solve(
             sources = tiles.unstored(support, multipliers[support, None])
             fitted = tiles.weighted_sums(kernel.form, tiles.to_panels(prepared), prepared, sources, threads)
             residuals = target - fitted[0, :count]
-        state = _state(multipliers, residuals, low, high, problem.epsilon)
+        state = _state([multipliers, residuals, low, high], problem.epsilon)
         solver = _Solver(kernel.form, prepared, limits, threads, steps)
         converged = solver.solve(prepared, state, limits.tolerance)
         multipliers, steps = state.multipliers[:count], solver.steps

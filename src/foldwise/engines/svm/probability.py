@@ -19,9 +19,14 @@ def _logistic(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(np.minimum(-logits, 700)))
 
 
-def fit_sigmoid(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Platt's (1999) slope and offset, by Newton's method. Its soft targets keep them finite on separable scores."""
-    positives, negatives = np.count_nonzero(is_positive), np.count_nonzero(~is_positive)
+def fit_sigmoid(
+    scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray, rivals: int = 1
+) -> tuple[float, float]:
+    """Platt's (1999) slope and offset, by Newton's method. Its soft targets keep them finite on separable scores.
+
+    The doubt that they leave is shared among a class's `rivals`, since coupling adds it up again.
+    """
+    positives, negatives = rivals * np.count_nonzero(is_positive), rivals * np.count_nonzero(~is_positive)
     if not positives or not negatives:
         # Nothing to learn from: a row on the margin is taken to be right about nine times in ten.
         return 2.0, 0.0
@@ -53,7 +58,7 @@ def fit_pair_sigmoids(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray
     lines = []
     for number, (first, second) in enumerate(combinations(range(classes), 2)):
         rows = np.concatenate([groups[first], groups[second]])
-        lines.append(fit_sigmoid(scores[rows, number], codes[rows] == first, weights[rows]))
+        lines.append(fit_sigmoid(scores[rows, number], codes[rows] == first, weights[rows], classes - 1))
     return np.array(lines)
 
 
