@@ -43,10 +43,8 @@ class _Forest(TreeEstimator):
         if not self.bootstrap and (self.max_samples is not None or self.oob_score):
             raise InputError("max_samples and oob_score need bootstrap=True.")
         earlier = self._grown if self.warm_start and self.__sklearn_is_fitted__() else None
-        if earlier is not None and self.n_estimators < len(earlier.importances):
-            raise InputError(
-                f"n_estimators={self.n_estimators} must be at least {len(earlier.importances)} when warm_start=True."
-            )
+        if earlier is not None and self.n_estimators < len(earlier):
+            raise InputError(f"n_estimators={self.n_estimators} must be at least {len(earlier)} when warm_start=True.")
         class_weight = getattr(self, "class_weight", None)
         balance = class_weight == "balanced_subsample"
         class_weight = (None if self.bootstrap else "balanced") if balance else class_weight
@@ -67,7 +65,7 @@ class _Forest(TreeEstimator):
         if self.oob_score:
             self._score_out_of_bag(training, draws)
         if self.verbose:
-            print(f"Fit {count} trees ({len(self._grown.facts)} nodes)")
+            print(f"Fit {count} trees ({len(self._grown.trees.nodes)} nodes)")
         return self
 
     def _draws(self, training: Training) -> int:
@@ -127,7 +125,7 @@ class _Forest(TreeEstimator):
         check_is_fitted(self)
         if not self._has_one_bootstrap:
             raise InputError("The trees were grown on different rows, weights or max_samples, in warm starts.")
-        (rows, weight, draws), trees = self._bootstrap, len(self._grown.importances)
+        (rows, weight, draws), trees = self._bootstrap, len(self._grown)
         counts = bootstrap_counts(rows, weight, self._seed, draws, trees) if draws else [1] * trees
         return [np.arange(rows).repeat(one) for one in counts]
 

@@ -53,9 +53,7 @@ class _DecisionTree(TreeEstimator):
     def _members(self, ensemble: TreeEstimator) -> list[Self]:
         """An ensemble's trees, each as a fitted copy of this estimator."""
         learnt = {name: value for name, value in vars(ensemble).items() if name in _LEARNT_FROM_THE_DATA}
-        members = [
-            clone(self)._hold(ensemble._grown.tree(number)) for number in range(len(ensemble._grown.importances))
-        ]
+        members = [clone(self)._hold(ensemble._grown.tree(number)) for number in range(len(ensemble._grown))]
         for member in members:
             vars(member).update(learnt)
         return members

@@ -7,6 +7,7 @@ import numpy as np
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
 from foldwise.engines.trees.cart.adaboost import adaboost
+from foldwise.engines.trees.cart.forest import grow_forest
 from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.out_of_bag import out_of_bag
 from foldwise.engines.trees.cart.outline import Outline
@@ -33,6 +34,7 @@ def warm_up_full_trees() -> None:
     for dtype in (np.float64, np.float32):
         training = _table(dtype)
         grown = grow_tree(training, TreeSettings(pruning=1e-3))
+        grow_forest(training, TreeSettings(), 2)
         Outline(grown, depth_first=True)
         out_of_bag(grown.trees, training, seed=0, draws=64, threads=1)
         adaboost(training, TreeSettings(max_depth=1), rounds=2, rate=1.0)

@@ -9,7 +9,7 @@ from foldwise.engines.trees.cart.collection import Collection
 from foldwise.engines.trees.cart.grower import Grower
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.cart.state import FACTS, Tree
+from foldwise.engines.trees.cart.state import Tree
 from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.engines.trees.losses import softmax
 from foldwise.engines.trees.nodes import LEAF
@@ -55,7 +55,7 @@ def adaboost(training: Training, settings: TreeSettings, rounds: int, rate: floa
     grower = Grower(training, settings, threads, exact=True)
     weight, wrong = grower.sample.weight, np.zeros(len(training.target), bool)
     weight /= weight.sum()
-    collection, errors = Collection(rounds, FACTS), []
+    collection, errors = Collection(rounds), []
     says: list[float] = []
     for number in range(rounds):
         checkpoint()

@@ -10,9 +10,11 @@ import numpy as np
 
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import Trees, copy_nodes
-from foldwise.runtime.kernels import as_input
+from foldwise.engines.trees.nodes import Trees, copy_nodes, record
+from foldwise.runtime.kernels import as_input, kernel
 
+# A forest's facts are only ever shown, and in float32 they keep it under half of scikit-learn's size.
+_COMPACT_FACTS = record(weight="f4", impurity="f4", rows="i4")
 _HEADROOM = 1.1
 # AdaBoost may be allowed far more rounds than it will use.
 _LEAST_SHARE = 1e-3
@@ -23,14 +25,14 @@ class Part(NamedTuple):
 
     trees: Trees
     facts: np.ndarray
-    importances: np.ndarray
+    columns: int
 
     def copy(self) -> "Part":
-        return Part(Trees(*map(_copy, self.trees)), _copy(self.facts), self.importances.copy())
+        return Part(Trees(*map(_copy, self.trees)), _copy(self.facts), self.columns)
 
 
 def as_part(grown: GrownTrees) -> Part:
-    return Part(grown.trees.arrays, grown.facts, grown.importances)
+    return Part(grown.trees.arrays, grown.facts, grown.trees.columns)
 
 
 def _copy(array: np.ndarray) -> np.ndarray:
@@ -39,35 +41,36 @@ def _copy(array: np.ndarray) -> np.ndarray:
 
 
 class Collection:
-    def __init__(self, count: int, facts: np.dtype) -> None:
+    def __init__(self, count: int, *, compact: bool = False) -> None:
         """`count` is the most trees that will come."""
-        self._count, self._facts_type, self._lock = count, facts, threading.Lock()
+        self._count, self._compact, self._units, self._lock = count, compact, (1.0, 1.0), threading.Lock()
         self._early: dict[int, Part] = {}
         self._arrays: dict[str, np.ndarray] = {}
-        self._sizes = dict.fromkeys(("roots", "importances", "nodes", "facts", "values", "level_sets"), 0)
+        self._sizes = dict.fromkeys(("roots", "nodes", "facts", "values", "level_sets"), 0)
 
     def add(self, first: int, part: Part) -> None:
         """`first` is the number of the part's first tree."""
         with self._lock:
-            if first != self._sizes["importances"]:
+            if first != self._sizes["roots"]:
                 self._early[first] = part.copy()
                 return
             self._append(part)
-            while self._sizes["importances"] in self._early:
-                self._append(self._early.pop(self._sizes["importances"]))
+            while self._sizes["roots"] in self._early:
+                self._append(self._early.pop(self._sizes["roots"]))
 
     def _append(self, part: Part) -> None:
         trees, nodes, leaves, sets = part.trees, self._sizes["nodes"], self._sizes["values"], self._sizes["level_sets"]
-        self._latest, share = trees, (self._sizes["importances"] + len(part.importances)) / self._count
+        self._latest, share = part, (self._sizes["roots"] + len(trees.outputs)) / self._count
         self._room("roots", trees.roots[1:], share)[:] = trees.roots[1:] + nodes
         copy_nodes(as_input(trees.nodes), leaves, sets, self._room("nodes", trees.nodes, share))
-        with np.errstate(over="ignore"):
+        if self._compact:
+            if not nodes:
+                weight, impurity, _ = part.facts[0]
+                self._units = 2.0 ** np.frexp(weight)[1], 2.0 ** np.frexp(impurity)[1]
+            _narrow(as_input(part.facts), *self._units, self._room("facts", part.facts, share))
+        else:
             self._room("facts", part.facts, share)[:] = part.facts
-        for name, array in (
-            ("values", trees.values),
-            ("level_sets", trees.level_sets),
-            ("importances", part.importances),
-        ):
+        for name, array in (("values", trees.values), ("level_sets", trees.level_sets)):
             self._room(name, array, share)[:] = array
 
     def _room(self, name: str, like: np.ndarray, share: float) -> np.ndarray:
@@ -79,15 +82,17 @@ class Collection:
             if name in self._arrays:
                 self._arrays[name].resize(shape, refcheck=False)
             else:
-                self._arrays[name] = np.empty(shape, self._facts_type if name == "facts" else like.dtype)
+                self._arrays[name] = np.empty(
+                    shape, _COMPACT_FACTS if name == "facts" and self._compact else like.dtype
+                )
         return self._arrays[name][start:stop]
 
     def finish(self) -> GrownTrees:
-        arrays, latest = self._arrays, self._latest
+        arrays, latest = self._arrays, self._latest.trees
         for name, array in arrays.items():
             array.resize((self._sizes[name], *array.shape[1:]), refcheck=False)
         trees = TreeEnsemble(
-            columns=arrays["importances"].shape[1],
+            columns=self._latest.columns,
             start=latest.start,
             roots=np.concatenate([np.zeros(1, np.int64), arrays["roots"]]),
             outputs=np.zeros(len(arrays["roots"]), np.int64),
@@ -97,12 +102,19 @@ class Collection:
             category_columns=latest.category_columns,
             levels=latest.levels,
         )
-        return GrownTrees(trees, arrays["facts"], arrays["importances"])
+        return GrownTrees(trees, arrays["facts"], self._units)
 
 
 def collect(parts: list[Part]) -> GrownTrees:
-    collection, first = Collection(sum(len(part.importances) for part in parts), parts[0].facts.dtype), 0
+    collection, first = Collection(sum(len(part.trees.outputs) for part in parts)), 0
     for part in parts:
         collection.add(first, part)
-        first += len(part.importances)
+        first += len(part.trees.outputs)
     return collection.finish()
+
+
+@kernel
+def _narrow(facts: np.ndarray, weight_unit: float, impurity_unit: float, compact: np.ndarray) -> None:
+    for index in range(len(facts)):
+        own, copy = facts[index], compact[index]
+        copy.weight, copy.impurity, copy.rows = own.weight / weight_unit, own.impurity / impurity_unit, own.rows

@@ -39,9 +39,7 @@ def finish(rules: Any, progress: Any, keys: Keys, tree: Tree, stack: np.ndarray,
 
     A threshold is left as the two rows that it lies between; `place_thresholds` completes it.
     """
-    root, importances = progress.written_nodes, output.importances[progress.written_trees]
-    for column in range(len(importances)):
-        importances[column] = 0.0
+    root = progress.written_nodes
     stack[0], stack[1], depth, count = 0, 0, 2, 1
     while depth:
         depth -= 2
@@ -57,12 +55,9 @@ def finish(rules: Any, progress: Any, keys: Keys, tree: Tree, stack: np.ndarray,
             continue
         fitted.child = node.child if rules.best_first else count
         count += 2
-        decrease = node.weight * node.impurity
         for side in (1, 0):
             stack[depth], stack[depth + 1] = node.child + side, fitted.child + side
-            decrease -= tree.nodes[node.child + side].weight * tree.nodes[node.child + side].impurity
             depth += 2
-        importances[node.column] += max(decrease, 0.0)
         if keys.categorical[node.column]:
             fitted.threshold, fitted.test = progress.written_sets, node.column << FLAG_BITS | CATEGORY
             for byte in range(SET_BYTES):

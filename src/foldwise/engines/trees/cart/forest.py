@@ -9,14 +9,11 @@ from foldwise.engines.trees.cart.grower import Grower
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import record
 from foldwise.runtime.threads import map_tasks
 
 # Small trees are grown several to a call, up to about this many rows in all.
 _BATCH_ROWS = 20_000
 _MAX_BATCH = 10
-# A forest's facts are only ever shown, and in float32 they keep it under half of scikit-learn's size.
-_COMPACT_FACTS = record(weight="f4", impurity="f4", rows="i4")
 
 
 @dataclass(frozen=True)
@@ -56,10 +53,10 @@ def grow_forest(
     """`count` trees, those of `earlier` included. Each is grown on `draws` rows drawn with replacement, or if that is 0
     on all. With `balance`, each tree gives the classes of its draw equal weight."""
     batch = min(max(_BATCH_ROWS // len(training.target), 1), _MAX_BATCH)
-    collection, done, levels = Collection(count, _COMPACT_FACTS), 0, None
+    collection, done, levels = Collection(count, compact=True), 0, None
     if earlier is not None:
         collection.add(0, as_part(earlier))
-        done, levels = len(earlier.importances), earlier.trees.levels
+        done, levels = len(earlier), earlier.trees.levels
     grower = Grower(training, settings, threads, exact=False, batch=batch, draws=draws, balance=balance, levels=levels)
     map_tasks(
         lambda first: collection.add(first, grower.grow(first, min(first + batch, count))),

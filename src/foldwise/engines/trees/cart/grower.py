@@ -91,9 +91,7 @@ class Grower:
             self._own.workspace = (
                 # Twice the room that a tree needs, since a subtree's nodes are placed by where its rows start.
                 state.make_tree(self._targets, training.classes, 4 * len(training.target), has_categories),
-                state.make_output(
-                    self._batch, self._leaves, len(training.categorical), training.classes, has_categories
-                ),
+                state.make_output(self._batch, self._leaves, training.classes, has_categories),
             )
         return self._own.workspace
 
@@ -125,7 +123,7 @@ class Grower:
             self._category_columns,
             self._levels,
         )
-        part = Part(trees, output.facts[: len(nodes)], output.importances[: stop - first])
+        part = Part(trees, output.facts[: len(nodes)], len(self._keys.categorical))
         if not self._settings.pruning:
             return part
         pruners = map(make_pruner, map(collect([part]).tree, range(stop - first)))

@@ -1,35 +1,56 @@
 """Fitted trees with what is known about each of their nodes."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import LEAF
+from foldwise.engines.trees.nodes import FLAG_BITS, LEAF, record
 from foldwise.runtime.kernels import as_input, kernel
+
+FACTS = record(weight="f8", impurity="f8", rows="i8")
 
 
 @dataclass(frozen=True)
 class GrownTrees:
     trees: TreeEnsemble  # a leaf holds its mean, or its classes' shares
-    facts: np.ndarray  # for each node: weight, impurity, rows
-    importances: np.ndarray  # (trees, columns): the fall in impurity times weight
+    stored_facts: np.ndarray  # FACTS for each node, perhaps in narrower types
+    units: tuple[float, float] = (1.0, 1.0)  # of the stored weights and impurities
+
+    def __len__(self) -> int:
+        return len(self.trees.outputs)
+
+    @property
+    def facts(self) -> np.ndarray:
+        if self.stored_facts.dtype == FACTS:
+            return self.stored_facts
+        facts = self.stored_facts.astype(FACTS)
+        facts["weight"] *= self.units[0]
+        facts["impurity"] *= self.units[1]
+        return facts
 
     def tree(self, number: int) -> "GrownTrees":
-        facts = self.facts[self.trees.roots[number] : self.trees.roots[number + 1]]
-        return GrownTrees(self.trees.select(np.array([number])), facts, self.importances[number : number + 1])
+        facts = self.stored_facts[self.trees.roots[number] : self.trees.roots[number + 1]]
+        return GrownTrees(self.trees.select(np.array([number])), facts, self.units)
 
     def shares_of_importance(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """Each tree's importances as shares, averaged over the trees."""
-        totals = self.importances.sum(axis=1, keepdims=True)
-        mean = np.average(self.importances / np.where(totals > 0, totals, 1), axis=0, weights=weights)
-        return mean / (mean.sum() or 1.0)
+        """Each column's share of a tree's fall in weighted impurity, averaged over the trees."""
+        shares = np.zeros(self.trees.columns)
+        for number, (root, stop) in enumerate(pairwise(self.trees.roots)):
+            columns, gains = split_gains(self.trees.nodes[root:stop], self.stored_facts[root:stop])
+            weight = 1.0 if weights is None else weights[number]
+            shares += np.bincount(columns, gains, len(shares)) * (weight / (gains.sum() or 1.0))
+        return shares / (shares.sum() or 1.0)
 
     def node_values(self) -> np.ndarray:
         """(nodes, width): the value that each node of a single tree would have as a leaf."""
-        values = np.empty((len(self.facts), self.trees.values.shape[1]))
+        values = np.empty((len(self.stored_facts), self.trees.values.shape[1]))
         _average_upwards(
-            as_input(self.trees.nodes), as_input(self.trees.values), as_input(self.facts["weight"], np.float64), values
+            as_input(self.trees.nodes),
+            as_input(self.trees.values),
+            as_input(self.stored_facts["weight"], np.float64),
+            values,
         )
         return values
 
@@ -41,6 +62,13 @@ class GrownTrees:
         return replace(
             self.trees, start=np.zeros(values.shape[1]), nodes=nodes, values=values[is_leaf].astype(np.float64)
         )
+
+
+def split_gains(nodes: np.ndarray, facts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each split of one tree, its column and the fall in impurity, weighted by shares of the root."""
+    is_split, risks = nodes["test"] != LEAF, facts["weight"].astype(float) / facts["weight"][0] * facts["impurity"]
+    left = nodes["child"][is_split]
+    return nodes["test"][is_split] >> FLAG_BITS, np.maximum(risks[is_split] - risks[left] - risks[left + 1], 0)
 
 
 @kernel

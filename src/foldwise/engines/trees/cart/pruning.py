@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldwise.engines.trees import heap
-from foldwise.engines.trees.cart.grown import GrownTrees
-from foldwise.engines.trees.nodes import FLAG_BITS, LEAF
+from foldwise.engines.trees.cart.grown import GrownTrees, split_gains
+from foldwise.engines.trees.nodes import LEAF
 from foldwise.runtime.kernels import kernel
 
 # A cost copied from a pruning path must prune its step, although it may have been rounded on the way.
@@ -48,19 +48,16 @@ class Pruner:
         trees = replace(
             self.grown.trees, roots=np.array([0, len(nodes)]), nodes=nodes, values=self.values[kept][~splits]
         )
-        gains = self.gains[kept][splits] * self.grown.facts["weight"][0]
-        return GrownTrees(
-            trees, self.grown.facts[kept], np.bincount(nodes["test"][splits] >> FLAG_BITS, gains, trees.columns)[None]
-        )
+        return GrownTrees(trees, self.grown.facts[kept])
 
 
 def make_pruner(grown: GrownTrees) -> Pruner:
-    nodes, facts = grown.trees.nodes, grown.facts
+    nodes = grown.trees.nodes
     splits = np.flatnonzero(nodes["test"] != LEAF)
-    left, risks = nodes["child"][splits], facts["weight"] * facts["impurity"] / facts["weight"][0]
+    left = nodes["child"][splits]
     parents, gains = np.zeros(len(nodes), np.int64), np.zeros(len(nodes))
     parents[left] = parents[left + 1] = splits
-    gains[splits] = np.maximum(risks[splits] - risks[left] - risks[left + 1], 0)
+    gains[splits] = split_gains(nodes, grown.facts)[1]
     costs, leaders, sizes = np.full(len(nodes), -1.0), np.arange(len(nodes), dtype=np.int64), np.ones(len(nodes))
     _weakest_links(splits, parents, gains.copy(), sizes, leaders, costs, np.empty(len(nodes), heap.ENTRY))
     return Pruner(grown, parents, gains, np.maximum(costs, 0), leaders, grown.node_values())

@@ -49,12 +49,12 @@ def plant(rules: Any, number: int, sample: Sample, tree: Tree, scratch: Scratch)
         put(weights, row, weight)
         put(tree.order, kept, row)
         kept += weight > 0
-    start = np.int64(0)
+    start = 0
     for stop in tree.class_ends[: rules.classes * rules.balance]:
         drawn = 0.0
-        for row in range(start, stop):
-            drawn += weights[row]
-        for row in range(start, stop):
-            weights[row] *= rules.draws / (rules.classes * max(drawn, 1.0))
+        for weight in weights[start:stop]:
+            drawn += weight
+        for place in range(start, stop):
+            weights[place] *= rules.draws / (rules.classes * max(drawn, 1.0))
         start = stop
     return kept

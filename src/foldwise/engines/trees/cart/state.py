@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.trees import heap
+from foldwise.engines.trees.cart.grown import FACTS
 from foldwise.engines.trees.cart.keys import LANES
 from foldwise.engines.trees.nodes import NODE as FITTED_NODE
 from foldwise.engines.trees.nodes import SET_BYTES, record
@@ -45,7 +46,6 @@ VISIT = record(
 )  # fmt: skip
 # Rows of one key (and class) in a sorted scan. `value` is their centred sum, or their segment.
 ITEM = record(key="i4", rows="i4", weight="f8", value="f8")
-FACTS = record(weight="f8", impurity="f8", rows="i8")
 
 
 class Sample(NamedTuple):
@@ -99,7 +99,6 @@ class Output(NamedTuple):
     facts: np.ndarray
     values: np.ndarray
     level_sets: np.ndarray
-    importances: np.ndarray  # (trees, columns)
 
 
 # Most of these arrays are sized for the worst case; the system gives memory only to the pages that get used.
@@ -144,7 +143,7 @@ def make_scratch(rows: int, columns: int, classes: int) -> Scratch:
     return scratch
 
 
-def make_output(trees: int, leaves: int, columns: int, classes: int, has_categories: bool) -> Output:
+def make_output(trees: int, leaves: int, classes: int, has_categories: bool) -> Output:
     values = np.empty((classes + trees * leaves, max(classes, 1)))
     values[:classes, :classes] = np.eye(classes)
     return Output(
@@ -153,5 +152,4 @@ def make_output(trees: int, leaves: int, columns: int, classes: int, has_categor
         np.empty(2 * trees * leaves, FACTS),
         values,
         np.empty((trees * leaves * has_categories, SET_BYTES), np.uint8),
-        np.empty((trees, columns)),
     )

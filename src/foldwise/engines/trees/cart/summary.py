@@ -99,7 +99,7 @@ def _summarise_classes(rules: Any, tree: Tree, order: np.ndarray, node: Any, vis
     if node.impurity > 0:
         visit.scoring = ENTROPY if rules.entropy else CENTRED if visit.present == 2 else GINI
         visit.mean = totals[1, 0] / weight
-        visit.spread = np.sqrt(visit.mean * totals[0, 0] / weight) if visit.scoring == CENTRED else 1.0
+        visit.spread = 2 * visit.mean * (totals[0, 0] / weight) if visit.scoring == CENTRED else 1.0
 
 
 @kernel(inline=True)
