@@ -11,8 +11,8 @@ from typing import Any
 
 import faiss
 import numpy as np
-import sklearn.metrics
 import sklearn.neighbors
+from sklearn.metrics.pairwise import paired_distances
 from threadpoolctl import threadpool_limits
 
 import foldwise
@@ -108,17 +108,17 @@ def _contenders(runners: dict[str, Callable[[], Any]], options: Namespace) -> tu
     return race(close, options.seconds / 4)[0], results
 
 
+def _reach(case: Case, found: np.ndarray, metric: str) -> np.ndarray:
+    """The distance to each query's furthest neighbour. Rows at equal distance may differ, but this may not."""
+    queries = case.X_test.astype(float)
+    return np.max([paired_distances(queries, case.X[rows].astype(float), metric=metric) for rows in found.T], axis=0)
+
+
 def _exact_row(name: str, case: Case, options: Namespace) -> tuple[float, list[str]]:
     metric = next((one for one in ("manhattan", "cosine") if one in name.lower()), "euclidean")
     times, found = _contenders(_searchers(case, metric, options.threads), options)
     peer, ratio = fastest_peer(times)
-    # Rows at equal distance may differ, so the k-th distances are compared.
-    ours, theirs = (
-        sklearn.metrics.pairwise.paired_distances(
-            case.X_test.astype(float), case.X[found[one][:, -1]].astype(float), metric=metric
-        )
-        for one in (OURS, peer)
-    )
+    ours, theirs = (_reach(case, found[one], metric) for one in (OURS, peer))
     cells = [
         name,
         case.shape,

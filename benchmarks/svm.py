@@ -22,7 +22,7 @@ from foldwise.engines.svm.warmup import warm_up
 MIN_ROWS, MAX_TABLE_ROWS, TEST_ROWS = 2000, 15_000, 5000
 PEER_CACHE_MEGABYTES = 2000  # Ours keeps its default of 200.
 # Where scikit-learn-intelex is installed, scikit-learn runs only up to this many rows times support vectors.
-LIBSVM_TO_CELLS = 2e7
+LIBSVM_TO_CELLS = 1.3e8
 
 
 def _generated(rows: int, columns: int, classes: int = 2, dtype: Any = np.float32) -> Case:
@@ -89,7 +89,7 @@ def _kernel_row(name: str, case: Case, options: Namespace) -> tuple[float, list[
         from sklearnex import svm as intelex
 
         runners["intelex"] = partial(theirs, intelex, n_jobs=options.threads)
-        if len(case.X) * len(ours()[0].support_) > LIBSVM_TO_CELLS * max(1, case.classes / 2):
+        if len(case.X) * len(ours()[0].support_) > LIBSVM_TO_CELLS:
             del runners["scikit-learn"]
     times, results = race(entrants(runners, options), options.seconds / 4)
     peer, ratio = fastest_peer(times)

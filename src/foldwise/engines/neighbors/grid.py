@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import get, prefetch, put
+from foldwise.runtime.randomness import below, derive
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import (
     Vector,
@@ -35,9 +36,7 @@ MAX_COLUMNS = 100_000
 FAR = 2**30  # above every score
 # With rounding, a row is shorter than 2^14. So twice a value fits 16 bits, and a squared distance 31.
 _BALL_RADIUS = 16_000.0
-# Multiples of the golden ratio spread evenly over the rows, and in step with no period that a table may have.
-_SAMPLED_SHARES = np.arange(128) * (5**0.5 - 1) / 2 % 1
-_CENTRED_ON_ROWS = 31
+_SAMPLED_ROWS = 128
 _HEADROOM = 4.0
 _FLOAT_ERROR = 0.01  # More than all rounding of floats, in grid units.
 _CELLS_PER_TASK = 1_000_000
@@ -72,19 +71,50 @@ def paired_products(_: Any, first: Any, second: Any) -> Any:
     return Vector(types.int32, PANEL)(first, second), lower
 
 
-def fit_grid(rows: np.ndarray, power: float) -> Grid:
-    columns, is_euclidean = rows.shape[1], power == 2
-    sample = rows.take((_SAMPLED_SHARES * len(rows)).astype(np.intp), axis=0).astype(np.float64)
-    centre = np.sort(sample[:_CENTRED_ON_ROWS], axis=0)[_CENTRED_ON_ROWS // 2]
-    radius = _BALL_RADIUS if is_euclidean else min(_BALL_RADIUS, 2.0**28 // columns)
-    with np.errstate(all="ignore"):
-        lengths = np.sort(np.linalg.norm(sample - centre, 2 if is_euclidean else np.inf, axis=1))
-        scale = radius / (_HEADROOM * lengths[-2])
-    return Grid(centre, float(scale) if 0 < scale < np.inf else 1.0, radius, is_euclidean)
+@kernel(inline=True)
+def _sampled(rows: np.ndarray, number: int) -> int:
+    return below(derive(0, number), len(rows)) * rows.shape[1]
+
+
+@kernel(inline=True)
+def _middle(a: float, b: float, c: float) -> float:
+    return minimum(maximum(minimum(a, b), c), maximum(a, b))
+
+
+@kernel(inner=True)
+def _triple(rows: np.ndarray, first: int, column: int) -> float:
+    a, b = get(rows, _sampled(rows, first) + column), get(rows, _sampled(rows, first + 1) + column)
+    return _middle(a, b, get(rows, _sampled(rows, first + 2) + column))
 
 
 @kernel
-def _round(rows: np.ndarray, order: np.ndarray, grid: Grid, cells: Any, errors: Any, work: Any, words: Any) -> None:
+def _survey(rows: np.ndarray, is_euclidean: bool, centre: np.ndarray) -> float:
+    """Fill in a centre, the median of three medians of three; give the second longest way from it to a sampled row."""
+    columns, longest, second = rows.shape[1], 0.0, 0.0
+    for column in range(columns):
+        centre[column] = _middle(_triple(rows, 0, column), _triple(rows, 3, column), _triple(rows, 6, column))
+    for sample in range(_SAMPLED_ROWS):
+        first, length = _sampled(rows, sample), 0.0
+        for column in range(columns):
+            gap = get(rows, first + column) - get(centre, column)
+            length = length + gap * gap if is_euclidean else maximum(length, gap * gap)
+        longest, second = maximum(longest, length), maximum(second, minimum(longest, length))
+    return np.sqrt(second)
+
+
+def fit_grid(rows: np.ndarray, power: float) -> Grid:
+    centre, is_euclidean = np.zeros(rows.shape[1]), power == 2
+    radius = _BALL_RADIUS if is_euclidean else min(_BALL_RADIUS, 2.0**28 // len(centre))
+    reach = _HEADROOM * _survey(rows, is_euclidean, centre)
+    return Grid(centre, radius / reach if 0 < reach < np.inf else 1.0, radius, is_euclidean)
+
+
+def rounding_room(columns: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros(columns + 8), np.empty(columns // 2 + 4, np.int32)
+
+
+@kernel
+def round_rows(rows: np.ndarray, order: np.ndarray, grid: Grid, cells: Any, errors: Any, work: Any, words: Any) -> None:
     """Fill `cells`, which is (groups, pairs + 1, width): pairs of columns in 32-bit words, then the row's own term.
 
     A width of 1 marks queries, whose Euclidean values are multiplied by -2. A negative row pads a panel.
@@ -127,9 +157,8 @@ def pack(
     cells = aligned_zeros((len(order) // width, (columns + 1) // 2 + 1, width), np.int32)
 
     def fill(span: tuple[int, int]) -> None:
-        work, words = np.zeros(columns + 8), np.empty(columns // 2 + 4, np.int32)
         places = slice(span[0] * width, span[1] * width)
-        _round(rows, order[places], grid, cells[slice(*span)], errors[places], work, words)
+        round_rows(rows, order[places], grid, cells[slice(*span)], errors[places], *rounding_room(columns))
 
     map_tasks(fill, spans(len(cells), _CELLS_PER_TASK // (columns * width) + 1), threads)
     return cells, errors

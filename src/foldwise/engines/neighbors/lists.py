@@ -7,7 +7,7 @@ import numpy as np
 from foldwise.engines.lanes import greatest, least
 from foldwise.engines.neighbors.grid import FAR, PANEL, Grid, fit_grid, pack, paired_products
 from foldwise.engines.neighbors.tree import NODE, START, STOP, arrange
-from foldwise.runtime.kernels import aligned_zeros, kernel
+from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import load, maximum, minimum, reinterpret, select, splat, store
@@ -47,11 +47,12 @@ def _fill_boxes(lists: Lists, first: int, last: int) -> None:
             lists.boxes[number, pair, 1] = greatest(highs) & -0x10000 | (greatest(highs << 16) >> 16) & 0xFFFF
 
 
-def make_lists(rows: np.ndarray, power: float, homes: np.ndarray | None, count: int, threads: int) -> Lists:
-    """`homes` gives each row's list, of `count`. Without it, the lists are the large leaves of a k-d tree."""
+def _places(rows: np.ndarray, homes: np.ndarray | None, count: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
     if homes is None and len(rows) <= _ONE_LIST_TO_ROWS:
-        members, sizes = np.arange(len(rows)), np.array([len(rows)])
-    elif homes is None:
+        order = np.arange(-(-len(rows) // PANEL) * PANEL, dtype=np.int64)
+        order[len(rows) :] = -1
+        return order, np.array([0, len(order) // PANEL], np.int64)
+    if homes is None:
         longest = max(_MIN_LIST_ROWS, int(len(rows) ** 0.5), _LIST_ROWS_PER_COLUMN * rows.shape[1])
         members, levels = arrange(rows, longest, threads)
         links = np.concatenate(levels).reshape(-1, 4)
@@ -59,19 +60,26 @@ def make_lists(rows: np.ndarray, power: float, homes: np.ndarray | None, count: 
     else:
         members, sizes = np.argsort(homes, kind="stable"), np.bincount(homes, minlength=count)
     starts = np.concatenate([[0], np.cumsum(-(-sizes // PANEL))]).astype(np.int64)
-    order, grid = np.full(starts[-1] * PANEL, -1, np.int64), fit_grid(rows, power)
+    order = np.full(starts[-1] * PANEL, -1, np.int64)
     order[np.arange(len(rows)) + np.repeat(starts[:-1] * PANEL - (np.cumsum(sizes) - sizes), sizes)] = members
+    return order, starts
+
+
+def make_lists(rows: np.ndarray, power: float, homes: np.ndarray | None, count: int, threads: int) -> Lists:
+    """`homes` gives each row's list, of `count`. Without it, the lists are the large leaves of a k-d tree."""
+    (order, starts), grid = _places(rows, homes, count, threads), fit_grid(rows, power)
+    count = len(starts) - 1
     panels, errors = pack(rows, order, grid, PANEL, threads)
-    lists = Lists(grid, panels, order, starts, np.zeros((len(sizes), panels.shape[1] - 1, 2), np.int32), errors.max())
-    tasks = spans(len(sizes), len(sizes) * _WORDS_PER_TASK // panels.size + 1)
-    if homes is None and len(sizes) > 1:
+    lists = Lists(grid, panels, order, starts, np.zeros((count, panels.shape[1] - 1, 2), np.int32), errors.max())
+    tasks = spans(count, count * _WORDS_PER_TASK // panels.size + 1)
+    if homes is None and count > 1:
         map_tasks(lambda span: _fill_boxes(lists, *span), tasks, threads)
     return lists
 
 
-@kernel
-def _measure_boxes(lists: Lists, queries: np.ndarray, lanes: np.ndarray, bounds: np.ndarray) -> None:
-    """`lanes` is room for a panel of queries."""
+@kernel(inner=True)
+def measure_boxes(lists: Lists, queries: np.ndarray, lanes: np.ndarray, bounds: np.ndarray) -> None:
+    """(lists, queries) grid distances to the boxes, less each query's own term. `lanes` is room for a panel."""
     words, is_euclidean = queries.shape[1], lists.grid.is_euclidean
     for first in range(0, len(queries), PANEL):
         for lane in range(PANEL):
@@ -88,10 +96,3 @@ def _measure_boxes(lists: Lists, queries: np.ndarray, lanes: np.ndarray, bounds:
                 gaps = maximum(reinterpret(low, np.int16), values) - minimum(reinterpret(high, np.int16), values)
                 bound += paired_products(gaps, gaps if is_euclidean else splat(np.int16(1), _PANEL_VALUES))
             store(bounds, number * len(queries) + first, bound)
-
-
-def box_bounds(lists: Lists, queries: np.ndarray) -> np.ndarray:
-    """(lists, queries): the grid distance to each box, less the query's own term. The queries fill whole panels."""
-    bounds = np.empty((len(lists.boxes), len(queries)), np.int32)
-    _measure_boxes(lists, queries, aligned_zeros((queries.shape[1], PANEL), np.int32), bounds)
-    return bounds

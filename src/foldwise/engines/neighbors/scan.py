@@ -12,13 +12,13 @@ import numpy as np
 from numba.extending import intrinsic
 
 from foldwise.engines.neighbors.distance import extend
-from foldwise.engines.neighbors.grid import FAR, PANEL, Grid, pack, paired_products
-from foldwise.engines.neighbors.lists import Lists, box_bounds
+from foldwise.engines.neighbors.grid import FAR, PANEL, Grid, paired_products, round_rows, rounding_room
+from foldwise.engines.neighbors.lists import Lists, measure_boxes
 from foldwise.engines.neighbors.tree import arrange
 from foldwise.engines.shortlist import NO_ROW, offer, sort_ascending
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import get, prefetch, put
-from foldwise.runtime.threads import checkpoint, map_tasks, spans
+from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import (
     _shuffle,
     load,
@@ -35,11 +35,11 @@ from foldwise.runtime.vectors import (
 _TILE = 6
 _PANEL_VALUES = 2 * PANEL
 _BLOCK_WORDS = 40_000  # A block of panels stays in the second-level cache while every query passes it.
-_CELLS_PER_CALL = 4_000_000_000
+_CELLS_PER_TASK = 12_000_000_000
 _QUERIES_PER_TASK = 2048
 _NEIGHBORS_PER_TASK = 100_000
 _CELLS_PER_NEIGHBOR = 10_000  # Finding one costs about as much as scanning this many cells.
-_THREADS_FROM_CELLS = 20_000_000
+_THREADS_FROM_CELLS = 50_000_000
 _SORT_FROM_LISTS = 32
 _NEAR_DIVISOR = 5
 _SPARE_LOG = 96
@@ -52,6 +52,9 @@ class _Hunt(NamedTuple):
 
     queries: np.ndarray  # (padded queries, pairs + 1, 1) int32
     bars: np.ndarray  # (padded queries,) int32
+    limits: np.ndarray  # (padded queries,) int32: the bound that a list must be under in this pass
+    bounds: np.ndarray  # (lists, padded queries) int32: no score in the list is lower; FAR if it is not to be visited
+    visitors: np.ndarray  # (queries + 8,) int64: those due in one list
     logged: np.ndarray  # (queries,) int64
     log: np.ndarray  # (queries, capacity, 2) int32: score and place
     best: np.ndarray  # (queries, k rounded up to panels) int32: the lowest scores, ascending
@@ -162,17 +165,12 @@ def _sweep(lists: Lists, hunt: _Hunt, panel: int, last: int, visitors: np.ndarra
         panel += 1
 
 
-@kernel
-def _scan(lists: Lists, hunt: _Hunt, bounds: np.ndarray, limits: np.ndarray, visitors: np.ndarray, first: int) -> int:
-    """Take queries through the lists whose bound is under both their limit and their bar, and mark those as done.
-
-    It starts at list `first`, and after a call's work gives the list to go on from.
-    """
-    words, cells = lists.panels.shape[1], 0
-    block = _BLOCK_WORDS // (words * PANEL) + 1
-    for number in range(first, len(bounds)):
-        if cells > _CELLS_PER_CALL:
-            return number
+@kernel(inline=True)
+def _visit(lists: Lists, hunt: _Hunt) -> None:
+    """Take queries through the lists whose bound is under both their limit and their bar, and mark those as done."""
+    bounds, limits, visitors = hunt.bounds, hunt.limits, hunt.visitors
+    block = _BLOCK_WORDS // (lists.panels.shape[1] * PANEL) + 1
+    for number in range(len(bounds)):
         count = 0
         for query in range(0, len(limits), PANEL):
             own = load(bounds, number * len(limits) + query, PANEL)
@@ -183,11 +181,44 @@ def _scan(lists: Lists, hunt: _Hunt, bounds: np.ndarray, limits: np.ndarray, vis
                 count, due = count + 1, due & (due - np.uint64(1))
         store(visitors, count, splat(len(hunt.logged), 8))
         for panel in range(lists.starts[number], lists.starts[number + 1], block):
-            last = min(panel + block, lists.starts[number + 1])
             for at in range(0, count, _TILE):
-                _sweep(lists, hunt, panel, last, visitors, at)
-            cells += (last - panel) * words * _PANEL_VALUES * count
-    return len(bounds)
+                _sweep(lists, hunt, panel, min(panel + block, lists.starts[number + 1]), visitors, at)
+
+
+@kernel(inline=True)
+def _begin(lists: Lists, hunt: _Hunt, probed: np.ndarray, lanes: np.ndarray) -> None:
+    """Set the bars and bounds, and limits that admit only each query's nearest lists."""
+    bounds, size = hunt.bounds, len(hunt.logged)
+    for cell in range(hunt.best.size):
+        put(hunt.best, cell, FAR)
+    for query in range(len(hunt.bars)):
+        hunt.bars[query] = FAR if query < size else _SHUT
+    if probed.shape[1]:
+        for cell in range(bounds.size):
+            put(bounds, cell, FAR)
+    else:
+        measure_boxes(lists, hunt.queries, lanes, bounds)
+    for query in range(size):
+        hunt.logged[query], hunt.errors[query] = 0, hunt.errors[query] + lists.error
+        for rank in range(probed.shape[1]):
+            bounds[probed[query, rank], query] = min(rank, 1) - hunt.queries[query, -1, 0]
+    for query in range(0, len(hunt.bars), PANEL):
+        lowest = load(bounds, query, PANEL)
+        for number in range(1, len(bounds)):
+            lowest = minimum(lowest, load(bounds, number * len(hunt.bars) + query, PANEL))
+        store(hunt.limits, query, lowest + 1)
+
+
+@kernel
+def _scan(lists: Lists, hunt: _Hunt, queries: np.ndarray, order: np.ndarray, probed: np.ndarray, room: Any) -> None:
+    """Three passes, over the nearest lists, the near ones and the rest, so that bars are low before most are tried."""
+    round_rows(queries, order, lists.grid, hunt.queries, hunt.errors, room[0], room[1])
+    _begin(lists, hunt, probed, room[2])
+    for divisor in (_NEAR_DIVISOR, 1, 1):
+        _visit(lists, hunt)
+        for query in range(len(hunt.logged)):
+            own = hunt.queries[query, -1, 0]
+            hunt.limits[query] = (hunt.bars[query] + own) // divisor - own
 
 
 @kernel
@@ -216,37 +247,25 @@ def _measure(lists: Lists, hunt: _Hunt, rows: np.ndarray, queries: np.ndarray, f
         sort_ascending(distances, nearest, base, count)
 
 
-def _hunt(lists: Lists, queries: np.ndarray, count: int, probed: np.ndarray | None) -> _Hunt:
-    size, padded = len(queries), (len(queries) // PANEL + 1) * PANEL
-    (packed, errors), bars = pack(queries, np.arange(padded) % size, lists.grid, 1), np.full(padded, FAR, np.int32)
-    bars[size:] = _SHUT
-    log, tile = np.empty((size, 2 * count + _SPARE_LOG, 2), np.int32), aligned_zeros((_TILE, PANEL), np.int32)
-    best = aligned_zeros((size, -(-count // PANEL) * PANEL), np.int32)
-    best[:] = FAR
-    hunt, own = (
-        _Hunt(packed, bars, np.zeros(size, np.int64), log, best, count, errors + lists.error, tile),
-        packed[:, -1, 0],
+def _hunt(lists: Lists, queries: np.ndarray, count: int, probed: np.ndarray) -> _Hunt:
+    (size, columns), words = queries.shape, lists.panels.shape[1]
+    padded, panels = (size // PANEL + 1) * PANEL, -(-count // PANEL)
+    lines = aligned_zeros((_TILE + words + size * panels, PANEL), np.int32)
+    hunt = _Hunt(
+        queries=np.empty((padded, words, 1), np.int32),
+        bars=np.empty(padded, np.int32),
+        limits=np.empty(padded, np.int32),
+        bounds=np.empty((len(lists.boxes), padded), np.int32),
+        visitors=np.empty(size + 8, np.int64),
+        logged=np.empty(size, np.int64),
+        log=np.empty((size, 2 * count + _SPARE_LOG, 2), np.int32),
+        best=lines[_TILE + words :].reshape(size, -1),
+        neighbors=count,
+        errors=np.empty(padded),
+        tile=lines[:_TILE],
     )
-    if len(lists.boxes) == 1:
-        bounds = -own[None]
-    elif probed is None:
-        bounds = box_bounds(lists, packed)
-    else:
-        bounds = np.full((len(lists.boxes), padded), FAR, np.int32)
-        bounds[probed.T, np.arange(size)] = np.minimum(np.arange(probed.shape[1]), 1)[:, None] - own[:size]
-    visitors = np.empty(size + 8, np.int64)
-
-    def visit(limits: np.ndarray) -> None:
-        first = 0
-        while first < len(bounds):
-            checkpoint()
-            first = _scan(lists, hunt, bounds, limits, visitors, first)
-
-    # The nearest lists go first, so that the bars are low by the time the others are considered.
-    if len(bounds) > 1:
-        visit(bounds.min(axis=0) + 1)
-        visit((bars + own) // _NEAR_DIVISOR - own)
-    visit(bars)
+    room = *rounding_room(columns), lines[_TILE : _TILE + words]
+    _scan(lists, hunt, queries, np.arange(padded) % size, probed, room)
     return hunt
 
 
@@ -256,8 +275,11 @@ def search(
     """Reduced distances and rows of the nearest in each query's `probed` lists (or all), and which are certain."""
     distances, nearest = np.empty((len(queries), count)), np.empty((len(queries), count), np.int64)
     certain, size = np.empty(len(queries), bool), min(_QUERIES_PER_TASK, _NEIGHBORS_PER_TASK // count + 1)
-    tasks, turns = -(-len(queries) // size), None
-    if len(queries) * (rows.size + _CELLS_PER_NEIGHBOR * count) > _THREADS_FROM_CELLS:
+    cells = rows.size if probed is None else rows.size * probed.shape[1] // len(lists.boxes) + 1
+    tasks, turns = -(-len(queries) // min(size, _CELLS_PER_TASK // cells + _TILE)), None
+    # A lone list is always visited, and so needs no box.
+    chosen = np.zeros((len(queries), int(len(lists.boxes) == 1)), np.int64) if probed is None else probed
+    if len(queries) * (cells + _CELLS_PER_NEIGHBOR * count) > _THREADS_FROM_CELLS:
         tasks = -(-tasks // threads) * threads
     # Near queries visit the same lists, and so fill each other's tiles.
     if tasks > 1 and len(lists.boxes) >= _SORT_FROM_LISTS:
@@ -267,7 +289,7 @@ def search(
         part = slice(*span) if turns is None else turns[slice(*span)]
         asked, shape = as_input(queries[part]), (span[1] - span[0], count)
         found = np.empty(shape), np.empty(shape, np.int64), np.empty(len(asked), bool)
-        _measure(lists, _hunt(lists, asked, count, None if probed is None else probed[part]), rows, asked, found)
+        _measure(lists, _hunt(lists, asked, count, chosen[part]), rows, asked, found)
         distances[part], nearest[part], certain[part] = found
 
     map_tasks(answer, spans(len(queries), -(-len(queries) // tasks)), threads)
