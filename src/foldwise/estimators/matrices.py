@@ -21,9 +21,10 @@ def _defaults(kind: type) -> dict[str, Any]:
 class MatrixEstimator(Estimator):
     def _validate_params(self) -> None:
         """Only those that were changed: checking them all takes longer than a small fit."""
-        defaults = _defaults(type(self))
+        kind: type = type(self)
+        defaults = _defaults(kind)
         changed = {name: value for name, value in vars(self).items() if defaults.get(name, value) is not value}
-        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
+        validate_parameter_constraints(self._parameter_constraints, changed, kind.__name__)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -54,7 +54,7 @@ class Linear(Family):
         design = design_of(sample.features, threads)
         weight = None if sample.weight is None else sample.weight / sample.weight.mean()
         keys = [(float(one.get("l1_ratio") or 0), float(one.get("penalty", 1) or 0)) for one in candidates]
-        found = {}
+        found: dict[tuple[float, float], tuple[Solution, bool]] = {}
         for ratio in {ratio for ratio, _ in keys}:
             penalties = sorted({penalty for other, penalty in keys if other == ratio}, reverse=True)
             path = (_classify if sample.classes else _regress)(design, sample, weight, ratio, penalties, threads)

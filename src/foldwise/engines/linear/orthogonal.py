@@ -16,6 +16,10 @@ _ROUNDINGS = 30
 _SUSPECT_SHARE = 1e-3
 
 
+def _upper_of(blocks: list[np.ndarray]) -> Any:
+    return np.linalg.qr(np.vstack(blocks), "r")
+
+
 class Reduced(NamedTuple):
     """A problem with as many rows as its rank, and the same answers."""
 
@@ -32,7 +36,7 @@ class Reduced(NamedTuple):
             left, values, right = svd(matrix, full_matrices=False)
             return right.T @ ((values / (values**2 + ridge))[:, None] * (left.T @ self.targets))
         padding = np.zeros((columns, self.targets.shape[1]))
-        upper = np.linalg.qr(np.block([[matrix, self.targets], [ridge**0.5 * np.eye(columns), padding]]), "r")
+        upper = _upper_of([np.hstack([matrix, self.targets]), np.hstack([ridge**0.5 * np.eye(columns), padding])])
         return solve_triangular(upper[:columns, :columns], upper[:columns, columns:])
 
 
@@ -55,32 +59,45 @@ def _triangle(problem: Problem, means: np.ndarray, threads: int) -> np.ndarray:
             block = np.hstack([np.ones((last - first, int(centred))), np.hstack([block, targets[chosen]]) - means])
             if weight is not None:
                 block *= np.sqrt(weight[chosen])[:, None]
-            upper = np.linalg.qr(np.vstack([upper, block]), "r")
+            upper = _upper_of([upper, block])
         return upper
 
     parts = min(task_count(rows * width * (5 + width / 5)), max(1, rows // (8 * width)), 16)
     uppers = map_tasks(reduce, spans(rows, -(-rows // parts)), threads)
-    return (np.linalg.qr(np.vstack(uppers), "r") if parts > 1 else uppers[0])[int(centred) :, int(centred) :]
+    return (_upper_of(uppers) if parts > 1 else uppers[0])[int(centred) :, int(centred) :]
+
+
+def _skip_dependent(upper: np.ndarray, kept: list[int], column: int, errors: np.ndarray, lengths: np.ndarray) -> int:
+    """The first column from `column` that adds more than rounding `errors` to those `kept`. It clears the others."""
+    rank, batch = len(kept), 1
+    while column < len(errors):
+        checkpoint()
+        span = slice(column, min(column + batch, len(errors)))
+        added = np.linalg.norm(upper[rank:, span], axis=0)
+        if added[0] > max(_SUSPECT_SHARE * lengths[column], errors[column]):
+            break
+        recipes = solve_triangular(upper[:rank, kept], upper[:rank, span])
+        is_dependent = added <= errors[span] + errors[kept] @ np.abs(recipes)
+        stop = span.stop if is_dependent.all() else column + int(is_dependent.argmin())
+        upper[rank:, column:stop] = 0
+        upper[:rank, column:stop] *= np.linalg.norm(upper[:rank, column:stop], axis=0) > errors[column:stop]
+        if stop < span.stop:
+            return stop
+        column, batch = stop, 4 * batch
+    return column
 
 
 def _keep_independent(upper: np.ndarray, errors: np.ndarray, lengths: np.ndarray) -> list[int]:
-    """Take the columns in order, pass over those that add only rounding `errors`, and keep the rest triangular."""
+    """Take the columns in order, pass over the dependent ones, and keep the rest triangular by reflections."""
     kept: list[int] = []
-    for column in range(len(errors)):
-        if (rank := len(kept)) == len(upper):
+    while (rank := len(kept)) < len(upper):
+        column = _skip_dependent(upper, kept, kept[-1] + 1 if kept else 0, errors, lengths)
+        if column == len(errors):
             break
         rest = upper[rank : column + 1, column]
-        length = np.linalg.norm(rest)
-        if length <= max(_SUSPECT_SHARE * lengths[column], errors[column]):
-            recipe = solve_triangular(upper[:rank, kept], upper[:rank, column])
-            if length <= errors[column] + np.abs(recipe) @ errors[kept]:
-                if np.linalg.norm(upper[:rank, column]) <= errors[column]:
-                    upper[:rank, column] = 0
-                rest[:] = 0
-                continue
         if len(rest) > 1:
             mirror = rest.copy()
-            mirror[0] += np.copysign(length, rest[0])
+            mirror[0] += np.copysign(np.linalg.norm(rest), rest[0])
             below = upper[rank : column + 1, column:]
             below -= np.multiply.outer(mirror * (2 / (mirror @ mirror)), mirror @ below)
             rest[1:] = 0

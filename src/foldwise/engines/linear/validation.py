@@ -67,7 +67,7 @@ class ValidatedPath:
         slope = self._whole.scatter[-1, :-1] / self._whole.weight
         self.largest_l1 = (slope if settings.positive else np.abs(slope)).max()
 
-    def _errors(self, place: int, penalties: np.ndarray, threads: int) -> tuple[np.ndarray, bool]:
+    def _errors(self, place: int, penalties: np.ndarray, threads: int) -> tuple[np.ndarray, np.bool_]:
         if self._by_gram:
             path = path_from_moments(self._training[place], penalties, self._settings, gaps=False)
             return self._held_out[place].mean_squared_errors(path.coefficients, path.intercepts), path.converged.all()
@@ -83,7 +83,7 @@ class ValidatedPath:
         tasks = [(place, penalties) for penalties in paths for place in range(len(self._folds))]
         design = self._problem.design
         cost = 4 * design.shape[1] ** 2 if self._by_gram else design.read_cost
-        results = map_folds(lambda task, threads: self._errors(*task, threads), tasks, cost, self._threads)
+        results = map_folds(lambda task, threads: self._errors(task[0], task[1], threads), tasks, cost, self._threads)
         errors, converged = zip(*results, strict=True)
         return np.reshape(errors, (len(paths), len(self._folds), -1)).transpose(0, 2, 1), all(converged)
 

@@ -258,7 +258,9 @@ class LogisticRegressionCV(_Logistic):
         tasks = [(fold, ratio) for fold in folds for ratio in self.l1_ratios_.tolist()]
         cost = problem.design.read_cost * (problem.classes - 1)
         with one_blas_thread():
-            paths = map_folds(lambda task, threads: self._fit_fold(problem, *task, threads), tasks, cost, self._threads)
+            paths = map_folds(
+                lambda task, threads: self._fit_fold(problem, task[0], task[1], threads), tasks, cost, self._threads
+            )
         fits, scores = zip(*(step for path in paths for step in path), strict=True)
         self._warn_unless(all(fit.converged for fit in fits))
         shape = len(folds), len(self.l1_ratios_), len(self.Cs_)

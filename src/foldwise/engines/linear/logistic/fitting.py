@@ -111,7 +111,10 @@ class _Path:
                 coefficients[:, self._columns], intercepts = self._solver.objective.split(parameters)
                 current = Solution(coefficients, intercepts)
             point = whole.start_at(whole.join(*current[:2]))
-            pull, in_use = np.abs(whole.split(point.gradient)[0]).max(axis=0), current.coefficients.any(axis=0)
+            pull, in_use = (
+                np.abs(whole.split(point.gradient)[0]).max(axis=0),
+                np.count_nonzero(current.coefficients, axis=0) > 0,
+            )
             wanting = (pull > penalty.l1 * (1 + self._accuracy**0.5)) | in_use
             wanting[self._columns] = False
             if (not wanting.any() and accuracy == self._accuracy) or done >= limit:
@@ -155,8 +158,8 @@ class _Path:
             if self._solver is None or len(self._columns):
                 self._solver, self._columns = self._first_solver(penalty), self._columns[:0]
             if any(penalty):
-                parameters, *report = self._solver.minimise(penalty, self._accuracy, self.iterations)
-                fit = LogisticFit(Solution(*self._objective.split(parameters), *report))
+                parameters, iterations, converged = self._solver.minimise(penalty, self._accuracy, self.iterations)
+                fit = LogisticFit(Solution(*self._objective.split(parameters), iterations, converged))
             else:
                 fit = self._unpenalised(self._solver)
         coefficients, intercepts = fit.solution.coefficients.copy(), fit.solution.intercepts

@@ -22,6 +22,7 @@ _LEAST_SAMPLE = 1024
 _MOST_STEPS_PER_ITERATION = 30
 _SUFFICIENT_DECREASE = 1e-4
 _TRIALS = 30
+_UNTESTED_DIAGONAL_DOUBT, _UNTESTED_HESSIAN_DOUBT = 10_000, 30
 # The share of the loss that is noise from its `exp` and `log`.
 _LOSS_NOISE = 1e-11
 # By precision: the share of its diagonal that is added to a Hessian, to outweigh rounding.
@@ -141,7 +142,10 @@ class Solver:
         """By how much the model may understate what is left to gain: more if untested, or if progress is slow."""
         if self._hessian is not None and not self._age:
             return 1
-        return max(1, min(self._age, steps) ** 2 / 32) if steps > 1 else 30 if self._hessian is not None else 1e4
+        if steps < 2:
+            return _UNTESTED_DIAGONAL_DOUBT if self._hessian is None else _UNTESTED_HESSIAN_DOUBT
+        # The square of the steps taken is of the order of the condition number that the model leaves.
+        return max(1, min(self._age, steps) ** 2 / (8 if isinstance(self._model, Orthants) else 32))
 
     def minimise(self, penalty: Penalty, accuracy: float, iterations: int, floor: float = 0) -> tuple[Any, int, bool]:
         """Until the objective is within a share `accuracy` of its minimum, or below `floor`.
