@@ -30,6 +30,8 @@ from .estimators.svm import SVC as SVC
 from .estimators.svm import SVR as SVR
 from .estimators.tree import DecisionTreeClassifier as DecisionTreeClassifier
 from .estimators.tree import DecisionTreeRegressor as DecisionTreeRegressor
+from .pipeline import Audit as Audit
 from .pipeline import Model as Model
+from .pipeline import audit as audit
 from .pipeline import fit as fit
 from .pipeline import load as load

@@ -102,9 +102,11 @@ class Layout:
 
 def _cuts(time: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The distinct times that have most nearly these shares of the rows before them, and at least one row."""
-    values, counts = np.unique(time, return_counts=True)
-    before = np.cumsum(counts[:-1]) / len(time)
-    return np.unique([values[1 + np.abs(before - share).argmin()] for share in shares if len(before)])
+    ordered, wanted = np.sort(time), shares * len(time)
+    middle = ordered[np.minimum(wanted.astype(np.int64), len(time) - 1)]
+    below, above = np.searchsorted(ordered, middle), np.searchsorted(ordered, middle, side="right")
+    before = np.where((below == 0) | ((above - wanted < wanted - below) & (above < len(time))), above, below)
+    return np.unique(ordered[before[before < len(time)]])
 
 
 def _by_row(dealt: np.ndarray, order: np.ndarray, units: np.ndarray) -> np.ndarray:

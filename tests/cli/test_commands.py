@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import subprocess
@@ -6,18 +7,21 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 import foldwise as fw
 from foldwise.cli import main
+from foldwise.cli.demo import demo_table
+from foldwise.families import FAMILIES
 
 LABELS = ["[/bold] :smile:", "=cmd"]
-FIT = ["fit", "data.csv", "--target", "kind", "--effort", "quick"]
+FIT = ["fit", "data.csv", "--target", "kind", "--effort", "quick", "--models", "boosting"]
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    rows = [f"{row:04},{row % 2 * 10 + row % 7},{LABELS[row % 2]}" for row in range(100)]
+    rows = [f"{row:04},{row % 2 * 10 + row / 50},{LABELS[row % 2]}" for row in range(100)]
     Path("data.csv").write_text("\n".join(["id,size,kind", *rows]))
 
     def run(*arguments, code=0):
@@ -27,6 +31,12 @@ def run(tmp_path, monkeypatch, capsys):
         return capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    for module in ("formats", "formats.text"):
+        monkeypatch.setattr(f"foldwise.table.{module}.BLOCK_BYTES", 512)
 
 
 def modules_after(*arguments):
@@ -58,7 +68,13 @@ def test_json_is_the_summary_and_flags_reach_it(run):
     assert (summary["columns"]["size"], summary["fits"]) == ("category", 3 * 3 + 1)
 
 
-def test_demo(run):
+def test_demo(run, monkeypatch):
+    monkeypatch.setattr("foldwise.selection.plan.FAMILIES", {name: FAMILIES[name] for name in ("baseline", "boosting")})
+    source = load_breast_cancer()
+    assert demo_table().columns[:-1] == source.feature_names.tolist()
+    assert demo_table().rows() == [
+        (*row, source.target_names[code]) for row, code in zip(source.data, source.target, strict=True)
+    ]
     assert json.loads(run("demo", "--json").out)["test"]["roc_auc"] > 0.97
     assert fw.load("demo.fw").classes.tolist() == ["benign", "malignant"]
 
@@ -75,6 +91,9 @@ def test_demo(run):
         ([*FIT, "--models", "{boosting"], "not valid JSON"),
         (["predict", "model.fw", "data.csv", "--out", "model.fw"], "an input of this run"),
         (["predict", "model.fw", "data.csv", "--out", "broken.parquet", "--carry", "key"], "no column 'key'"),
+        (["predict", "model.fw", "*.csv", "--out", "data.csv"], "an input of this run"),
+        (["predict", "model.fw", "data.csv", "--out", "out.xlsx"], "Cannot write a .xlsx file"),
+        (["audit", "model.fw", "--target", "kind"], "of another format"),
         (["predict", "data.csv", "model.fw"], "not a foldwise model"),
         (["evaluate", "cut.fw", "data.csv"], "is damaged"),
     ],
@@ -108,4 +127,26 @@ def test_commands_import_only_what_they_use(run):
     assert run("--version").out.startswith("foldwise ")
     assert not modules_after("--help") & {"numpy", "polars", "numba", "sklearn"}
     run(*FIT)
-    assert not modules_after("predict", "model.fw", "data.csv") & {"sklearn", "pandas", "pyarrow"}
+    assert not modules_after("predict", "model.fw", "data.csv") & {"sklearn", "pandas", "pyarrow", "chardet"}
+
+
+def test_audit_prints_types_and_findings_and_fit_agrees(run):
+    printed = " ".join(run("audit", "data.csv", "--target", "kind").out.split())
+    assert "identifier 'id' number 'size'" in printed
+    assert "Dropped. To overrule: keep=['id']." in printed
+    audited = json.loads(run("audit", "data.csv", "--target", "kind", "--group", "id", "--json").out)
+    assert audited["split"]["column"] == "id"
+    assert audited.items() <= json.loads(run(*FIT, "--group", "id", "--json").out).items()
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
+def test_predict_streams_standard_input_row_for_row(run, monkeypatch, small_blocks, out):
+    run(*FIT)
+    rows = [f"{row:05};{row % 2 * 10},5" if row % 9 else ";" for row in range(1, 400)]
+    content = gzip.compress("\n".join(["", "Export", "^id$;SIZE", *rows, ";", ""]).encode("utf-16"))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert "'size' is missing in 44 of 399 rows" in run("predict", "model.fw", "-", "--carry", "^id$", "--out", out).err
+    written = pl.read_parquet(out) if out.endswith("parquet") else pl.read_csv(out, infer_schema=False)
+    assert written["^id$"].to_list() == [row.partition(";")[0] or None for row in rows]
+    assert all(label.lstrip("'") == LABELS[int(key) % 2] for key, label, *_ in written.rows() if key)
+    assert written["prediction"].count() == 399

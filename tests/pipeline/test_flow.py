@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import foldwise as fw
+from foldwise.families import FAMILIES
 from foldwise.families.baseline import Constant
 
 SMALL = {"boosting": {"max_leaves": [4], "learning_rate": [0.3]}}
@@ -24,7 +25,7 @@ def customers(rows=400, seed=0):
 
 @pytest.fixture(scope="module")
 def model():
-    return fw.fit(customers(), "churn")
+    return fw.fit(customers(), "churn", models="boosting")
 
 
 def test_boosting_beats_the_baseline_and_the_test_rows_agree(model):
@@ -51,7 +52,7 @@ def test_scores_can_be_recomputed_from_the_rows(model):
 def test_the_seed_fixes_the_file_for_any_thread_count_and_no_global_state_moves(tmp_path):
     before = random.getstate(), pickle.dumps(np.random.get_state())
     for name, seed, threads in [("one", 1, 1), ("many", 1, 7), ("other", 2, 1)]:
-        fw.fit(customers(), "churn", seed=seed, threads=threads, effort="quick").save(tmp_path / name)
+        fw.fit(customers(), "churn", seed=seed, threads=threads, models=SMALL).save(tmp_path / name)
     assert (tmp_path / "one").read_bytes() == (tmp_path / "many").read_bytes() != (tmp_path / "other").read_bytes()
     assert before == (random.getstate(), pickle.dumps(np.random.get_state()))
 
@@ -65,12 +66,12 @@ def test_test_rows_change_nothing_but_the_test_scores():
 
 
 def test_a_folds_held_out_rows_cannot_alter_what_it_fitted():
-    data = customers().drop("churn").with_columns(y=pl.col("age").fill_nan(0) + 0.5)
-    clean = fw.fit(data, "y", models=SMALL, test_size=0).oof.filter(fold=0)
+    data = customers().drop("churn").with_columns(y=pl.col("age").fill_nan(0) // 3 + 0.5)
+    clean = fw.fit(data, "y", models=SMALL, test_size=0, split="random").oof.filter(fold=0)
     spoiled = pl.int_range(pl.len()).is_in(clean["row"][1:].to_list())
     garbage = {"age": -1e3, "plan": "aaa", "y": 41.0}
     data = data.with_columns(pl.when(spoiled).then(pl.lit(v)).otherwise(k).alias(k) for k, v in garbage.items())
-    assert fw.fit(data, "y", models=SMALL, test_size=0).oof.filter(fold=0).row(0) == clean.row(0)
+    assert fw.fit(data, "y", models=SMALL, test_size=0, split="random").oof.filter(fold=0).row(0) == clean.row(0)
 
 
 def test_saving_and_pickling_change_nothing(model, tmp_path):
@@ -81,16 +82,16 @@ def test_saving_and_pickling_change_nothing(model, tmp_path):
         assert_frame_equal(copy.oof, model.oof)
 
 
-@pytest.mark.parametrize(
-    "parts",
-    [
+def test_a_file_whose_parts_do_not_fit_together_is_refused(model, tmp_path):
+    fitted = model.fitted
+    for parts in [
+        {"encoder": replace(fitted.encoder, levels=())},
+        {"schema": replace(fitted.schema, columns=fitted.schema.columns[1:])},
         {"predictor": Constant(np.full(3, 1 / 3))},
-    ],
-)
-def test_a_file_whose_parts_do_not_fit_together_is_refused(model, tmp_path, parts):
-    fw.Model(replace(model.fitted, **parts)).save(tmp_path / "model.fw")
-    with pytest.raises(fw.InputError, match="is damaged"):
-        fw.load(tmp_path / "model.fw")
+    ]:
+        fw.Model(replace(fitted, **parts)).save(tmp_path / "model.fw")
+        with pytest.raises(fw.InputError, match="is damaged"):
+            fw.load(tmp_path / "model.fw")
 
 
 def test_the_schema_rules_at_predict_time(model, caplog):
@@ -121,7 +122,7 @@ def test_arrays_in_and_labels_back_in_their_own_type(labels):
 
 
 def test_weights_count_in_fitting_and_scoring_and_unlabelled_rows_are_counted():
-    data = pl.DataFrame({"x": range(42), "y": [0.5, 4.5] * 20 + [None, 1e9], "w": [3, 1] * 20 + [None, 0]})
+    data = pl.DataFrame({"x": np.arange(42) / 2, "y": [0.5, 4.5] * 20 + [None, 1e9], "w": [3, 1] * 20 + [None, 0]})
     model = fw.fit(data, "y", task="regression", weight="w", models="baseline", test_size=0)
     assert model.predict(data[0]) == pytest.approx([1.5])
     assert model.evaluate(data)["rmse"] == pytest.approx(np.sqrt(3))
@@ -138,8 +139,8 @@ def test_refit_all_keeps_the_test_score_and_trains_on_every_row():
 
 @pytest.mark.parametrize("metric", ["roc_auc", "mae"])
 def test_the_chosen_metric_ranks_in_its_own_direction(metric):
-    data = customers().with_columns(spend=pl.col("age").fill_nan(0))
-    board = fw.fit(data, "churn" if metric == "roc_auc" else "spend", metric=metric, effort="quick").leaderboard
+    data = customers().with_columns(spend=pl.col("age").fill_nan(0) // 3)
+    board = fw.fit(data, "churn" if metric == "roc_auc" else "spend", metric=metric, models=SMALL).leaderboard
     assert board["family"][-1] == "baseline"
     assert board["cv_mean"].is_sorted(descending=metric == "roc_auc")
 
@@ -162,13 +163,13 @@ def test_a_totals_row_is_refused(tmp_path):
 def test_the_smallest_tables_fit(rows):
     data = pl.DataFrame({"x": range(rows), "y": np.arange(rows) % 2})
     for task in ("binary", "regression"):
-        assert not fw.fit(data, "y", task=task, folds=2, test_size=0).summary()["failed"]
+        assert not fw.fit(data, "y", task=task, folds=2, test_size=0, models="boosting").summary()["failed"]
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"target": "Churn"}, "Did you mean 'churn'"),
+        ({"target": "chrun"}, "Did you mean 'churn'"),
         ({"target": [0, 1]}, "2 values for 400 rows"),
         ({"target": ["a"] + ["b"] * 399}, "Add rows of the rare classes"),
         ({"data": customers(4)}, "for 5 folds"),
@@ -176,12 +177,21 @@ def test_the_smallest_tables_fit(rows):
         ({"data": 5}, "has type int"),
         ({"drop": ["age", "plan"]}, "nothing to learn from"),
         ({"drop": "height"}, "no column 'height'"),
-        ({"types": {"age": "text"}}, "Unknown type 'text'"),
+        ({"types": {"age": "float"}}, "Unknown type 'float'"),
         ({"types": {"plan": "number"}}, "not a number"),
         ({"metric": "rmse"}, "no metric 'rmse' for a binary task"),
         ({"weight": [-1.0] * 400}, "weight of 0 or more"),
         ({"test": customers().drop("plan")}, "no column 'plan'"),
-        ({"split": "time"}, "Choose from auto, random"),
+        ({"split": "later"}, "Choose from auto, random"),
+        ({"split": "time"}, "No column holds the dates"),
+        ({"split": "group"}, "No column looks like the code"),
+        ({"split": "random", "group": "plan"}, "obeys no group"),
+        ({"time": "plan"}, "neither dates nor numbers"),
+        ({"group": [0] * 400}, "too few groups"),
+        ({"keep": "age", "drop": "age"}, "Choose one"),
+        ({"group": "churn"}, "is the target"),
+        ({"decimal": ";"}, "decimal is ';'"),
+        ({"encoding": "klingon"}, "no encoding"),
         ({"folds": 1}, "folds is 1"),
         ({"test_size": 20}, "test_size is 20"),
         ({"seed": -1}, "seed is -1"),
@@ -190,4 +200,59 @@ def test_the_smallest_tables_fit(rows):
 )
 def test_a_mistake_is_named(options, cause):
     with pytest.raises(fw.InputError, match=cause):
-        fw.fit(**{"data": customers(), "target": "churn"} | options)
+        fw.fit(**{"data": customers(), "target": "churn", "models": "baseline"} | options)
+
+
+@pytest.mark.parametrize("step", ["portfolio", "fit", "settle", "one candidate", "refit"])
+def test_a_failure_is_listed_and_the_run_goes_on(monkeypatch, step):
+    boosting = type(FAMILIES["boosting"])
+    fit = boosting.fit
+
+    def fail(*arguments):
+        raise ZeroDivisionError("on purpose")
+
+    def fail_some(family, sample, candidates, seed, threads):
+        is_faulty = any(settings["rounds"] == 9 for settings in candidates) and (
+            step != "refit" or len(sample.truth) == 320
+        )
+        return (fail if is_faulty else fit)(family, sample, candidates, seed, threads)
+
+    is_whole = hasattr(boosting, step)
+    monkeypatch.setattr(boosting, *((step, fail) if is_whole else ("fit", fail_some)))
+    models = "boosting" if is_whole else {"boosting": {"rounds": [2, 9]}}
+    summary = fw.fit(customers(), "churn", models=models, effort="quick").summary()
+    assert summary["failed"] == [
+        {"name": "boosting" if is_whole else "boosting_2", "reason": "ZeroDivisionError: on purpose"}
+    ]
+    assert summary["chosen"] == ("baseline" if is_whole else "boosting_1")
+
+
+def test_text_and_many_levels_are_learned_from_and_saved(tmp_path):
+    generator = np.random.default_rng(0)
+    liked, city = generator.random(600) < 0.5, generator.integers(0, 40, 600)
+    filler = [" ".join(generator.choice(list("abcdefghij"), 6)) for _ in liked]
+    review = [f"{words} was {'good' if like else 'bad'}" for words, like in zip(filler, liked, strict=True)]
+    data = pl.DataFrame({"review": review, "city": [f"c{code}" for code in city], "y": 2 * liked + city % 2})
+    fw.fit(data, "y", models=SMALL).save(tmp_path / "model.fw")
+    model = fw.load(tmp_path / "model.fw")
+    assert model.summary()["columns"] == {"review": "text", "city": "category"}
+    assert model.summary()["test"]["accuracy"] > 0.95
+    assert model.predict(pl.DataFrame({"review": ["GOOD!"], "city": ["c3"]})).tolist() == [3]
+
+
+def test_any_column_name_works(tmp_path):
+    names = ["^a.*$", "*", "", " padded ", "a\nb", "名前", "prediction", "count"]
+    numbers = np.random.default_rng(0).normal(size=(len(names), 80))
+    data = pl.DataFrame(dict(zip(names, numbers, strict=True)) | {"^y$": numbers[0] + numbers[1] > 0})
+    data.write_parquet(tmp_path / "table.parquet")
+    model = fw.fit(tmp_path / "table.parquet", "^y$", models=SMALL)
+    assert list(model.summary()["columns"]) == names
+    assert model.evaluate(data)["roc_auc"] > 0.9
+
+
+def test_a_table_of_five_thousand_columns():
+    features = np.random.default_rng(0).normal(size=(60, 5000))
+    model = fw.fit(features, features[:, 4321] > 0, models={"boosting": {"rounds": 3, "min_leaf_rows": 5}}, folds=2)
+    assert len(model.summary()["columns"]) == 5000
+    assert {"wide", "small", "dominant"} <= {finding["kind"] for finding in model.summary()["findings"]}
+    assert model.summary()["test"]["accuracy"] > 0.8

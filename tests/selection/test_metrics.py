@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn import metrics
 
 from foldwise.selection.metrics import Outcome, score_all
 from foldwise.table.target import Target
@@ -50,3 +51,25 @@ def test_weights_equal_repeated_rows(target):
 def test_scores_that_one_class_leaves_undefined_are_none():
     scores = score_all(Outcome(BINARY, np.array([1]), np.array([[0.2, 0.8]]), None))
     assert [name for name, score in scores.items() if score is None] == ["roc_auc", "average_precision", "mcc"]
+
+
+@pytest.mark.parametrize("target", [BINARY, MULTICLASS], ids=lambda target: target.task)
+def test_scores_are_scikit_learns(target):
+    random, classes = np.random.default_rng(0), len(target.classes)
+    truth, weight = random.integers(0, classes, 200), random.uniform(0.1, 3, 200)
+    response = random.multinomial(6, np.ones(classes) / classes, 200) / 6  # with ties and zeros
+    judged, decided = [0] if classes == 2 else range(classes), response.argmax(axis=1)
+    expected = {
+        "log_loss": metrics.log_loss(truth, response, sample_weight=weight),
+        "brier": metrics.brier_score_loss(truth, response, sample_weight=weight),
+        "accuracy": metrics.accuracy_score(truth, decided, sample_weight=weight),
+        "balanced_accuracy": metrics.balanced_accuracy_score(truth, decided, sample_weight=weight),
+        "mcc": metrics.matthews_corrcoef(truth, decided, sample_weight=weight),
+    }
+    for name in ("roc_auc", "average_precision"):
+        score = getattr(metrics, f"{name}_score")
+        expected[name] = np.mean([score(truth == code, response[:, code], sample_weight=weight) for code in judged])
+    for name in ("precision", "recall", "f1"):
+        score = getattr(metrics, f"{name}_score")
+        expected[name] = score(truth, decided, labels=judged, average="macro", sample_weight=weight)
+    assert score_all(Outcome(target, truth, response, weight)) == pytest.approx(expected)

@@ -11,14 +11,14 @@ PROBLEM = Problem("binary", "log_loss", rows=1_000, columns=10, classes=2, effor
 
 
 def test_a_grid_is_every_combination_and_the_baseline_always_runs():
-    plan = make_plan({"boosting": {"max_leaves": np.array([4, 8]), "l2": [0.0, 1.0], "rounds": 5}}, PROBLEM)
+    plan = make_plan({"boosting": {"max_leaves": np.array([4, 8]), "l2": [0.0, 1.0], "rounds": 5}}, PROBLEM).candidates
     assert [candidate.name for candidate in plan] == ["baseline", *(f"boosting_{number}" for number in range(1, 5))]
     assert plan[2].settings == {"max_leaves": 4, "l2": 1.0, "rounds": 5}
 
 
 def test_more_effort_is_more_candidates():
     quick, standard, thorough = (
-        len(make_plan(None, replace(PROBLEM, effort=effort))) for effort in ("quick", "standard", "thorough")
+        len(make_plan(None, replace(PROBLEM, effort=effort)).candidates) for effort in ("quick", "standard", "thorough")
     )
     assert quick < standard < thorough
 

@@ -3,11 +3,18 @@ import polars as pl
 import pytest
 
 from foldwise import InputError
-from foldwise.table.target import infer_target
+from foldwise.table.cells import Table
+from foldwise.table.spelling import NUMBERS
+from foldwise.table.target import infer_target, spells_numbers
+
+
+def cells(values, typed=True):
+    return Table({"y": pl.Series(values)}, len(values), typed=typed).column("y")
 
 
 def infer(values, typed=True, task=None, positive=None):
-    return infer_target(pl.Series("y", values), typed, task, positive)
+    column = cells(values, typed)
+    return infer_target(column, NUMBERS.values(column, ".") if spells_numbers(column, task) else None, task, positive)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +40,9 @@ def test_the_task_is_inferred(values, task):
         (["0.50", "1"], False, [0.5, 1.0]),
         (["TRUE", "false", None], False, [False, True]),
         ([" None", "mild", "mild "], False, ["None", "mild"]),
+        (["5%", "10%"], False, ["10%", "5%"]),
+        (["NO", "Yes", "Yes", "YES"], False, ["NO", "Yes"]),
+        ([str(2**63 + 1), str(2**63)], False, [2**63, 2**63 + 1]),
         (["01", "1"], False, ["01", "1"]),
         ([2**62, 2**62 + 1], True, [2**62, 2**62 + 1]),
         (np.array([0.1, 0.2], np.float32), True, np.array([0.1, 0.2], np.float32).tolist()),
@@ -41,8 +51,8 @@ def test_the_task_is_inferred(values, task):
 def test_labels_keep_their_own_type(values, typed, classes):
     target = infer(values, typed)
     assert [(label, type(label)) for label in target.classes.tolist()] == [(label, type(label)) for label in classes]
-    assert target.encode(pl.Series([str(label) for label in classes])).tolist() == [0, 1]
-    assert set(target.encode(pl.Series(values))[:2]) == {0, 1}
+    assert target.encode(cells([str(label) for label in classes])).tolist() == [0, 1]
+    assert set(target.encode(cells(values))[:2]) == {0, 1}
 
 
 @pytest.mark.parametrize(
@@ -78,11 +88,12 @@ def test_an_unusable_target_is_refused(values, options, cause):
 
 
 def test_labels_that_look_like_damaged_numbers_are_classes_on_request():
+    labels = [*map(str, range(12)), *map(str, range(12)), "12+", "12+"]
     with pytest.raises(InputError, match="set the task"):
-        infer(["5%", "10%"], typed=False)
-    assert infer(["5%", "10%"], typed=False, task="binary").classes.tolist() == ["10%", "5%"]
+        infer(labels, typed=False)
+    assert infer(labels, typed=False, task="multiclass").classes.tolist() == sorted(set(labels))
 
 
 def test_a_new_class_is_named():
     with pytest.raises(InputError, match="'c' in row 2"):
-        infer(["a", "b"]).encode(pl.Series(["a", "c"]))
+        infer(["a", "b"]).encode(cells(["a", "c"]))

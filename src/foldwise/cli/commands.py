@@ -2,17 +2,21 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from foldwise.cli.options import audit_flags, reading_flags, with_flags
 from foldwise.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.", readable=False)]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A table file, a quoted glob, or - for standard input.", readable=False)
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `foldwise fit` wrote.", readable=False)]
 ModelOut = Annotated[Path, Option("--out", help="Where to save the model.", readable=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of text.")]
@@ -37,106 +41,92 @@ def _options(
 @app.command()
 def demo(out: ModelOut = Path("demo.fw"), as_json: AsJson = False, threads: Threads = None) -> None:
     """Run the whole job on a real table: the Wisconsin breast cancer data."""
-    import numpy as np
-    import polars as pl
-    from sklearn.datasets import load_breast_cancer
+    from foldwise.cli.demo import demo_table
 
-    source = load_breast_cancer()
-    table = pl.DataFrame(source.data, schema=source.feature_names.tolist(), orient="row")
-    table = table.with_columns(diagnosis=pl.Series(np.take(source.target_names, source.target)))
-    _fit_and_save(out, [], as_json, data=table, target="diagnosis", threads=threads)
+    _fit_and_save(out, [], as_json, data=demo_table(), target="diagnosis", effort="quick", threads=threads)
 
 
 @app.command()
+@with_flags(audit_flags, reading_flags)
+def audit(data: Data, threads: Threads = None, as_json: AsJson = False, **options: Any) -> None:
+    """Show the column types, and what `fit` would find and do about it."""
+    from foldwise import pipeline
+    from foldwise.cli.printing import print_audit, print_json
+    from foldwise.cli.progress import reporting
+
+    with reporting():
+        summary = pipeline.audit(data, threads=threads, **options).summary()
+    (print_json if as_json else print_audit)(summary)
+
+
+@app.command()
+@with_flags(audit_flags, reading_flags)
 def fit(
     data: Data,
-    target: Annotated[str, Option(metavar="COL", help="The column to predict.")],
     out: ModelOut = Path("model.fw"),
-    task: Annotated[str | None, Option(help="binary, multiclass or regression.  [default: inferred]")] = None,
-    metric: Annotated[str | None, Option(help="What to rank by.  [default: log_loss or rmse]")] = None,
-    positive: Annotated[str | None, Option(metavar="LABEL", help="The positive class of a binary task.")] = None,
-    types: Annotated[
-        list[str] | None, Option("--types", "--type", metavar="COL=TYPE", help="number, category or date. Repeatable.")
-    ] = None,
     models: Annotated[str | None, Option(help="Families, separated by commas, or grids as JSON.")] = None,
     effort: Annotated[str, Option(help="quick, standard or thorough.")] = "standard",
-    split: Annotated[str, Option(help="auto, or random to declare the rows independent.")] = "auto",
-    folds: Annotated[int, Option(help="Cross-validation folds.")] = 5,
-    weight: Annotated[str | None, Option(metavar="COL", help="The column of row weights.")] = None,
-    drop: Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
     test: Annotated[Path | None, Option(help="A test table, in place of --test-size.", readable=False)] = None,
-    test_size: Annotated[float, Option(help="The share of rows to hold out; 0 trains on all.")] = 0.2,
     refit: Annotated[str, Option(help="train ships the tested model; all adds the test rows after.")] = "auto",
-    seed: Annotated[int, Option(help="Fixes every random choice.")] = 0,
     threads: Threads = None,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
-    """Choose, test and save a model for one column of a table."""
-    _fit_and_save(
-        out,
-        [data] if test is None else [data, test],
-        as_json,
-        data=data,
-        target=target,
-        task=task,
-        metric=metric,
-        positive=positive,
-        types=_parse_types(types or []),
-        models=None if models is None else _parse_models(models),
-        effort=effort,
-        split=split,
-        folds=folds,
-        weight=weight,
-        drop=drop or (),
-        test=test,
-        test_size=test_size,
-        refit=refit,
-        seed=seed,
-        threads=threads,
-    )
+    """Audit a table, then choose, test and save a model for one of its columns."""
+    options |= {"models": None if models is None else _parse_models(models), "effort": effort, "refit": refit}
+    _fit_and_save(out, [data, *filter(None, [test])], as_json, data=data, test=test, threads=threads, **options)
 
 
 @app.command()
+@with_flags(reading_flags)
 def predict(
     model: ModelFile,
     data: Data,
     out: Annotated[Path | None, Option(help="A CSV or Parquet file.  [default: CSV on stdout]", readable=False)] = None,
     carry: Annotated[list[str] | None, Option(metavar="COL", help="An input column to copy. Repeatable.")] = None,
     threads: Threads = None,
+    **options: Any,
 ) -> None:
-    """Write one row of predictions for each row of a table."""
-    import polars as pl
-
+    """Write one row of predictions for each row of a table, which need not fit in memory."""
     from foldwise.cli.progress import reporting
-    from foldwise.pipeline import load
-    from foldwise.store.output import check_output
-    from foldwise.table.sources import read_table
-    from foldwise.table.writing import write_csv, write_table
+    from foldwise.fitted import load_fitted
+    from foldwise.pipeline.later import responses
+    from foldwise.pipeline.model import prediction_columns
+    from foldwise.runtime.threads import thread_count
+    from foldwise.table.options import Reading
+    from foldwise.table.writing import Batch, write_csv, write_table
 
     if out is not None:
-        check_output(out, [model, data])
+        _check_output(out, [model, data])
+    stdout = sys.stdout.buffer  # a spinner puts a stand-in there
+
+    def batches() -> Iterator[Batch]:
+        fitted = load_fitted(model)
+        for table, response in responses(fitted, data, Reading(**options), thread_count(threads), carry or ()):
+            predictions = prediction_columns(fitted.target, response)
+            for name in predictions.keys() & set(carry or ()):
+                raise InputError(
+                    f"Cannot carry {name!r}: the output has a column of that name. Rename it in the input."
+                )
+            yield {name: table.column(name).values for name in carry or ()} | predictions
+
     with reporting():
-        loaded, table = load(model), read_table(data)
-        carried = {name: table.column(name) for name in carry or []}
-        predictions = loaded.predict_frame(table, threads=threads)
-    if clashes := [name for name in carried if name in predictions.columns]:
-        raise InputError(f"Cannot carry {clashes[0]!r}: the output has a column of that name. Rename it in the input.")
-    output = pl.DataFrame(carried | predictions.to_dict())
-    if out is None:
-        write_csv(output, sys.stdout.buffer)
-    else:
-        write_table(output, out)
+        if out is None:
+            write_csv(batches(), stdout)
+        else:
+            write_table(batches(), out)
 
 
 @app.command()
-def evaluate(model: ModelFile, data: Data, as_json: AsJson = False, threads: Threads = None) -> None:
+@with_flags(reading_flags)
+def evaluate(model: ModelFile, data: Data, as_json: AsJson = False, threads: Threads = None, **options: Any) -> None:
     """Score a model on a table that has the target column."""
     from foldwise.cli.printing import print_json, print_scores
     from foldwise.cli.progress import reporting
     from foldwise.pipeline import load
 
     with reporting():
-        scores = load(model).evaluate(data, threads=threads)
+        scores = load(model).evaluate(data, threads=threads, **options)
     (print_json if as_json else print_scores)(scores)
 
 
@@ -155,9 +145,8 @@ def _fit_and_save(out: Path, inputs: list[Path], as_json: bool, **options: Any) 
     from foldwise import pipeline
     from foldwise.cli.printing import print_json, print_summary
     from foldwise.cli.progress import reporting
-    from foldwise.store.output import check_output
 
-    check_output(out, inputs)
+    _check_output(out, inputs)
     with reporting():
         model = pipeline.fit(**options)
         model.save(out)
@@ -167,11 +156,11 @@ def _fit_and_save(out: Path, inputs: list[Path], as_json: bool, **options: Any) 
         print_summary(model.summary(), out)
 
 
-def _parse_types(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"--types got {pair!r}. Write a column and its type, such as --types zip=category.")
-    return {name: kind for name, _, kind in (pair.rpartition("=") for pair in pairs)}
+def _check_output(out: Path, inputs: list[Path]) -> None:
+    from foldwise.store.output import check_output
+    from foldwise.table.sources import paths_of
+
+    check_output(out, [path for given in inputs for path in paths_of(given)])
 
 
 def _parse_models(text: str) -> Any:

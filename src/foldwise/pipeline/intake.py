@@ -1,88 +1,121 @@
-"""The steps before any learning: read, type the columns, hold out the test rows, deal the folds."""
+"""The first step: read the table, and type its target and columns."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
+import polars as pl
 
+from foldwise.auditing.finding import Finding
 from foldwise.errors import InputError
-from foldwise.folds import Split
-from foldwise.table.dataset import Dataset, labelled_rows
-from foldwise.table.schema import Schema, infer_schema
+from foldwise.pipeline.options import Request
+from foldwise.table.cells import Table
+from foldwise.table.dataset import Labels, read_labels
+from foldwise.table.kinds import Kind
+from foldwise.table.options import Expected
+from foldwise.table.schema import Field, infer_fields
 from foldwise.table.sources import read_table
-from foldwise.table.target import Target, infer_target
+from foldwise.table.target import Target, infer_target, spells_numbers
+from foldwise.table.values import as_levels
 
 
 @dataclass(frozen=True)
 class Intake:
-    """A typed table, and what was left out of it."""
+    """The labelled rows of a typed table."""
 
-    schema: Schema
     target: Target
-    weight_column: str | None
-    rows: Dataset
-    rows_left_out: int
-    columns_left_out: tuple[str, ...]  # apart from those that the user excluded
-    task_was_inferred: bool
+    labels: Labels
+    fields: list[Field]  # the possible features
+    dropped: list[Field]  # by the user, as far as they can be read
+    group: Field | None  # as named by the user
+    time: Field | None
+    array_columns: tuple[str, ...]
+    findings: list[Finding]
 
 
-def prepare(
-    data: Any,
-    target: Any,
-    task: str | None,
-    positive: Any,
-    types: Mapping[str, str] | None,
-    weight: Any,
-    drop: str | Iterable[str],
-) -> Intake:
-    """Read `data`, and type its target and features."""
-    table = read_table(data)
-    target_column = target if isinstance(target, str) else None
-    weight_column = weight if isinstance(weight, str) else None
-    excluded = [drop] if isinstance(drop, str) else [str(name) for name in drop]
-    if weight_column is not None:
-        excluded.append(weight_column)
-    if target_column in (types or {}):
-        raise InputError(f"{target_column!r} is the target, so it has no column type. Set the task instead.")
-    typed = table.typed or target_column is None
-    goal = infer_target(table.column_or_values(target, "target"), typed, task, positive)
-    schema = infer_schema(table, target_column, excluded, types or {})
-    rows = labelled_rows(table, schema, goal, target, weight)
-    accounted_for = {*excluded, *(column.name for column in schema.columns)}
-    unused = tuple(name for name in schema.array_columns if name not in accounted_for)
-    return Intake(schema, goal, weight_column, rows, table.frame.height - len(rows), unused, task is None)
+def take_in(request: Request) -> Intake:
+    table = read_table(request.data, request.reading, Expected(request.named_columns))
+    for name in request.named_columns:
+        table.column(name)
+    cells = table.column_or_values(request.target, "target")
+    is_numeric = spells_numbers(cells, request.task)
+    inputs = [name for name in table.columns if cells.table is not table or name != cells.name]
+    unwanted = {*request.drop, *([request.weight] if isinstance(request.weight, str) else [])}
+    wanted = [name for name in inputs if name not in unwanted]
+
+    types = dict(request.types)
+    if isinstance(request.group, str) and request.group not in request.keep:
+        types.setdefault(request.group, "category")
+    # A target of numbers is read with the features, because they settle each other's decimal mark.
+    is_among = is_numeric and cells.table is table
+    fields = infer_fields(
+        table, wanted + [cells.name] * is_among, types | {cells.name: "number"} if is_among else types, request.threads
+    )
+    numbers = fields.pop() if is_among else _field(table, request.target, "target", "number") if is_numeric else None
+    values = None if numbers is None else pl.Series(numbers.values, nan_to_null=True)
+    target = infer_target(cells, values, request.task, request.positive)
+    weights = None if request.weight is None else table.column_or_values(request.weight, "weight")
+    labels = read_labels(target, cells, weights, None if numbers is None else numbers.column.spelling)
+
+    fields = [
+        _as_category(field) if field.kind == "identifier" and field.name in request.keep else field for field in fields
+    ]
+    dropped = (
+        []
+        if request.split == "random"
+        else [*_legible(table, [name for name in request.drop if name in inputs], request)]
+    )
+    group, time = _role(table, fields, request.group, "group"), _role(table, fields, request.time, "time")
+    intake = Intake(
+        target, labels, fields, dropped, group, time, tuple(inputs), [*_about_reading(table, target, labels)]
+    )
+    return intake if len(labels.rows) == table.height else _labelled_only(intake)
 
 
-def split_rows(
-    intake: Intake, test: Any, test_size: float, folds: int, seed: int
-) -> tuple[Dataset, Dataset | None, list[Split]]:
-    """The training rows, the test rows if there are any, and the folds of the training rows."""
-    training, test_rows = intake.rows, None
-    if test is not None:
-        data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-        test_rows = rows_to_score(data, labels, intake.schema, intake.target, intake.weight_column)
-    elif test_size:
-        split = training.layout.hold_out(test_size, seed)
-        if not len(split.held_out):
-            raise InputError(f"{len(training)} rows are too few to hold out {test_size:.1%}. Add rows, or hold out 0.")
-        training, test_rows = training.take(split.training), training.take(split.held_out)
-    _require_enough_rows(training, intake.target, folds)
-    return training, test_rows, training.layout.folds(folds, seed)
+def _field(table: Table, given: Any, role: str, kind: Kind | None) -> Field:
+    cells = table.column_or_values(given, role)
+    alone = replace(cells.table, columns={cells.name: cells.values})
+    return infer_fields(alone, [cells.name], {cells.name: kind} if kind else {})[0]
 
 
-def rows_to_score(data: Any, labels: Any, schema: Schema, target: Target, weight_column: str | None) -> Dataset:
-    """Labelled rows from another table, weighted if it has the weight column."""
-    table = read_table(data, schema.array_columns)
-    weights = weight_column if weight_column in table.frame.columns else None
-    return labelled_rows(table, schema, target, target.name if labels is None else labels, weights)
+def _role(table: Table, fields: list[Field], given: Any, role: str) -> Field | None:
+    if given is None:
+        return None
+    field = next((field for field in fields if isinstance(given, str) and field.name == given), None)
+    field = field or _field(table, given, role, "category" if role == "group" else None)
+    if role == "time" and field.kind not in ("date", "number"):
+        raise InputError(f"The time, {field.name!r}, holds neither dates nor numbers. Set its type, or name another.")
+    if field.missing.all():
+        raise InputError(f"The {role}, {field.name!r}, has no values. Name another column.")
+    return field
 
 
-def _require_enough_rows(training: Dataset, target: Target, folds: int) -> None:
-    if len(training) < folds:
-        raise InputError(f"There are {len(training)} training rows for {folds} folds. Add rows, or use fewer folds.")
-    if target.task != "regression" and np.count_nonzero(np.bincount(training.truth) > 1) < 2:
-        raise InputError(
-            f"Fewer than two classes of {target.name!r} have two training rows, so a fold would train on one class. "
-            "Add rows of the rare classes."
-        )
+def _legible(table: Table, names: list[str], request: Request) -> Iterator[Field]:
+    """Dropping a column is also the cure for one that cannot be read."""
+    for name in names:
+        with suppress(InputError):
+            yield _field(table, name, name, request.types.get(name))
+
+
+def _as_category(field: Field) -> Field:
+    return Field(replace(field.column, kind="category"), as_levels(field.values))
+
+
+def _labelled_only(intake: Intake) -> Intake:
+    """A column with two roles stays one object."""
+    everything = [*intake.fields, *intake.dropped, *filter(None, (intake.group, intake.time))]
+    taken = {id(field): field.take(intake.labels.rows) for field in everything}
+    fields, dropped = ([taken[id(field)] for field in part] for part in (intake.fields, intake.dropped))
+    return replace(
+        intake, fields=fields, dropped=dropped, group=taken.get(id(intake.group)), time=taken.get(id(intake.time))
+    )
+
+
+def _about_reading(table: Table, target: Target, labels: Labels) -> Iterator[Finding]:
+    if table.unnamed.issuperset(table.columns):
+        message = "The file has no header, so its columns are named column_1, column_2 and so on."
+        yield Finding("header", (), "none", message, "header=1")
+    if left_out := table.height - len(labels.rows):
+        cause = "no target" if labels.weight is None else "no target or a weight of 0"
+        yield Finding("unlabelled", (target.name,), "dropped", f"Rows left out for having {cause}: {left_out:,}.")

@@ -1,12 +1,73 @@
-"""Checks of plain options, made before any data is read."""
+"""The options that `fit` and `audit` share, checked before any data is read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, get_args
 
+from foldwise.auditing.arrangement import SplitKind
 from foldwise.errors import InputError
+from foldwise.table.kinds import Kind
+from foldwise.table.options import Reading
+from foldwise.table.target import Task
 
 MAX_WHOLE_NUMBER = 2**32 - 1
+MAX_FOLDS = 1_000
+
+SplitChoice = Literal["auto"] | SplitKind
+
+
+@dataclass(frozen=True)
+class Request:
+    """See `fit` for the fields."""
+
+    data: Any
+    target: Any
+    task: Task | None
+    metric: str | None
+    positive: Any
+    types: Mapping[str, Kind]
+    split: SplitChoice
+    folds: int
+    group: Any
+    time: Any
+    weight: Any
+    drop: tuple[str, ...]
+    keep: tuple[str, ...]
+    test: Any
+    test_size: float
+    seed: int
+    threads: int
+    reading: Reading
+
+    def __post_init__(self) -> None:
+        check_choice("task", self.task, (None, *get_args(Task)))
+        check_choice("split", self.split, ("auto", *get_args(SplitKind)))
+        _check_whole_number("folds", self.folds, 2, MAX_FOLDS)
+        _check_whole_number("seed", self.seed, 0, MAX_WHOLE_NUMBER)
+        if not isinstance(self.test_size, Real) or not 0 <= float(self.test_size) < 1:
+            raise InputError(f"test_size is {self.test_size!r}. Give a share from 0 up to 1, such as 0.2.")
+        for name, kind in self.types.items():
+            if kind not in get_args(Kind):
+                raise InputError(f"Unknown type {kind!r} for column {name!r}. Choose from {', '.join(get_args(Kind))}.")
+        if self.split == "random" and (self.group is not None or self.time is not None):
+            raise InputError("A random split obeys no group and no time. Leave out either the split or those.")
+        if both := set(self.keep) & {*self.drop, *_names(self.weight)}:
+            raise InputError(f"{min(both)!r} is to be kept, and also dropped or the weight. Choose one.")
+        for name in _names(self.target):
+            if name in self.types:
+                raise InputError(f"{name!r} is the target, so it has no column type. Set the task instead.")
+            if name in (*self.keep, *_names(self.group, self.time)):
+                raise InputError(f"{name!r} is the target, so it cannot be a feature, the group or the time.")
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        roles = _names(self.target, self.weight, self.group, self.time)
+        return tuple(dict.fromkeys([*roles, *self.drop, *self.keep, *self.types]))
+
+
+def column_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else () if given is None else tuple(map(str, given))
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
@@ -14,13 +75,10 @@ def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
         raise InputError(f"There is no {name} {value!r}. Choose from {', '.join(filter(None, choices))}.")
 
 
-def check_whole_number(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) <= MAX_WHOLE_NUMBER:
-        raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {MAX_WHOLE_NUMBER}.")
-    return int(value)
+def _check_whole_number(name: str, value: Any, least: int, most: int) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
 
 
-def check_share(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < 1:
-        raise InputError(f"{name} is {value!r}. Give a share from 0 up to 1, such as 0.2.")
-    return float(value)
+def _names(*given: Any) -> list[str]:
+    return [name for name in given if isinstance(name, str)]

@@ -1,9 +1,11 @@
-"""Scores, never negated. A score that the rows leave undefined, such as the ROC AUC of one class, is None."""
+"""Scores, never negated. A score that the rows leave undefined, such as the ROC AUC of one class, is None.
+
+They equal scikit-learn's, which takes a second to import and longer to check its input than to score a fold.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -20,9 +22,16 @@ class Outcome:
     response: np.ndarray
     weight: np.ndarray | None
 
-    def scored_by(self, function: str, truth: np.ndarray, guess: np.ndarray, **options: Any) -> float:
-        # Imported here because scikit-learn takes a second to import, and predicting needs none of it.
-        return getattr(import_module("sklearn.metrics"), function)(truth, guess, sample_weight=self.weight, **options)
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weight))
+
+    @cached_property
+    def tallies(self) -> np.ndarray:
+        """(3, classes): each class's share of the truth, of the decisions, and of the right decisions."""
+        decided, classes = self.response.argmax(axis=1), self.response.shape[1]
+        weight = np.ones(len(decided)) if self.weight is None else self.weight
+        parts = (self.truth, weight), (decided, weight), (decided, weight * (decided == self.truth))
+        return np.array([np.bincount(codes, counted, classes) for codes, counted in parts]) / weight.sum()
 
     @property
     def judged_classes(self) -> np.ndarray:
@@ -38,67 +47,92 @@ class Metric:
     higher_is_better: bool
 
     def score(self, outcome: Outcome) -> float | None:
-        value = float(self.compute(outcome))
+        with np.errstate(all="ignore"):
+            value = float(self.compute(outcome))
         return value if np.isfinite(value) else None
 
 
-def _of_values(function: str) -> Callable[[Outcome], float]:
-    return lambda outcome: outcome.scored_by(function, outcome.truth, outcome.response)
+def _squared_error(outcome: Outcome) -> float:
+    return outcome.mean(np.square(outcome.truth - outcome.response))
 
 
 def _r2(outcome: Outcome) -> float:
-    return _of_values("r2_score")(outcome) if np.ptp(outcome.truth) else np.nan
+    variance = np.float64(outcome.mean(np.square(outcome.truth - outcome.mean(outcome.truth))))
+    return float(1 - _squared_error(outcome) / variance) if np.ptp(outcome.truth) else np.nan
 
 
-def _of_probabilities(function: str) -> Callable[[Outcome], float]:
-    def compute(outcome: Outcome) -> float:
-        return outcome.scored_by(function, outcome.truth, outcome.response, labels=range(len(outcome.target.classes)))
-
-    return compute
+def _log_loss(outcome: Outcome) -> float:
+    right, least = outcome.response[np.arange(len(outcome.truth)), outcome.truth], np.finfo(np.float64).eps
+    return outcome.mean(-np.log(np.clip(right.astype(np.float64), least, 1 - least)))
 
 
-def _of_ranking(function: str) -> Callable[[Outcome], float]:
+def _brier(outcome: Outcome) -> float:
+    errors = outcome.response - (outcome.truth[:, None] == np.arange(outcome.response.shape[1]))
+    return outcome.mean(np.square(errors).sum(axis=1)) / (2 if outcome.target.task == "binary" else 1)
+
+
+def _of_ranking(area: Callable[[np.ndarray, np.ndarray], float]) -> Callable[[Outcome], float]:
+    """`area` takes the weight of the class's rows and of the others at or above each distinct probability."""
+
+    def of_class(outcome: Outcome, code: int) -> float:
+        order = np.argsort(-outcome.response[:, code])
+        ends = np.append(np.diff(outcome.response[order, code]) != 0, True)
+        is_class, weight = outcome.truth[order] == code, 1.0 if outcome.weight is None else outcome.weight[order]
+        return area(np.cumsum(weight * is_class)[ends], np.cumsum(weight * ~is_class)[ends])
+
     def compute(outcome: Outcome) -> float:
         if not np.ptp(outcome.truth):
             return np.nan
-        truth, response = outcome.truth, outcome.response
-        return np.mean([outcome.scored_by(function, truth == k, response[:, k]) for k in outcome.judged_classes]).item()
+        return float(np.mean([of_class(outcome, code) for code in outcome.judged_classes]))
 
     return compute
 
 
-def _of_decisions(function: str, **options: Any) -> Callable[[Outcome], float]:
-    return lambda outcome: outcome.scored_by(function, outcome.truth, outcome.response.argmax(axis=1), **options)
+def _roc_area(hits: np.ndarray, alarms: np.ndarray) -> float:
+    return float(np.trapezoid(np.append(0, hits) / hits[-1], np.append(0, alarms) / alarms[-1]))
 
 
-def _of_classes(function: str, every_class: bool = False) -> Callable[[Outcome], float]:
+def _precision_area(hits: np.ndarray, alarms: np.ndarray) -> float:
+    return float((np.diff(hits, prepend=0) * hits / (hits + alarms)).sum() / hits[-1])
+
+
+def _of_classes(share_of_truth: float, every_class: bool = False) -> Callable[[Outcome], float]:
+    """Right decisions over a mix of the class's rows and its decisions: recall at 1, precision at 0, F1 between."""
+
     def compute(outcome: Outcome) -> float:
-        labels = np.unique(outcome.truth) if every_class else outcome.judged_classes
-        return _of_decisions(function, labels=labels, average="macro", zero_division=0.0)(outcome)
+        true, decided, right = outcome.tallies[:, np.unique(outcome.truth) if every_class else outcome.judged_classes]
+        return float(np.nan_to_num(right / (share_of_truth * true + (1 - share_of_truth) * decided)).mean())
 
     return compute
 
 
 def _mcc(outcome: Outcome) -> float:
-    return _of_decisions("matthews_corrcoef")(outcome) if np.ptp(outcome.truth) else np.nan
+    true, decided, right = outcome.tallies
+    if np.count_nonzero(true) < 2 or np.count_nonzero(decided) < 2:
+        return np.nan if np.count_nonzero(true) < 2 else 0.0
+    return float((right.sum() - (true * decided).sum()) / np.sqrt((1 - (true**2).sum()) * (1 - (decided**2).sum())))
+
+
+def _accuracy(outcome: Outcome) -> float:
+    return outcome.mean(outcome.response.argmax(axis=1) == outcome.truth)
 
 
 # The first of each is the default.
 _CLASSIFICATION = {
-    "log_loss": Metric(_of_probabilities("log_loss"), higher_is_better=False),
-    "brier": Metric(_of_probabilities("brier_score_loss"), higher_is_better=False),
-    "roc_auc": Metric(_of_ranking("roc_auc_score"), higher_is_better=True),
-    "average_precision": Metric(_of_ranking("average_precision_score"), higher_is_better=True),
-    "accuracy": Metric(_of_decisions("accuracy_score"), higher_is_better=True),
-    "balanced_accuracy": Metric(_of_classes("recall_score", every_class=True), higher_is_better=True),
-    "precision": Metric(_of_classes("precision_score"), higher_is_better=True),
-    "recall": Metric(_of_classes("recall_score"), higher_is_better=True),
-    "f1": Metric(_of_classes("f1_score"), higher_is_better=True),
+    "log_loss": Metric(_log_loss, higher_is_better=False),
+    "brier": Metric(_brier, higher_is_better=False),
+    "roc_auc": Metric(_of_ranking(_roc_area), higher_is_better=True),
+    "average_precision": Metric(_of_ranking(_precision_area), higher_is_better=True),
+    "accuracy": Metric(_accuracy, higher_is_better=True),
+    "balanced_accuracy": Metric(_of_classes(1, every_class=True), higher_is_better=True),
+    "precision": Metric(_of_classes(0), higher_is_better=True),
+    "recall": Metric(_of_classes(1), higher_is_better=True),
+    "f1": Metric(_of_classes(1 / 2), higher_is_better=True),
     "mcc": Metric(_mcc, higher_is_better=True),
 }
 _REGRESSION = {
-    "rmse": Metric(_of_values("root_mean_squared_error"), higher_is_better=False),
-    "mae": Metric(_of_values("mean_absolute_error"), higher_is_better=False),
+    "rmse": Metric(lambda outcome: np.sqrt(_squared_error(outcome)), higher_is_better=False),
+    "mae": Metric(lambda outcome: outcome.mean(np.abs(outcome.truth - outcome.response)), higher_is_better=False),
     "r2": Metric(_r2, higher_is_better=True),
 }
 METRICS = _CLASSIFICATION | _REGRESSION

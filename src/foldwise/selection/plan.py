@@ -1,7 +1,9 @@
 """The candidates to try: each family's portfolio, or the user's grid."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -16,6 +18,8 @@ Models = str | Sequence[str] | Mapping[str, Mapping[str, Any] | None] | None
 
 MAX_GRID = 1_000
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -26,15 +30,45 @@ class Candidate:
     settings: Settings
 
 
-def make_plan(models: Models, problem: Problem) -> list[Candidate]:
+@dataclass(frozen=True)
+class Failure:
+    """A candidate, or a whole family, that could not be ranked."""
+
+    name: str
+    reason: str
+
+    @classmethod
+    def of(cls, name: str, error: Exception) -> "Failure":
+        """Any error but the one by which threads stop each other."""
+        if isinstance(error, CancelledError):
+            raise error
+        logger.debug("%s failed", name, exc_info=error)
+        cause = str(error).partition("\n")[0].rstrip(".")[:300]
+        return cls(name, cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    candidates: list[Candidate]
+    failed: list[Failure]
+
+
+def make_plan(models: Models, problem: Problem) -> Plan:
     """The candidates, in the order of the families. The baseline always runs."""
     grids = {"baseline": None} | _grids(models, problem)
-    plan = []
+    plan = Plan([], [])
     for name in (name for name in FAMILIES if name in grids):
         grid = grids[name]
-        group = _expand(name, grid, problem) if grid else FAMILIES[name].portfolio(problem)
+        group = _expand(name, grid, problem) if grid else []
+        try:
+            group = group or FAMILIES[name].portfolio(problem)
+        except Exception as error:
+            plan.failed.append(Failure.of(name, error))
+        else:
+            if not group and models is not None:
+                plan.failed.append(Failure(name, "it proposes no candidate for this table; give it a grid"))
         for number, settings in enumerate(group, start=1):
-            plan.append(Candidate(f"{name}_{number}" if len(group) > 1 else name, name, settings))
+            plan.candidates.append(Candidate(f"{name}_{number}" if len(group) > 1 else name, name, settings))
     return plan
 
 

@@ -1,17 +1,16 @@
 """Labelled rows: features, target and weights, kept side by side through every split."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.folds import Layout
+from foldwise.table.cells import Cells
 from foldwise.table.inputs import Inputs
-from foldwise.table.schema import Schema, read_as
-from foldwise.table.sources import Table
+from foldwise.table.spelling import NUMBERS, Spelling, settle
 from foldwise.table.target import Target
-from foldwise.table.values import describe_cell
 
 _TOTALLED_ROWS = 10  # among fewer, the last can equal the sum by chance
 
@@ -43,40 +42,49 @@ class Dataset:
         )
 
     def followed_by(self, other: Self) -> Self:
-        """These rows, then those of `other`."""
+        """These rows, then those of `other`, which must have groups and times if these do."""
         weights = [np.ones(len(part)) if part.weight is None else part.weight for part in (self, other)]
         return type(self)(
             self.inputs.followed_by(other.inputs),
             np.concatenate([self.truth, other.truth]),
             None if self.weight is None else np.concatenate(weights),
             np.concatenate([self.rows, other.rows]),
+            None if self.groups is None else np.append(self.groups, np.asarray(other.groups)),
+            None if self.time is None else np.append(self.time, np.asarray(other.time)),
         )
 
 
-def labelled_rows(table: Table, schema: Schema, target: Target, labels: Any, weights: Any) -> Dataset:
-    """The rows of `table` with a target and a weight above zero. `labels` and `weights` are names or values."""
-    truth = target.encode(table.column_or_values(labels, "target"))
+@dataclass(frozen=True)
+class Labels:
+    """The rows of a table that have a target and a weight above zero."""
+
+    truth: np.ndarray
+    weight: np.ndarray | None
+    rows: np.ndarray
+
+
+def read_labels(target: Target, cells: Cells, weights: Cells | None, spelling: Spelling | None) -> Labels:
+    """`spelling` is that of the target's numbers."""
+    truth, table = target.encode(cells, spelling), cells.table
     usable = ~np.isnan(truth)
     weight = None
     if weights is not None:
-        column = table.column_or_values(weights, "weight")
-        weight = read_as(column, "number").to_numpy()
+        weight = NUMBERS.values(weights, settle(NUMBERS, [weights], [spelling])[0]).to_numpy()
         if (wrong := usable & ~(np.isfinite(weight) & (weight >= 0))).any():
-            raise InputError(f"{describe_cell(column, int(wrong.argmax()))}. Give every row a weight of 0 or more.")
+            raise InputError(f"{weights.describe(int(wrong.argmax()))}. Give every row a weight of 0 or more.")
         usable &= weight > 0
     if not usable.any():
         wanted = "a target" if weight is None else "a target and a weight above 0"
         raise InputError(f"No row of {table.origin} has {wanted}. Give labelled rows.")
-    if target.task != "regression":
-        truth = np.where(usable, truth, 0).astype(np.int64)
-    elif not table.typed:
-        _refuse_totals_row(truth, table.origin)
-    dataset = Dataset(schema.conform(table), truth, weight, np.arange(len(truth)))
-    return dataset if usable.all() else dataset.take(np.flatnonzero(usable))
+    rows = np.flatnonzero(usable)
+    if target.task == "regression" and not table.typed:
+        _refuse_totals_row(truth[rows], table.origin)
+    truth = truth[rows] if target.task == "regression" else truth[rows].astype(np.int64)
+    return Labels(truth, None if weight is None else weight[rows], rows)
 
 
 def _refuse_totals_row(truth: np.ndarray, origin: str) -> None:
     """A spreadsheet's last line is often a sum, which as one more row would dominate every score."""
-    others = truth[:-1][~np.isnan(truth[:-1])]
+    others = truth[:-1]
     if np.count_nonzero(others) >= _TOTALLED_ROWS and truth[-1] > others.max() and np.isclose(truth[-1], others.sum()):
         raise InputError(f"The target in the last row of {origin} is the sum of all the others. Remove the totals row.")

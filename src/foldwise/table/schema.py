@@ -1,48 +1,73 @@
 """The type of each feature: inferred once from the fitted table, then imposed on every later one."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from foldwise.errors import InputError
-from foldwise.table.inputs import Coded, Inputs
-from foldwise.table.sources import Table
-from foldwise.table.values import as_levels, as_numbers, as_seconds, describe_cell, simplified, unreadable
+from foldwise.runtime.threads import map_tasks
+from foldwise.table.cells import Cells, Table
+from foldwise.table.inputs import Coded, Inputs, Words
+from foldwise.table.kinds import Kind, infer_kind
+from foldwise.table.options import Expected
+from foldwise.table.spelling import DATES, NUMBERS, Spelling, settle
+from foldwise.table.values import as_booleans, as_levels, simplified, unreadable
 
-Kind = Literal["number", "category", "date"]
-
-_READERS: dict[Kind, Callable[[pl.Series], pl.Series]] = {
-    "number": as_numbers,
-    "category": as_levels,
-    "date": as_seconds,
-}
-_SPELLINGS: dict[Kind, str] = {
-    "number": "Write numbers like -1234.5 and leave missing ones blank",
-    "date": "Write dates like 2024-01-31 or 2024-01-31 14:30:00",
-}
-# Numbers and dates as people write them, in more spellings than we read.
-_SIGNS = r"[-+\u2212(')%\p{Sc}\s]*"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_GROUPED_DIGITS = r"\d{1,3}([.,'\u2019\s]\d{2,3})*[.,'\u2019\s]\d{3}"
-_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
-_YEAR_LAST = rf"(\d\d?[-/. ]+(\d\d?|{_MONTH})|{_MONTH} \d\d?,?)[-/. ]+(\d\d|\d{{4}})"
-_LOOKS: dict[Kind, str] = {
-    "number": rf"^{_SIGNS}({_GROUPED_DIGITS}([.,]\d+)?|\d*[.,]?\d+)([eE][-+]?\d+)?{_SIGNS}$",
-    "date": rf"(?i)^\s*({_YEAR_FIRST}|{_YEAR_LAST})([T, ]+\d\d?:\d\d.*)?\s*$",
-}
-# With this share of its distinct values looking like numbers, a column is damaged numbers and not a category.
-_LOOKALIKE_SHARE = 0.9
-_PROBE_ROWS = 2_000
+_NOTATIONS = {"number": NUMBERS, "date": DATES}
+_ROWS_WORTH_THREADS = 20_000
 
 
 @dataclass(frozen=True)
 class Column:
-    """A feature."""
+    """A column's name, and how to read it."""
 
     name: str
     kind: Kind
+    spelling: Spelling | None = None  # for a cell with two readings
+    absolute: bool = True  # false for a date of which only the recurring parts are features
+    complete: bool = False  # whether every training row had a value
+
+    def __post_init__(self) -> None:
+        if self.spelling and self.spelling not in (DATES if self.kind == "date" else NUMBERS).spellings:
+            raise ValueError("a column's spelling does not fit its type")
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column and its values: floats with NaN, `Coded` for a category, or a series for text and identifiers."""
+
+    column: Column
+    values: Any
+
+    @property
+    def name(self) -> str:
+        return self.column.name
+
+    @property
+    def kind(self) -> Kind:
+        return self.column.kind
+
+    def __len__(self) -> int:
+        return len(self.values.codes if isinstance(self.values, Coded) else self.values)
+
+    @property
+    def missing(self) -> np.ndarray:
+        if isinstance(self.values, pl.Series):
+            return ~self.values.str.contains(r"\S").fill_null(False).to_numpy()
+        return self.values.codes < 0 if isinstance(self.values, Coded) else np.isnan(self.values)
+
+    def take(self, positions: np.ndarray) -> Self:
+        values = self.values
+        return replace(
+            self, values=values.gather(positions) if isinstance(values, pl.Series) else values.take(positions)
+        )
+
+    def having(self, **changes: Any) -> Self:
+        """With these changes to its column."""
+        return replace(self, column=replace(self.column, **changes))
 
 
 @dataclass(frozen=True)
@@ -55,75 +80,80 @@ class Schema:
     def __post_init__(self) -> None:
         if not self.columns or len({column.name for column in self.columns}) != len(self.columns):
             raise ValueError("a schema needs columns with distinct names")
+        if any(column.kind == "identifier" for column in self.columns):
+            raise ValueError("an identifier is no feature")
 
-    def conform(self, table: Table) -> Inputs:
-        """The features of `table`, found by name."""
-        of = {kind: [read_as(table.column(c.name), kind) for c in self.columns if c.kind == kind] for kind in _READERS}
-        distinct = [cells.drop_nulls().unique().sort() for cells in of["category"]]
-        coded = [
-            Coded(cells.cast(pl.Enum(values)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), values.to_numpy())
-            for cells, values in zip(of["category"], distinct, strict=True)
-        ]
-        numbers, dates = ([cells.to_numpy() for cells in of[kind]] for kind in ("number", "date"))
-        return Inputs.of(table.frame.height, numbers, dates, [True] * len(dates), coded)
+    def expected(self, *others: str | None) -> Expected:
+        """What to look for in a later table."""
+        return Expected((*(column.name for column in self.columns), *filter(None, others)), self.array_columns)
 
     def blank_row(self) -> Inputs:
         """One row with every value missing."""
-        return self.conform(Table(pl.DataFrame(schema={column.name: pl.String for column in self.columns}).clear(1)))
+        blanks = {"category": Coded(np.full(1, -1, np.int32), np.empty(0, object)), "text": [None]}
+        return inputs_of([Field(column, blanks.get(column.kind, np.full(1, np.nan))) for column in self.columns], 1)
 
 
-def infer_schema(table: Table, target: str | None, excluded: Collection[str], types: Mapping[str, str]) -> Schema:
-    """Type every column but the target and `excluded`. Empty columns and unnamed row numbers are no features."""
-    for name in [*excluded, *types]:
-        table.column(name)
-    overrides = {name: _known_kind(name, kind) for name, kind in types.items()}
-    inputs = tuple(name for name in table.frame.columns if name != target)
-    kinds = {name: overrides.get(name) or infer_kind(table.column(name)) for name in inputs if name not in excluded}
-    columns = tuple(Column(name, kind) for name, kind in kinds.items() if name and kind)
-    if not columns:
-        raise InputError(f"There is nothing to learn from in {table.origin}. Give a filled column besides the target.")
-    return Schema(columns, inputs)
+def infer_fields(table: Table, names: Sequence[str], types: Mapping[str, Kind], threads: int = 1) -> list[Field]:
+    """Type and read the columns with these names."""
+
+    def infer(name: str) -> tuple[Kind, pl.Series | None]:
+        return (types[name], None) if name in types else infer_kind(table.column(name))
+
+    threads = threads if table.height >= _ROWS_WORTH_THREADS else 1
+    found = dict(zip(names, map_tasks(infer, names, threads), strict=True))
+    columns = spelled(table, [Column(name, kind) for name, (kind, _) in found.items()])
+
+    def read(column: Column) -> Field:
+        cells, plain = table.column(column.name), found[column.name][1]
+        if (
+            column.kind == "number"
+            and plain is not None
+            and (column.spelling == "." or cells.values.dtype.is_numeric())
+        ):
+            return Field(column, plain.to_numpy())
+        field = read_field(cells, column)
+        if column.kind == "boolean":
+            for position in unreadable(simplified(cells), pl.Series(field.values, nan_to_null=True)):
+                raise InputError(f"{cells.describe(position)}, which is not a boolean. Set its type to category.")
+        return field
+
+    return map_tasks(read, columns, threads)
 
 
-def infer_kind(column: pl.Series, cure: str = "or set its type to category") -> Kind | None:
-    """The kind that the values have, or None if all are missing."""
-    column = simplified(column)
-    if column.dtype != pl.String:
-        return None if column.is_null().all() else "date" if column.dtype.is_temporal() else "number"
-    probe = column.drop_nulls().head(_PROBE_ROWS)  # settles most text columns without parsing every cell
-    for kind in _SPELLINGS:
-        if not unreadable(probe, _READERS[kind](probe)).is_empty() and not _looks_like(probe, kind):
-            continue
-        values = _READERS[kind](column)
-        wrong = unreadable(column, values)
-        if wrong.is_empty():
-            if values.is_null().all():
-                return None
-            is_code = kind == "number" and column.str.contains(r"^\s*0\d+\s*$").any()
-            return "category" if is_code else kind
-        if _looks_like(column, kind):
-            cell = describe_cell(column, wrong[0])
-            raise InputError(f"{cell}, but seems to hold {kind}s. {_SPELLINGS[kind]}, {cure}.")
-    return "category"
+def spelled(table: Table, columns: Sequence[Column]) -> list[Column]:
+    """The columns, with the spellings that their numbers and dates have in this table."""
+    spellings = {}
+    for kind, notation in _NOTATIONS.items():
+        chosen = [column for column in columns if column.kind == kind]
+        found = settle(
+            notation, [table.column(column.name) for column in chosen], [column.spelling for column in chosen]
+        )
+        spellings |= {column.name: spelling for column, spelling in zip(chosen, found, strict=True)}
+    return [replace(column, spelling=spellings.get(column.name)) for column in columns]
 
 
-def read_as(column: pl.Series, kind: Kind) -> pl.Series:
-    """The column as values of `kind`. A cell of another kind is an error, never a missing value."""
-    column = simplified(column)
-    values = _READERS[kind](column)
-    if not (wrong := unreadable(column, values)).is_empty():
-        raise InputError(f"{describe_cell(column, wrong[0])}, which is not a {kind}. {_SPELLINGS[kind]}.")
-    return values
+def read_field(cells: Cells, column: Column) -> Field:
+    """The cells as values of the column's kind. For a boolean, another word is like a new category: missing."""
+    if column.kind in _NOTATIONS:
+        return Field(column, _NOTATIONS[column.kind].values(cells, column.spelling).to_numpy())
+    values = simplified(cells)
+    if column.kind == "boolean":
+        return Field(column, as_booleans(values).to_numpy())
+    return Field(column, as_levels(values) if column.kind == "category" else values.cast(pl.String))
 
 
-def _looks_like(text: pl.Series, kind: Kind) -> bool:
-    distinct = text.unique()
-    filled = distinct.gather(unreadable(distinct, distinct.clear(len(distinct))))
-    return filled.str.contains(_LOOKS[kind]).sum() >= _LOOKALIKE_SHARE * len(filled)
+def read_fields(table: Table, columns: Sequence[Column]) -> list[Field]:
+    """These columns of `table`, found by name, in the spellings that they already have."""
+    return [read_field(table.column(column.name), column) for column in columns]
 
 
-def _known_kind(name: str, given: str) -> Kind:
-    for kind in get_args(Kind):
-        if given == kind:
-            return kind
-    raise InputError(f"Unknown type {given!r} for column {name!r}. Choose from {', '.join(get_args(Kind))}.")
+def inputs_of(fields: Sequence[Field], rows: int) -> Inputs:
+    """The fields as encoders take them."""
+
+    def of(*kinds: Kind) -> list[Any]:
+        return [field.values for field in fields if field.kind in kinds]
+
+    absolute = [field.column.absolute for field in fields if field.kind == "date"]
+    return Inputs.of(
+        rows, of("number", "boolean"), of("date"), absolute, of("category"), [*map(Words.split, of("text"))]
+    )

@@ -1,5 +1,6 @@
 """What is predicted: the task, the classes, and labels to and from class codes."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -7,14 +8,18 @@ import numpy as np
 import polars as pl
 
 from foldwise.errors import InputError
-from foldwise.table.schema import Kind, infer_kind, read_as
-from foldwise.table.values import as_levels, as_numbers, describe_cell, simplified, unreadable
+from foldwise.table.cells import Cells
+from foldwise.table.inputs import Coded
+from foldwise.table.kinds import EXACT_INTEGERS, has_leading_zeros, is_code, notation_of
+from foldwise.table.numbers import SYMBOLS
+from foldwise.table.spelling import DATES, NUMBERS, Spelling
+from foldwise.table.values import as_levels, simplified, tidied, unreadable
 
 Task = Literal["binary", "multiclass", "regression"]
 
 MAX_CLASSES = 1_000
 MAX_INFERRED_NUMBER_CLASSES = 10
-_POSITIVE_WORDS = ("true", "1", "yes")
+_POSITIVE_WORDS = ("true", "1", "yes", "y")
 
 
 @dataclass(frozen=True)
@@ -34,58 +39,66 @@ class Target:
         if self.positive not in ((0, 1) if self.task == "binary" else (None,)):
             raise ValueError("the positive class does not fit the task")
 
-    def encode(self, column: pl.Series) -> np.ndarray:
+    def encode(self, cells: Cells, spelling: Spelling | None = None) -> np.ndarray:
         """Class codes or values as floats, with NaN where a row has no target."""
-        column = simplified(column)
         if self.task == "regression":
-            values = read_as(column, "number").to_numpy()
+            values = NUMBERS.values(cells, spelling).to_numpy()
             if np.isinf(values).any():
-                raise InputError(f"{describe_cell(column, int(np.isinf(values).argmax()))}. Give finite targets.")
+                raise InputError(f"{cells.describe(int(np.isinf(values).argmax()))}. Give finite targets.")
             return values
-        keys = _keys(column, self.classes)
-        known = _keys(pl.Series(self.classes), self.classes)
-        codes = keys.replace_strict(known, range(len(known)), default=None, return_dtype=pl.Float64)
-        if not (unknown := (codes.is_null() & keys.is_not_null()).arg_true()).is_empty():
+        labels = as_levels(simplified(cells)) if self.classes.dtype.kind == "U" else self._numbered(cells, spelling)
+        known = {_key(level): code for code, level in enumerate(tidied(pl.Series(self.classes)))}
+        codes = np.array([*(known.get(_key(level), -1) for level in labels.values), np.nan])[labels.codes]
+        if (codes < 0).any():
             raise InputError(
-                f"{describe_cell(column, unknown[0])}, a class that the model was not given. "
+                f"{cells.describe(int((codes < 0).argmax()))}, a class that the model was not given. "
                 "Correct the label, or fit on rows that have it."
             )
-        return codes.to_numpy()
+        return codes
+
+    def _numbered(self, cells: Cells, spelling: Spelling | None) -> Coded:
+        """Levels in the classes' own type. Long whole numbers go as text, because a float cannot hold them."""
+        numbers = NUMBERS.values(cells, spelling)
+        if self.classes.dtype.kind in "iu" and np.abs(self.classes).max() >= EXACT_INTEGERS:
+            return as_levels(simplified(cells).set(numbers.is_null(), None))
+        if self.classes.dtype.kind == "b" and numbers.drop_nulls().is_in([0.0, 1.0]).all():
+            return as_levels(numbers.cast(pl.Boolean))
+        return as_levels(numbers.cast(pl.Float32) if self.classes.dtype == np.float32 else numbers)
 
     def decide(self, response: np.ndarray) -> np.ndarray:
         """The most probable label for each row of probabilities; a regression's values as they are."""
         return response if self.task == "regression" else self.classes[response.argmax(axis=1)]
 
 
-def infer_target(column: pl.Series, typed: bool, task: str | None, positive: Any) -> Target:
-    """Type the target from its values. `typed` is false if the source spells every cell as text."""
-    column = simplified(column)
-    kind = _kind_of_target(column, typed, task)
-    if kind == "date":
-        raise InputError(f"The target {column.name!r} holds dates. Predict a number, such as days after another date.")
-    numbers = read_as(column, "number").drop_nulls() if kind != "category" else None
-    labels = column if typed else _parsed_labels(column, is_number=numbers is not None)
-    if task == "regression" or (task is None and numbers is not None and _is_quantity(numbers)):
-        target = Target(column.name, "regression", np.empty(0))
-        _require_variety(column.name, read_as(column, "number").drop_nulls().unique())
+def spells_numbers(cells: Cells, task: str | None) -> bool:
+    """Whether the target is read as numbers. Once the user has said that there are classes, any labels will do."""
+    column = simplified(cells)
+    if column.dtype.is_temporal() and task in (None, "regression"):
+        raise InputError(f"The target {cells.name!r} holds dates. Predict a number, such as days after another date.")
+    if column.dtype != pl.String or task == "regression":
+        return not column.dtype.is_temporal()
+    if task is not None:
+        notation = NUMBERS if unreadable(column, NUMBERS.legible(column)).is_empty() else None
+    elif (notation := notation_of(cells, cure="or set the task to binary or multiclass")) is DATES:
+        raise InputError(f"The target {cells.name!r} holds dates. Predict a number, or set the task to multiclass.")
+    return notation is NUMBERS and not has_leading_zeros(column)
+
+
+def infer_target(cells: Cells, numbers: pl.Series | None, task: str | None, positive: Any) -> Target:
+    """Type the target from its cells, and their values if `spells_numbers`."""
+    if numbers is not None and (task == "regression" or (task is None and _is_quantity(numbers.drop_nulls()))):
+        target = Target(cells.name, "regression", np.empty(0))
+        _require_variety(cells.name, numbers.drop_nulls().unique())
     else:
-        classes, counts = _count_classes(labels)
+        classes, counts = _count_classes(cells.name, _labels(cells, numbers))
         inferred: Task = "binary" if len(classes) == 2 else "multiclass"
         if task not in (None, inferred):
-            raise InputError(f"The target {column.name!r} has {len(classes)} classes. Set the task to {inferred}.")
+            raise InputError(f"The target {cells.name!r} has {len(classes)} classes. Set the task to {inferred}.")
         code = _positive_code(classes, counts, positive) if inferred == "binary" else None
-        target = Target(column.name, inferred, classes, code)
+        target = Target(cells.name, inferred, classes, code)
     if positive is not None and target.task != "binary":
         raise InputError(f"Only a binary task has a positive class, and this one is {target.task}. Leave it out.")
     return target
-
-
-def _kind_of_target(column: pl.Series, typed: bool, task: str | None) -> Kind | None:
-    """Once the user has said that there are classes, labels need not be readable as anything else."""
-    if task not in ("binary", "multiclass"):
-        return infer_kind(column, cure="or set the task to binary or multiclass")
-    readable = not typed and unreadable(column, as_numbers(column)).is_empty()
-    return infer_kind(column) if readable else "category"
 
 
 def _is_quantity(numbers: pl.Series) -> bool:
@@ -93,31 +106,53 @@ def _is_quantity(numbers: pl.Series) -> bool:
     return len(distinct) > MAX_INFERRED_NUMBER_CLASSES or (len(distinct) > 2 and (distinct % 1 != 0).any())
 
 
-def _parsed_labels(text: pl.Series, is_number: bool) -> pl.Series:
-    """The type that a CSV file's labels stand for."""
-    if not is_number:
-        return text.str.strip_chars()
-    numbers = read_as(text, "number")
-    levels = as_levels(text.filter(numbers.is_not_null()))
+def _labels(cells: Cells, numbers: pl.Series | None) -> pl.Series:
+    """The labels in their own type, or in the one that a file's text stands for."""
+    column = simplified(cells)
+    if cells.table.typed or numbers is None:
+        return column
+    levels = tidied(column.filter(numbers.is_not_null()).unique())
     if levels.is_in(["true", "false"]).all():
         return numbers.cast(pl.Boolean)
-    integers = levels.cast(pl.Int64, strict=False)
-    return numbers if integers.has_nulls() else integers
+    if levels.str.contains(f"{SYMBOLS}|:").any():
+        return column
+    if is_code(column, numbers):
+        return tidied(column).cast(pl.Int128, strict=False)
+    return numbers.cast(pl.Int64) if ((numbers % 1 == 0) & (numbers.abs() < EXACT_INTEGERS)).all() else numbers
 
 
-def _count_classes(labels: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    keyed = pl.DataFrame({"key": as_levels(labels), "label": labels}).drop_nulls()
-    classes, counts = keyed.group_by("key").agg(pl.col("label").first(), pl.len()).sort("label").drop("key")
-    _require_variety(labels.name, classes)
-    if len(classes) > MAX_CLASSES or len(classes) > max(keyed.height / 2, MAX_INFERRED_NUMBER_CLASSES):
+def _count_classes(name: str, labels: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes and their sizes. Of several spellings of one class, the commonest stands for it."""
+    found = labels.drop_nulls().alias("label").value_counts().sort(["count", "label"], descending=[True, False])
+    sizes: Counter[str] = Counter()
+    spellings: dict[str, Any] = {}
+    for level, (label, count) in zip(tidied(found["label"]), found.head(10 * MAX_CLASSES).iter_rows(), strict=False):
+        if level is not None:
+            sizes[_key(level)] += count
+            spellings.setdefault(_key(level), label.strip() if isinstance(label, str) else label)
+    _require_variety(name, pl.Series(list(spellings.values())))
+    rows, count = labels.count(), len(sizes) if found.height <= 10 * MAX_CLASSES else found.height
+    if count > MAX_CLASSES or count > max(rows / 2, MAX_INFERRED_NUMBER_CLASSES):
         raise InputError(
-            f"The target {labels.name!r} has {len(classes)} classes in {keyed.height} rows; the limit is "
-            f"{MAX_CLASSES}, with two rows a class on average. Merge rare classes, or choose another target."
+            f"The target {name!r} has {count} classes in {rows} rows; the limit is {MAX_CLASSES}, with two rows a "
+            "class on average. Merge rare classes, or choose another target."
         )
-    if classes.dtype.is_numeric() or classes.dtype == pl.Boolean:
-        array = classes.to_numpy()
-        return (array.astype(float) if array.dtype == object else array), counts.to_numpy()
-    return np.array(classes.cast(pl.String).to_list()), counts.to_numpy()
+    keys = sorted(spellings, key=spellings.__getitem__)
+    classes, dtype = [spellings[key] for key in keys], labels.dtype
+    if dtype == pl.Int128:
+        dtype = pl.Int64() if classes[-1] < 2**63 else pl.UInt64()
+    if dtype.is_numeric() or dtype == pl.Boolean:
+        series = pl.Series(classes, dtype=dtype, strict=False)
+        if not series.has_nulls():
+            return (series.cast(pl.Float64) if dtype.is_decimal() else series).to_numpy(), np.array(
+                [*map(sizes.get, keys)]
+            )
+    return np.array(pl.Series(classes, dtype=labels.dtype).cast(pl.String).to_list()), np.array([*map(sizes.get, keys)])
+
+
+def _key(level: str) -> str:
+    """What labels are matched on."""
+    return level.lower() if level.lower() in ("yes", "no") else level
 
 
 def _require_variety(name: str, distinct: pl.Series) -> None:
@@ -127,22 +162,12 @@ def _require_variety(name: str, distinct: pl.Series) -> None:
 
 
 def _positive_code(classes: np.ndarray, counts: np.ndarray, given: Any) -> int:
-    levels = as_levels(pl.Series(classes))
+    levels = tidied(pl.Series(classes))
     if given is None:
         affirmative = levels.str.to_lowercase().is_in(_POSITIVE_WORDS).arg_true()
         return affirmative[0] if len(affirmative) else int(counts[1] <= counts[0])
     for code, label in enumerate(classes.tolist()):
-        if label == given or levels[code] == as_levels(pl.Series([str(given)]))[0]:
+        if label == given or _key(levels[code]) == _key(tidied(pl.Series([str(given)]))[0] or ""):
             return code
     first, second = classes.tolist()
     raise InputError(f"The positive class {given!r} is not a label. Choose {first!r} or {second!r}.")
-
-
-def _keys(labels: pl.Series, classes: np.ndarray) -> pl.Series:
-    """What labels are matched on. Whole numbers go as text, because a float cannot hold every 64-bit key."""
-    if classes.dtype.kind == "U":
-        return as_levels(labels)
-    numbers = read_as(labels, "number")
-    if classes.dtype.kind in "iu" and np.abs(classes).max() >= 2**53:
-        return as_levels(labels).set(numbers.is_null(), None)
-    return numbers.cast(pl.Float32) if classes.dtype == np.float32 else numbers

@@ -1,79 +1,116 @@
-"""The cells of one column as numbers, dates or levels, whichever type the source gave them.
+"""The cells of one column as booleans or levels, and what all readers of cells share.
 
 Each reader returns null for a cell that is missing and for one that it cannot read; `unreadable` tells them apart.
 """
 
+from collections.abc import Callable
+
+import numpy as np
 import polars as pl
 
 from foldwise.errors import InputError
+from foldwise.table.cells import Cells
+from foldwise.table.inputs import Coded
 
-MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "?", "-", "--", ".")
-_BOOLEANS = {"true": 1.0, "false": 0.0}
-_ISO_FORMATS = (
-    "%Y-%m-%d",
-    "%Y-%m-%dT%H:%M:%S%.f",
-    "%Y-%m-%dT%H:%M:%S%.f%#z",
-    "%Y-%m-%dT%H:%M",
-    "%Y-%m-%dT%H:%M%#z",
+BLANK_MARKERS = (
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "\\n",
+    "?",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    ".",
 )
+_SHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+MISSING_MARKERS = frozenset((*BLANK_MARKERS, *_SHEET_ERRORS, "none", "missing", "unknown"))
+BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
+PROBE_ROWS = 1_000
 
 
-def simplified(column: pl.Series) -> pl.Series:
+def simplified(cells: Cells) -> pl.Series:
     """The column as numbers, booleans, dates or text."""
-    dtype = column.dtype
+    column, dtype = cells.values, cells.values.dtype
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
-        raise InputError(f"Column {column.name!r} holds {dtype.base_type()} values. Convert it to text or drop it.")
+        raise InputError(f"Column {cells.name!r} holds {dtype.base_type()} values. Convert it to text or drop it.")
     if dtype == pl.Duration:
         return column.dt.total_microseconds() / 1e6
     if dtype.is_float():
         return column.fill_nan(None)
-    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Date, pl.Datetime):
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.String):
         return column
     return column.cast(pl.String)
 
 
-def as_numbers(column: pl.Series) -> pl.Series:
-    """Float64 values, with true and false as 1 and 0."""
-    if column.dtype.is_temporal():
-        column = column.cast(pl.String)
-    if column.dtype != pl.String:
+def probe_of(column: pl.Series) -> pl.Series:
+    """Filled cells from all over the column: enough to rule a type out without reading the rest."""
+    if len(column) > max(20 * PROBE_ROWS, 2 * column.null_count()):
+        return column.gather(np.linspace(0, len(column) - 1, PROBE_ROWS, dtype=np.int64)).drop_nulls()
+    filled = column.drop_nulls() if column.has_nulls() else column
+    return filled.gather_every(len(filled) // PROBE_ROWS) if len(filled) >= 2 * PROBE_ROWS else filled
+
+
+def as_booleans(column: pl.Series) -> pl.Series:
+    """1.0 and 0.0, from true and false, yes and no, their initials, or 1 and 0."""
+    if column.dtype == pl.Boolean:
         return column.cast(pl.Float64)
-    numbers = column.cast(pl.Float64, strict=False)
-    if numbers.null_count() > column.null_count():
-        text = _folded(column)
-        booleans = text.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Float64)
-        numbers = text.cast(pl.Float64, strict=False).fill_null(booleans)
-    return numbers.fill_nan(None)
+    coded = as_levels(column)
+    meanings = [(BOOLEANS | {"1": 1.0, "0": 0.0}).get(value.lower(), np.nan) for value in coded.values]
+    return pl.Series(np.array([*meanings, np.nan])[coded.codes], nan_to_null=True)
 
 
-def as_seconds(column: pl.Series) -> pl.Series:
-    """Seconds since 1970 from dates or ISO 8601 text. A time without a zone counts as UTC."""
-    if not column.dtype.is_temporal():
-        cell = pl.first().cast(pl.String).str.extract(r"^\s*(\d{4}-\d\d-\d\d.*?)\s*$").str.replace(" ", "T")
-        readings = [cell.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False) for form in _ISO_FORMATS]
-        column = column.to_frame().select(pl.coalesce(readings)).to_series()
-    return column.dt.epoch("us") / 1e6
+def as_levels(column: pl.Series) -> Coded:
+    """Levels that are equal for equal values: 3, 3.0 and " 3" are one, as are True and "TRUE"."""
+    codes, distinct = _factorised(column.cast(pl.String))
+    tidy = tidied(distinct)
+    if not tidy.equals(distinct):
+        merged, distinct = _factorised(tidy)
+        codes = np.append(merged, np.int32(-1))[codes]
+    return Coded(codes, distinct.to_numpy())
 
 
-def as_levels(column: pl.Series) -> pl.Series:
-    """Text that is equal for equal values: 3, 3.0 and " 3" are one level, as are True and "TRUE"."""
-    text = column.cast(pl.String).str.strip_chars().str.replace_all("\u00a0", " ", literal=True)
-    text = text.str.replace(r"^(-?\d+)\.0+$", "${1}")
-    return text.str.replace("(?i)^true$", "true").str.replace("(?i)^false$", "false").replace("", None)
+def tidied(column: pl.Series) -> pl.Series:
+    """The text of each cell's level."""
+    text = pl.first().cast(pl.String).str.strip_chars().str.replace_all("\u00a0", " ", literal=True)
+    text = text.str.replace_all("\r\n", "\n", literal=True).str.normalize("NFC").str.replace(r"^(-?\d+)\.0+$", "${1}")
+    text = pl.when(text.str.contains("(?i)^(true|false)$")).then(text.str.to_lowercase()).otherwise(text)
+    return column.to_frame("cells").select(text.replace("", None)).to_series().alias("")
+
+
+def _factorised(text: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """Positions among the sorted distinct strings, with -1 for null. Most columns show all of theirs in a probe."""
+    distinct = probe_of(text).unique().sort()
+    codes = text.cast(pl.Enum(distinct), strict=False) if 2 * len(distinct) < PROBE_ROWS else None
+    if codes is None or codes.null_count() > text.null_count():
+        distinct = text.drop_nulls().unique().sort()
+        codes = text.cast(pl.Enum(distinct))
+    return codes.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), distinct
 
 
 def unreadable(column: pl.Series, read: pl.Series) -> pl.Series:
     """Positions where `read` is null although the cell holds something other than a missing marker."""
+    if read.null_count() == column.null_count():
+        return pl.Series(dtype=pl.UInt32)
     lost = (read.is_null() & column.is_not_null()).arg_true()
-    if lost.is_empty():
-        return lost
-    return lost.filter(~_folded(column.gather(lost).cast(pl.String)).is_in(MISSING_MARKERS))
+    return lost.filter(~folded_text(column.gather(lost)).is_in(list(MISSING_MARKERS)))
 
 
-def describe_cell(column: pl.Series, position: int) -> str:
-    """The start of a message about one cell. Rows count from 1, under the header."""
-    return f"Column {column.name!r} has {str(column[position])[:60]!r} in row {position + 1}"
+def folded_text(column: pl.Series) -> pl.Series:
+    return column.cast(pl.String).str.strip_chars().str.to_lowercase()
 
 
-def _folded(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().str.to_lowercase()
+def with_leftovers(column: pl.Series, read: pl.Series, slower: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """`read`, with the cells that it missed given to a slower reader, each distinct one once."""
+    if read.null_count() == column.null_count():
+        return read
+    lost = (read.is_null() & column.is_not_null()).arg_true()
+    codes, distinct = _factorised(column.gather(lost))
+    return read.clone().scatter(lost, slower(distinct).gather(codes))

@@ -1,40 +1,64 @@
-"""Tables out, as Parquet or as CSV that is safe to open in a spreadsheet."""
+"""Tables out, batch by batch, as Parquet or as CSV that is safe to open in a spreadsheet."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 import polars as pl
 
 from foldwise.errors import InputError
-from foldwise.store.output import replacing
-from foldwise.table.sources import PARQUET_SUFFIXES
+from foldwise.store.output import check_output, replacing
 
+Batch = Mapping[str, pl.Series]
+
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_UNWRITTEN_SUFFIXES = (".xlsx", ".xls", ".json", ".jsonl", ".ndjson", ".arrow", ".feather", ".gz", ".zip")
 _FORMULA_START = r"^(\s*[-=+@]|[\t\r])"
+_NUMBER = r"^ *[-+] ?\p{Sc}?[.,]?\d[\d.,' ]*([eE][-+]?\d+)? ?[%\p{Sc}]? *$"
 
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
+def write_table(batches: Iterable[Batch], path: Path) -> None:
     """Replace the file at `path`, in the format that its suffix names."""
+    suffix = path.suffix.lower()
+    if suffix in _UNWRITTEN_SUFFIXES:
+        raise InputError(f"Cannot write a {suffix} file. Name a .csv, .tsv or .parquet file.")
     with replacing(path) as stream:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            frame.write_parquet(stream)
+        if suffix in _PARQUET_SUFFIXES:
+            _write_parquet(batches, stream, check_output(path).parent)
         else:
-            write_csv(frame, stream, separator="\t" if path.suffix.lower() == ".tsv" else ",")
+            write_csv(batches, stream, separator="\t" if suffix == ".tsv" else ",")
 
 
-def write_csv(frame: pl.DataFrame, stream: BinaryIO, separator: str = ",") -> None:
+def write_csv(batches: Iterable[Batch], stream: BinaryIO, separator: str = ",") -> None:
     """Write UTF-8 CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    names = _escaped(pl.Series(frame.columns))
-    safe = pl.DataFrame([_escaped(column).alias(name) for name, column in zip(names, frame, strict=True)])
-    try:
-        text = safe.write_csv(separator=separator)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"Cannot write CSV: {error}. Write a .parquet file.") from error
-    stream.write(text.encode())
+    for number, batch in enumerate(batches):
+        if not number:
+            names = pl.DataFrame([_escaped(pl.Series([name])).alias(str(place)) for place, name in enumerate(batch)])
+            stream.write(names.write_csv(separator=separator, include_header=False).encode())
+        safe = pl.DataFrame([_escaped(column).alias(str(place)) for place, column in enumerate(batch.values())])
+        try:
+            text = safe.write_csv(separator=separator, include_header=False)
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"Cannot write CSV: {error}. Write a .parquet file.") from error
+        stream.write(text.encode())
+
+
+def _write_parquet(batches: Iterable[Batch], stream: BinaryIO, folder: Path) -> None:
+    """Polars cannot append to a file, so the batches wait on disk and are streamed into one."""
+    with TemporaryDirectory(prefix=".foldwise-", dir=folder) as waiting:
+        parts = []
+        for number, batch in enumerate(batches):
+            pl.DataFrame(dict(batch)).write_parquet(part := Path(waiting) / str(number))
+            parts.append(pl.scan_parquet(part, glob=False, hive_partitioning=False))
+        try:
+            pl.concat(parts, how="vertical_relaxed").sink_parquet(stream)
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"Cannot write Parquet: {error}. Write a .csv file.") from error
 
 
 def _escaped(column: pl.Series) -> pl.Series:
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return column
-    text = column.cast(pl.String)
-    is_number = text.str.strip_chars().cast(pl.Float64, strict=False).is_finite().fill_null(False)
-    return ("'" + text).zip_with(text.str.contains(_FORMULA_START) & ~is_number, text)
+    text = column.cast(pl.String).alias("")
+    return ("'" + text).zip_with(text.str.contains(_FORMULA_START) & ~text.str.contains(_NUMBER), text)

@@ -1,0 +1,97 @@
+"""Codes that name a repeated entity, such as a customer with many rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from foldwise.auditing.arrays import SAMPLE_ROWS, are_years, codes, correlation, explained_share, ranks, whole_numbers
+from foldwise.table import names
+from foldwise.table.schema import Field
+
+MIN_ENTITIES, MAX_SHARE_OF_ONE = 50, 0.05
+_CODE = r"\d|^[A-Z]{4,}$"
+_POSTCODE = r"^([A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{5}-\d{4})$"
+_MIN_DENSITY, _CODE_DIGITS = 0.8, 5
+_FINGERPRINT_SHARE = 0.8
+_SMOOTH = 0.3  # correlation between what neighbouring values go with: near 0 for codes, and high for quantities
+_MAX_WITNESSES, _WITNESSED_VALUES, _MAX_WITNESSED_ROWS = 20, 300, 20_000
+
+
+@dataclass(frozen=True)
+class Entity:
+    """A column whose values name things, and each row's thing."""
+
+    field: Field
+    groups: np.ndarray  # a row with no value is a group of its own
+
+    @classmethod
+    def of(cls, field: Field) -> "Entity":
+        found = codes(field).astype(np.int64)
+        return cls(field, np.where(found < 0, found.max() + 1 + np.arange(len(found)), found))
+
+    @property
+    def evidence(self) -> str:
+        sizes = np.bincount(self.groups[~self.field.missing])
+        share = sizes[sizes > 1].sum() / len(self.groups)
+        return f"{self.field.name!r} has {np.count_nonzero(sizes):,} values, and {share:.0%} of rows share theirs"
+
+    def new_share(self, earlier: np.ndarray, later: np.ndarray) -> float:
+        """The share of the `later` rows whose entity none of the `earlier` rows has."""
+        is_known = np.bincount(self.groups[earlier], minlength=self.groups.max() + 1) > 0
+        return float(np.mean(~is_known[self.groups[later]] & ~self.field.missing[later]))
+
+
+def find_entities(fields: Sequence[Field]) -> list[Entity]:
+    """Every such column: first those named like an entity, and among equals the one with the largest groups."""
+    witnesses = [field for field in fields if field.kind == "number"][: _MAX_WITNESSES + 1]
+    found = [Entity.of(field) for field in fields if not names.is_place(field.name) and _is_entity(field, witnesses)]
+    return sorted(found, key=lambda entity: (not names.is_entity(entity.field.name), len(np.unique(entity.groups))))
+
+
+def _is_entity(field: Field, witnesses: Sequence[Field]) -> bool:
+    if field.kind == "category":
+        found = field.values.codes
+        if len(field.values.values) < MIN_ENTITIES or not _repeats(np.bincount(found + 1)[1:], len(found)):
+            return False
+        levels = pl.Series(field.values.values[:: 1 + len(field.values.values) // SAMPLE_ROWS].tolist())
+        is_code, is_postcode = (levels.str.contains(form).sum() >= 0.9 * len(levels) for form in (_CODE, _POSTCODE))
+        return names.is_entity(field.name) or (is_code and not is_postcode and not names.is_calendar(field.name))
+    if (values := whole_numbers(field)) is None or names.is_calendar(field.name):
+        return False
+    distinct, sizes = np.unique(values, return_counts=True)
+    if not _repeats(sizes, len(field.values)):
+        return False
+    return names.is_entity(field.name) or (
+        not names.is_amount(field.name) and _acts_as_code(field, distinct, sizes, witnesses)
+    )
+
+
+def _repeats(sizes: np.ndarray, rows: int) -> bool:
+    enough = np.count_nonzero(sizes) >= MIN_ENTITIES
+    return bool(enough and sizes.max() <= MAX_SHARE_OF_ONE * rows and 2 * sizes[sizes > 1].sum() > rows)
+
+
+def _acts_as_code(field: Field, distinct: np.ndarray, sizes: np.ndarray, witnesses: Sequence[Field]) -> bool:
+    """Whole numbers are codes if they were handed out like serial numbers, and their order means nothing."""
+    is_dense = len(distinct) >= _MIN_DENSITY * np.ptp(distinct)
+    is_long = (
+        len(str(int(distinct[0]))) == len(str(int(distinct[-1]))) >= _CODE_DIGITS and (distinct % 5 != 0).mean() > 0.5
+    )
+    if distinct[0] < 0 or are_years(distinct) or not (is_dense or is_long) or _smoothness(sizes) > _SMOOTH:
+        return False
+    rows = np.flatnonzero(field.values <= distinct[:_WITNESSED_VALUES][-1])
+    rows = rows[:: 1 + len(rows) // _MAX_WITNESSED_ROWS]
+    groups = np.unique(field.values[rows], return_inverse=True)[1]
+    has_fingerprint = False
+    for other in (other for other in witnesses if other is not field):
+        scores = ranks(other.values[rows])
+        if np.ptp(scores) and explained_share(groups, scores) >= _FINGERPRINT_SHARE:
+            has_fingerprint |= abs(_smoothness(np.bincount(groups, scores) / np.bincount(groups))) < _SMOOTH
+    is_in_runs = np.count_nonzero(np.diff(field.values)) < 1.1 * len(distinct)
+    return has_fingerprint or (is_in_runs and (is_long or distinct[0] <= 1 or distinct[0] % 100 <= 1))
+
+
+def _smoothness(series: np.ndarray) -> float:
+    return correlation(series[:-1].astype(np.float64), series[1:].astype(np.float64))

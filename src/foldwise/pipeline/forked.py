@@ -1,0 +1,126 @@
+"""Working in a forked child, where Polars would wait for ever on threads that the fork did not copy.
+
+There, calls go to one fresh interpreter, which lives as long as the child does.
+"""
+
+import io
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, wraps
+from importlib import import_module
+from typing import Any, ParamSpec, TypeVar
+
+import polars as pl
+
+from foldwise.errors import InputError
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# The probe takes a millisecond. On a machine so busy that it does not answer, the stand-in is only slower.
+_PROBE_SECONDS = 2.0
+_IMPORTED_BY = os.getpid()
+
+
+def fork_safe(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a module-level function that uses Polars. Its arguments and result must pickle."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if _polars_works(os.getpid()):
+            return function(*arguments, **options)
+        return _stand_in(os.getpid()).call(function, arguments, options)
+
+    return call
+
+
+@cache
+def _polars_works(process: int) -> bool:
+    """A fork before this module was imported leaves no trace, so Polars is asked, on a thread that may be lost."""
+    if process != _IMPORTED_BY or not hasattr(os, "fork"):
+        return process == _IMPORTED_BY
+    probe = threading.Thread(target=lambda: pl.read_csv(b"a\n2\n1\n").to_series().sort(), daemon=True)
+    probe.start()
+    probe.join(_PROBE_SECONDS)
+    return not probe.is_alive()
+
+
+class _Pickler(pickle.Pickler):
+    """Polars' own pickling needs its threads. Lists do not."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, pl.LazyFrame):
+            raise InputError("A forked process cannot collect a LazyFrame. Collect it first, or start with spawn.")
+        if isinstance(value, pl.DataFrame):
+            return pl.DataFrame, ({column.name: column for column in value},)
+        if isinstance(value, pl.Series):
+            return pl.Series, (value.name, value.to_list(), pl.String if value.dtype == pl.Categorical else value.dtype)
+        return NotImplemented
+
+
+def _pickled(value: Any) -> bytes:
+    stream = io.BytesIO()
+    _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    return stream.getvalue()
+
+
+class _StandIn:
+    def __init__(self) -> None:
+        from multiprocessing.connection import Pipe
+
+        self._lock = threading.Lock()
+        self._connection, far_end = Pipe()
+        with far_end:
+            script = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({far_end.fileno()})"
+            command = [sys.executable, "-c", script, *map(str, sys.path)]
+            self._process = subprocess.Popen(command, pass_fds=[far_end.fileno()])
+
+    def call(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+        request = _pickled((os.getcwd(), function.__module__, function.__name__, arguments, options))  # noqa: PTH109
+        with self._lock:
+            try:
+                self._connection.send_bytes(request)
+                result, error, warnings = self._connection.recv()
+            except BaseException as failure:  # a half-finished exchange cannot be resumed
+                _stand_in.cache_clear()
+                self._process.kill()
+                self._process.wait()
+                if isinstance(failure, EOFError | ConnectionError):
+                    raise RuntimeError("The process that works for this forked one has ended.") from failure
+                raise
+        for name, message in warnings:
+            logging.getLogger(name).warning("%s", message)
+        if error is not None:
+            raise error
+        return result
+
+
+@cache
+def _stand_in(process: int) -> _StandIn:
+    return _StandIn()
+
+
+def serve(descriptor: int) -> None:
+    """Answer calls until the other end closes."""
+    from logging.handlers import BufferingHandler
+    from multiprocessing.connection import Connection
+
+    connection, log = Connection(descriptor), BufferingHandler(sys.maxsize)
+    logging.getLogger("foldwise").addHandler(log)
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while request := connection.recv_bytes():
+            result, error = None, None
+            try:
+                folder, module, name, arguments, options = pickle.loads(request)
+                os.chdir(folder)
+                result = getattr(import_module(module), name).__wrapped__(*arguments, **options)
+            except Exception as raised:
+                error = raised
+            connection.send_bytes(_pickled((result, error, [(line.name, line.getMessage()) for line in log.buffer])))
+            log.flush()

@@ -1,0 +1,172 @@
+"""The audit, acted on: choose the split, hold out the test rows, and check what remains."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foldwise.auditing import duplicates
+from foldwise.auditing.arrangement import Arrangement, Wishes, arrange
+from foldwise.auditing.arrays import spread
+from foldwise.auditing.columns import screen
+from foldwise.auditing.dominance import find_dominant
+from foldwise.auditing.finding import Finding, listed
+from foldwise.auditing.leaks import find_leaks
+from foldwise.auditing.notes import about_classes, about_collinearity, about_size
+from foldwise.auditing.timeline import about_period
+from foldwise.errors import InputError
+from foldwise.fitted import Setup
+from foldwise.folds import Layout, Split
+from foldwise.pipeline.intake import Intake, take_in
+from foldwise.pipeline.options import Request
+from foldwise.pipeline.quick import QuickModel
+from foldwise.selection.metrics import choose_metric
+from foldwise.table.dataset import Dataset
+from foldwise.table.schema import Schema, inputs_of
+from foldwise.table.target import Target
+
+_NOTABLE_REPEATS = 0.05  # with a smaller share of repeated rows, two splits differ only by luck
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An audited table, ready to learn from."""
+
+    intake: Intake
+    arrangement: Arrangement
+    layout: Layout
+    test_split: Split
+    folds: list[Split]  # of the training rows
+    schema: Schema
+    setup: Setup
+
+    def rows(self, positions: np.ndarray) -> Dataset:
+        labels, layout = self.intake.labels, self.layout.take(positions)
+        inputs = inputs_of([field.take(positions) for field in self.arrangement.features], len(positions))
+        weight = None if labels.weight is None else labels.weight[positions]
+        return Dataset(inputs, layout.truth, weight, labels.rows[positions], layout.groups, layout.time)
+
+
+def prepare(request: Request) -> Prepared:
+    logger.info("Reading the table")
+    intake = take_in(request)
+    target, truth = intake.target, intake.labels.truth
+    metric = choose_metric(request.metric, target)
+
+    logger.info("Auditing %s rows", f"{len(truth):,}")
+    features, screened = screen(intake.fields, request.keep, request.types)
+    test_size = request.test_size if request.test is None else 0
+    wishes = Wishes(request.split, intake.group, intake.time, request.keep, test_size)
+    arrangement = arrange(features, intake.dropped, truth, wishes)
+    _require_features(arrangement, screened)
+    clusters = _clusters(arrangement, request, len(truth))
+    layout = arrangement.layout(truth, clusters)
+    split = _hold_out(layout, test_size, request.seed)
+
+    # From here on labels are read, but only those of training rows.
+    leaks = find_leaks(arrangement.features, split.training, truth[split.training], target, request.keep)
+    if leaked := {name for finding in leaks if finding.action == "dropped" for name in finding.columns}:
+        arrangement = replace(arrangement, features=[f for f in arrangement.features if f.name not in leaked])
+        clusters = _clusters(arrangement, request, len(truth))
+        layout = arrangement.layout(truth, clusters)
+        split = _rejoined(split, layout)
+    folds = _folds(layout.take(split.training), target, request.folds, request.seed)
+
+    quick = QuickModel.on_sample(arrangement, intake, layout, split.training, metric, request.seed, request.threads)
+    findings = [*intake.findings, *screened, *arrangement.findings, *leaks]
+    if clusters is not None:
+        findings.append(duplicates.describe(clusters, split.training, truth[split.training]))
+    findings += _notes(arrangement, intake, split.training, quick.gains(), request)
+    schema = _schema(arrangement, intake, split.training)
+    identifiers = {name for finding in screened if finding.kind == "identifier" for name in finding.columns}
+    setup = Setup(
+        metric=metric,
+        types={field.name: "identifier" if field.name in identifiers else field.kind for field in intake.fields},
+        split=arrangement.kind,
+        group=None if arrangement.group is None else arrangement.group.field.name,
+        time=None if arrangement.time is None else arrangement.time.name,
+        folds=len(folds),
+        seed=int(request.seed),
+        training_rows=len(split.training),
+        test_rows=len(split.held_out),
+        comparison=quick.comparison() if arrangement.kind != "random" or _are_many(clusters) else None,
+        findings=tuple(findings),
+    )
+    return Prepared(intake, arrangement, layout, split, folds, schema, setup)
+
+
+def _require_features(arrangement: Arrangement, screened: list[Finding]) -> None:
+    if not arrangement.features:
+        names = [name for finding in [*screened, *arrangement.findings] for name in finding.columns]
+        cause = f" once constants, identifiers, groups and times are left out ({listed(names)})" if names else ""
+        raise InputError(f"There is nothing to learn from{cause}. Give another column besides the target, or keep one.")
+
+
+def _clusters(arrangement: Arrangement, request: Request, rows: int) -> np.ndarray | None:
+    return None if request.split == "random" else duplicates.find_duplicates(arrangement.compared, rows)
+
+
+def _are_many(clusters: np.ndarray | None) -> bool:
+    return clusters is not None and np.mean(clusters != np.arange(len(clusters))) >= _NOTABLE_REPEATS
+
+
+def _hold_out(layout: Layout, share: float, seed: int) -> Split:
+    rows = len(layout.truth)
+    if not share:
+        return Split(np.arange(rows), np.arange(0))
+    split = layout.hold_out(share, seed)
+    if not len(split.held_out):
+        units = "times" if layout.time is not None else "groups" if layout.groups is not None else "rows"
+        raise InputError(
+            f"There are too few {units} to hold out {share:.1%} of {rows:,} rows. Add some, or hold out 0."
+        )
+    return split
+
+
+def _rejoined(split: Split, layout: Layout) -> Split:
+    """Test rows that, without a leaked column, turn out to equal training rows become training rows."""
+    if layout.groups is None:
+        return split
+    known = np.isin(layout.groups[split.held_out], layout.groups[split.training])
+    return Split(np.union1d(split.training, split.held_out[known]), split.held_out[~known])
+
+
+def _folds(layout: Layout, target: Target, count: int, seed: int) -> list[Split]:
+    if len(layout.truth) < count:
+        raise InputError(
+            f"There are {len(layout.truth)} training rows for {count} folds. Add rows, or use fewer folds."
+        )
+    if target.task != "regression" and np.count_nonzero(np.bincount(layout.truth) > 1) < 2:
+        raise InputError(
+            f"Fewer than two classes of {target.name!r} have two training rows, so a fold would train on one class. "
+            "Add rows of the rare classes."
+        )
+    if len(folds := layout.folds(count, seed)) < 2:
+        units = "groups" if layout.time is None else "distinct times"
+        raise InputError(f"The training rows have too few {units} for two folds. Add rows, or choose another split.")
+    return folds
+
+
+def _notes(
+    arrangement: Arrangement, intake: Intake, training: np.ndarray, gains: dict[str, float], request: Request
+) -> Iterator[Finding]:
+    target, truth = intake.target, intake.labels.truth
+    sample = training[spread(len(training))]
+    sampled = [field.take(sample) for field in arrangement.features]
+    yield from find_dominant(sampled, truth[sample], gains)
+    if arrangement.time is not None:
+        yield from about_period(arrangement.time.take(training), truth[training], target)
+    yield from about_classes(target, truth[training], request.folds, request.task is None)
+    yield from about_collinearity(sampled)
+    yield from about_size(len(truth), len(training), len(sampled))
+
+
+def _schema(arrangement: Arrangement, intake: Intake, training: np.ndarray) -> Schema:
+    columns = []
+    for field in arrangement.features:
+        missing = field.missing
+        columns.append(replace(field.column, complete=not (missing.any() and missing[training].any())))
+    return Schema(tuple(columns), intake.array_columns)
