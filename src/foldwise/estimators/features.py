@@ -32,7 +32,7 @@ class TreeFeatures:
         self._codes = {}
         self.is_categorical_ = _category_mask(X, self.categorical_features)
         for column in np.flatnonzero(self._category_mask(0)).tolist():
-            values = _factorize(_column(X, column))[0]
+            values = () if _is_plain(X) else _factorize(_column(X, column))[0]
             if all(isinstance(value, Real) and not 2**53 < abs(float(value)) < np.inf for value in values):
                 self._codes[column] = None
             else:
