@@ -1,6 +1,7 @@
 import inspect
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.neighbors
 from sklearn.preprocessing import StandardScaler
@@ -130,6 +131,15 @@ def test_changing_the_training_array_does_not_change_the_model(table):
     model = NearestNeighbors().fit(rows)
     rows[:] = 0
     np.testing.assert_array_equal(model.kneighbors(table[2]), NearestNeighbors().fit(table[0]).kneighbors(table[2]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_data_frame_keeps_its_names_without_warnings(kind):
+    frame = pd.DataFrame(STUDENTS, columns=["hours", "assignments"])
+    model = kind().fit(frame, pd.Series(PASSED))
+    assert model.feature_names_in_.tolist() == ["hours", "assignments"]
+    assert model.kneighbors(frame, 1, return_distance=False).ravel().tolist() == list(range(8))
 
 
 def test_bad_requests_are_refused_by_name():

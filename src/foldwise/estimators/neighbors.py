@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, _fit_context
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import _check_y, check_consistent_length, check_is_fitted, column_or_1d
 
 from foldwise.engines.neighbors import clustering
 from foldwise.engines.neighbors.index import Batch, NeighborIndex
@@ -195,7 +195,9 @@ class _Voters(_Neighbors):
         features = read_finite(self, X, reset=True)
         if type(y) is np.ndarray and y.dtype.kind in "biuU" and y.shape == features.shape[:1]:
             return features, y
-        y = validate_data(self, y=y, reset=False, multi_output=True)
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        y = _check_y(y, multi_output=True, estimator=self)
         check_consistent_length(features, y)
         return features, y.toarray() if sparse.issparse(y) else y
 
