@@ -5,6 +5,7 @@ import time
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ SAME_OBJECTIVE = 1e-5
 SAME_VALIDATION = 1e-3
 # A race is repeated for this share of `--seconds`, since there are many.
 SECONDS_SHARE = 1 / 8
+# OpenBLAS's threads spin for about this long after a peer has used them, which would take a core from the next runner.
+REST_SECONDS = 0.1
 FIT, PATH, DIRECT = "One logistic, lasso or elastic-net fit", "A cross-validated path", "Least squares and ridge"
 
 # Each table, and what is fitted to it.
@@ -69,7 +72,7 @@ def _penalty(table: Table, model: str) -> Penalty:
     ratio = 0.5 if "net" in model else 1.0 if "lasso" in model or "L1" in model else 0.0
     if not ratio:
         return Penalty(np.logspace(3, -1, 10) / rows if "path" in model else 0 if model == "OLS" else 1 / rows, 0.0)
-    largest = np.abs(table.X.T @ (table.y - table.y.mean())).max() / rows / ratio
+    largest = float(np.abs(table.X.T @ (table.y - table.y.mean())).max()) / rows / ratio
     if "path" in model:
         return Penalty(largest * np.geomspace(1, 1e-2 if columns > rows else 1e-3, 10 if table.classes else 100), ratio)
     return Penalty(largest * (0.05 if columns > rows else 0.01), ratio)
@@ -86,7 +89,10 @@ def _tune(runners: dict[str, Any], gap: Callable[[Any], float], allowed: float) 
             start = time.perf_counter()
             try:
                 result = runner(tolerance, limit)
-            except (TimeoutError, np.linalg.LinAlgError):
+            except TimeoutError:
+                break
+            except ValueError as error:
+                report.progress(name, f"failed: {error}")
                 break
             taken, distance = time.perf_counter() - start, gap(result)
             entry = {name: partial(runner, tolerance, np.inf)}
@@ -116,7 +122,8 @@ def _race(name: str, table: Table, model: str, options: Namespace) -> Result:
         tuned, gap = _tune(
             runners, lambda other: (peers.objective(table, penalty, other) - value) / scale, SAME_OBJECTIVE
         )
-    times = race({OURS: ours, **tuned}, options.seconds * SECONDS_SHARE)[0]
+    times = race({OURS: ours, **tuned, "rest": partial(time.sleep, REST_SECONDS)}, options.seconds * SECONDS_SHARE)[0]
+    del times["rest"]
     peer, ratio = fastest_peer(times)
     cells = [name, table.shape, report.seconds(times[OURS]), f"{report.seconds(times[peer])} {peer}"]
     group = PATH if "path" in model else DIRECT if model in ("ridge", "OLS") else FIT
@@ -140,7 +147,8 @@ def _warm_up(table: Table, model: str, options: Namespace) -> None:
     corner = Table(table.X[rows][:, :8], table.y[rows], table.classes)
     penalty = _penalty(corner, model.removesuffix(" path"))
     for make in entrants(peers.single_fits(corner, penalty), options).values():
-        make(tol=1e-3).fit(corner.X, corner.y)
+        with suppress(ValueError):
+            make(tol=1e-3).fit(corner.X, corner.y)
 
 
 def run(options: Namespace) -> str:
