@@ -32,7 +32,8 @@ class Layout:
 
     def take(self, positions: np.ndarray) -> Self:
         """The layout of the rows at `positions`."""
-        return type(self)(*(None if part is None else part[positions] for part in (self.truth, self.groups, self.time)))
+        groups, time = (None if part is None else part[positions] for part in (self.groups, self.time))
+        return type(self)(self.truth[positions], groups, time)
 
     def hold_out(self, share: float, seed: int) -> Split:
         """Hold out about `share` of the rows: possibly none, never all. Unless by time, every class still trains."""

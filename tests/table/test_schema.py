@@ -109,9 +109,10 @@ def test_dates_as_people_write_them(text):
     assert one([text, "NA"]) == ("date", [1706659200, None])
 
 
-def test_seconds_since_1970_are_dates_only_under_such_a_name():
+def test_counts_of_seconds_or_days_are_dates_only_under_such_a_name():
     assert one([1706659200_000], "created_at") == one([1706659200], "timestamp") == ("date", [1706659200])
-    assert one([1706659200], "revenue")[0] == "number"
+    assert one([45322], "date") == one([20240131.0], "date") == ("date", [1706659200])
+    assert one([1706659200], "revenue")[0] == one([45322], "revenue")[0] == "number"
 
 
 @pytest.mark.parametrize(

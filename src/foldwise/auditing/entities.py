@@ -90,7 +90,7 @@ def _acts_as_code(field: Field, distinct: np.ndarray, sizes: np.ndarray, witness
         if np.ptp(scores) and explained_share(groups, scores) >= _FINGERPRINT_SHARE:
             has_fingerprint |= abs(_smoothness(np.bincount(groups, scores) / np.bincount(groups))) < _SMOOTH
     is_in_runs = np.count_nonzero(np.diff(field.values)) < 1.1 * len(distinct)
-    return has_fingerprint or (is_in_runs and (is_long or distinct[0] <= 1 or distinct[0] % 100 <= 1))
+    return has_fingerprint or bool(is_in_runs and (is_long or distinct[0] <= 1 or distinct[0] % 100 <= 1))
 
 
 def _smoothness(series: np.ndarray) -> float:

@@ -25,7 +25,8 @@ Result = TypeVar("Result")
 
 # The probe takes a millisecond. On a machine so busy that it does not answer, the stand-in is only slower.
 _PROBE_SECONDS = 2.0
-_IMPORTED_BY = os.getpid()
+
+_verdicts: dict[int, bool] = {}  # by process; a fork copies its ancestors'
 
 
 def fork_safe(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -40,15 +41,17 @@ def fork_safe(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
     return call
 
 
-@cache
 def _polars_works(process: int) -> bool:
-    """A fork before this module was imported leaves no trace, so Polars is asked, on a thread that may be lost."""
-    if process != _IMPORTED_BY or not hasattr(os, "fork"):
-        return process == _IMPORTED_BY
-    probe = threading.Thread(target=lambda: pl.read_csv(b"a\n2\n1\n").to_series().sort(), daemon=True)
-    probe.start()
-    probe.join(_PROBE_SECONDS)
-    return not probe.is_alive()
+    """Not if an ancestor called us. It may also have used Polars by itself, so a thread that may be lost tries it."""
+    if process not in _verdicts:
+        works = _verdicts.keys() <= {process}
+        if works and hasattr(os, "fork"):
+            probe = threading.Thread(target=lambda: pl.read_csv(b"a\n2\n1\n").to_series().sort(), daemon=True)
+            probe.start()
+            probe.join(_PROBE_SECONDS)
+            works = not probe.is_alive()
+        _verdicts.setdefault(process, works)
+    return _verdicts[process]
 
 
 class _Pickler(pickle.Pickler):

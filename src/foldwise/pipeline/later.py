@@ -82,7 +82,7 @@ def placed_after(test: Dataset, table: Table, training: Dataset, group: Field | 
 
 
 def _cells(field: Field) -> list[Any]:
-    values = np.append(field.values.values, None)[field.values.codes] if field.kind == "category" else field.values
+    values = np.append(field.values.values, "")[field.values.codes] if field.kind == "category" else field.values
     return [None if missing else cell for cell, missing in zip(values, field.missing, strict=True)]
 
 

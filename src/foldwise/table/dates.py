@@ -19,7 +19,7 @@ _REWRITES = (
     (r"(\d)(st|nd|rd|th)\b( of)?", "${1}"),
     (rf"({_MONTH})({_MONTH_ENDINGS})?\.?", "${1}"),
     (r"^(\d{4})年\s*(\d\d?)月\s*(\d\d?)日", "${1}-${2}-${3}"),
-    (r"^((?:19|20)\d\d)(\d\d)(\d\d)(t.*| .*)?$", "${1}-${2}-${3}${4}"),
+    (r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0|(t.*| .*))?$", "${1}-${2}-${3}${4}"),
     (r"t(\d\d)(\d\d)(\d\d)", " ${1}:${2}:${3}"),
     (r"^((?:19|20)\d\d)[-/](\d\d)$", "${1}-${2}-01"),
     (rf"^({_MONTH})[- ](\d{{4}})$", "${2}-${1}-01"),
@@ -40,6 +40,7 @@ _PARTS = (
 _QUICK_DAYS = {r"\d{4}-\d\d-\d\d": "%Y-%m-%d", r"\d\d/\d\d/\d{4}": "{0}/{1}/%Y", r"\d\d\.\d\d\.\d{4}": "{0}.{1}.%Y"}
 _QUICK_TIMES = {"": "", r"\d\d:\d\d": "%H:%M", r"\d\d:\d\d:\d\d": "%H:%M:%S", r"\d\d:\d\d:\d\d\.\d+": "%H:%M:%S%.f"}
 _QUICK_ZONES = {"": "", "Z": "Z", r"[-+]\d\d:?\d\d": "%#z"}
+SHEET_DAY_OF_1970 = 25_569
 _YEAR_1000 = -30_610_224_000
 _FIRST_YEAR_OF_TWO_DIGITS = 1969  # as in POSIX
 
@@ -99,6 +100,8 @@ def _written_dates(text: pl.Series, order: str) -> pl.Series:
 
 
 def _epoch_seconds(text: pl.Series) -> pl.Series:
-    """Counts of seconds, or of their thousandths, millionths or billionths, from 1973 to 2286."""
+    """Counts of seconds, or of their thousandths, millionths or billionths, from 1973 to 2286; or a sheet's days."""
     digits = text.str.extract(r"^\s*([0-9]{9,10}(?:[0-9]{3}){0,3})(?:\.[0-9]*)?\s*$")
-    return digits.cast(pl.Float64) / 1000.0 ** ((digits.str.len_bytes().cast(pl.Int32) - 9) // 3)
+    seconds = digits.cast(pl.Float64) / 1000.0 ** ((digits.str.len_bytes().cast(pl.Int32) - 9) // 3)
+    days = text.str.extract(r"^\s*([0-9]{5}(?:\.[0-9]*)?)\s*$").cast(pl.Float64)
+    return seconds.fill_null(((days - SHEET_DAY_OF_1970) * 86_400).round())

@@ -8,7 +8,7 @@ import polars as pl
 from foldwise.errors import InputError
 from foldwise.table import names
 from foldwise.table.cells import Cells
-from foldwise.table.dates import DATE_SHAPE, as_seconds
+from foldwise.table.dates import DATE_SHAPE, SHEET_DAY_OF_1970, as_seconds
 from foldwise.table.spelling import DATES, NUMBERS, Notation
 from foldwise.table.values import BLANK_MARKERS, BOOLEANS, folded_text, probe_of, simplified, unreadable
 
@@ -100,10 +100,10 @@ def _are_booleans(text: pl.Series) -> bool:
 
 def _kind_of_numbers(cells: Cells, column: pl.Series, numbers: pl.Series) -> Kind:
     sample = probe_of(numbers).to_numpy()
+    if len(sample) and _are_moments(cells.name, numbers, sample):
+        return "date"
     if not len(sample) or (sample != np.floor(sample)).any():
         return "number"
-    if _are_moments(cells.name, numbers, sample):
-        return "date"
     if is_code(column, numbers):
         return "identifier" if _is_all_but_unique(column) else "category"
     return "number"
@@ -125,10 +125,12 @@ def has_leading_zeros(text: pl.Series) -> bool:
 
 
 def _are_moments(name: str, numbers: pl.Series, sample: np.ndarray) -> bool:
-    """Whole numbers like 20240131, or seconds since 1970 under a name that says so."""
+    """Whole numbers like 20240131, or a spreadsheet's days or seconds since 1970 under a name that says so."""
     lowest, highest = sample.min(), sample.max()
     if lowest >= 19_000_101 and highest <= 20_991_231 and (names.is_time(name) or len(np.unique(sample)) > _MIN_TEXTS):
-        return not as_seconds(numbers.drop_nulls().unique().cast(pl.Int64, strict=False)).has_nulls()
+        return not as_seconds(numbers.drop_nulls().unique()).has_nulls()
+    if lowest > SHEET_DAY_OF_1970 and highest < _EPOCHS[0] and names.is_date(name):
+        return bool(((numbers - SHEET_DAY_OF_1970) * 86_400).is_between(*_EPOCHS).all())
     if lowest < _EPOCHS[0] or not names.is_time(name):
         return False
     return any(numbers.is_between(_EPOCHS[0] * unit, _EPOCHS[1] * unit).all() for unit in (1, 1e3, 1e6, 1e9))

@@ -71,6 +71,11 @@ def is_time(name: str) -> bool:
     return not _TIMES.isdisjoint(_words(name))
 
 
+def is_date(name: str) -> bool:
+    words = _words(name)
+    return words == ("day",) or words[-1] == "at" or not {"date", "datetime", "timestamp"}.isdisjoint(words)
+
+
 def is_amount(name: str) -> bool:
     return not _AMOUNTS.isdisjoint(_words(name))
 

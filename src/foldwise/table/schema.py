@@ -122,7 +122,7 @@ def infer_fields(table: Table, names: Sequence[str], types: Mapping[str, Kind], 
 
 def spelled(table: Table, columns: Sequence[Column]) -> list[Column]:
     """The columns, with the spellings that their numbers and dates have in this table."""
-    spellings = {}
+    spellings: dict[str, Spelling | None] = {}
     for kind, notation in _NOTATIONS.items():
         chosen = [column for column in columns if column.kind == kind]
         found = settle(

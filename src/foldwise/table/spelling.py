@@ -99,14 +99,14 @@ def settle(notation: Notation, columns: Sequence[Cells], saved: Sequence[Spellin
         elif notation is DATES:
             settled.append(cells.table.reading.date_order or found or common or before)
         elif _is_from_sheet(cells):
-            settled.append(".")
+            settled.append(found or common or ".")
         else:
             settled.append(cells.table.reading.decimal or found or common or before or _customary_decimal(cells))
     return settled
 
 
 def _is_from_sheet(cells: Cells) -> bool:
-    """Whether these are a sheet's own numbers, which we spelled ourselves."""
+    """Whether these look like a sheet's own numbers, which we spelled ourselves."""
     if cells.table.typed or cells.table.separator:
         return False
     return unreadable(cells.values, cells.values.cast(pl.Float64, strict=False)).is_empty()

@@ -44,6 +44,7 @@ _NO_TABLES = (
     b"BZh9",
 )
 _BINARY_SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".xlsx")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, zlib.error, EOFError, gzip.BadGzipFile)
 
 
@@ -65,6 +66,7 @@ def _read(
     stream: IO[bytes], path: Path | None, origin: str, reading: Reading, expected: Expected
 ) -> Iterator[tuple[Table, float]]:
     """`path` is None for a pipe, which can be read only once and in order."""
+    suffix = path.suffix.lower() if path else ""
     with ExitStack() as cleanup:
 
         def spooled(head: bytes, rest: IO[bytes]) -> Path:
@@ -84,13 +86,13 @@ def _read(
             if head.startswith(magic) and (b"\0" in head or not magic.isalnum()):
                 yield from reader(path or spooled(head, stream), origin, reading, expected)
                 return
-        if head.startswith(_NO_TABLES) or (path and path.suffix.lower() in _BINARY_SUFFIXES):
+        if head.startswith(_NO_TABLES) or suffix in _BINARY_SUFFIXES:
             raise InputError(
                 f"Cannot read {origin}: it is damaged, or of another format. "
                 "Give CSV, Parquet, Arrow, Excel or JSON lines, plain or gzipped."
             )
         text = Text(head, stream, origin, reading.encoding)
-        is_json = text.is_json and reading.separator is None
+        is_json = (text.is_json or suffix in _JSON_SUFFIXES) and reading.separator is None
         for batch in read_json_lines(text) if is_json else read_delimited(text, reading, expected):
             yield batch, min(1.0, disk.tell() / (os.fstat(disk.fileno()).st_size or 1)) if disk else 1.0
 

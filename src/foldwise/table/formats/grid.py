@@ -71,7 +71,8 @@ def _top_of_table(rows: Sequence[Row], filled: Sequence[int], expected: Expected
     words = {folded(name) for name in expected.names if not _FIGURE.fullmatch(name)}
     hits = {number: len(words.intersection(map(folded, rows[number]))) for number in wide if words}
     if any(hits.values()):
-        return max(hits, key=lambda number: (hits[number], filled[number] == max(filled))), True
+        notes = {number for number in wide if filled[number] < max(filled) and not any(rows[number][2:])}
+        return max(hits, key=lambda number: (hits[number], number not in notes)), True
     if filled[top] == len({*rows[top]} - {""}) and named_cells(rows[top], expected) == len(expected.names) > 0:
         return top, True
     if _looks_like_data(rows[top], rows[top + 1 :], expected):
@@ -105,7 +106,8 @@ def _is_title(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _distinct(given: Sequence[str]) -> tuple[str, ...]:
-    taken, names = set(given), {}
+    taken = set(given)
+    names: dict[str, None] = {}
     for number, cell in enumerate(given, start=1):
         name, suffix = cell or f"column_{number}", 1
         while name in names or (name != cell and name in taken):
