@@ -20,6 +20,7 @@ from benchmarks.linear_peers import Penalty
 from benchmarks.race import OURS, entrants, fastest_peer, race
 
 TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
+TUNING_REPEATS, TUNING_SECONDS = 3, 0.25
 SAME_OBJECTIVE = 1e-5
 SAME_VALIDATION = 1e-3
 # A race is repeated for this share of `--seconds`, since there are many.
@@ -78,6 +79,16 @@ def _penalty(table: Table, model: str) -> Penalty:
     return Penalty(largest * (0.05 if columns > rows else 0.01), ratio)
 
 
+def _best_time(runner: Callable[[], Any]) -> tuple[float, Any]:
+    """A short run is repeated, since one stall would otherwise put the fastest peer out of the race."""
+    times: list[float] = []
+    while len(times) < TUNING_REPEATS and sum(times) < TUNING_SECONDS:
+        start = time.perf_counter()
+        result = runner()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
 def _tune(runners: dict[str, Any], gap: Callable[[Any], float], allowed: float) -> tuple[dict[str, Any], float]:
     """The fastest runner, at the loosest tolerance that is close enough, and the least gap seen.
 
@@ -86,15 +97,14 @@ def _tune(runners: dict[str, Any], gap: Callable[[Any], float], allowed: float) 
     best, limit, closest = {}, np.inf, (np.inf, {})
     for name, runner in runners.items():
         for tolerance in TOLERANCES:
-            start = time.perf_counter()
             try:
-                result = runner(tolerance, limit)
+                taken, result = _best_time(partial(runner, tolerance, limit))
             except TimeoutError:
                 break
             except ValueError as error:
                 report.progress(name, f"failed: {error}")
                 break
-            taken, distance = time.perf_counter() - start, gap(result)
+            distance = gap(result)
             entry = {name: partial(runner, tolerance, np.inf)}
             closest = (distance, entry) if distance < closest[0] else closest
             if distance <= allowed and taken < limit:

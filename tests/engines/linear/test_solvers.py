@@ -106,3 +106,14 @@ def test_logistic_regression(shape, classes, centred):
 def test_a_malformed_model_is_refused(coefficients, intercepts, link):
     with pytest.raises(ValueError, match="linear model"):
         LinearModel(coefficients, np.array(intercepts), link)
+
+
+@pytest.mark.parametrize(("shared", "iterates"), [(0, True), (0.1, False)])
+def test_a_large_dense_ridge_iterates_only_while_that_is_cheaper(shared, iterates):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(600, 5000)), random.normal(size=600)
+    X *= 1 + shared * np.arange(600)[:, None]
+    found = LeastSquares(Problem(design_of(X + 1e4), y[:, None], None, True), 1).ridge(1.0)
+    X -= X.mean(axis=0)
+    assert (found.iterations > 1) == iterates
+    assert_allclose(found.coefficients[0], X.T @ np.linalg.solve(X @ X.T + np.eye(600), y - y.mean()), atol=1e-10)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.linear.coordinates import Coordinates, duality_gap
-from foldwise.engines.linear.design import Dense, Design, require_finite
+from foldwise.engines.linear.design import Dense, Design, Sparse, require_finite
 from foldwise.engines.linear.gram import gram_cost
 from foldwise.engines.linear.losses import SQUARED
 from foldwise.engines.linear.moments import Moments, Problem, moments_of
@@ -22,7 +22,8 @@ from foldwise.runtime.blas import one_blas_thread
 _MOST_GRAM_COLUMNS = 3000
 _ALWAYS_GRAM_COLUMNS = 150
 _SWEEP_OVERHEAD = 15_000
-_LEAST_SWEEPS = 15
+# Setting up coordinate descent and letting it converge costs about this many sweeps, on one thread.
+_LEAST_SWEEPS = {Dense: 40, Sparse: 15}
 
 
 class Settings(NamedTuple):
@@ -125,7 +126,7 @@ class _WorkingSets:
         self._sweep_cost = design.read_cost * (2 if isinstance(design, Dense) else 1.5) + _SWEEP_OVERHEAD
         is_possible = len(columns) <= _MOST_GRAM_COLUMNS and len(columns) ** 2 < 20 * self._sweep_cost
         self._gram_cost = gram_cost(design, design.shape[0]) if is_possible else np.inf
-        if self._gram_cost < self._spent + _LEAST_SWEEPS * self._sweep_cost:
+        if self._gram_cost < self._spent + _LEAST_SWEEPS[type(design)] * self._sweep_cost:
             self._take_gram()
         else:
             self._solver: Quadratic | Coordinates = Coordinates(self._part, self._coefficients[columns], self._threads)

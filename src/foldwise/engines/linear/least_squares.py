@@ -29,7 +29,7 @@ MOST_FACTORED_COLUMNS = 4096
 _ALWAYS_FACTORED_COLUMNS = 500
 _STEP_OVERHEAD = 30_000
 _DENSE_TOLERANCE = 1e-10
-_LEAST_DENSE_STEPS = {True: 24, False: 60}  # by whether the table is wide
+_LEAST_DENSE_STEPS = {True: 45, False: 60}  # by whether the table is wide
 _SINGLE_PRECISION_FROM_COLUMNS = 24
 # By the precision of the products: the least health that refinement can repair, and the error that needs none.
 _LEAST_HEALTH = {np.float64: 1e-10, np.float32: 1e-5}
