@@ -138,7 +138,7 @@ def test_other_columns_and_options_settle_a_spelling(tmp_path):
     assert [inferred(path)[name][1] for name in ("a", "start")] == [[1234], [1704153600]]
     path.write_text('note;a;start\n"two\nlines";1;\n;1.234;01/02/2024\n')
     with pytest.raises(InputError, match=r"'1\.234' in line 4"):
-        inferred(path)
+        inferred(path, date_order="dmy")
     found = inferred(path, decimal=".", date_order="dmy")
     assert (found["a"][1][1], found["start"][1][1]) == (1.234, 1706745600)
 

@@ -21,7 +21,7 @@ def find_duplicates(fields: Sequence[Field], rows: int) -> np.ndarray | None:
         hashes = (hashes ^ (np.where(np.isnan(values), np.nan, values) + 0.0).view(np.uint64)) * _MIXER
         hashes ^= hashes >> np.uint64(29)
         hashes = hashes.byteswap()  # a float's information is in its high bits, which a product would lose
-        if number in (2, 4, 8, 16, 32, len(fields)):  # most rows soon prove unique
+        if number in (2, 3, 5, 8, 16, 32, len(fields)):  # most rows soon prove unique
             ordered = np.sort(hashes)
             repeats = ordered[1:][ordered[1:] == ordered[:-1]]
             if not len(repeats):

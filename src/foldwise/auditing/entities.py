@@ -29,7 +29,9 @@ class Entity:
     @classmethod
     def of(cls, field: Field) -> "Entity":
         found = codes(field).astype(np.int64)
-        return cls(field, np.where(found < 0, found.max() + 1 + np.arange(len(found)), found))
+        blank = np.flatnonzero(found < 0)
+        found[blank] = found.max() + 1 + np.arange(len(blank))
+        return cls(field, found)
 
     @property
     def evidence(self) -> str:
@@ -47,7 +49,9 @@ def find_entities(fields: Sequence[Field]) -> list[Entity]:
     """Every such column: first those named like an entity, and among equals the one with the largest groups."""
     witnesses = [field for field in fields if field.kind == "number"][: _MAX_WITNESSES + 1]
     found = [Entity.of(field) for field in fields if not names.is_place(field.name) and _is_entity(field, witnesses)]
-    return sorted(found, key=lambda entity: (not names.is_entity(entity.field.name), len(np.unique(entity.groups))))
+    return sorted(
+        found, key=lambda entity: (not names.is_entity(entity.field.name), np.count_nonzero(np.bincount(entity.groups)))
+    )
 
 
 def _is_entity(field: Field, witnesses: Sequence[Field]) -> bool:
@@ -58,7 +62,7 @@ def _is_entity(field: Field, witnesses: Sequence[Field]) -> bool:
         levels = pl.Series(field.values.values[:: 1 + len(field.values.values) // SAMPLE_ROWS].tolist())
         is_code, is_postcode = (levels.str.contains(form).sum() >= 0.9 * len(levels) for form in (_CODE, _POSTCODE))
         return names.is_entity(field.name) or (is_code and not is_postcode and not names.is_calendar(field.name))
-    if (values := whole_numbers(field)) is None or names.is_calendar(field.name):
+    if (values := whole_numbers(field)) is None or names.is_calendar(field.name) or np.ptp(values) + 1 < MIN_ENTITIES:
         return False
     distinct, sizes = np.unique(values, return_counts=True)
     if not _repeats(sizes, len(field.values)):

@@ -24,6 +24,7 @@ MAX_CELLS = 400_000  # rows times features times trees in a round
 _TEXT_COLUMNS = 100  # what a text costs, in columns
 _MIN_GROUPS = 100
 _FOLDS = 3
+_ROWS_FOR_ONE_FOLD = 3_000  # from here on, the last fold alone shows the gap
 _SETTINGS = BoostingSettings(rounds=30, learning_rate=0.2, max_leaves=15, min_leaf_rows=5, l2=1.0)
 _GAIN_ROUNDS = 10
 
@@ -89,7 +90,8 @@ class QuickModel:
             response = result.model.predict(encoder.encode(held.inputs))
             return METRICS[self.metric].score(Outcome(self.target, held.truth, response, held.weight))
 
-        found = map_tasks(score, rows.layout.folds(_FOLDS, self.seed), self.threads)
+        folds = rows.layout.folds(_FOLDS, self.seed)
+        found = map_tasks(score, folds[-1:] if len(rows) >= _ROWS_FOR_ONE_FOLD else folds, self.threads)
         scores = [value for value in found if value is not None]
         return sum(scores) / len(scores) if scores else None
 

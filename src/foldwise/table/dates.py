@@ -8,23 +8,24 @@ from foldwise.table.numbers import hour_of_day
 from foldwise.table.values import with_leftovers
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = "|".join(_MONTHS)
+MONTH = "|".join(_MONTHS)
+WEEKDAY = "mon|tue|wed|thu|fri|sat|sun"
 _MONTH_ENDINGS = "tember|ember|ruary|uary|ober|ust|ch|il|e|t|y"
-_DAY_AND_MONTH = rf"\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.|(\d\d?[- ]({_MONTH})[a-z]*|({_MONTH})[a-z]* \d\d?,?)[- ]"
+_DAY_AND_MONTH = rf"\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.|(\d\d?[- ]({MONTH})[a-z]*|({MONTH})[a-z]* \d\d?,?)[- ]"
 # What is surely meant as a date, whether or not it can be read.
 DATE_SHAPE = rf"(?i)^\s*(\d{{4}}[-/.]\d\d?[-/.]\d\d?|({_DAY_AND_MONTH})(\d\d|\d{{4}}))([T, ]+\d\d?:\d\d.*)?\s*$"
 # Each rewrites a spelling towards three numbers joined by dashes, in which a named month is marked by an m.
 _REWRITES = (
-    (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", ""),
+    (rf"^({WEEKDAY})[a-z]*\.?,?\s+", ""),
     (r"(\d)(st|nd|rd|th)\b( of)?", "${1}"),
-    (rf"({_MONTH})({_MONTH_ENDINGS})?\.?", "${1}"),
+    (rf"({MONTH})({_MONTH_ENDINGS})?\.?", "${1}"),
     (r"^(\d{4})年\s*(\d\d?)月\s*(\d\d?)日", "${1}-${2}-${3}"),
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0|(t.*| .*))?$", "${1}-${2}-${3}${4}"),
     (r"t(\d\d)(\d\d)(\d\d)", " ${1}:${2}:${3}"),
     (r"^((?:19|20)\d\d)[-/](\d\d)$", "${1}-${2}-01"),
-    (rf"^({_MONTH})[- ](\d{{4}})$", "${2}-${1}-01"),
-    (rf"^({_MONTH})[-/ ]+(\d\d?),?[-/ ]+(\d\d|\d{{4}})\b", "${2}-${1}-${3}"),
-    (rf"^(\d+)[-/. ]*({_MONTH}),?[-/ ]*(\d+)", "${1}-${2}-${3}"),
+    (rf"^({MONTH})[- ](\d{{4}})$", "${2}-${1}-01"),
+    (rf"^({MONTH})[-/ ]+(\d\d?),?[-/ ]+(\d\d|\d{{4}})\b", "${2}-${1}-${3}"),
+    (rf"^(\d+)[-/. ]*({MONTH}),?[-/ ]*(\d+)", "${1}-${2}-${3}"),
     (r"^(\d+)/(\d+)/(\d+)", "${1}-${2}-${3}"),
     # With points, short numbers are more likely a version than a date.
     (r"^(\d{4})\.(\d\d?)\.(\d\d?)", "${1}-${2}-${3}"),

@@ -1,5 +1,6 @@
 """A column's type, from its values."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,8 @@ import polars as pl
 from foldwise.errors import InputError
 from foldwise.table import names
 from foldwise.table.cells import Cells
-from foldwise.table.dates import DATE_SHAPE, SHEET_DAY_OF_1970, as_seconds
+from foldwise.table.dates import DATE_SHAPE, MONTH, SHEET_DAY_OF_1970, WEEKDAY, as_seconds
+from foldwise.table.numbers import CURRENCY_CODES
 from foldwise.table.spelling import DATES, NUMBERS, Notation
 from foldwise.table.values import BLANK_MARKERS, BOOLEANS, folded_text, probe_of, simplified, unreadable
 
@@ -21,6 +23,9 @@ _LOOKALIKE_SHARE = 0.9
 _MAX_GRADES, _MIN_ROWS_OF_GRADE = 30, 3
 _SENTENCE_WORDS, _MIN_TEXTS = 6, 20
 _PHRASE = r"\p{L}{3}\S*\s.*\p{L}|\p{L}.*\s\S*\p{L}{3}|[\p{Han}\p{Hiragana}\p{Katakana}]{6}"
+_FIGURE_START = re.compile(
+    rf"\W*(\d|true|false|inf|[a-z]{{1,2}}\$|({CURRENCY_CODES}|{MONTH}|{WEEKDAY})[a-z]*\W*(\d|{MONTH}))", re.IGNORECASE
+)
 _EPOCHS = (631_152_000, 2_524_608_000)  # 1990 to 2050
 
 
@@ -56,7 +61,7 @@ def notation_of(cells: Cells, cure: str) -> Notation | None:
     if filled.is_empty():
         sample = column.drop_nulls().unique(maintain_order=True)
         filled = sample.gather(unreadable(sample, sample.clear(len(sample))))
-    if 2 * filled.str.contains(r"(?i)\d|^\s*(true|false|[-+]?inf(inity)?)\s*$").sum() <= len(filled):
+    if 2 * sum(bool(_FIGURE_START.match(cell)) for cell in filled[:100]) <= min(100, len(filled)):
         return None
     for notation in (DATES, NUMBERS) if filled.str.contains(DATE_SHAPE).any() else (NUMBERS, DATES):
         if _share_like(notation, filled[:100]) < 1 / 2:

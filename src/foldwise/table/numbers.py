@@ -4,7 +4,8 @@ import polars as pl
 
 from foldwise.table.values import with_leftovers
 
-SYMBOLS = r"(?:[A-Z]{1,2}\$|\p{Sc}|%|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr)\b|zł)"
+CURRENCY_CODES = "USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr|zł"
+SYMBOLS = rf"(?:[A-Z]{{1,2}}\$|\p{{Sc}}|%|{CURRENCY_CODES})"
 _CLOCK = r"(?i)^(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*(?:([ap])m)?$"
 
 

@@ -117,7 +117,10 @@ def infer_fields(table: Table, names: Sequence[str], types: Mapping[str, Kind], 
                 raise InputError(f"{cells.describe(position)}, which is not a boolean. Set its type to category.")
         return field
 
-    return map_tasks(read, columns, threads)
+    # Dates take longest, so they start first.
+    fields = map_tasks(read, sorted(columns, key=lambda column: column.kind != "date"), threads)
+    by_name = {field.name: field for field in fields}
+    return [by_name[name] for name in names]
 
 
 def spelled(table: Table, columns: Sequence[Column]) -> list[Column]:
