@@ -50,10 +50,9 @@ class _Neighbors(MultiOutputMixin, Estimator):
 
     def _validate_params(self) -> None:
         """Only those that are not at their defaults: checking all takes longer than a small search."""
-        given = {
-            name: value for name, default in _defaults(type(self)) if (value := getattr(self, name)) is not default
-        }
-        validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
+        kind: Any = type(self)
+        given = {name: value for name, default in _defaults(kind) if (value := getattr(self, name)) is not default}
+        validate_parameter_constraints(self._parameter_constraints, given, kind.__name__)
 
     def _read_index(self, features: np.ndarray) -> NeighborIndex:
         if self.metric_params:
