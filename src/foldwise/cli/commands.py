@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -145,9 +146,10 @@ def _fit_and_save(out: Path, inputs: list[Path], as_json: bool, **options: Any) 
     from foldwise import pipeline
     from foldwise.cli.printing import print_json, print_summary
     from foldwise.cli.progress import reporting
+    from foldwise.engines.warmup import compiling_ahead
 
     _check_output(out, inputs)
-    with reporting():
+    with reporting(), nullcontext() if options.get("models") else compiling_ahead():
         model = pipeline.fit(**options)
         model.save(out)
     if as_json:

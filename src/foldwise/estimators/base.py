@@ -1,10 +1,18 @@
 """What all the estimators share."""
 
+import inspect
+from functools import cache
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import validate_parameter_constraints
 
 from foldwise.runtime.threads import thread_count
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
 
 
 class Estimator(BaseEstimator):
@@ -15,6 +23,13 @@ class Estimator(BaseEstimator):
         for name, value in arguments.items():
             if name not in ("self", "__class__"):
                 setattr(self, name, value)
+
+    def _validate_params(self) -> None:
+        """Only those that were changed: checking them all takes longer than a small fit."""
+        kind: type = type(self)
+        defaults = _defaults(kind)
+        changed = {name: value for name, value in vars(self).items() if defaults.get(name, value) is not value}
+        validate_parameter_constraints(self._parameter_constraints, changed, kind.__name__)
 
     @property
     def _threads(self) -> int:

@@ -13,7 +13,7 @@ from foldwise.engines.bayes.blocks import Table, table_of
 from foldwise.engines.bayes.tallies import Labels, Sums, spreads_of, sums_of
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.matrices import MatrixEstimator, encode_labels, read_labels, read_matrix
+from foldwise.estimators.matrices import MatrixEstimator, read_matrix
 
 _AMOUNT = Interval(Real, 0, None, closed="left")
 _LEAST_ALPHA = 1e-10
@@ -41,8 +41,8 @@ class _Bayes(ClassifierMixin, MatrixEstimator):
         if not resumes:
             self.__dict__.pop("_evidence", None)
         features = read_matrix(self, X, reset=not resumes)
-        y, weight = read_labels(self, y, features), targets.read_weights(sample_weight, features)
-        classes, codes = encode_labels(y) if classes is None else (classes, targets.known_labels(classes, y))
+        y, weight = targets.read_labels(self, y, features), targets.read_weights(sample_weight, features)
+        classes, codes = targets.encode_labels(y) if classes is None else (classes, targets.known_labels(classes, y))
         self._learn(table_of(features, self._threads), Labels(codes, len(classes), weight), resumes)
         self.classes_ = classes
         return self
@@ -57,7 +57,7 @@ class _Bayes(ClassifierMixin, MatrixEstimator):
         resumes = self.__sklearn_is_fitted__()
         if classes is None and not resumes:
             raise InputError("classes must be passed on the first call to partial_fit.")
-        known = self.classes_ if classes is None else encode_labels(np.asarray(classes))[0]
+        known = self.classes_ if classes is None else targets.encode_labels(np.asarray(classes))[0]
         if resumes and not np.array_equal(known, self.classes_):
             raise InputError(f"classes={classes!r} is not the same as on the last call: {self.classes_.tolist()}.")
         return self._fit(X, y, sample_weight, known, resumes)

@@ -226,7 +226,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, _Boosting):
         self._keep(locals())
 
     def _rows(self, features: np.ndarray, y: Any, sample_weight: Any, *, learn: bool) -> _Rows:
-        labels = targets.read_target(self, y, features, numeric=False)
+        labels = targets.read_labels(self, y, features)
         if learn:
             self.classes_, codes = targets.encode_labels(labels)
         else:

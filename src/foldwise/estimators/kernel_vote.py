@@ -13,7 +13,6 @@ from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.estimators import svm, targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.finite import read_finite
-from foldwise.estimators.matrices import read_labels
 
 _FAINT = 1e-150
 
@@ -36,7 +35,7 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         features = read_finite(self, X, reset=True).astype(np.float64, copy=False)
-        self.classes_, codes = targets.encode_labels(read_labels(self, y, features))
+        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
         weights, classes = svm.read_weights(sample_weight, features), len(self.classes_)
         self.gamma_ = gamma_for(self.gamma, features, weights)
         factors = svm.weigh_classes(self.class_weight, self.classes_, codes, weights)

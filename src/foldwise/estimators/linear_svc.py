@@ -17,7 +17,6 @@ from foldwise.engines.svm.probability import fit_sigmoid
 from foldwise.estimators import svm, targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.finite import read_finite
-from foldwise.estimators.matrices import read_labels
 
 
 class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
@@ -67,7 +66,7 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         features = read_finite(self, X, reset=True, takes_sparse=True)
-        self.classes_, codes = targets.encode_labels(read_labels(self, y, features))
+        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
         weights, seed = svm.read_weights(sample_weight, features), targets.draw_seed(self.random_state)
         svm.require_two_classes(codes, weights)
         factors = svm.weigh_classes(self.class_weight, self.classes_, codes, weights)

@@ -1,7 +1,5 @@
 """Nearest neighbours, under scikit-learn's names."""
 
-from functools import cache
-from inspect import signature
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -9,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, _fit_context
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_y, check_consistent_length, check_is_fitted, column_or_1d
 
 from foldwise.engines.neighbors import clustering
@@ -40,19 +38,8 @@ _SEARCH_CONSTRAINTS = {
 }
 
 
-@cache
-def _defaults(kind: Any) -> list[tuple[str, Any]]:
-    return [(name, parameter.default) for name, parameter in signature(kind).parameters.items()]
-
-
 class _Neighbors(MultiOutputMixin, Estimator):
     _index: NeighborIndex
-
-    def _validate_params(self) -> None:
-        """Only those that are not at their defaults: checking all takes longer than a small search."""
-        kind: Any = type(self)
-        given = {name: value for name, default in _defaults(kind) if (value := getattr(self, name)) is not default}
-        validate_parameter_constraints(self._parameter_constraints, given, kind.__name__)
 
     def _read_index(self, features: np.ndarray) -> NeighborIndex:
         if self.metric_params:

@@ -21,7 +21,6 @@ from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.finite import read_finite
-from foldwise.estimators.matrices import read_labels
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
 GAMMA = [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")]
@@ -173,7 +172,7 @@ class SVC(ClassifierMixin, _KernelMachine):
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         features = read_finite(self, X, reset=True)
-        self.classes_, codes = targets.encode_labels(read_labels(self, y, features))
+        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
         self.class_weight_ = weigh_classes(self.class_weight, self.classes_, codes)
         weights, classes, kernel = read_weights(sample_weight, features), len(self.classes_), self._kernel(features)
         costs = self._costs(weights * self.class_weight_[codes])

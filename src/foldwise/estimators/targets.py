@@ -17,7 +17,7 @@ def read_target(estimator: Any, y: Any, features: np.ndarray, *, numeric: bool) 
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     # On a small table scikit-learn's checks take longer than the fit, so input that needs none skips them.
     is_plain = (
-        type(y) is np.ndarray and y.shape == features.shape[:1] and y.dtype.kind in ("biuf" if numeric else "biu")
+        type(y) is np.ndarray and y.shape == features.shape[:1] and y.dtype.kind in ("biuf" if numeric else "biuU")
     )
     if not is_plain:
         y = _check_y(y, y_numeric=numeric, estimator=estimator)
@@ -27,8 +27,18 @@ def read_target(estimator: Any, y: Any, features: np.ndarray, *, numeric: bool) 
     return y
 
 
+def read_labels(estimator: Any, y: Any, features: Any) -> np.ndarray:
+    return read_target(estimator, y, features, numeric=False)
+
+
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's place among them in the narrowest type."""
+    if y.dtype.kind in "iu" and (most := int(y.max())) - (least := int(y.min())) <= 250 and abs(least) <= 2**62:
+        # Counting small whole numbers is far quicker than finding unique values.
+        codes = (y - y.dtype.type(least) if least else y).astype(np.uint8)
+        is_found = np.bincount(codes) > 0 if most - least > 1 else np.ones(most - least + 1, bool)
+        classes = (least + np.flatnonzero(is_found)).astype(y.dtype)
+        return classes, codes if is_found.all() else (is_found.cumsum(dtype=np.uint8) - 1).take(codes)
     if y.dtype == object:
         check_classification_targets(y[:1])
         encoder = LabelEncoder()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.engines.shapes import require, require_array
 from foldwise.engines.trees import sweep, walk
 from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BYTES, Trees, are_sound, copy_nodes
 from foldwise.engines.trees.search import BINS, as_matrix
@@ -33,33 +34,21 @@ class TreeEnsemble:
     levels: np.ndarray  # (category columns, BINS) float64: ascending, padded with NaN
 
     def __post_init__(self) -> None:
-        self._check_shapes()
-        _require(are_sound(self.arrays, self.columns, np.zeros(len(self.nodes), bool)), "nodes")
-
-    def _check_shapes(self) -> None:
-        layouts: dict[str, tuple[Any, tuple[int | None, ...]]] = {
-            "start": (np.float64, (None,)),
-            "roots": (np.int64, (np.size(self.outputs) + 1,)),
-            "outputs": (np.int64, (None,)),
-            "nodes": (NODE, (None,)),
-            "values": (np.float64, (None, None)),
-            "level_sets": (np.uint8, (None, SET_BYTES)),
-            "category_columns": (np.int64, (None,)),
-            "levels": (np.float64, (np.size(self.category_columns), BINS)),
-        }
-        for name, (dtype, shape) in layouts.items():
-            array = getattr(self, name)
-            _require(isinstance(array, np.ndarray) and array.dtype == dtype and array.ndim == len(shape), name)
-            _require(all(size in (None, found) for size, found in zip(shape, array.shape, strict=True)), name)
-        _require(isinstance(self.columns, int) and 0 < self.columns < 2 ** (31 - FLAG_BITS), "columns")
-        _require(0 < self.values.shape[1] <= len(self.start), "values")
-        _require(_within(self.outputs, len(self.start) - self.values.shape[1] + 1), "outputs")
-        _require(_within(self.roots, len(self.nodes) + 1) and (np.diff(self.roots) > 0).all(), "roots")
-        _require(self.roots[0] == 0 and self.roots[-1] == len(self.nodes), "roots")
-        _require(_within(self.category_columns, self.columns), "category_columns")
-        _require((np.diff(self.category_columns) > 0).all(), "category_columns")
+        require(self, "columns", isinstance(self.columns, int) and 0 < self.columns < 2 ** (31 - FLAG_BITS))
+        require_array(self, "start", np.float64, None)
+        require_array(self, "values", np.float64, None, None)
+        require(self, "values", 0 < self.values.shape[1] <= len(self.start))
+        require_array(self, "outputs", np.int64, None, below=len(self.start) - self.values.shape[1] + 1)
+        require_array(self, "nodes", NODE, None)
+        require_array(self, "roots", np.int64, len(self.outputs) + 1, below=len(self.nodes) + 1)
+        require(self, "roots", self.roots[0] == 0 and self.roots[-1] == len(self.nodes) and _ascends(self.roots))
+        require_array(self, "level_sets", np.uint8, None, SET_BYTES)
+        require_array(self, "category_columns", np.int64, None, below=self.columns)
+        require(self, "category_columns", _ascends(self.category_columns))
+        require_array(self, "levels", np.float64, len(self.category_columns), BINS)
         ascending = np.isnan(self.levels[:, 1:]) | (self.levels[:, 1:] > self.levels[:, :-1])
-        _require(ascending.all() and np.isnan(self.levels[:, -1]).all(), "levels")
+        require(self, "levels", ascending.all() and np.isnan(self.levels[:, -1]).all())
+        require(self, "nodes", are_sound(self.arrays, self.columns, np.zeros(len(self.nodes), bool)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -124,10 +113,5 @@ def _set_numbers(nodes: np.ndarray) -> np.ndarray:
     return nodes["threshold"].astype(np.int64)
 
 
-def _within(indices: np.ndarray, limit: int) -> bool:
-    return bool(((indices >= 0) & (indices < limit)).all())
-
-
-def _require(holds: Any, name: str) -> None:
-    if not holds:
-        raise ValueError(f"the trees' {name!r} has a wrong type, shape or index")
+def _ascends(numbers: np.ndarray) -> bool:
+    return bool((numbers[1:] > numbers[:-1]).all())

@@ -21,7 +21,6 @@ from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.linear.base import CONSTRAINTS, COUNT, SHARE, Linear, read_strengths, weighed
 from foldwise.estimators.linear.folds import read_folds
-from foldwise.estimators.matrices import encode_labels, read_labels
 from foldwise.runtime.blas import one_blas_thread
 
 _CONSTRAINTS = CONSTRAINTS | {
@@ -49,7 +48,7 @@ class _Logistic(ClassifierMixin, Linear):
         if self.intercept_scaling != 1:
             raise InputError("intercept_scaling is not supported: the intercept is never penalised. Leave it at 1.")
         features = self._read_features(X)
-        self.classes_, codes = encode_labels(read_labels(self, y, features))
+        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
         if len(self.classes_) < 2:
             raise InputError(f"y has only one class, {self.classes_[0]!r}. Give rows of at least 2 classes.")
         weight = targets.read_weights(sample_weight, features)

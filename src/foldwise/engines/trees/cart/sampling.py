@@ -48,7 +48,7 @@ def plant(rules: Any, number: int, sample: Sample, tree: Tree, scratch: Scratch)
         weight = np.float64(get(counts, original)) if rules.draws else get(sample.weight, original)
         put(weights, row, weight)
         put(tree.order, kept, row)
-        kept += weight > 0
+        kept += int(weight > 0)
     start = 0
     for stop in tree.class_ends[: rules.classes * rules.balance]:
         drawn = 0.0
