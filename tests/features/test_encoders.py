@@ -115,3 +115,13 @@ def test_terms_are_scikit_learns_tf_idf():
     terms = [*vocabulary.words.values, "not good"]
     peer = TfidfVectorizer(vocabulary=terms, ngram_range=(1, 2), sublinear_tf=True).fit_transform(texts)
     np.testing.assert_allclose(vocabulary.terms(Words.split(texts)).toarray(), peer.toarray())
+
+
+@pytest.mark.parametrize(("levels", "effect", "statistics"), [(60, 3, 0), (300, 0, 0), (300, 3, 1)])
+def test_in_time_a_statistic_is_kept_only_where_it_is_more_than_a_clock(levels, effect, statistics):
+    random = np.random.default_rng(0)
+    codes, time = random.integers(0, levels, 6000), np.arange(6000.0)
+    truth = 3 * (time < 600) + effect * (codes % 2) + random.normal(size=6000)
+    inputs = Inputs.of(6000, categories=[coded(codes.astype(str).tolist())])
+    encoder, matrix = TreeEncoder.learn(labelled(inputs, truth, time=time), 0)
+    assert matrix.shape == encoder.encode(inputs).shape == (6000, 1 + statistics)

@@ -16,6 +16,9 @@ from foldwise.runtime.threads import checkpoint
 from foldwise.table.dataset import Dataset
 
 MANY_LEVELS = 24
+# Forward in time, a statistic's values tell which inner fold a row is in. A model learns the drift from that clock, and
+# misreads it on new rows. So there it is kept only where codes cannot hold the levels, and it explains this share.
+MANY_LEVELS_IN_TIME, EXPLAINED_IN_TIME = 255, 0.05
 MAX_OUTCOMES = 8  # classes that get a statistic each
 PRIOR_ROWS = 10  # a level's mean is shrunk as if it had this many more average rows
 INNER_FOLDS, INNER_FOLDS_IN_TIME = 5, 9
@@ -43,7 +46,8 @@ class Summaries:
         cls, rows: Dataset, levels: Sequence[Levels], slots: Sequence[np.ndarray], terms: Sequence[Any], seed: int
     ) -> tuple[Self, list[np.ndarray]]:
         """The maps for new rows, and cross-fitted blocks for these rows in the form that `blocks` gives."""
-        crowded = [len(column.values) > MANY_LEVELS for column in levels]
+        many = MANY_LEVELS if rows.time is None else MANY_LEVELS_IN_TIME
+        crowded = [len(column.values) > many for column in levels]
         labels = _Labels(rows, seed) if terms or any(crowded) else None
         effects, projections, blocks = [], [], []
         for column, cells, is_crowded in zip(levels, slots, crowded, strict=True):
@@ -80,6 +84,7 @@ class _Labels:
             self.outcomes = rows.truth[None] / (np.abs(rows.truth).max() or 1.0)
         self.weight = np.ones(len(rows)) if rows.weight is None else rows.weight / rows.weight.mean()
         count = INNER_FOLDS if rows.time is None else INNER_FOLDS_IN_TIME
+        self.is_in_time = rows.time is not None
         self.folds = rows.layout.folds(count, seed, earliest_share=1 / (count + 1))
         self.fitted_texts = np.arange(0, len(rows), -(-len(rows) // MAX_TEXTS_FITTED))
 
@@ -94,7 +99,14 @@ class _Labels:
         for fold in self.folds:
             checkpoint()
             block[:, fold.held_out] = effects(fold.training)[slots[fold.held_out]].T
+        if self.is_in_time and not self._explains(block):
+            return np.empty((size, 0)), block[:0]
         return effects(slice(None)), block
+
+    def _explains(self, block: np.ndarray) -> bool:
+        centred = self.outcomes - np.average(self.outcomes, axis=1, weights=self.weight, keepdims=True)
+        before, after = (centred**2 @ self.weight), ((centred - block) ** 2 @ self.weight)
+        return bool((after < (1 - EXPLAINED_IN_TIME) * before).any())
 
     def of_text(self, terms: Any) -> tuple[np.ndarray, np.ndarray]:
         def coefficients(positions: np.ndarray) -> np.ndarray:
