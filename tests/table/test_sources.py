@@ -210,3 +210,14 @@ def test_input_past_a_limit_or_damaged_is_refused(tmp_path, monkeypatch, content
     (tmp_path / "table").write_bytes(content())
     with pytest.raises(InputError, match=cause):
         read_table(tmp_path / "table")
+
+
+def test_a_guessed_code_page_is_named_with_a_line_as_it_was_read(tmp_path, caplog):
+    path = tmp_path / "towns.csv"
+    path.write_bytes("town,x\nМосква,1\nКазань,2\n".encode("cp1251"))  # noqa: RUF001
+    read_table(path, Reading(encoding="cp1251"))
+    assert not caplog.text
+    read_table(path, Reading())
+    assert "is not Unicode, so it is read as" in caplog.text
+    assert ",1'" in caplog.text
+    assert "--encoding" in caplog.text

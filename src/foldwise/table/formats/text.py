@@ -1,6 +1,8 @@
 """A text file as blocks of UTF-8."""
 
 import codecs
+import io
+import logging
 import re
 from typing import IO
 
@@ -14,7 +16,10 @@ _LIKELY_ENCODINGS = (
     *("cp1252", "cp932", "gb18030", "cp949"),
 )
 _EVIDENCE_BYTES = 1 << 16
+_SHOWN_CHARACTERS = 120
 _UNUSUAL_BYTE = re.compile(rb"[^\x01-\x7f]")
+
+logger = logging.getLogger(__name__)
 
 
 class Text:
@@ -29,6 +34,15 @@ class Text:
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._add(head)
         self.pending = self.pending.removeprefix(codecs.BOM_UTF8)
+        if encoding is None and not self._encoding.startswith("utf"):
+            # The bytes cannot settle which code page a file is in, but its owner can tell at a glance.
+            sample = next((line for line in io.BytesIO(self.pending) if not line.isascii()), b"")
+            logger.warning(
+                "%s is not Unicode, so it is read as %s, which gives %r. If that is wrong, name the --encoding.",
+                origin,
+                self._encoding,
+                sample.decode(errors="replace").strip()[:_SHOWN_CHARACTERS],
+            )
 
     @property
     def is_json(self) -> bool:
