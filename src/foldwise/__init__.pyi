@@ -1,5 +1,7 @@
 from .errors import InputError as InputError
 from .estimators.adaboost import AdaBoostClassifier as AdaBoostClassifier
+from .estimators.auto import AutoClassifier as AutoClassifier
+from .estimators.auto import AutoRegressor as AutoRegressor
 from .estimators.bayes import BernoulliNB as BernoulliNB
 from .estimators.bayes import CategoricalNB as CategoricalNB
 from .estimators.bayes import GaussianNB as GaussianNB
@@ -10,6 +12,7 @@ from .estimators.forest import ExtraTreesClassifier as ExtraTreesClassifier
 from .estimators.forest import ExtraTreesRegressor as ExtraTreesRegressor
 from .estimators.forest import RandomForestClassifier as RandomForestClassifier
 from .estimators.forest import RandomForestRegressor as RandomForestRegressor
+from .estimators.grid import GridSearchCV as GridSearchCV
 from .estimators.kernel_vote import KernelVoteClassifier as KernelVoteClassifier
 from .estimators.linear.base import variance_inflation as variance_inflation
 from .estimators.linear.elastic_net import ElasticNet as ElasticNet
@@ -26,6 +29,8 @@ from .estimators.linear_svc import LinearSVC as LinearSVC
 from .estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
 from .estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
 from .estimators.neighbors import NearestNeighbors as NearestNeighbors
+from .estimators.network import NetworkClassifier as NetworkClassifier
+from .estimators.network import NetworkRegressor as NetworkRegressor
 from .estimators.svm import SVC as SVC
 from .estimators.svm import SVR as SVR
 from .estimators.tree import DecisionTreeClassifier as DecisionTreeClassifier

@@ -20,6 +20,7 @@ class Split:
 
     training: np.ndarray
     held_out: np.ndarray
+    repeat: int = 0  # within one repeat, no row is held out twice
 
 
 @dataclass(frozen=True)

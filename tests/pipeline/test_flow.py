@@ -85,7 +85,7 @@ def test_saving_and_pickling_change_nothing(model, tmp_path):
 def test_a_file_whose_parts_do_not_fit_together_is_refused(model, tmp_path):
     fitted = model.fitted
     for parts in [
-        {"encoder": replace(fitted.encoder, levels=())},
+        {"blend": replace(fitted.blend, encoders=tuple(replace(one, levels=()) for one in fitted.blend.encoders))},
         {"schema": replace(fitted.schema, columns=fitted.schema.columns[1:])},
         {"predictor": Constant(np.full(3, 1 / 3))},
     ]:

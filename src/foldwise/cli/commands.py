@@ -1,27 +1,23 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
 import json
-import sys
-from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
+from foldwise.cli.arguments import AsJson, Data, ModelFile, ModelOut, Threads, check_destination
+from foldwise.cli.deciding import decision_flags
+from foldwise.cli.explain import explain
+from foldwise.cli.export import export
 from foldwise.cli.options import audit_flags, reading_flags, with_flags
+from foldwise.cli.predict import predict
+from foldwise.cli.serve import serve
 from foldwise.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-Data = Annotated[
-    Path, Argument(metavar="DATA", help="A table file, a quoted glob, or - for standard input.", readable=False)
-]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `foldwise fit` wrote.", readable=False)]
-ModelOut = Annotated[Path, Option("--out", help="Where to save the model.", readable=False)]
-AsJson = Annotated[bool, Option("--json", help="Print JSON in place of text.")]
-Threads = Annotated[int | None, Option(help="[default: every allowed core]")]
 
 
 def _print_version(asked: bool) -> None:
@@ -44,7 +40,17 @@ def demo(out: ModelOut = Path("demo.fw"), as_json: AsJson = False, threads: Thre
     """Run the whole job on a real table: the Wisconsin breast cancer data."""
     from foldwise.cli.demo import demo_table
 
-    _fit_and_save(out, [], as_json, data=demo_table(), target="diagnosis", effort="quick", threads=threads)
+    _fit_and_save(
+        out,
+        out.with_suffix(".html"),
+        True,
+        [],
+        as_json,
+        data=demo_table(),
+        target="diagnosis",
+        effort="quick",
+        threads=threads,
+    )
 
 
 @app.command()
@@ -61,10 +67,12 @@ def audit(data: Data, threads: Threads = None, as_json: AsJson = False, **option
 
 
 @app.command()
-@with_flags(audit_flags, reading_flags)
+@with_flags(audit_flags, decision_flags, reading_flags)
 def fit(
     data: Data,
     out: ModelOut = Path("model.fw"),
+    report: Annotated[Path | None, Option(help="Where to write the HTML report.", readable=False)] = None,
+    report_rows: Annotated[bool, Option(help="Whether the report shows a sample of rows.")] = True,
     models: Annotated[str | None, Option(help="Families, separated by commas, or grids as JSON.")] = None,
     effort: Annotated[str, Option(help="quick, standard or thorough.")] = "standard",
     test: Annotated[Path | None, Option(help="A test table, in place of --test-size.", readable=False)] = None,
@@ -75,47 +83,20 @@ def fit(
 ) -> None:
     """Audit a table, then choose, test and save a model for one of its columns."""
     options |= {"models": None if models is None else _parse_models(models), "effort": effort, "refit": refit}
-    _fit_and_save(out, [data, *filter(None, [test])], as_json, data=data, test=test, threads=threads, **options)
+    _fit_and_save(
+        out,
+        report,
+        report_rows,
+        [data, *filter(None, [test])],
+        as_json,
+        data=data,
+        test=test,
+        threads=threads,
+        **options,
+    )
 
 
-@app.command()
-@with_flags(reading_flags)
-def predict(
-    model: ModelFile,
-    data: Data,
-    out: Annotated[Path | None, Option(help="A CSV or Parquet file.  [default: CSV on stdout]", readable=False)] = None,
-    carry: Annotated[list[str] | None, Option(metavar="COL", help="An input column to copy. Repeatable.")] = None,
-    threads: Threads = None,
-    **options: Any,
-) -> None:
-    """Write one row of predictions for each row of a table, which need not fit in memory."""
-    from foldwise.cli.progress import reporting
-    from foldwise.fitted import load_fitted
-    from foldwise.pipeline.later import responses
-    from foldwise.pipeline.model import prediction_columns
-    from foldwise.runtime.threads import thread_count
-    from foldwise.table.options import Reading
-    from foldwise.table.writing import Batch, write_csv, write_table
-
-    if out is not None:
-        _check_output(out, [model, data])
-    stdout = sys.stdout.buffer  # a spinner puts a stand-in there
-
-    def batches() -> Iterator[Batch]:
-        fitted = load_fitted(model)
-        for table, response in responses(fitted, data, Reading(**options), thread_count(threads), carry or ()):
-            predictions = prediction_columns(fitted.target, response)
-            for name in predictions.keys() & set(carry or ()):
-                raise InputError(
-                    f"Cannot carry {name!r}: the output has a column of that name. Rename it in the input."
-                )
-            yield {name: table.column(name).values for name in carry or ()} | predictions
-
-    with reporting():
-        if out is None:
-            write_csv(batches(), stdout)
-        else:
-            write_table(batches(), out)
+app.command()(predict)
 
 
 @app.command()
@@ -131,6 +112,10 @@ def evaluate(model: ModelFile, data: Data, as_json: AsJson = False, threads: Thr
     (print_json if as_json else print_scores)(scores)
 
 
+for _command in (explain, export, serve):
+    app.command()(_command)
+
+
 @app.command()
 def warmup() -> None:
     """Compile every kernel now, for example while building a container image."""
@@ -142,27 +127,25 @@ def warmup() -> None:
     print("Every kernel is compiled.")
 
 
-def _fit_and_save(out: Path, inputs: list[Path], as_json: bool, **options: Any) -> None:
+def _fit_and_save(
+    out: Path, report: Path | None, report_rows: bool, inputs: list[Path], as_json: bool, **options: Any
+) -> None:
     from foldwise import pipeline
     from foldwise.cli.printing import print_json, print_summary
     from foldwise.cli.progress import reporting
     from foldwise.engines.warmup import compiling_ahead
 
-    _check_output(out, inputs)
+    for path in filter(None, (out, report)):
+        check_destination(path, inputs)
     with reporting(), nullcontext() if options.get("models") else compiling_ahead():
         model = pipeline.fit(**options)
         model.save(out)
+        if report is not None:
+            model.report(report, rows=report_rows)
     if as_json:
         print_json(model.summary())
     else:
         print_summary(model.summary(), out)
-
-
-def _check_output(out: Path, inputs: list[Path]) -> None:
-    from foldwise.store.output import check_output
-    from foldwise.table.sources import paths_of
-
-    check_output(out, [path for given in inputs for path in paths_of(given)])
 
 
 def _parse_models(text: str) -> Any:

@@ -12,8 +12,9 @@ from rich.console import Console
 from rich.table import Table
 
 from foldwise.auditing.finding import listed
-from foldwise.pipeline.model import describe_settings
-from foldwise.selection.metrics import METRICS
+from foldwise.cli.deciding import print_decision
+from foldwise.fitted.summary import describe_settings
+from foldwise.metrics import METRICS
 
 _NAMES_IN_FULL = 50
 
@@ -37,6 +38,7 @@ def print_summary(summary: Mapping[str, Any], saved_to: Path) -> None:
         print(f"Failed: {failure['name']} ({failure['reason']})")
     settings = describe_settings(summary["leaderboard"][0]["settings"])
     print(f"\nChosen: {summary['chosen']}" + (f" ({settings})" if settings else ""))
+    print_decision(summary)
     if summary["test"] is None:
         print("No rows were held out, so there is no test score.")
     else:

@@ -98,6 +98,7 @@ class Trial:
 
     response: np.ndarray
     settings: Settings
+    predictor: Predictor
 
 
 class Family(ABC):
@@ -124,7 +125,7 @@ class Family(ABC):
     ) -> list[Trial]:
         """Fit every candidate and predict `queries`. Override this where predictions share work too."""
         fits = self.fit(sample, candidates, seed, threads)
-        return [Trial(fit.predictor.predict(queries, threads), fit.settings) for fit in fits]
+        return [Trial(fit.predictor.predict(queries, threads), fit.settings, fit.predictor) for fit in fits]
 
     def settle(self, by_fold: Sequence[Settings]) -> Settings:
         """The settings for the refit, from those that one candidate ended with on each fold."""

@@ -124,10 +124,11 @@ class Neighbors(Family):
     def try_out(
         self, sample: Sample, candidates: Sequence[Settings], queries: Any, seed: int, threads: int
     ) -> list[Trial]:
-        responses: dict[int, np.ndarray] = {}
+        trials = {}
         for group in _groups(sample, candidates, seed, threads):
-            responses |= zip(group, _predict_together(list(group.values()), queries, threads), strict=True)
-        return [Trial(responses[place], settings) for place, settings in enumerate(candidates)]
+            for place, response in zip(group, _predict_together(list(group.values()), queries, threads), strict=True):
+                trials[place] = Trial(response, candidates[place], group[place])
+        return [trials[place] for place in range(len(candidates))]
 
 
 FAMILY = Neighbors()

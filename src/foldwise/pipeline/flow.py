@@ -8,19 +8,26 @@ from typing import Any, Literal, Unpack, get_args
 import numpy as np
 
 from foldwise.auditing.finding import Finding
+from foldwise.explain.insights import examine
+from foldwise.explain.regions import draw_regions
+from foldwise.explain.study import Study
 from foldwise.families.base import Effort, Problem
-from foldwise.fitted import Fitted, OutOfFold, Results, respond
+from foldwise.fitted.record import Fitted
+from foldwise.fitted.results import OutOfFold, Results
 from foldwise.folds import Split
+from foldwise.metrics import score_all
+from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import labelled_rows, placed_after
 from foldwise.pipeline.model import Audit, Model
 from foldwise.pipeline.options import Request, SplitChoice, check_choice, column_names
 from foldwise.pipeline.preparation import Prepared, prepare
 from foldwise.runtime.threads import thread_count
-from foldwise.selection.metrics import Outcome, score_all
+from foldwise.selection.intervals import score_intervals
 from foldwise.selection.plan import Models, make_plan
-from foldwise.selection.ranking import Ranking, rank, refit_best
-from foldwise.selection.search import Search, Validated
+from foldwise.selection.ranking import Contest, Ranking, rank
+from foldwise.selection.search import Search
+from foldwise.selection.validated import Validated
 from foldwise.table.dataset import Dataset
 from foldwise.table.kinds import Kind
 from foldwise.table.limits import require_memory
@@ -52,6 +59,12 @@ def fit(
     test: Any = None,
     test_size: float = 0.2,
     refit: Literal["auto", "train", "all"] = "auto",
+    prefer: Literal["accuracy", "simple", "fast"] = "accuracy",
+    costs: Any = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    prevalence: Any = None,
+    calibration: str = "auto",
     seed: int = 0,
     threads: int | None = None,
     **reading: Unpack[ReadOptions],
@@ -93,7 +106,9 @@ def fit(
     )  # fmt: skip
     prepared = prepare(request)
     retrains = refit == "all" or (refit == "auto" and prepared.setup.split == "time")
-    return Model(_learn(prepared, request, models, effort, retrains))
+    aims = Aims(costs, min_precision, min_recall, prevalence, calibration)
+    aims.check(prepared.intake.target)
+    return Model(_learn(prepared, request, models, effort, retrains, prefer, aims))
 
 
 @fork_safe
@@ -126,7 +141,9 @@ def audit(
     return Audit(prepared.intake.target, prepared.schema, prepared.setup)
 
 
-def _learn(prepared: Prepared, request: Request, models: Models, effort: Effort, retrains: bool) -> Fitted:
+def _learn(
+    prepared: Prepared, request: Request, models: Models, effort: Effort, retrains: bool, prefer: Any, aims: Aims
+) -> Fitted:
     target, setup, folds = prepared.intake.target, prepared.setup, prepared.folds
     weight_column = request.weight if isinstance(request.weight, str) else None
     training = prepared.rows(prepared.test_split.training)
@@ -139,29 +156,31 @@ def _learn(prepared: Prepared, request: Request, models: Models, effort: Effort,
     require_memory(8 * predictions, "The candidates' predictions", "Give fewer rows, classes or candidates")
     search = Search(classes, setup.seed, request.threads)
     validated, failed = search.cross_validate(plan.candidates, training, folds)
-    ranking = rank(validated, [*plan.failed, *failed], training, folds, target, setup.metric)
-    ranking, chosen, encoder, predictor = refit_best(search, ranking, validated, training)
-
-    scores = None
+    contest = Contest(training, folds, target, setup.metric, prefer, models is None, setup.seed)
+    ranking = rank(validated, [*plan.failed, *failed], contest)
+    shares = ranking.shares(ranking.chosen)
+    out_of_fold = _out_of_fold(shares, validated, training, folds)
+    blend = search.refit(shares, validated, training)
+    decision = decide(aims, target, setup.metric, training, out_of_fold, setup.seed, request.threads)
+    retrained = retrains and test_rows is not None
+    findings = (*_about_ranking(ranking), *setup.findings)
+    setup = replace(setup, findings=findings, test_rows=0 if test_rows is None else len(test_rows))
+    fits = len(validated) * len(folds) + len(shares) * (1 + retrained)
+    results = Results(setup, "all" if retrained else "train", fits, ranking, out_of_fold, None, None, {})
+    fitted = Fitted(prepared.schema, target, weight_column, blend, decision, results)
+    fold_models = [(fold, search.refit(shares, validated, training.take(fold.training))) for fold in folds[-1:]]
+    study = Study(training, fold_models, setup.seed, request.threads)
+    fitted = replace(fitted, insights=examine(fitted, study))
+    fitted = replace(fitted, regions=draw_regions(fitted, study))
     if test_rows is not None:
-        response = respond(encoder, predictor, test_rows.inputs, request.threads)
-        scores = score_all(Outcome(target, test_rows.truth, response, test_rows.weight))
+        outcome = fitted.outcome(test_rows, request.threads)
+        intervals = score_intervals(outcome, test_rows.layout, setup.seed)
+        fitted = replace(fitted, results=replace(results, test=score_all(outcome), test_intervals=intervals))
         if retrains:
             everything = np.arange(len(prepared.layout.truth))
             rows = prepared.rows(everything) if request.test is None else training.followed_by(test_rows)
-            encoder, predictor = search.refit(chosen, rows)
-    retrained = retrains and test_rows is not None
-
-    findings = (*_about_ranking(ranking), *setup.findings)
-    results = Results(
-        setup=replace(setup, findings=findings, test_rows=0 if test_rows is None else len(test_rows)),
-        refit="all" if retrained else "train",
-        fits=len(validated) * len(folds) + 1 + retrained,
-        ranking=ranking,
-        out_of_fold=_out_of_fold(chosen, training, folds),
-        test=scores,
-    )
-    return Fitted(prepared.schema, target, weight_column, encoder, predictor, results)
+            fitted = replace(fitted, blend=search.refit(shares, validated, rows))
+    return fitted
 
 
 def _test_rows(
@@ -183,11 +202,15 @@ def _about_ranking(ranking: Ranking) -> list[Finding]:
     return []
 
 
-def _out_of_fold(chosen: Validated, training: Dataset, folds: list[Split]) -> OutOfFold:
+def _out_of_fold(
+    shares: dict[str, float], results: list[Validated], training: Dataset, folds: list[Split]
+) -> OutOfFold:
+    by_name = {result.candidate.name: result for result in results}
+    response = np.sum([share * np.concatenate(by_name[name].by_fold) for name, share in shares.items()], axis=0)
     positions = np.concatenate([fold.held_out for fold in folds])
     numbers = np.repeat(np.arange(len(folds)), [len(fold.held_out) for fold in folds])
-    order = np.argsort(positions)
-    positions = positions[order]
-    return OutOfFold(
-        training.rows[positions], numbers[order], training.truth[positions], np.concatenate(chosen.by_fold)[order]
-    )
+    order = np.argsort(positions, kind="stable")
+    positions, numbers = positions[order], numbers[order]
+    repeats = np.array([fold.repeat for fold in folds])[numbers]
+    weight = np.ones(len(positions)) if training.weight is None else training.weight[positions]
+    return OutOfFold(training.rows[positions], numbers, repeats, training.truth[positions], weight, response[order])

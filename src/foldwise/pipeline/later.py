@@ -2,17 +2,20 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from foldwise.fitted import Fitted
+from foldwise.fitted.record import Fitted
+from foldwise.pipeline.forked import fork_safe
+from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset, read_labels
-from foldwise.table.options import Reading
+from foldwise.table.inputs import Inputs
+from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.schema import Column, Field, Schema, inputs_of, read_fields, spelled
 from foldwise.table.sources import read_batches
 from foldwise.table.spelling import NUMBERS, settle
@@ -22,10 +25,26 @@ from foldwise.table.values import simplified, unreadable
 logger = logging.getLogger(__name__)
 
 
-def responses(
-    fitted: Fitted, data: Any, reading: Reading, threads: int, carried: Sequence[str] = ()
-) -> Iterator[tuple[Table, np.ndarray]]:
-    """Each batch of `data` with the model's response to it."""
+def answer(
+    fitted: Fitted,
+    question: Callable[[Fitted, Inputs, int], np.ndarray],
+    data: Any,
+    threads: int | None,
+    reading: ReadOptions,
+) -> np.ndarray:
+    """`question(fitted, inputs, threads)` for every row of `data`. The question must pickle."""
+    return _answer(fitted, question, data, thread_count(threads), Reading.of(reading))
+
+
+@fork_safe
+def _answer(
+    fitted: Fitted, question: Callable[[Fitted, Inputs, int], np.ndarray], data: Any, threads: int, reading: Reading
+) -> np.ndarray:
+    return np.concatenate([question(fitted, inputs, threads) for _, inputs in batches(fitted, data, reading)])
+
+
+def batches(fitted: Fitted, data: Any, reading: Reading, carried: Sequence[str] = ()) -> Iterator[tuple[Table, Inputs]]:
+    """Each batch of `data`, as it was read and as the model takes it."""
     columns: Sequence[Column] = ()
     novelties = Novelties(fitted)
     for table in read_batches(data, reading, fitted.schema.expected(*carried)):
@@ -36,7 +55,7 @@ def responses(
             columns = [old if old.spelling else new for old, new in zip(columns, found, strict=True)]
         fields = read_fields(table, columns)
         novelties.count(table, fields)
-        yield table, fitted.respond(inputs_of(fields, table.height), threads)
+        yield table, inputs_of(fields, table.height)
     novelties.warn()
 
 
@@ -91,7 +110,7 @@ class Novelties:
 
     def __init__(self, fitted: Fitted) -> None:
         categories = [column.name for column in fitted.schema.columns if column.kind == "category"]
-        self._levels = dict(zip(categories, fitted.encoder.levels, strict=True))
+        self._levels = dict(zip(categories, fitted.blend.encoders[0].levels, strict=True))
         self._rows = 0
         self._new: Counter[str] = Counter()
         self._missing: Counter[str] = Counter()

@@ -1,6 +1,6 @@
 """`Model` and `Audit`: thin fronts on the frozen records."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,12 +8,14 @@ import polars as pl
 
 from foldwise.auditing.finding import Finding
 from foldwise.errors import InputError
-from foldwise.fitted import Fitted, Setup, load_fitted
+from foldwise.fitted.file import load_fitted, save_fitted
+from foldwise.fitted.record import Fitted
+from foldwise.fitted.results import Setup
+from foldwise.fitted.summary import audit_summary, describe_settings, run_summary
+from foldwise.metrics import score_all
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.later import Novelties, labelled_rows, responses
+from foldwise.pipeline.later import Novelties, answer, labelled_rows
 from foldwise.runtime.threads import thread_count
-from foldwise.selection.metrics import Outcome, score_all
-from foldwise.store.archive import save_record
 from foldwise.store.output import PathLike
 from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.schema import Schema
@@ -35,26 +37,7 @@ class Audit:
 
     def summary(self) -> dict[str, Any]:
         """The audit as plain values: what `foldwise audit --json` prints."""
-        target, setup = self.target, self.setup
-        return {
-            "task": target.task,
-            "target": target.name,
-            "classes": target.classes.tolist() or None,
-            "positive": None if target.positive is None else target.classes[target.positive].item(),
-            "metric": setup.metric,
-            "types": dict(setup.types),
-            "columns": {column.name: column.kind for column in self.schema.columns},
-            "rows": {"train": setup.training_rows, "test": setup.test_rows},
-            "split": {
-                "kind": setup.split,
-                "column": setup.time if setup.split == "time" else setup.group,
-                "group": setup.group,
-                "folds": setup.folds,
-                "comparison": None if setup.comparison is None else asdict(setup.comparison),
-            },
-            "seed": setup.seed,
-            "findings": [asdict(finding) | {"columns": list(finding.columns)} for finding in setup.findings],
-        }
+        return audit_summary(self.target, self.schema, self.setup)
 
     def __repr__(self) -> str:
         lines = [f"  {finding.kind} ({finding.action}): {finding.message}" for finding in self.findings]
@@ -88,23 +71,23 @@ class Model:
         """The chosen candidate's prediction for each validated row, made by the fold that did not train on it."""
         record, classes = self.fitted.results.out_of_fold, self.classes
         truth = record.truth if classes is None else classes[record.truth]
-        known = {"row": record.rows, "fold": record.folds, "truth": truth}
-        return pl.DataFrame(known | prediction_columns(self.fitted.target, record.response))
+        known = {"row": record.rows, "fold": record.folds, "repeat": record.repeats, "truth": truth}
+        return pl.DataFrame(known | prediction_columns(self.fitted, self.fitted.decision.adjust(record.response)))
 
     def predict(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
         """A label or a value for each row."""
-        return self.fitted.target.decide(_respond(self.fitted, data, Reading.of(reading), threads))
+        return self.fitted.decide(answer(self.fitted, Fitted.respond, data, threads, reading))
 
     def predict_proba(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
         """For each row, the probability of each of `classes`."""
         if self.classes is None:
             raise InputError("A regression has no class probabilities. Use predict, or fit with a classification task.")
-        return _respond(self.fitted, data, Reading.of(reading), threads)
+        return answer(self.fitted, Fitted.respond, data, threads, reading)
 
     def predict_frame(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
         """The columns of `foldwise predict`: prediction, then proba_<label> for each class."""
         return pl.DataFrame(
-            prediction_columns(self.fitted.target, _respond(self.fitted, data, Reading.of(reading), threads))
+            prediction_columns(self.fitted, answer(self.fitted, Fitted.respond, data, threads, reading))
         )
 
     def evaluate(
@@ -115,34 +98,53 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """The run as plain values: what `foldwise fit --json` prints."""
-        results = self.fitted.results
-        return Audit(self.fitted.target, self.fitted.schema, results.setup).summary() | {
-            "leaderboard": [asdict(standing) for standing in results.ranking.leaderboard],
-            "failed": [asdict(failure) for failure in results.ranking.failed],
-            "chosen": results.ranking.leaderboard[0].name,
-            "refit": results.refit,
-            "fits": results.fits,
-            "test": None if results.test is None else dict(results.test),
-        }
+        return run_summary(self.fitted)
 
     def save(self, path: PathLike) -> None:
         """Write the model file, replacing any file at `path` atomically."""
-        save_record(self.fitted, path)
+        save_fitted(self.fitted, path)
+
+    def refit(
+        self,
+        data: Any,
+        candidate: str | None = None,
+        *,
+        target: Any = None,
+        threads: int | None = None,
+        **reading: Unpack[ReadOptions],
+    ) -> "Model":
+        """The same recipe and schema on new rows, or another `candidate` of the leaderboard. It has no test score."""
+        from foldwise.pipeline.refitting import refit
+
+        return Model(refit(self.fitted, data, target, candidate, thread_count(threads), Reading.of(reading)))
+
+    def explain(self, data: Any = None, **options: Any) -> Any:
+        """What the model relies on, and with `data` the reasons for each row's prediction."""
+        from foldwise.pipeline.explaining import explain
+
+        return explain(self.fitted, data, **options)
+
+    def report(self, path: PathLike, *, rows: bool = True) -> None:
+        """Write the report, one HTML file that works offline. With `rows=False` it shows no single row."""
+        from foldwise.report import write_report
+
+        write_report(self.fitted, path, rows)
+
+    def export(self, path: PathLike, dialect: str = "duckdb", table: str = "rows") -> None:
+        """Write the whole model as ONNX or as one SQL query, by the suffix of `path`."""
+        from foldwise.export import export
+
+        export(self.fitted, path, dialect, table)
 
     def __repr__(self) -> str:
         target, results = self.fitted.target, self.fitted.results
-        best, tested = results.ranking.leaderboard[0], (results.test or {}).get(results.setup.metric)
+        best, tested = results.ranking.choice, (results.test or {}).get(results.setup.metric)
         return (
             f"<foldwise.Model: {best.name} for {target.name!r} ({target.task}), {results.setup.metric} "
             f"{best.cv_mean:.4g} +/- {best.cv_se:.2g} in cross-validation"
             + ("" if tested is None else f", {tested:.4g} on {results.setup.test_rows:,} test rows")
             + ">"
         )
-
-
-@fork_safe
-def _respond(fitted: Fitted, data: Any, reading: Reading, threads: int | None) -> np.ndarray:
-    return np.concatenate([response for _, response in responses(fitted, data, reading, thread_count(threads))])
 
 
 @fork_safe
@@ -153,23 +155,16 @@ def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads:
     novelties = Novelties(fitted)
     novelties.count(table, fields)
     novelties.warn()
-    return score_all(
-        Outcome(fitted.target, rows.truth, fitted.respond(rows.inputs, thread_count(threads)), rows.weight)
-    )
+    return score_all(fitted.outcome(rows, thread_count(threads)))
 
 
-def prediction_columns(target: Target, response: np.ndarray) -> dict[str, pl.Series]:
+def prediction_columns(fitted: Fitted, response: np.ndarray) -> dict[str, pl.Series]:
     """The columns of `foldwise predict`."""
-    probabilities = {f"proba_{label}": pl.Series(response[:, code]) for code, label in enumerate(target.classes)}
-    decisions = target.decide(response)
+    probabilities = {f"proba_{label}": pl.Series(response[:, code]) for code, label in enumerate(fitted.target.classes)}
+    decisions = fitted.decide(response)
     return {"prediction": pl.Series(decisions.tolist() if decisions.dtype.kind == "U" else decisions)} | probabilities
 
 
 def load(path: PathLike) -> Model:
     """Read a model that `Model.save` or `foldwise fit` wrote. The file holds data only: no code from it runs."""
     return Model(load_fitted(path))
-
-
-def describe_settings(settings: dict[str, Any]) -> str:
-    """A candidate's settings on one line."""
-    return ", ".join(f"{name}={value}" for name, value in settings.items())

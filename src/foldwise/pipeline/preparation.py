@@ -16,12 +16,12 @@ from foldwise.auditing.leaks import find_leaks
 from foldwise.auditing.notes import about_classes, about_collinearity, about_size
 from foldwise.auditing.timeline import about_period
 from foldwise.errors import InputError
-from foldwise.fitted import Setup
+from foldwise.fitted.results import Setup
 from foldwise.folds import Layout, Split
+from foldwise.metrics import choose_metric
 from foldwise.pipeline.intake import Intake, take_in
 from foldwise.pipeline.options import Request
 from foldwise.pipeline.quick import QuickModel
-from foldwise.selection.metrics import choose_metric
 from foldwise.table.dataset import Dataset
 from foldwise.table.schema import Schema, inputs_of
 from foldwise.table.target import Target

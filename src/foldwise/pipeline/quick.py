@@ -10,11 +10,11 @@ from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, boost
 from foldwise.engines.trees.losses import Loss
 from foldwise.features import Encoder, TreeEncoder
-from foldwise.fitted import Comparison
+from foldwise.fitted.results import Comparison
 from foldwise.folds import Layout, Split
+from foldwise.metrics import METRICS, Outcome
 from foldwise.pipeline.intake import Intake
 from foldwise.runtime.threads import map_tasks
-from foldwise.selection.metrics import METRICS, Outcome
 from foldwise.table.dataset import Dataset
 from foldwise.table.schema import Field, inputs_of
 from foldwise.table.target import Target

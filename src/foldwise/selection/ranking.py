@@ -1,17 +1,17 @@
 """The leaderboard, from out-of-fold predictions alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.families.base import Predictor, Settings
-from foldwise.features import Encoder
+from foldwise.families.base import Settings
 from foldwise.folds import Split
-from foldwise.selection.metrics import METRICS, Outcome
+from foldwise.metrics import METRICS, Outcome
 from foldwise.selection.plan import Failure
-from foldwise.selection.search import Search, Validated
+from foldwise.selection.validated import Validated
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 
@@ -34,21 +34,47 @@ class Ranking:
 
     leaderboard: tuple[Standing, ...]
     failed: tuple[Failure, ...]
+    chosen: str
 
     def __post_init__(self) -> None:
         if not self.leaderboard:
             raise ValueError("the leaderboard is empty")
 
+    @property
+    def choice(self) -> Standing:
+        return next(standing for standing in self.leaderboard if standing.name == self.chosen)
 
-def rank(
-    results: Sequence[Validated],
-    failures: Sequence[Failure],
-    rows: Dataset,
-    folds: Sequence[Split],
-    target: Target,
-    metric: str,
-) -> Ranking:
+    def shares(self, name: str) -> dict[str, float]:
+        """The candidates whose weighted mean is the entry `name`."""
+        return {name: 1.0}
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "leaderboard": [asdict(standing) for standing in self.leaderboard],
+            "failed": [asdict(failure) for failure in self.failed],
+            "chosen": self.chosen,
+        }
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The terms on which candidates are compared."""
+
+    rows: Dataset
+    folds: Sequence[Split]
+    target: Target
+    metric: str
+    prefer: Literal["accuracy", "simple", "fast"]
+    ensembles: bool  # whether the ensemble may enter
+    seed: int
+
+
+RECORD_TYPES = (Ranking, Standing)
+
+
+def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Contest) -> Ranking:
     """Order the candidates by their mean score over the folds on which the metric is defined."""
+    rows, folds, target, metric = contest.rows, contest.folds, contest.target, contest.metric
 
     def score(positions: np.ndarray, response: np.ndarray) -> float | None:
         weight = None if rows.weight is None else rows.weight[positions]
@@ -72,19 +98,4 @@ def rank(
         reason = next(failure.reason for failure in failed if failure.name == "baseline")
         raise InputError(f"No model can be ranked, not even the baseline: {reason}. Change metric or folds.")
     standings.sort(key=lambda standing: standing.cv_mean, reverse=METRICS[metric].higher_is_better)
-    return Ranking(tuple(standings), tuple(failed))
-
-
-def refit_best(
-    search: Search, ranking: Ranking, results: Sequence[Validated], rows: Dataset
-) -> tuple[Ranking, Validated, Encoder, Predictor]:
-    """Refit the leader. If that fails, it leaves the leaderboard and the next one leads."""
-    while True:
-        best, *others = ranking.leaderboard
-        chosen = next(result for result in results if result.candidate.name == best.name)
-        try:
-            return ranking, chosen, *search.refit(chosen, rows)
-        except Exception as error:
-            if not others:
-                raise
-            ranking = Ranking(tuple(others), (*ranking.failed, Failure.of(best.name, error)))
+    return Ranking(tuple(standings), tuple(failed), standings[0].name)

@@ -8,10 +8,12 @@ from itertools import count
 import numpy as np
 
 from foldwise.families import FAMILIES
-from foldwise.families.base import Predictor, Sample, Settings, Trial, share_threads
+from foldwise.families.base import Sample, Trial, share_threads
+from foldwise.families.blend import Blend, Member
 from foldwise.features import Encoder, Matrix
 from foldwise.folds import Split
 from foldwise.selection.plan import Candidate, Failure
+from foldwise.selection.validated import Validated
 from foldwise.table.dataset import Dataset
 
 MAX_TRAINING_SCORE_ROWS = 5_000
@@ -19,17 +21,6 @@ MAX_TRAINING_SCORE_ROWS = 5_000
 Attempts = dict[str, Trial | Failure]  # by the candidate's name
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Validated:
-    """One candidate's predictions."""
-
-    candidate: Candidate
-    by_fold: list[np.ndarray]  # the response to each fold's held-out rows
-    in_fold: np.ndarray  # the first fold's model on some of its own training rows
-    in_fold_rows: np.ndarray
-    settled: Settings  # for the refit
 
 
 @dataclass(frozen=True)
@@ -54,12 +45,17 @@ class Search:
         failed = [result for result in results if isinstance(result, Failure)]
         return [result for result in results if isinstance(result, Validated)], failed
 
-    def refit(self, chosen: Validated, rows: Dataset) -> tuple[Encoder, Predictor]:
-        """Fit one candidate, encoding included, on all of `rows`."""
-        logger.info("Refitting %s on %s rows", chosen.candidate.name, f"{len(rows):,}")
-        family = FAMILIES[chosen.candidate.family]
-        encoder, sample = self._encode(family.encoder, rows)
-        return encoder, family.fit(sample, [chosen.settled], self.seed, self.threads)[0].predictor
+    def refit(self, shares: dict[str, float], results: Sequence[Validated], rows: Dataset) -> Blend:
+        """Fit candidates, encoding included, on all of `rows`."""
+        encoders, members = [], []
+        for result in results:
+            if (name := result.candidate.name) in shares:
+                family = FAMILIES[result.candidate.family]
+                encoder, sample = self._encode(family.encoder, rows)
+                predictor = family.fit(sample, [result.settled], self.seed, self.threads)[0].predictor
+                members.append(Member(name, result.candidate.family, shares[name], len(encoders), predictor))
+                encoders.append(encoder)
+        return Blend(tuple(encoders), tuple(members))
 
     def _run_folds(
         self, kind: type[Encoder], group: list[Candidate], rows: Dataset, folds: Sequence[Split], probe: np.ndarray
@@ -117,4 +113,4 @@ def _gathered(
     except Exception as error:
         return Failure.of(candidate.name, error)
     by_fold = [trial.response[: len(fold.held_out)] for trial, fold in zip(trials, folds, strict=True)]
-    return Validated(candidate, by_fold, trials[0].response[len(folds[0].held_out) :], probe, settled)
+    return Validated(candidate, by_fold, trials[0].response[len(folds[0].held_out) :], probe, settled, 1.0)

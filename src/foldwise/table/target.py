@@ -65,10 +65,6 @@ class Target:
             return as_levels(numbers.cast(pl.Boolean))
         return as_levels(numbers.cast(pl.Float32) if self.classes.dtype == np.float32 else numbers)
 
-    def decide(self, response: np.ndarray) -> np.ndarray:
-        """The most probable label for each row of probabilities; a regression's values as they are."""
-        return response if self.task == "regression" else self.classes[response.argmax(axis=1)]
-
 
 def spells_numbers(cells: Cells, task: str | None) -> bool:
     """Whether the target is read as numbers. Once the user has said that there are classes, any labels will do."""

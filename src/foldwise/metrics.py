@@ -21,6 +21,11 @@ class Outcome:
     truth: np.ndarray
     response: np.ndarray
     weight: np.ndarray | None
+    decided: np.ndarray | None = None  # class codes, if a rule other than the likeliest class gave them
+
+    @cached_property
+    def decisions(self) -> np.ndarray:
+        return self.response.argmax(axis=1) if self.decided is None else self.decided
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weight))
@@ -28,7 +33,7 @@ class Outcome:
     @cached_property
     def tallies(self) -> np.ndarray:
         """(3, classes): each class's share of the truth, of the decisions, and of the right decisions."""
-        decided, classes = self.response.argmax(axis=1), self.response.shape[1]
+        decided, classes = self.decisions, self.response.shape[1]
         weight = np.ones(len(decided)) if self.weight is None else self.weight
         parts = (self.truth, weight), (decided, weight), (decided, weight * (decided == self.truth))
         return np.array([np.bincount(codes, counted, classes) for codes, counted in parts]) / weight.sum()
@@ -114,7 +119,7 @@ def _mcc(outcome: Outcome) -> float:
 
 
 def _accuracy(outcome: Outcome) -> float:
-    return outcome.mean(outcome.response.argmax(axis=1) == outcome.truth)
+    return outcome.mean(outcome.decisions == outcome.truth)
 
 
 # The first of each is the default.

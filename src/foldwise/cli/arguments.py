@@ -1,0 +1,21 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A table file, a quoted glob, or - for standard input.", readable=False)
+]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `foldwise fit` wrote.", readable=False)]
+ModelOut = Annotated[Path, Option("--out", help="Where to save the model.", readable=False)]
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of text.")]
+Threads = Annotated[int | None, Option(help="[default: every allowed core]")]
+
+
+def check_destination(out: Path, inputs: list[Path]) -> None:
+    from foldwise.store.output import check_output
+    from foldwise.table.sources import paths_of
+
+    check_output(out, [path for given in inputs for path in paths_of(given)])

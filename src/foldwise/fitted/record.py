@@ -1,0 +1,57 @@
+"""Everything in a model file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldwise.decision import Decision
+from foldwise.families.blend import Blend
+from foldwise.fitted.insights import Insights
+from foldwise.fitted.regions import Regions
+from foldwise.fitted.results import Results
+from foldwise.metrics import METRICS, Outcome
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Inputs
+from foldwise.table.schema import Schema
+from foldwise.table.target import Target
+
+
+@dataclass(frozen=True)
+class Fitted:
+    schema: Schema
+    target: Target
+    weight_column: str | None
+    blend: Blend
+    decision: Decision
+    results: Results
+    insights: Insights | None = None  # None if the run had no time left for them
+    regions: Regions | None = None
+
+    def __post_init__(self) -> None:
+        out_of_fold, classes = self.results.out_of_fold, len(self.target.classes)
+        truth = out_of_fold.truth
+        if self.results.setup.metric not in METRICS or out_of_fold.response.shape[1:] != self.response_shape:
+            raise ValueError("the results do not fit the task")
+        if truth.dtype != (np.int64 if classes else np.float64) or (
+            classes and not np.isin(truth, range(classes)).all()
+        ):
+            raise ValueError("the out-of-fold truth does not fit the task")
+
+    @property
+    def response_shape(self) -> tuple[int, ...]:
+        """The shape of one row's response."""
+        return () if self.target.task == "regression" else self.target.classes.shape
+
+    def respond(self, inputs: Inputs, threads: int) -> np.ndarray:
+        """Probabilities or values for rows that conform to the schema."""
+        return self.decision.adjust(self.blend.respond(inputs, threads))
+
+    def decide(self, response: np.ndarray) -> np.ndarray:
+        """The label that the rule gives each row of `respond`; a regression's values as they are."""
+        return response if self.target.task == "regression" else self.target.classes[self.decision.decide(response)]
+
+    def outcome(self, rows: Dataset, threads: int) -> Outcome:
+        """Labelled rows beside what the model says of them."""
+        response = self.respond(rows.inputs, threads)
+        decided = None if self.target.task == "regression" else self.decision.decide(response)
+        return Outcome(self.target, rows.truth, response, rows.weight, decided)

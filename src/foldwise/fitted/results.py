@@ -1,0 +1,78 @@
+"""What a run measured."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from foldwise.auditing.arrangement import SplitKind
+from foldwise.auditing.finding import Finding
+from foldwise.selection.plan import Failure
+from foldwise.selection.ranking import RECORD_TYPES as RANKING_TYPES
+from foldwise.selection.ranking import Ranking
+from foldwise.table.kinds import Kind
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One quick model's score on a sample of the training rows, under different splits."""
+
+    rows: int
+    random: float | None  # with shuffled rows, and with the raw time and the entity as features
+    honest: float | None  # with the split that was chosen
+    unseen: float | None  # in time, and only on entities that it was not trained on
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the audit found and decided."""
+
+    metric: str
+    types: dict[str, Kind]  # of every column that could have been a feature
+    split: SplitKind
+    group: str | None
+    time: str | None
+    folds: int
+    seed: int
+    training_rows: int
+    test_rows: int
+    comparison: Comparison | None
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The chosen candidate's validation predictions, before calibration. Some rows have none, and some several."""
+
+    rows: np.ndarray  # positions in the fitted table
+    folds: np.ndarray
+    repeats: np.ndarray
+    truth: np.ndarray
+    weight: np.ndarray
+    response: np.ndarray
+
+    def __post_init__(self) -> None:
+        places = self.rows, self.folds, self.repeats
+        if {array.shape for array in (*places, self.truth, self.weight)} != {self.response.shape[:1]}:
+            raise ValueError("the out-of-fold arrays differ in length")
+        if any(array.dtype != np.int64 for array in places) or {self.response.dtype.kind, self.weight.dtype.kind} != {
+            "f"
+        }:
+            raise ValueError("an out-of-fold array has a wrong type")
+
+
+@dataclass(frozen=True)
+class Results:
+    """How the model was chosen, and how it scored."""
+
+    setup: Setup
+    refit: Literal["train", "all"]
+    fits: int
+    ranking: Ranking
+    out_of_fold: OutOfFold
+    test: dict[str, float | None] | None
+    test_intervals: dict[str, tuple[float, ...] | None] | None  # 95%: low and high, for each metric
+    options: dict[str, str]  # the source text of each option that `fit` was given, to repeat the run
+
+
+RECORD_TYPES = (Comparison, Failure, Finding, OutOfFold, Results, Setup, *RANKING_TYPES)
