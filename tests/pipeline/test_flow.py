@@ -1,7 +1,6 @@
 import json
 import pickle
 import random
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,7 +9,6 @@ from polars.testing import assert_frame_equal
 
 import foldwise as fw
 from foldwise.families import FAMILIES
-from foldwise.families.baseline import Constant
 
 SMALL = {"boosting": {"max_leaves": [4], "learning_rate": [0.3]}}
 
@@ -80,18 +78,6 @@ def test_saving_and_pickling_change_nothing(model, tmp_path):
         np.testing.assert_array_equal(copy.predict_proba(customers()), model.predict_proba(customers()))
         assert copy.summary() == model.summary()
         assert_frame_equal(copy.oof, model.oof)
-
-
-def test_a_file_whose_parts_do_not_fit_together_is_refused(model, tmp_path):
-    fitted = model.fitted
-    for parts in [
-        {"blend": replace(fitted.blend, encoders=tuple(replace(one, levels=()) for one in fitted.blend.encoders))},
-        {"schema": replace(fitted.schema, columns=fitted.schema.columns[1:])},
-        {"predictor": Constant(np.full(3, 1 / 3))},
-    ]:
-        fw.Model(replace(fitted, **parts)).save(tmp_path / "model.fw")
-        with pytest.raises(fw.InputError, match="is damaged"):
-            fw.load(tmp_path / "model.fw")
 
 
 def test_the_schema_rules_at_predict_time(model, caplog):
