@@ -4,7 +4,8 @@
 - A number goes right if it is above `threshold`, and a missing one if MISSING_RIGHT is set.
 - With CATEGORY, `threshold` is a row of `level_sets`, which has a bit for each bin that goes right.
 - `child` is the left child, counted from the tree's root; the right one follows it. Children come after their parent.
-- With LEAF, `child` is a row of `values` instead.
+- With LEAF, `child` is a row of `values` instead, and `threshold` is the leaf's cover, which explanations need: the
+  weight of its training rows or, in a boosted tree, their number.
 """
 
 from typing import NamedTuple

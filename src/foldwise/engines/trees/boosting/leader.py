@@ -80,7 +80,7 @@ class Leader:
         columns, numbers = np.where(is_leaf, 0, splits["column"]), grown["tree"][roots].astype(np.int64)
         is_category = bins.categorical[columns] & ~is_leaf
         nodes = np.zeros(len(grown), NODE)
-        nodes["threshold"] = np.where(is_leaf, 0, bins.edges[columns, splits["bin"] - 1])
+        nodes["threshold"] = np.where(is_leaf, grown["rows"], bins.edges[columns, splits["bin"] - 1])
         nodes["threshold"][is_category] = np.arange(is_category.sum())
         nodes["child"] = np.where(is_leaf, np.cumsum(is_leaf) - 1, grown["child"])
         nodes["test"] = np.where(

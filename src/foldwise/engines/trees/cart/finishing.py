@@ -48,7 +48,7 @@ def finish(rules: Any, progress: Any, keys: Keys, tree: Tree, stack: np.ndarray,
         facts.weight, facts.impurity, facts.rows = node.weight, node.impurity, node.stop - node.start
         if not node.child:
             fitted.threshold, fitted.child, fitted.test = (
-                0.0,
+                node.weight,
                 _write_value(rules, progress, tree, node, output.values),
                 LEAF,
             )

@@ -43,7 +43,7 @@ class Pruner:
         nodes["child"][~splits], nodes["test"][~splits], nodes["threshold"][~splits] = (
             np.arange((~splits).sum()),
             LEAF,
-            0,
+            self.grown.facts["weight"][kept][~splits],
         )
         trees = replace(
             self.grown.trees, roots=np.array([0, len(nodes)]), nodes=nodes, values=self.values[kept][~splits]
