@@ -1,6 +1,7 @@
 """Encoders: learned from the training rows of one fold, they turn inputs into what a family's engine takes."""
 
 from foldwise.features.calendar import Calendar
+from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
 from foldwise.features.encoders import BayesEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, Parts, TreeEncoder
 from foldwise.features.levels import Levels
 from foldwise.features.scaling import Scaler
@@ -9,12 +10,14 @@ from foldwise.features.text import Vocabulary
 
 ENCODER_TYPES = (
     *(BayesEncoder, DenseEncoder, LinearEncoder, TreeEncoder),
+    *(CrossedEncoder, Axis, Formula, Statistic),
     *(Calendar, Levels, Scaler, Summaries, Vocabulary),
 )
 
 __all__ = [
     "ENCODER_TYPES",
     "BayesEncoder",
+    "CrossedEncoder",
     "DenseEncoder",
     "Encoder",
     "LinearEncoder",

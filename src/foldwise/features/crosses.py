@@ -1,0 +1,114 @@
+"""Columns generated from other columns, which trees could only approach by many splits."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from foldwise.features.encoders import Matrix, TreeEncoder
+from foldwise.features.shapes import require_array
+from foldwise.table.dataset import Dataset
+
+MAX_CELLS = 2**40
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Arithmetic on two columns. A ratio with a divisor of 0 is missing, and so is any result that is not finite."""
+
+    operation: Literal["difference", "product", "ratio"]
+    left: int
+    right: int
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.left, self.right
+
+    def values(self, columns: np.ndarray) -> np.ndarray:
+        """(1, rows), from (columns, rows)."""
+        function = {"difference": np.subtract, "product": np.multiply, "ratio": np.divide}[self.operation]
+        with np.errstate(all="ignore"):
+            values = function(columns[self.left], columns[self.right])
+        return np.where(np.isfinite(values), values, np.nan)[None]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A column cut into `size` even steps. Step number `size` takes missing values and those outside."""
+
+    column: int
+    origin: float
+    step: float
+    size: int
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite([self.origin, self.step]).all() and self.step > 0 and 0 < self.size < MAX_CELLS):
+            raise ValueError("an axis has no steps")
+
+    def steps(self, columns: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            steps = np.floor((columns[self.column] - self.origin) / self.step)
+        return np.where((steps >= 0) & (steps < self.size), steps, self.size).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """What the labels say about each cell of one or two axes, beyond a rough model. Other cells get 0."""
+
+    axes: tuple[Axis, ...]
+    cells: np.ndarray  # ascending: see `cells_of`
+    effects: np.ndarray  # (cells, outcomes)
+
+    def __post_init__(self) -> None:
+        require_array(self.cells, np.int64, None)
+        require_array(self.effects, np.float64, len(self.cells), None)
+        if not (0 < len(self.axes) <= 2 and len(self.cells) and (np.diff(self.cells) > 0).all()):
+            raise ValueError("a statistic's cells are not in order")
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return tuple(axis.column for axis in self.axes)
+
+    def values(self, columns: np.ndarray) -> np.ndarray:
+        """(outcomes, rows), from (columns, rows)."""
+        cells = cells_of(self.axes, [axis.steps(columns) for axis in self.axes])
+        places = np.minimum(np.searchsorted(self.cells, cells), len(self.cells) - 1)
+        return self.effects[places].T * (self.cells[places] == cells)
+
+
+def cells_of(axes: tuple[Axis, ...], steps: list[np.ndarray]) -> np.ndarray:
+    return steps[0] if len(axes) == 1 else steps[0] * (axes[1].size + 1) + steps[1]
+
+
+@dataclass(frozen=True)
+class CrossedEncoder(TreeEncoder):
+    """The `width` columns of `TreeEncoder`, then those of each cross in turn. Crosses read only the former."""
+
+    width: int
+    crosses: tuple[Formula | Statistic, ...]
+
+    def __post_init__(self) -> None:
+        if not all(0 <= column < self.width for cross in self.crosses for column in cross.columns):
+            raise ValueError("a cross reads a column that is not there")
+
+    @classmethod
+    def learn(cls, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
+        return cls.extend(*TreeEncoder.learn(rows, seed), rows, seed)
+
+    @classmethod
+    def extend(cls, plain: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
+        """As `learn`, from what `TreeEncoder.learn` gave for these rows."""
+        from foldwise.features.crossing import find_crosses
+
+        crosses, blocks = find_crosses(plain, matrix, rows, seed)
+        encoder = cls(plain.calendar, plain.levels, plain.vocabularies, plain.summaries, matrix.shape[1], crosses)
+        return encoder, np.vstack([matrix.T, *blocks]).T if blocks else matrix
+
+    def categorical(self, width: int) -> np.ndarray:
+        return np.append(super().categorical(self.width), np.zeros(width - self.width, bool))
+
+    def _encode(self, cells: Any) -> Matrix:
+        columns = super()._encode(cells).T
+        if len(columns) != self.width:
+            raise ValueError("the crosses do not fit the columns")
+        return np.vstack([columns, *(cross.values(columns) for cross in self.crosses)]).T
