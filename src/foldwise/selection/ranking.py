@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.families.base import Settings
-from foldwise.folds import Split
 from foldwise.metrics import METRICS, Outcome
-from foldwise.selection.plan import Failure
+from foldwise.selection.contest import Contest
+from foldwise.selection.ensemble import greedy_shares
+from foldwise.selection.plan import Candidate, Failure
 from foldwise.selection.validated import Validated
-from foldwise.table.dataset import Dataset
-from foldwise.table.target import Target
+
+__all__ = ["RECORD_TYPES", "Contest", "Ranking", "Standing", "mean_score", "rank"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Standing:
     cv_mean: float
     cv_se: float
     train_score: float | None
+    tied: bool  # the data cannot tell it from the best, which is itself marked
+    prediction_cost: float  # estimated microseconds for a row of a batch
     settings: Settings
 
 
@@ -35,6 +38,10 @@ class Ranking:
     leaderboard: tuple[Standing, ...]
     failed: tuple[Failure, ...]
     chosen: str
+    ensemble: dict[str, float]  # its members' weights; empty if it did not enter
+    cv_corrected: float
+    beats_baseline: bool
+    verdict: str
 
     def __post_init__(self) -> None:
         if not self.leaderboard:
@@ -46,27 +53,18 @@ class Ranking:
 
     def shares(self, name: str) -> dict[str, float]:
         """The candidates whose weighted mean is the entry `name`."""
-        return {name: 1.0}
+        return dict(self.ensemble) if name == "ensemble" else {name: 1.0}
 
     def summary(self) -> dict[str, Any]:
         return {
             "leaderboard": [asdict(standing) for standing in self.leaderboard],
             "failed": [asdict(failure) for failure in self.failed],
             "chosen": self.chosen,
+            "cv_corrected": self.cv_corrected,
+            "tied": [standing.name for standing in self.leaderboard if standing.tied],
+            "beats_baseline": self.beats_baseline,
+            "verdict": self.verdict,
         }
-
-
-@dataclass(frozen=True)
-class Contest:
-    """The terms on which candidates are compared."""
-
-    rows: Dataset
-    folds: Sequence[Split]
-    target: Target
-    metric: str
-    prefer: Literal["accuracy", "simple", "fast"]
-    ensembles: bool  # whether the ensemble may enter
-    seed: int
 
 
 RECORD_TYPES = (Ranking, Standing)
@@ -81,6 +79,14 @@ def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Con
         return METRICS[metric].score(Outcome(target, rows.truth[positions], response, weight))
 
     standings, failed = [], list(failures)
+    shares = greedy_shares(results, contest) if contest.ensembles else {}
+    if len(shares) > 1:
+        members = [(shares[one.candidate.name], one) for one in results if one.candidate.name in shares]
+        mixed = [np.sum([share * one.by_fold[k] for share, one in members], axis=0) for k in range(len(folds))]
+        in_fold = np.sum([share * one.in_fold for share, one in members], axis=0)
+        cost = sum(one.cost for _, one in members)
+        entry = Validated(Candidate("ensemble", "ensemble", {}), mixed, in_fold, results[0].in_fold_rows, {}, cost)
+        results = [*results, entry]
     for result in results:
         name, family = result.candidate.name, result.candidate.family
         if not all(np.isfinite(response).all() for response in (*result.by_fold, result.in_fold)):
@@ -88,14 +94,22 @@ def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Con
             continue
         by_fold = [score(fold.held_out, response) for fold, response in zip(folds, result.by_fold, strict=True)]
         scores = np.array([value for value in by_fold if value is not None])
-        if len(scores) < 2:
+        if not len(scores):
             failed.append(Failure(name, f"{metric} is undefined or infinite on its folds"))
             continue
-        error = float(scores.std(ddof=1) / np.sqrt(len(scores)))
+        error = float(scores.std(ddof=len(scores) > 1) / np.sqrt(len(scores)))
         train_score = score(result.in_fold_rows, result.in_fold)
-        standings.append(Standing(name, family, float(scores.mean()), error, train_score, result.settled))
+        mean = float(scores.mean())
+        standings.append(Standing(name, family, mean, error, train_score, True, result.cost, result.settled))
     if not standings:
         reason = next(failure.reason for failure in failed if failure.name == "baseline")
         raise InputError(f"No model can be ranked, not even the baseline: {reason}. Change metric or folds.")
     standings.sort(key=lambda standing: standing.cv_mean, reverse=METRICS[metric].higher_is_better)
-    return Ranking(tuple(standings), tuple(failed), standings[0].name)
+    best = standings[0]
+    return Ranking(tuple(standings), tuple(failed), best.name, shares, best.cv_mean, best.family != "baseline", "")
+
+
+def mean_score(result: Validated, contest: Contest) -> float | None:
+    """The `cv_mean` that the leaderboard would show, or None if the metric is undefined."""
+    outcome = Outcome(contest.target, contest.truth, np.concatenate(result.by_fold), contest.weight)
+    return METRICS[contest.metric].score(outcome)
