@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldwise.decision import Decision
+from foldwise.decision.conformal import USUAL_COVERAGE, Conformal
+from foldwise.errors import InputError
 from foldwise.families.blend import Blend
 from foldwise.fitted.insights import Insights
 from foldwise.fitted.regions import Regions
@@ -36,6 +38,8 @@ class Fitted:
             classes and not np.isin(truth, range(classes)).all()
         ):
             raise ValueError("the out-of-fold truth does not fit the task")
+        if not self.decision.fits(classes) or self.decision.rule.positive not in (None, self.target.positive):
+            raise ValueError("the decision does not fit the task")
 
     @property
     def response_shape(self) -> tuple[int, ...]:
@@ -49,6 +53,24 @@ class Fitted:
     def decide(self, response: np.ndarray) -> np.ndarray:
         """The label that the rule gives each row of `respond`; a regression's values as they are."""
         return response if self.target.task == "regression" else self.target.classes[self.decision.decide(response)]
+
+    @property
+    def conformal(self) -> Conformal:
+        if self.decision.conformal is None:
+            raise InputError("This model has no validated rows to set a coverage by. Fit it with foldwise.fit.")
+        return self.decision.conformal
+
+    def interval(self, inputs: Inputs, threads: int, coverage: float = USUAL_COVERAGE) -> np.ndarray:
+        """(rows, 2): the ends of a regression's intervals."""
+        if self.target.task != "regression":
+            raise InputError("A classifier has no intervals. Use predict_set.")
+        return self.conformal.interval(inputs, self.respond(inputs, threads), threads, coverage)
+
+    def sets(self, inputs: Inputs, threads: int, coverage: float = USUAL_COVERAGE) -> np.ndarray:
+        """(rows, classes): whether each class is in the row's set."""
+        if self.target.task == "regression":
+            raise InputError("A regression has no sets of classes. Use predict_interval.")
+        return self.conformal.sets(self.respond(inputs, threads), coverage)
 
     def outcome(self, rows: Dataset, threads: int) -> Outcome:
         """Labelled rows beside what the model says of them."""
