@@ -1,9 +1,184 @@
-"""Each family, refitted on two features."""
+"""Each family of the leaderboard, refitted on one or two features of a sample of the rows."""
 
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
 from foldwise.explain.study import Study
+from foldwise.families import FAMILIES
+from foldwise.families.base import Problem, Sample, Settings
+from foldwise.features.levels import Levels
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.regions import Regions
+from foldwise.fitted.regions import MAX_CLASSES, Axis, Picture, Regions, drawable
+from foldwise.folds import Split
+from foldwise.metrics import METRICS, Outcome
+from foldwise.runtime.threads import map_tasks
+from foldwise.selection.plan import Failure
+from foldwise.selection.ranking import Standing
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Coded, Inputs
+from foldwise.table.schema import Column, Field, Schema, inputs_of
+from foldwise.table.target import Target
+
+MAX_ROWS = 1_000
+MAX_LEVELS = 8
+_VALIDATION_SHARE = 0.3
+_CELLS = {1: 256, 2: 80}  # along each axis, by the number of axes
+# A class gets at least this much of an equal share of a sample, or no boundary would show around a rare one.
+_LEAST_SHARE = 1 / 3
+# Settings that make a candidate the kind of model that it is. The others were tuned for another table.
+_CHARACTER = ("kernel", "degree", "coef0", "solver", "metric", "loss", "random_thresholds")
+_LANDMARKS = 48
+# Neighbours are found by a scan from this many columns on, and by a tree below. Columns of zeros change no distance,
+# and spare a fit that scanned from compiling the tree.
+_SCANNED_COLUMNS = 5
+
+
+@dataclass(frozen=True)
+class _Sketch:
+    """What the families share."""
+
+    rows: Dataset
+    split: Split
+    queries: Inputs  # the rows, then the grid
+    target: Target
+    metric: str
+    seed: int
+    scanned: bool
 
 
 def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
-    return None
+    """None if no feature can be an axis, or no family can be drawn."""
+    columns, standings = _leading_columns(fitted), _best_of_each_family(fitted)
+    if not columns or not standings:
+        return None
+    rows, target, rebalanced = _sampled(study.rows, fitted.target, study.seed)
+    if target is None:
+        return None
+    fields = [_field_of(rows.inputs, fitted.schema, column) for column in columns]
+    axes, values = zip(*(_axis_of(field, _CELLS[len(fields)]) for field in fields), strict=True)
+    grid, query_of_cell = grid_of(axes)
+    rows = replace(rows, inputs=inputs_of(fields, len(rows)))
+    queries = rows.inputs.followed_by(inputs_of([*map(_field_at, columns, axes, grid)], grid.shape[1]))
+    split = rows.layout.hold_out(_VALIDATION_SHARE, study.seed)
+    scanned = study.rows.inputs.columns >= _SCANNED_COLUMNS
+    sketch = _Sketch(rows, split, queries, target, fitted.results.setup.metric, study.seed, scanned)
+    outcome = outcome_axis(target, rows.truth)
+    is_whole = len(columns) == len(fitted.schema.columns) and len(rows) == len(study.rows)
+
+    def draw(standing: Standing) -> Picture | Failure:
+        try:
+            response = _respond(standing.family, standing.settings if is_whole else _scaled(standing, sketch), sketch)
+        except Exception as error:
+            return Failure.of(standing.family, error)
+        scores = (_scores(sketch, response, part) for part in (split.training, split.held_out))
+        return Picture(standing.family, painted(response[len(rows) :], query_of_cell, outcome), *scores)
+
+    pictures = tuple(one for one in map_tasks(draw, standings, study.threads) if isinstance(one, Picture))
+    used = np.append(split.training, split.held_out)
+    held_out = np.arange(len(used)) >= len(split.training)
+    dots = dots_of(axes, outcome, np.array(values)[:, used], rows.truth[used], held_out, study.seed)
+    sizes = len(split.training), len(split.held_out)
+    return Regions(axes, outcome, pictures, dots, *sizes, rebalanced) if pictures else None
+
+
+def outcome_axis(target: Target, truth: np.ndarray) -> Axis:
+    if target.task == "regression":
+        return number_axis(target.name, truth, _CELLS[1])
+    return level_axis(target.name, [str(label) for label in target.classes.tolist()], _CELLS[1])
+
+
+def _leading_columns(fitted: Fitted) -> list[Column]:
+    columns, importances = drawable(fitted.schema), fitted.insights and fitted.insights.importances
+    if len(columns) > 2 and importances:
+        ranks = {one.column: rank for rank, one in enumerate(importances.columns)}
+        columns.sort(key=lambda column: ranks.get(column.name, len(ranks)))
+    return columns[:2]
+
+
+def _best_of_each_family(fitted: Fitted) -> list[Standing]:
+    best: dict[str, Standing] = {}
+    for standing in fitted.results.ranking.leaderboard:
+        if standing.family in FAMILIES and standing.family != "baseline":
+            best.setdefault(standing.family, standing)
+    return list(best.values())
+
+
+def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target | None, bool]:
+    """Rows of the commonest classes, the target that they make (None with one class), and whether the mix changed."""
+    if target.task == "regression":
+        return rows.take(rows.layout.subset(MAX_ROWS, seed)), target, False
+    counts = np.bincount(rows.truth, minlength=len(target.classes))
+    codes = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(counts))])
+    if len(codes) < 2:
+        return rows, None, False
+    codes = codes[::-1] if target.positive == 0 else codes
+    fair = np.ceil(counts[codes] * min(1, MAX_ROWS / counts[codes].sum())).astype(int)
+    quotas = np.minimum(counts[codes], np.maximum(fair, int(_LEAST_SHARE * MAX_ROWS / len(codes))))
+    random = np.random.default_rng(seed)
+    drawn = [random.choice(np.flatnonzero(rows.truth == c), n, False) for c, n in zip(codes, quotas, strict=True)]
+    sample = rows.take(np.sort(np.concatenate(drawn)))
+    sample = replace(sample, truth=(sample.truth[:, None] == codes).argmax(axis=1))
+    if target.task == "binary" or len(codes) == 2:
+        return sample, Target(target.name, "binary", target.classes[codes], 1), bool((quotas > fair).any())
+    return sample, replace(target, classes=target.classes[codes]), bool((quotas > fair).any())
+
+
+def _field_of(inputs: Inputs, schema: Schema, column: Column) -> Field:
+    kinds = ("number", "boolean") if column.kind in ("number", "boolean") else (column.kind,)
+    place = [other for other in schema.columns if other.kind in kinds].index(column)
+    if column.kind == "category":
+        return Field(column, inputs.categories[place])
+    return Field(column, (inputs.dates if column.kind == "date" else inputs.numbers)[place])
+
+
+def _axis_of(field: Field, cells: int) -> tuple[Axis, np.ndarray]:
+    """The axis, and each row's value on it."""
+    if field.kind == "category":
+        levels = Levels.learn(field.values, most=MAX_LEVELS)
+        slots = levels.slots(field.values)
+        values = np.where(slots == levels.missing, np.nan, slots)
+        return level_axis(field.name, list(levels.values) or [""], cells, bool(levels.counts[-1])), values
+    if field.kind == "boolean":
+        return level_axis(field.name, ["false", "true"], cells, bool(np.isnan(field.values).any())), field.values
+    axis = number_axis(field.name, field.values, cells)
+    return replace(axis, kind="date") if field.kind == "date" else axis, field.values
+
+
+def _field_at(column: Column, axis: Axis, values: np.ndarray) -> Field:
+    if column.kind == "category":
+        return Field(column, Coded(np.nan_to_num(values, nan=-1).astype(np.int32), np.array(axis.levels, object)))
+    return Field(column, values)
+
+
+def _scaled(standing: Standing, sketch: _Sketch) -> Settings:
+    """The family's middling quick candidate for a table of this size, which bounds the work."""
+    inputs, target = sketch.rows.inputs, sketch.target
+    shape = len(sketch.split.training), inputs.columns, len(target.classes)
+    candidates = FAMILIES[standing.family].portfolio(Problem(target.task, sketch.metric, *shape, "quick"))
+    kept = {name: value for name, value in standing.settings.items() if name in _CHARACTER}
+    settings = (candidates[len(candidates) // 2] if candidates else {}) | kept
+    return settings | {"landmarks": _LANDMARKS} if "landmarks" in standing.settings else settings
+
+
+def _respond(name: str, settings: Settings, sketch: _Sketch) -> np.ndarray:
+    family, rows = FAMILIES[name], sketch.rows.take(sketch.split.training)
+    encoder, matrix = family.encoder.learn(rows, sketch.seed)
+    queries = encoder.encode(sketch.queries)
+    if name == "knn" and sketch.scanned:
+        padding = (0, 0), (0, max(0, _SCANNED_COLUMNS - matrix.shape[1]))
+        matrix, queries = np.pad(matrix, padding), np.pad(queries, padding)
+    categorical, classes = encoder.categorical(matrix.shape[1]), len(sketch.target.classes)
+    sample = Sample(matrix, categorical, rows.truth, rows.weight, classes, rows.groups, rows.time)
+    response = family.try_out(sample, [settings], queries, sketch.seed, 1)[0].response
+    if not np.isfinite(response).all():
+        raise ValueError("some of its predictions are not finite")
+    return response
+
+
+def _scores(sketch: _Sketch, response: np.ndarray, positions: np.ndarray) -> dict[str, float | None]:
+    rows = sketch.rows.take(positions)
+    names = ("r2" if sketch.target.task == "regression" else "accuracy", sketch.metric)
+    outcome = Outcome(sketch.target, rows.truth, response[positions], rows.weight)
+    return {name: METRICS[name].score(outcome) if len(rows) else None for name in names}

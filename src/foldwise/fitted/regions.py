@@ -1,11 +1,109 @@
-"""What each family makes of two features."""
+"""What each family makes of one or two features, on a grid of cells. No exact value of any row is kept."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from foldwise.engines.shapes import require, require_array
+from foldwise.table.schema import Column, Schema
+
+MAX_CLASSES = 8  # as many colours and marker shapes as a reader can tell apart
+MAX_CELLS = 512
+SHADES = 255
+_MISSING_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Equal cells from `low` to `high`, after a strip for missing values. Level i of a category spans i ± 0.5."""
+
+    column: str
+    kind: Literal["number", "date", "category"]
+    low: float
+    high: float
+    cells: int
+    levels: tuple[str, ...] = ()
+    has_missing: bool = False
+
+    def __post_init__(self) -> None:
+        require(self, "high", self.low < self.high and math.isfinite(self.high - self.low))
+        require(self, "cells", 2 <= self.cells <= MAX_CELLS)
+        require(self, "levels", bool(self.levels) == (self.kind == "category"))
+
+    @property
+    def strip(self) -> int:
+        """The cells that stand for a missing value."""
+        return round(_MISSING_SHARE * self.cells) * self.has_missing
+
+    def centres(self) -> np.ndarray:
+        """The value that each cell stands for."""
+        count = self.cells - self.strip
+        values = self.low + (np.arange(count) + 0.5) / count * (self.high - self.low)
+        return np.append(np.full(self.strip, np.nan), values.round() if self.levels else values)
+
+    def place(self, values: np.ndarray) -> np.ndarray:
+        """How far along the axis each value lies: from 0 to 1 if it is on it."""
+        start = self.strip / self.cells
+        with np.errstate(over="ignore"):
+            along = (values - self.low) / (self.high - self.low)
+        places = np.where(along < 0, -1, start + (1 - start) * along)
+        return np.where(np.isnan(values), start / 2 if self.has_missing else -1, places)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One model. Shades from 0 to `SHADES` are probabilities, or places along the target's axis."""
+
+    name: str
+    shades: np.ndarray  # (classes or 1, cells up or 1, cells across) uint8
+    training: dict[str, float | None]  # by metric
+    validation: dict[str, float | None]
+
+    def __post_init__(self) -> None:
+        require_array(self, "shades", np.uint8, None, None, None)
+
+
+@dataclass(frozen=True)
+class Dots:
+    """Some of the rows, each as the cell that it falls in."""
+
+    cells: np.ndarray  # (axes, rows) int16
+    outcomes: np.ndarray  # (rows,) uint8: a position among the classes shown, or a shade
+    held_out: np.ndarray  # (rows,) bool
+
+    def __post_init__(self) -> None:
+        require_array(self, "outcomes", np.uint8, None)
+        require_array(self, "cells", np.int16, None, len(self.outcomes))
+        require_array(self, "held_out", np.bool_, len(self.outcomes))
 
 
 @dataclass(frozen=True)
 class Regions:
-    pass
+    """The same rows, and a picture for each model."""
+
+    axes: tuple[Axis, ...]  # across, then up
+    outcome: Axis  # the target: a range of values, or the classes shown, of which a positive one is the last
+    pictures: tuple[Picture, ...]
+    dots: Dots
+    training_rows: int
+    validation_rows: int
+    rebalanced: bool = False  # whether rare classes have more than their share of the rows
+
+    def __post_init__(self) -> None:
+        classes, cells = len(self.outcome.levels), np.array([axis.cells for axis in self.axes])
+        require(self, "axes", len(self.axes) in (1, 2) and len(self.axes) == len(self.dots.cells))
+        require(self, "outcome", classes != 1 and classes <= MAX_CLASSES)
+        shape = (classes or 1, *(1, *cells[::-1])[-2:])
+        require(self, "pictures", {picture.shades.shape for picture in self.pictures} == {shape})
+        require(self, "dots", ((self.dots.cells >= 0) & (self.dots.cells < cells[:, None])).all())
+        require(self, "dots", not classes or (self.dots.outcomes < classes).all())
 
 
-RECORD_TYPES = (Regions,)
+def drawable(schema: Schema) -> list[Column]:
+    """The features that can be an axis. Text cannot, nor a date of which the model sees only recurring parts."""
+    return [column for column in schema.columns if column.kind != "text" and column.absolute]
+
+
+RECORD_TYPES = (Axis, Dots, Picture, Regions)

@@ -1,0 +1,62 @@
+"""From values to the cells and shades of `Regions`."""
+
+import numpy as np
+
+from foldwise.fitted.regions import SHADES, Axis, Dots
+
+MAX_DOTS = 500
+_MARGIN = 0.06
+_OUTLYING_SHARE = 0.01
+_LARGEST = 1e300  # so that the width of a range is finite
+
+
+def number_axis(name: str, values: np.ndarray, cells: int) -> Axis:
+    """Round ends around all but the outliers, which would squeeze the other rows into a corner."""
+    known = np.clip(values[np.isfinite(values)], -_LARGEST, _LARGEST)
+    known = np.sort(known) if len(known) else np.zeros(1)
+    outliers = int(_OUTLYING_SHARE * len(known))
+    low, high = known[outliers], known[-1 - outliers]
+    if low == high:
+        low, high = known[0], known[-1]
+    width = max(high - low, 1e-9 * abs(high), 1 / _LARGEST) if high > low else max(abs(high), 1)
+    step = 10 ** np.floor(np.log10(width / 20))
+    ends = np.floor((low - _MARGIN * width) / step) * step, np.ceil((high + _MARGIN * width) / step) * step
+    return Axis(name, "number", float(ends[0]), float(ends[1]), cells, (), bool(np.isnan(values).any()))
+
+
+def level_axis(name: str, levels: list[str], cells: int, has_missing: bool = False) -> Axis:
+    return Axis(name, "category", -0.5, len(levels) - 0.5, cells, tuple(levels), has_missing)
+
+
+def grid_of(axes: tuple[Axis, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The (axes, queries) values to predict, each once, and for every cell, up and across, which query it is."""
+    distinct, places = zip(*(np.unique(axis.centres(), return_inverse=True) for axis in axes), strict=True)
+    queries = np.array([values.ravel() for values in np.meshgrid(*distinct)])
+    rows = places[1] if len(axes) == 2 else np.zeros(1, int)
+    return queries, rows[:, None] * len(distinct[0]) + places[0]
+
+
+def shades_of(values: np.ndarray, outcome: Axis) -> np.ndarray:
+    """Probabilities, or values of a regression's target, in a byte each."""
+    shares = values if outcome.levels else outcome.place(values)
+    return np.round(SHADES * np.clip(shares, 0, 1)).astype(np.uint8)
+
+
+def painted(response: np.ndarray, query_of_cell: np.ndarray, outcome: Axis) -> np.ndarray:
+    """`Picture.shades`, from a model's response to the queries of `grid_of`."""
+    return np.ascontiguousarray(shades_of(response.reshape(len(response), -1), outcome).T[:, query_of_cell])
+
+
+def dots_of(
+    axes: tuple[Axis, ...], outcome: Axis, values: np.ndarray, truth: np.ndarray, held_out: np.ndarray, seed: int
+) -> Dots:
+    """At most `MAX_DOTS` of the rows that lie on the axes, in random order. `values` is (axes, rows)."""
+    random, cells = np.random.default_rng(seed), []
+    for axis, along in zip(axes, values, strict=True):
+        # A level's rows are strewn over its band, where they would otherwise hide each other.
+        spread = random.uniform(-0.35, 0.35, len(along)) * bool(axis.levels)
+        cells.append(np.floor(np.clip(axis.place(along + spread), -1, 1) * axis.cells))
+    inside = np.all([(along >= 0) & (along < axis.cells) for axis, along in zip(axes, cells, strict=True)], axis=0)
+    kept = random.permutation(np.flatnonzero(inside))[:MAX_DOTS]
+    outcomes = truth.astype(np.uint8) if outcome.levels else shades_of(truth, outcome)
+    return Dots(np.array(cells, np.int16).take(kept, axis=1), outcomes[kept], held_out[kept])
