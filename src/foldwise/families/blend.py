@@ -1,12 +1,15 @@
 """What ships: fitted candidates with their encoders, and the weights that average their responses."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from foldwise.families.base import Predictor
-from foldwise.features import Encoder
+from foldwise.features import Encoder, Matrix
 from foldwise.runtime.threads import spans
+from foldwise.store.records import are_equal
 from foldwise.table.inputs import Inputs
 
 # Encoded rows can be a hundred times wider than they came.
@@ -38,15 +41,39 @@ class Blend:
         if not (abs(sum(weights) - 1) < 1e-9 and min(weights) > 0):
             raise ValueError("the members' weights are not shares")
 
+    @cached_property
+    def _kinships(self) -> list[list[int]]:
+        """The encoders' places, in groups that take the same first steps."""
+        steps = [(encoder.calendar, encoder.levels, encoder.vocabularies) for encoder in self.encoders]
+        groups: dict[int, list[int]] = {}
+        for place, own in enumerate(steps):
+            groups.setdefault(next((first for first in groups if are_equal(steps[first], own)), place), []).append(
+                place
+            )
+        return list(groups.values())
+
+    @cached_property
+    def known_levels(self) -> list[frozenset[str | None]]:
+        """For each category, the levels that some encoder has seen, and None for a missing cell."""
+        columns = zip(*(self.encoders[group[0]].levels for group in self._kinships), strict=True)
+        return [frozenset([None]).union(*(known.values for known in column)) for column in columns]
+
+    def encoded(self, inputs: Inputs) -> Iterator[tuple[Member, Matrix]]:
+        """Each member with its matrix. No step of the encoding runs twice."""
+        for group in self._kinships:
+            cells = self.encoders[group[0]].cells(inputs)
+            for place in group:
+                features = self.encoders[place].encode(inputs, cells)
+                for member in self.members:
+                    if member.encoder == place:
+                        yield member, features
+
     def respond(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""
         if len(inputs) > ROWS_AT_ONCE:
             parts = (inputs.take(np.arange(*span)) for span in spans(len(inputs), ROWS_AT_ONCE))
             return np.concatenate([self.respond(part, threads) for part in parts])
         total = np.zeros(())
-        for place, encoder in enumerate(self.encoders):
-            features = encoder.encode(inputs)
-            for member in self.members:
-                if member.encoder == place:
-                    total = total + member.weight * member.predictor.predict(features, threads)
+        for member, features in self.encoded(inputs):
+            total = total + member.weight * member.predictor.predict(features, threads)
         return total

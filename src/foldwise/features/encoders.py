@@ -1,13 +1,14 @@
 """The four encodings. Each works on blocks of shape (columns, rows), and hands over rows first."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from foldwise.features.calendar import Calendar
+from foldwise.features.cells import Cells, Codebook, cells_of
 from foldwise.features.levels import Levels
 from foldwise.features.scaling import Scaler
 from foldwise.features.summaries import Summaries
@@ -22,15 +23,6 @@ MAX_CODES = 255  # what one byte of a binned table can tell apart, besides missi
 MAX_CODES_WHEN_CROWDED = 32
 # One-hot columns for each category. Long tables get fewer, so that a fold's matrix stays near this many cells.
 MAX_INDICATORS, MIN_INDICATORS, INDICATOR_CELLS = 64, 8, 30_000_000
-
-
-class _Cells(NamedTuple):
-    """Inputs after the steps that all encodings share."""
-
-    amounts: list[np.ndarray]  # blocks: numbers, what dates measure, and the log lengths of texts
-    cycles: np.ndarray  # recurring parts of dates
-    slots: list[np.ndarray]  # for each category
-    terms: list[Any]  # for each text
 
 
 @dataclass(frozen=True)
@@ -50,11 +42,15 @@ class Encoder(ABC):
             tuple(map(Levels.learn, inputs.categories)),
             tuple(map(Vocabulary.learn, inputs.texts)),
         )
-        return cls._learn(shared, _cells(inputs, *shared), rows, seed)
+        return cls._learn(shared, cells_of(inputs, *shared), rows, seed)
 
-    def encode(self, inputs: Inputs) -> Matrix:
-        """The matrix for rows that the encoder did not learn from."""
-        return self._encode(_cells(inputs, self.calendar, self.levels, self.vocabularies))
+    def cells(self, inputs: Inputs) -> Cells:
+        """The first steps of `encode`, which are the same for encoders that learned from the same rows."""
+        return cells_of(inputs, self.calendar, self.levels, self.vocabularies)
+
+    def encode(self, inputs: Inputs, cells: Cells | None = None) -> Matrix:
+        """The matrix for rows that the encoder did not learn from. Give their `cells` if those are at hand."""
+        return self._encode(cells or self.cells(inputs))
 
     def categorical(self, width: int) -> np.ndarray:
         """Which of the matrix's `width` columns hold category codes."""
@@ -62,10 +58,10 @@ class Encoder(ABC):
 
     @classmethod
     @abstractmethod
-    def _learn(cls, shared: Any, cells: _Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]: ...
+    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]: ...
 
     @abstractmethod
-    def _encode(self, cells: _Cells) -> Matrix: ...
+    def _encode(self, cells: Cells) -> Matrix: ...
 
 
 @dataclass(frozen=True)
@@ -78,8 +74,12 @@ class TreeEncoder(Encoder):
 
     summaries: Summaries
 
+    def __post_init__(self) -> None:
+        if not self.summaries.fit_together(self.levels):
+            raise ValueError("the encoder's statistics do not fit its levels")
+
     @classmethod
-    def _learn(cls, shared: Any, cells: _Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
+    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
         summaries, blocks = Summaries.learn(rows, shared[1], cells.slots, cells.terms, seed)
         encoder = cls(shared[0], shared[1], shared[2], summaries)
         return encoder, encoder._join(cells, blocks)
@@ -87,15 +87,20 @@ class TreeEncoder(Encoder):
     def categorical(self, width: int) -> np.ndarray:
         return np.arange(width) >= width - len(self.levels)
 
-    def _encode(self, cells: _Cells) -> Matrix:
+    def _encode(self, cells: Cells) -> Matrix:
         return self._join(cells, self.summaries.blocks(cells.slots, cells.terms))
 
-    def _join(self, cells: _Cells, summaries: list[np.ndarray]) -> np.ndarray:
-        codes = []
-        for levels, slots in zip(self.levels, cells.slots, strict=True):
-            room = MAX_CODES if len(levels.values) <= MAX_CODES else MAX_CODES_WHEN_CROWDED
-            codes.append(np.where(slots < levels.leading(room), slots, np.nan))
-        return _stacked([*cells.amounts, cells.cycles, *summaries, *codes]).T
+    @cached_property
+    def _coded_levels(self) -> np.ndarray:
+        """(categories, 1): how many levels of each have a code."""
+        rooms = (MAX_CODES if len(known.values) <= MAX_CODES else MAX_CODES_WHEN_CROWDED for known in self.levels)
+        return np.array(list(map(Levels.leading, self.levels, rooms)), np.int32).reshape(-1, 1)
+
+    def _join(self, cells: Cells, summaries: list[np.ndarray]) -> np.ndarray:
+        codes = np.where(cells.slots < self._coded_levels, cells.slots, np.nan)
+        matrix = np.concatenate([*cells.amounts, cells.cycles, *summaries, codes])
+        # Engines need a column, so rows that teach nothing get one of zeros.
+        return (np.ascontiguousarray(matrix) if len(matrix) else np.zeros((1, matrix.shape[1]))).T
 
 
 @dataclass(frozen=True)
@@ -110,31 +115,42 @@ class DenseEncoder(Encoder):
     scaler: Scaler
     indicators: int  # the most levels of one category that get a column
 
+    def __post_init__(self) -> None:
+        if self.indicators < 0 or not self.summaries.fit_together(self.levels):
+            raise ValueError("the encoder's statistics or indicators do not fit its levels")
+
     @classmethod
-    def _learn(cls, shared: Any, cells: _Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
+    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
         summaries, blocks = Summaries.learn(rows, shared[1], cells.slots, cls._summarised(cells), seed)
-        numbers = np.vstack([*cells.amounts, *blocks])
+        numbers = np.concatenate([*cells.amounts, *blocks])
         affordable = INDICATOR_CELLS // (len(rows) * max(1, len(cells.slots)))
         indicators = min(MAX_INDICATORS, max(MIN_INDICATORS, affordable))
         encoder = cls(shared[0], shared[1], shared[2], summaries, Scaler.learn(numbers), indicators)
         return encoder, encoder._join(cells, numbers)
 
     @staticmethod
-    def _summarised(cells: _Cells) -> list[Any]:
+    def _summarised(cells: Cells) -> list[Any]:
         return cells.terms
 
-    def _encode(self, cells: _Cells) -> Matrix:
+    def _encode(self, cells: Cells) -> Matrix:
         blocks = self.summaries.blocks(cells.slots, self._summarised(cells))
-        return self._join(cells, np.vstack([*cells.amounts, *blocks]))
+        return self._join(cells, np.concatenate([*cells.amounts, *blocks]))
 
-    def _join(self, cells: _Cells, numbers: np.ndarray) -> Matrix:
-        blocks = self.scaler.filled(numbers)
-        for parts, period in zip(cells.cycles, self.calendar.periods, strict=True):
-            blocks.append(parts == np.arange(period)[:, None])
-        for levels, slots in zip(self.levels, cells.slots, strict=True):
-            shown = [*range(levels.leading(self.indicators)), *([levels.missing] if levels.counts[-1] else [])]
-            blocks.append(slots == np.array(shown, np.int32)[:, None])
-        return np.ascontiguousarray(_stacked(blocks).T)
+    @cached_property
+    def _indicators(self) -> tuple[Codebook, np.ndarray]:
+        """Each slot's code, and the first column of each date part and category, followed by the matrix's width."""
+        tables = [known.codes(self.indicators) for known in self.levels]
+        scores = len(self.scaler.gappy) + self.scaler.gappy.sum()
+        return Codebook.of(tables), np.cumsum([scores, *self.calendar.periods, *(table.max() + 1 for table in tables)])
+
+    def _join(self, cells: Cells, numbers: np.ndarray) -> Matrix:
+        (codebook, starts), scores = self._indicators, np.concatenate(self.scaler.filled(numbers))
+        matrix = np.zeros((scores.shape[1], max(1, starts[-1])))  # engines need a column
+        matrix[:, : len(scores)] = scores.T
+        codes = _codes(cells, codebook)
+        places = codes + starts[:-1] + np.arange(0, matrix.size, matrix.shape[1])[:, None]
+        matrix.reshape(-1)[places[codes >= 0]] = 1
+        return matrix
 
 
 @dataclass(frozen=True)
@@ -142,10 +158,10 @@ class LinearEncoder(DenseEncoder):
     """As `DenseEncoder` if there is no text. With text, a float64 CSR array: those columns, then the TF-IDF terms."""
 
     @staticmethod
-    def _summarised(cells: _Cells) -> list[Any]:
+    def _summarised(cells: Cells) -> list[Any]:
         return []
 
-    def _join(self, cells: _Cells, numbers: np.ndarray) -> Matrix:
+    def _join(self, cells: Cells, numbers: np.ndarray) -> Matrix:
         dense = super()._join(cells, numbers)
         return _sparse_beside([dense, *cells.terms]) if cells.terms else dense
 
@@ -177,42 +193,32 @@ class BayesEncoder(Encoder):
     scaler: Scaler
 
     @classmethod
-    def _learn(cls, shared: Any, cells: _Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
+    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
         encoder = cls(shared[0], shared[1], shared[2], Scaler.learn(np.vstack(cells.amounts)))
         return encoder, encoder._encode(cells)
 
-    def _encode(self, cells: _Cells) -> Parts:
-        codes, sizes = [np.nan_to_num(cells.cycles, nan=-1)], self.calendar.periods
-        for levels, slots in zip(self.levels, cells.slots, strict=True):
-            kept = levels.leading(MAX_CODES)
-            code_of_slot = np.full(levels.unseen + 1, -1)
-            code_of_slot[:kept] = range(kept)
-            code_of_slot[levels.missing] = kept if levels.counts[-1] else -1
-            codes.append(code_of_slot[slots])
-            sizes.append(max(1, code_of_slot.max() + 1))
+    @cached_property
+    def _codebook(self) -> tuple[Codebook, np.ndarray]:
+        """Each slot's code, and how many codes each date part and category has."""
+        tables = [known.codes(MAX_CODES) for known in self.levels]
+        sizes = [*self.calendar.periods, *(max(1, table.max() + 1) for table in tables)]
+        return Codebook.of(tables), np.array(sizes, np.int64)
+
+    def _encode(self, cells: Cells) -> Parts:
+        codebook, sizes = self._codebook
         terms = _sparse_beside(cells.terms) if cells.terms else None
         return Parts(
-            np.ascontiguousarray(self.scaler.scores(np.vstack(cells.amounts)).T),
-            np.ascontiguousarray(np.vstack(codes).T, np.int32),
-            np.array(sizes, np.int64),
+            np.ascontiguousarray(self.scaler.scores(np.concatenate(cells.amounts)).T),
+            _codes(cells, codebook),
+            sizes,
             terms if terms is not None and terms.shape[1] else None,
         )
 
 
-def _cells(inputs: Inputs, calendar: Calendar, levels: Sequence[Levels], vocabularies: Sequence[Vocabulary]) -> _Cells:
-    cycles = calendar.cycles(inputs)
-    return _Cells(
-        [inputs.numbers, calendar.amounts(inputs), *(np.log1p(texts.lengths) for texts in inputs.texts)],
-        cycles,
-        [known.slots(column) for known, column in zip(levels, inputs.categories, strict=True)],
-        [known.terms(column) for known, column in zip(vocabularies, inputs.texts, strict=True)],
-    )
-
-
-def _stacked(blocks: list[np.ndarray]) -> np.ndarray:
-    """Engines need a column, so rows that teach nothing get one of zeros."""
-    matrix = np.vstack(blocks, dtype=np.float64)
-    return matrix if len(matrix) else np.zeros((1, matrix.shape[1]))
+def _codes(cells: Cells, codebook: Codebook) -> np.ndarray:
+    """(rows, date parts and categories) int32, with -1 for none."""
+    codes = np.concatenate([np.fmax(cells.cycles, -1).astype(np.int32), codebook.look_up(cells.slots)])
+    return np.ascontiguousarray(codes.T)
 
 
 def _sparse_beside(blocks: list[Any]) -> Any:

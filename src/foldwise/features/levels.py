@@ -51,6 +51,18 @@ class Levels:
         found = map(self._slots.get, column.values, repeat(self.unseen))
         return np.append(np.fromiter(found, np.int32, len(column.values)), np.int32(self.missing))[column.codes]
 
+    def first_slot(self, column: Coded) -> int:
+        """As `slots`, for the first cell alone."""
+        code, count = column.codes.item(0), len(self.values)
+        return count if code < 0 else self._slots.get(column.values[code], count + 1)
+
+    def codes(self, room: int) -> np.ndarray:
+        """For each slot, a number from 0, or -1. The leading levels have one, then missing cells if there were any."""
+        kept, codes = self.leading(room), np.full(self.unseen + 1, -1, np.int32)
+        codes[:kept] = np.arange(kept)
+        codes[self.missing] = kept if self.counts[-1] else -1
+        return codes
+
     def leading(self, room: int) -> int:
         """How many of the first levels get a code or a column of their own: all if there is room, or the frequent."""
         if len(self.values) <= room:

@@ -43,7 +43,7 @@ class Scaler:
         with np.errstate(over="ignore"):
             scores = numbers - mean
             scores /= deviation
-        np.clip(scores, -MAX_DEVIATIONS, MAX_DEVIATIONS, out=scores)
+        scores.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=scores)
         scores[(lowest == highest)[:, 0]] *= 0  # nothing was learned about a constant, so no other value may matter
         return scores
 

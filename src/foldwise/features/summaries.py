@@ -6,6 +6,7 @@ so that a model sees them as noisy as they will be for new rows. Rows that no fo
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +44,7 @@ class Summaries:
 
     @classmethod
     def learn(
-        cls, rows: Dataset, levels: Sequence[Levels], slots: Sequence[np.ndarray], terms: Sequence[Any], seed: int
+        cls, rows: Dataset, levels: Sequence[Levels], slots: np.ndarray, terms: Sequence[Any], seed: int
     ) -> tuple[Self, list[np.ndarray]]:
         """The maps for new rows, and cross-fitted blocks for these rows in the form that `blocks` gives."""
         many = MANY_LEVELS if rows.time is None else MANY_LEVELS_IN_TIME
@@ -64,12 +65,23 @@ class Summaries:
             blocks.append(np.vstack([block, (matrix @ topics).T]))
         return cls(tuple(effects), tuple(projections)), blocks
 
-    def blocks(self, slots: Sequence[np.ndarray], terms: Sequence[Any]) -> list[np.ndarray]:
-        """(numbers, rows) for each category, then for each text."""
-        return [
-            *(table[cells].T for table, cells in zip(self.effects, slots, strict=True)),
-            *((matrix @ table).T for table, matrix in zip(self.projections, terms, strict=True)),
-        ]
+    @cached_property
+    def _crowded(self) -> list[tuple[int, np.ndarray]]:
+        return [(place, table.T.copy()) for place, table in enumerate(self.effects) if table.shape[1]]
+
+    @cached_property
+    def _wide_projections(self) -> list[np.ndarray]:
+        """SciPy would otherwise convert a whole table for each product."""
+        return [table.astype(np.float64) for table in self.projections]
+
+    def fit_together(self, levels: Sequence[Levels]) -> bool:
+        """Whether every slot of these categories has its effects."""
+        return [len(table) for table in self.effects] == [known.unseen + 1 for known in levels]
+
+    def blocks(self, slots: np.ndarray, terms: Sequence[Any]) -> list[np.ndarray]:
+        """(numbers, rows) for each category that has any, then for each text."""
+        blocks = [table.take(slots[place], axis=1) for place, table in self._crowded]
+        return blocks + [(matrix @ table).T for table, matrix in zip(self._wide_projections, terms, strict=True)]
 
 
 class _Labels:

@@ -25,6 +25,8 @@ class Vocabulary:
     def __post_init__(self) -> None:
         require_array(self.pairs, np.int64, None)
         require_array(self.rarity, np.float64, len(self.words.values) + len(self.pairs))
+        if not ((self.rarity >= 1).all() and (np.diff(self.pairs, prepend=-1) > 0).all()):
+            raise ValueError("a vocabulary has pairs out of order, or a rarity below 1")
 
     @classmethod
     def learn(cls, texts: Words) -> Self:

@@ -1,28 +1,29 @@
 """Tables that come after the fitted one. The saved schema rules, and what is new to it is counted."""
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from foldwise.fitted.record import Fitted
 from foldwise.pipeline.forked import fork_safe
+from foldwise.pipeline.novelties import Novelties
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset, read_labels
+from foldwise.table.frames import rows_of
 from foldwise.table.inputs import Inputs
 from foldwise.table.options import Reading, ReadOptions
+from foldwise.table.rows import Lines
+from foldwise.table.scalars import Unusual
 from foldwise.table.schema import Column, Field, Schema, inputs_of, read_fields, spelled
 from foldwise.table.sources import read_batches
 from foldwise.table.spelling import NUMBERS, settle
 from foldwise.table.target import Target
-from foldwise.table.values import simplified, unreadable
+from foldwise.table.unusual import unusual_values
 
-logger = logging.getLogger(__name__)
+_NO_OPTIONS = Reading()
 
 
 def answer(
@@ -33,7 +34,34 @@ def answer(
     reading: ReadOptions,
 ) -> np.ndarray:
     """`question(fitted, inputs, threads)` for every row of `data`. The question must pickle."""
-    return _answer(fitted, question, data, thread_count(threads), Reading.of(reading))
+    options = Reading.of(reading) if reading else _NO_OPTIONS
+    if (rows := rows_of(data)) is None:
+        return _answer(fitted, question, data, thread_count(threads), options)
+    values, novelties = read_rows(fitted, rows, options)
+    novelties.warn()
+    return question(fitted, fitted.schema.row_reader.inputs(values), thread_count(threads))
+
+
+def read_rows(
+    fitted: Fitted, rows: Sequence[Any], reading: Reading = _NO_OPTIONS, usual_only: bool = False
+) -> tuple[Lines, Novelties]:
+    """The values of rows given as dicts. With `usual_only`, a spelling that is slow to read raises `Unusual`."""
+    reader, novelties = fitted.schema.row_reader, Novelties(fitted)
+    cells = reader.cells(rows)
+    try:
+        values = None if reading.decimal or reading.date_order else reader.values(cells)
+    except Unusual:
+        if usual_only:
+            raise
+        values = None
+    values = values or _unusual_values(fitted.schema, cells, reading)
+    novelties.count_rows(cells, values)
+    return values, novelties
+
+
+@fork_safe
+def _unusual_values(schema: Schema, cells: Lines, reading: Reading) -> Lines:
+    return unusual_values(schema.row_reader, cells, reading)
 
 
 @fork_safe
@@ -103,37 +131,3 @@ def placed_after(test: Dataset, table: Table, training: Dataset, group: Field | 
 def _cells(field: Field) -> list[Any]:
     values = np.append(field.values.values, "")[field.values.codes] if field.kind == "category" else field.values
     return [None if missing else cell for cell, missing in zip(values, field.missing, strict=True)]
-
-
-class Novelties:
-    """Cells of a sort that no training row had."""
-
-    def __init__(self, fitted: Fitted) -> None:
-        categories = [column.name for column in fitted.schema.columns if column.kind == "category"]
-        self._levels = dict(zip(categories, fitted.blend.encoders[0].levels, strict=True))
-        self._rows = 0
-        self._new: Counter[str] = Counter()
-        self._missing: Counter[str] = Counter()
-        self._examples: dict[str, Any] = {}
-
-    def count(self, table: Table, fields: Sequence[Field]) -> None:
-        self._rows += table.height
-        for field in fields:
-            name, new, blank = field.name, np.arange(0), np.count_nonzero(field.missing)
-            if field.kind == "category":
-                new = np.flatnonzero(self._levels[name].slots(field.values) == self._levels[name].unseen)
-            elif field.kind == "boolean" and blank:
-                new = unreadable(simplified(table.column(name)), pl.Series(field.values, nan_to_null=True)).to_numpy()
-                blank -= len(new)
-            if len(new):
-                self._new[name] += len(new)
-                self._examples.setdefault(name, table.columns[name][int(new[0])])
-            if blank and field.column.complete:
-                self._missing[name] += int(blank)
-
-    def warn(self) -> None:
-        for name, count in self._new.items():
-            message = "Column %r has new categories, such as %.60r, in %d of %d rows. They count as unknown."
-            logger.warning(message, name, self._examples[name], count, self._rows)
-        for name, count in self._missing.items():
-            logger.warning("Column %r is missing in %d of %d rows, but never was in training.", name, count, self._rows)

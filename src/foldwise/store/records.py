@@ -30,6 +30,18 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def are_equal(first: Any, second: Any) -> bool:
+    """Whether two records, or parts of records, hold the same values."""
+    if isinstance(first, np.ndarray):
+        return np.array_equal(first, second)
+    if dataclasses.is_dataclass(first):
+        names = [field.name for field in dataclasses.fields(first) if field.init]
+        return type(first) is type(second) and all(are_equal(getattr(first, n), getattr(second, n)) for n in names)
+    if isinstance(first, tuple) and first and not isinstance(first[0], str):
+        return len(first) == len(second) and all(map(are_equal, first, second))
+    return first == second
+
+
 def decode(tree: Any, arrays: Sequence[np.ndarray], allowed: Iterable[type]) -> Any:
     """Rebuild what `encode` took apart. A malformed tree raises ValueError, TypeError or LookupError."""
     by_name = {record_type.__name__: record_type for record_type in allowed}

@@ -14,6 +14,14 @@ from foldwise.table.options import Reading
 _NAMES_SHOWN = 8
 
 
+class CellError(InputError):
+    """A mistake in one row, for callers that point at it: `row` is a position from 0."""
+
+    def __init__(self, message: str, row: int = 0, column: str | None = None) -> None:
+        super().__init__(message)
+        self.row, self.column = row, column
+
+
 @dataclass(frozen=True)
 class Piece:
     """Consecutive rows from one place."""
@@ -88,6 +96,9 @@ class Cells:
     def describe(self, position: int) -> str:
         """The start of a message about one cell."""
         return f"Column {self.name!r} has {str(self.values[position])[:60]!r} in {self.table.place(position)}"
+
+    def error(self, position: int, complaint: str) -> CellError:
+        return CellError(f"{self.describe(position)}, {complaint}.", position, self.name)
 
 
 def stacked(tables: Sequence[Table]) -> Table:

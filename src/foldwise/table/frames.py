@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,41 @@ def columns_of(data: Any, positional: Sequence[str] = ()) -> dict[str, pl.Series
         return columns_of(pl.DataFrame(data))
     if isinstance(data, np.ndarray):
         return _from_array(data, positional)
+    if (rows := rows_of(data)) is not None:
+        return _from_rows(rows)
+    if isinstance(data, Mapping):
+        return _from_columns(data)
     raise InputError(
-        f"The data has type {type(data).__name__}. Give a path, an array, or a pandas, Polars or Arrow table."
+        f"The data has type {type(data).__name__}. "
+        "Give a path, an array, a list of dicts, or a pandas, Polars or Arrow table."
     )
+
+
+def rows_of(data: Any) -> Sequence[Any] | None:
+    """The rows of a list of dicts, or a dict as one row, unless it holds nothing but columns."""
+    if isinstance(data, list | tuple):
+        return data if data and isinstance(data[0], Mapping) else None
+    if isinstance(data, dict | Mapping):
+        for cell in data.values():
+            if isinstance(cell, str | float) or not isinstance(cell, Collection):
+                return [data]
+    return None
+
+
+def _from_rows(rows: Sequence[Any]) -> dict[str, pl.Series]:
+    for position, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise InputError(f"Row {position + 1} is a {type(row).__name__}. Give a dict for each row.")
+    names = dict.fromkeys(name for row in rows for name in row)
+    require_columns(len(names), "The table")
+    return _from_columns({name: [row.get(name) for row in rows] for name in names})
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> dict[str, pl.Series]:
+    _refuse_repeats(list(columns))
+    if len(lengths := {len(values) for values in columns.values()}) > 1:
+        raise InputError(f"The columns have from {min(lengths)} to {max(lengths)} values. Give one for each row.")
+    return {str(name): series_of(str(name), values) for name, values in columns.items()}
 
 
 def series_of(name: str, values: Any) -> pl.Series:

@@ -21,6 +21,12 @@ class Coded:
     codes: np.ndarray  # int32; -1 for a missing one
     values: np.ndarray  # of str objects, in any order; some may have no code
 
+    @classmethod
+    def of(cls, cells: Iterable[str | None]) -> Self:
+        places: dict[str, int] = {}
+        codes = [-1 if cell is None else places.setdefault(cell, len(places)) for cell in cells]
+        return cls(np.array(codes, np.int32), np.array(list(places), object))
+
     def take(self, positions: np.ndarray) -> Self:
         return type(self)(self.codes[positions], self.values)
 

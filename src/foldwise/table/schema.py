@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from foldwise.table.cells import Cells, Table
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.kinds import Kind, infer_kind
 from foldwise.table.options import Expected
+from foldwise.table.rows import RowReader
 from foldwise.table.spelling import DATES, NUMBERS, Spelling, settle
 from foldwise.table.values import as_booleans, as_levels, simplified, unreadable
 
@@ -87,10 +89,13 @@ class Schema:
         """What to look for in a later table."""
         return Expected((*(column.name for column in self.columns), *filter(None, others)), self.array_columns)
 
+    @cached_property
+    def row_reader(self) -> RowReader:
+        return RowReader(self.columns)
+
     def blank_row(self) -> Inputs:
         """One row with every value missing."""
-        blanks = {"category": Coded(np.full(1, -1, np.int32), np.empty(0, object)), "text": [None]}
-        return inputs_of([Field(column, blanks.get(column.kind, np.full(1, np.nan))) for column in self.columns], 1)
+        return self.row_reader.inputs(self.row_reader.values([[None] * len(self.columns)]))
 
 
 def infer_fields(table: Table, names: Sequence[str], types: Mapping[str, Kind], threads: int = 1) -> list[Field]:

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from foldwise.errors import InputError
-from foldwise.table.cells import Table, stacked
+from foldwise.table.cells import CellError, Table, stacked
 from foldwise.table.formats import STANDARD_INPUT, read_file
 from foldwise.table.frames import columns_of
 from foldwise.table.limits import BYTES_PER_CELL, MAX_CELL_BYTES, MEGABYTE, require_columns, require_memory
@@ -60,7 +60,7 @@ def _batches(data: Any, reading: Reading, expected: Expected) -> Iterator[tuple[
     for batch, share in found:
         if batch.height:
             is_empty = False
-            _require_within_limits(batch)
+            require_within_limits(batch)
             yield replace(batch, reading=reading), share
     if is_empty:
         raise InputError(f"There are no rows in {origin}. Give a table with a header and at least one row.")
@@ -98,14 +98,16 @@ def _require_same_columns(first: Table, other: Table) -> None:
         )
 
 
-def _require_within_limits(table: Table) -> None:
+def require_within_limits(table: Table) -> None:
     require_columns(len(table.columns), table.origin)
     for name, cells in table.columns.items():
         if cells.dtype == pl.String and cells.estimated_size() > MAX_CELL_BYTES:
             for position in (cells.str.len_bytes() > MAX_CELL_BYTES).arg_true():
-                raise InputError(
+                raise CellError(
                     f"Column {name!r} has a cell of over {MAX_CELL_BYTES // MEGABYTE} MB, the limit, in "
-                    f"{table.place(position)}. Shorten it, or look for an unclosed quote."
+                    f"{table.place(position)}. Shorten it, or look for an unclosed quote.",
+                    position,
+                    name,
                 )
 
 

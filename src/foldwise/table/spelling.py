@@ -11,7 +11,6 @@ from typing import Literal
 
 import polars as pl
 
-from foldwise.errors import InputError
 from foldwise.table.cells import Cells
 from foldwise.table.dates import as_seconds
 from foldwise.table.numbers import as_numbers
@@ -46,14 +45,14 @@ class Notation:
         if spelling is None and column.dtype == pl.String and column.str.contains(self.two_faced).any():
             other = self.read(column, self.spellings[1])
             for position in (values != other).arg_true():
-                raise InputError(f"{cells.describe(position)}, which has two readings. Choose with {self.option}.")
+                raise cells.error(position, f"which has two readings. Choose with {self.option}")
             values = values.fill_null(other)
         for position in unreadable(column, values):
             if self.legible(column[position : position + 1])[0] is not None:
                 cure = f"but other {self.noun}s are spelled another way. Respell it, or choose with {self.option}"
             else:
                 cure = f"which is not a {self.noun}. Write {self.noun}s like {self.example}, or leave the cell blank"
-            raise InputError(f"{cells.describe(position)}, {cure}.")
+            raise cells.error(position, cure)
         return values
 
     def shown_by(self, column: pl.Series) -> Spelling | None:

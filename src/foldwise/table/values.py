@@ -33,6 +33,8 @@ BLANK_MARKERS = (
 _SHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
 MISSING_MARKERS = frozenset((*BLANK_MARKERS, *_SHEET_ERRORS, "none", "missing", "unknown"))
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
+BOOLEAN_LEVELS = BOOLEANS | {"1": 1.0, "0": 0.0}
+WHOLE_NUMBER = r"^(-?\d+)\.0+$"
 PROBE_ROWS = 1_000
 
 
@@ -63,7 +65,7 @@ def as_booleans(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:
         return column.cast(pl.Float64)
     coded = as_levels(column)
-    meanings = [(BOOLEANS | {"1": 1.0, "0": 0.0}).get(value.lower(), np.nan) for value in coded.values]
+    meanings = [BOOLEAN_LEVELS.get(value.lower(), np.nan) for value in coded.values]
     return pl.Series(np.array([*meanings, np.nan])[coded.codes], nan_to_null=True)
 
 
@@ -80,7 +82,7 @@ def as_levels(column: pl.Series) -> Coded:
 def tidied(column: pl.Series) -> pl.Series:
     """The text of each cell's level."""
     text = pl.first().cast(pl.String).str.strip_chars().str.replace_all("\u00a0", " ", literal=True)
-    text = text.str.replace_all("\r\n", "\n", literal=True).str.normalize("NFC").str.replace(r"^(-?\d+)\.0+$", "${1}")
+    text = text.str.replace_all("\r\n", "\n", literal=True).str.normalize("NFC").str.replace(WHOLE_NUMBER, "${1}")
     text = pl.when(text.str.contains("(?i)^(true|false)$")).then(text.str.to_lowercase()).otherwise(text)
     return column.to_frame("cells").select(text.replace("", None)).to_series().alias("")
 
