@@ -1,0 +1,1 @@
+"""A small network for tables: learnt curves of the columns, then fully connected layers."""

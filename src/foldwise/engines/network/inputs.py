@@ -1,0 +1,80 @@
+"""From columns to the network's inputs before training: knots, robust scores and the curves' starting shapes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.engines.network.model import Embedding, embed
+from foldwise.engines.network.steps import CHANNELS
+
+_SAMPLE_ROWS = 2048
+_CLIP = 3.0
+# Knots closer than this, in robust scores, count as partly the same. Otherwise a curve could tell apart values that
+# differ only by rounding, or by the fold that a target statistic came from.
+_RESOLUTION = 0.02
+
+
+class Inputs(NamedTuple):
+    curved: np.ndarray  # (curved,) int64 columns
+    knots: np.ndarray  # (curved, knots) float64
+    scores: np.ndarray  # (curved, knots): robust scores, smoothly clipped
+    gaps: np.ndarray  # (curved, knots): each knot's distance from the last, as a share of the column's whole way
+    plain: tuple[Embedding, ...]
+    codes: np.ndarray  # as in `steps.Rows`
+
+
+def _robust_scores(ordered: np.ndarray) -> np.ndarray:
+    """Of (columns, values) in order: less the median, over the quartiles' distance, and smoothly within ±3."""
+    values = ordered / np.maximum(-ordered[:, :1], ordered[:, -1:])
+    low, middle, high = (values[:, [round(share * (values.shape[1] - 1))]] for share in (0.25, 0.5, 0.75))
+    values = values - middle
+    # Where most values are equal, the quartiles say nothing about the others.
+    spread = np.maximum((high - low) / 1.35, np.median(np.abs(values), axis=1, keepdims=True))
+    spread = np.where(spread > 1e-100, spread, values.std(axis=1, keepdims=True) + 1e-100)
+    scores = values / spread
+    return scores / np.sqrt(1 + (scores / _CLIP) ** 2)
+
+
+def _place_knots(ordered: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Knots, their scores and their gaps. They are even in the mean of rank and score, so that tails get some too."""
+    scores = _robust_scores(ordered)
+    reach = np.maximum(scores[:, -1:] - scores[:, :1], 1e-100)
+    way = ((scores - scores[:, :1]) / reach + np.linspace(0, 1, scores.shape[1])) / 2
+    marks = np.linspace(0, 1, count)
+    places = np.array([one.searchsorted(marks) for one in way], np.int64).reshape(-1, count).clip(max=way.shape[1] - 1)
+    knots, centre = np.take_along_axis(ordered, places, axis=1), scores.mean(axis=1, keepdims=True)
+    scores = np.take_along_axis(scores, places, axis=1) - centre
+    rises = np.diff(scores, prepend=scores[:, :1])
+    gaps = np.minimum(rises / _RESOLUTION, 1) * np.maximum(rises / reach / 2, 1 / count)
+    return knots, scores, gaps / np.maximum(gaps.sum(axis=1, keepdims=True), 1e-100)
+
+
+def prepare(features: np.ndarray, knots: int, most_curved: int, random: np.random.Generator) -> Inputs:
+    """Columns of two values become flags. The others are curved, unless there are more than `most_curved`."""
+    low, high = features.min(axis=0), features.max(axis=0)
+    is_flag = ((features == low) | (features == high)).all(axis=0)
+    numbers, flags = np.flatnonzero(~is_flag), np.flatnonzero(is_flag & ((low < high) | (low == high).all()))
+    sample = features[random.choice(len(features), min(len(features), _SAMPLE_ROWS), replace=False)]
+    ordered = np.sort(np.vstack([low[numbers], sample[:, numbers], high[numbers]]).T, axis=1)
+    marks, scores, gaps = _place_knots(ordered, knots)
+    plain, count = [], len(numbers) if len(numbers) <= most_curved else 0
+    if count < len(numbers):
+        plain.append(Embedding(numbers, marks, scores[:, :, None].astype(np.float32)))
+    if len(flags):
+        ends = np.column_stack([low[flags], high[flags]])
+        curves = (ends > ends[:, :1]) - (sample[:, flags] > low[flags]).mean(axis=0)[:, None]
+        plain.append(Embedding(flags, ends, curves[:, :, None].astype(np.float32)))
+    positions = np.tile(np.arange(knots, dtype=np.float32)[:, None], (count, 1, 1))
+    coding = (Embedding(numbers, marks, positions), *plain) if count else tuple(plain)
+    codes = np.empty((len(features), len(numbers) + len(flags)), np.float32)
+    embed(coding, features, codes)
+    return Inputs(numbers[:count], marks[:count], scores[:count], gaps[:count], tuple(plain), codes)
+
+
+def starting_shapes(inputs: Inputs, frequency: float, height: float, random: np.random.Generator) -> np.ndarray:
+    """(curved, knots, CHANNELS): the robust score, then waves of about `frequency` cycles over the column's way."""
+    size = (len(inputs.curved), 1, CHANNELS - 1)
+    cycles = frequency * (np.arange(CHANNELS - 1) + random.uniform(0.5, 1.5, size)) / (CHANNELS - 1)
+    waves = np.cos(2 * np.pi * (cycles * inputs.gaps.cumsum(axis=1)[:, :, None] + random.random(size)))
+    waves -= waves.mean(axis=1, keepdims=True)
+    return np.concatenate([inputs.scores[:, :, None], height * waves], axis=2).astype(np.float32)
