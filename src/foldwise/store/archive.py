@@ -6,9 +6,10 @@ import json
 import math
 import os
 import struct
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from foldwise.store.records import decode, encode
 MAGIC = b"FOLDWISE"
 FORMAT_VERSION = 1
 HEADER = struct.Struct("<8sI32s")  # magic, format version, SHA-256 of everything after the header
+_MOST_DIMENSIONS, _LARGEST_EMPTY_SHAPE = 4, 1 << 16
 
 Record = TypeVar("Record")
 
@@ -41,21 +43,27 @@ def load_record(path: PathLike, root: type[Record], parts: Iterable[type]) -> Re
     """Read a record of type `root`, which may hold records of the types in `parts` and of no other."""
     body = _verified_body(path)
     stream = io.BytesIO(body)
-    try:
+    with blaming(path):
         tree = json.loads(stream.readline())
         arrays = []
         while stream.tell() < len(body):
-            arrays.append(_read_array(stream))
-        record = decode(tree, arrays, [root, *parts])
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, SyntaxError, TokenError) as error:
-        raise damaged(path, str(error)) from error
-    if not isinstance(record, root):
-        raise damaged(path, "it holds no model")
-    return record
+            arrays.append(_read_array(stream, len(body)))
+        return decode(tree, root, arrays, [root, *parts])
 
 
-def damaged(path: PathLike, cause: str) -> InputError:
-    """The error for a model file that cannot be trusted."""
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """For a block that first uses a file's contents. Wrong ones can make any check fail in any way."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise _damaged(path, str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__) from error
+
+
+def _damaged(path: PathLike, cause: str) -> InputError:
     return InputError(f"The model file {os.fspath(path)!r} is damaged: {cause}. Copy it again, or fit a new model.")
 
 
@@ -70,20 +78,35 @@ def _verified_body(path: PathLike) -> bytes:
     except OSError as error:
         raise InputError(f"Cannot read the model {name}: {error.strerror}. Check the path.") from error
     if len(header) < HEADER.size:
-        raise damaged(path, "it is cut short")
+        raise _damaged(path, "it is cut short")
     _, version, checksum = HEADER.unpack(header)
     if version > FORMAT_VERSION:
         raise InputError(f"{name} has format {version}, and this foldwise reads {FORMAT_VERSION}. Upgrade foldwise.")
     if version < FORMAT_VERSION or hashlib.sha256(body).digest() != checksum:
-        raise damaged(path, "its checksum does not match")
+        raise _damaged(path, "its checksum does not match")
     return body
 
 
-def _read_array(stream: io.BytesIO) -> np.ndarray:
+def _read_array(stream: io.BytesIO, size: int) -> np.ndarray:
     """Unlike `numpy.load`, allocate only what the file holds, whatever shape its header claims."""
     npy.read_magic(stream)
     shape, fortran_order, dtype = npy.read_array_header_2_0(stream)
-    if fortran_order or min(shape, default=0) < 0:
+    if fortran_order or len(shape) > _MOST_DIMENSIONS or min(shape, default=0) < 0 or not _is_plain(dtype):
         raise ValueError("an array has a wrong layout")
+    # An empty array costs no bytes, but what is computed from it can be as large as its other dimensions.
+    if math.prod(filter(None, shape)) > max(size, _LARGEST_EMPTY_SHAPE):
+        raise ValueError("an array is larger than the file")
     data = stream.read(math.prod(shape) * dtype.itemsize)
-    return np.frombuffer(data, dtype).reshape(shape).copy()  # frombuffer refuses Python objects
+    largest = {"b": ("u1", 1), "U": ("u4", sys.maxunicode)}.get(dtype.kind)
+    if largest and np.frombuffer(data, largest[0]).max(initial=0) > largest[1]:
+        raise ValueError("an array holds a value that its type does not have")
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def _is_plain(dtype: np.dtype) -> bool:
+    """Booleans, numbers or strings, or a structure of numbers."""
+    if dtype.names:
+        return all(dtype[name].kind in "iuf" and _is_plain(dtype[name]) for name in dtype.names)
+    return dtype.isnative and (
+        dtype.itemsize > 0 if dtype.kind == "U" else dtype.kind in "biuf" and dtype.itemsize <= 8
+    )

@@ -5,14 +5,34 @@ invariants in `__post_init__`, so nothing that was decoded is unchecked.
 """
 
 import dataclasses
+import math
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-_field_hints = cache(get_type_hints)
+MAX_DEPTH = 16  # of records inside records
+
+field_hints = cache(get_type_hints)
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """What is saved of a record."""
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.init}
+
+
+def records_in(value: Any) -> Iterator[Any]:
+    """`value` if it is a record, and every record inside it."""
+    if dataclasses.is_dataclass(value):
+        yield value
+        value = fields_of(value)
+    if isinstance(value, dict):
+        value = tuple(value.values())
+    if isinstance(value, tuple) and value and not isinstance(value[0], str):
+        for item in value:
+            yield from records_in(item)
 
 
 def encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -21,7 +41,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
         arrays.append(value)
         return {"array": len(arrays) - 1}
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        fields = fields_of(value)
         return {"type": type(value).__name__, "fields": {name: encode(item, arrays) for name, item in fields.items()}}
     if isinstance(value, dict):
         return {"mapping": {key: encode(item, arrays) for key, item in value.items()}}
@@ -35,50 +55,78 @@ def are_equal(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray):
         return np.array_equal(first, second)
     if dataclasses.is_dataclass(first):
-        names = [field.name for field in dataclasses.fields(first) if field.init]
-        return type(first) is type(second) and all(are_equal(getattr(first, n), getattr(second, n)) for n in names)
+        return type(first) is type(second) and all(
+            map(are_equal, fields_of(first).values(), fields_of(second).values())
+        )
     if isinstance(first, tuple) and first and not isinstance(first[0], str):
         return len(first) == len(second) and all(map(are_equal, first, second))
     return first == second
 
 
-def decode(tree: Any, arrays: Sequence[np.ndarray], allowed: Iterable[type]) -> Any:
-    """Rebuild what `encode` took apart. A malformed tree raises ValueError, TypeError or LookupError."""
-    by_name = {record_type.__name__: record_type for record_type in allowed}
-
-    def build(node: Any) -> Any:
-        match node:
-            case {"array": int(index)}:
-                return arrays[index]
-            case {"type": str(name), "fields": dict(fields)} if name in by_name:
-                return _checked_record(by_name[name], {key: build(item) for key, item in fields.items()})
-            case {"mapping": dict(items)}:
-                return {key: build(item) for key, item in items.items()}
-            case dict():
-                raise ValueError(f"it holds an unknown type, {node.get('type')!r}")
-            case list():
-                return tuple(build(item) for item in node)
-        return node
-
-    return build(tree)
+def decode(tree: Any, root: type, arrays: Sequence[np.ndarray], allowed: Iterable[type]) -> Any:
+    """Rebuild what `encode` took apart, or raise. Records of different types may share a name: the field decides."""
+    decoder = _Decoder(arrays, allowed)
+    record = decoder.build(tree, root, "the root", 0)
+    if decoder.unused:
+        raise ValueError("an array belongs to no record")
+    return record
 
 
-def _checked_record(record_type: type, fields: dict[str, Any]) -> Any:
-    hints = _field_hints(record_type)
-    for name, value in fields.items():
-        if name not in hints or not _matches(value, hints[name]):
-            raise ValueError(f"{record_type.__name__} has a wrong field, {name!r}")
-    return record_type(**fields)
+class _Decoder:
+    def __init__(self, arrays: Sequence[np.ndarray], allowed: Iterable[type]) -> None:
+        self.unused = dict(enumerate(arrays))  # if one could be used twice, a small file could cause any amount of work
+        self._types: dict[str, list[type]] = {}
+        for record_type in allowed:
+            self._types.setdefault(record_type.__name__, []).append(record_type)
+
+    def build(self, node: Any, hint: Any, place: str, depth: int) -> Any:
+        for kind, arguments in _options(hint):
+            match node:
+                case None | str() | bool() | int() | float() if _is_scalar(node, kind, arguments):
+                    return node
+                case list() if kind is tuple and (hints := _item_hints(arguments, len(node))) is not None:
+                    if arguments == (str, ...) and set(map(type, node)) <= {str}:  # levels can be many
+                        return tuple(node)
+                    return tuple(self.build(*pair, place, depth) for pair in zip(node, hints, strict=True))
+                case {"mapping": dict(items)} if kind is dict:
+                    return {key: self.build(item, arguments[1], place, depth) for key, item in items.items()}
+                case {"array": int(index)} if kind is np.ndarray and index in self.unused:
+                    return self.unused.pop(index)
+                case {"type": str(name), "fields": dict(fields)} if kind is not Literal:
+                    if name not in self._types:
+                        raise ValueError(f"it holds an unknown type, {name!r:.60}")
+                    for record_type in self._types[name]:
+                        if issubclass(record_type, kind):
+                            return self._record(record_type, fields, depth + 1)
+        raise ValueError(f"{place} has a wrong type or value")
+
+    def _record(self, record_type: type, fields: dict[str, Any], depth: int) -> Any:
+        name, hints = record_type.__name__, field_hints(record_type)
+        if depth > MAX_DEPTH:
+            raise ValueError("its records are nested too deeply")
+        for key in fields.keys() - hints.keys():
+            raise ValueError(f"{name} has an unknown field, {key!r:.60}")
+        return record_type(
+            **{key: self.build(item, hints[key], f"{name}.{key}", depth) for key, item in fields.items()}
+        )
 
 
-def _matches(value: Any, hint: Any) -> bool:
-    origin, arguments = get_origin(hint) or hint, get_args(hint)
-    if origin in (Union, types.UnionType):
-        return any(_matches(value, option) for option in arguments)
-    if origin is Literal:
-        return isinstance(value, str | int) and value in arguments
-    if origin is tuple:
-        return isinstance(value, tuple) and all(_matches(item, arguments[0]) for item in value)
-    if origin is dict:
-        return isinstance(value, dict) and all(_matches(item, arguments[1]) for item in value.values())
-    return isinstance(value, int | float if origin is float else origin)
+@cache
+def _options(hint: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+    """The class and the arguments of each alternative."""
+    options = get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
+    return [(get_origin(option) or option, get_args(option)) for option in options]
+
+
+def _item_hints(arguments: tuple[Any, ...], count: int) -> tuple[Any, ...] | None:
+    if arguments[-1] is ...:
+        return arguments[:1] * count
+    return arguments if len(arguments) == count else None
+
+
+def _is_scalar(node: Any, kind: Any, arguments: tuple[Any, ...]) -> bool:
+    if kind is Literal:
+        return any(type(node) is type(option) and node == option for option in arguments)
+    if kind is float:
+        return type(node) in (int, float) and math.isfinite(node)
+    return type(node) is kind
