@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from foldwise.cli.arguments import Data, ModelFile, Threads, check_destination
+from foldwise.cli.deciding import PrevalenceFlag, parsed_prevalence
 from foldwise.cli.options import reading_flags, with_flags
 from foldwise.errors import InputError
 
@@ -18,6 +19,10 @@ def predict(
     data: Data,
     out: Annotated[Path | None, Option(help="A CSV or Parquet file.  [default: CSV on stdout]", readable=False)] = None,
     carry: Annotated[list[str] | None, Option(metavar="COL", help="An input column to copy. Repeatable.")] = None,
+    coverage: Annotated[
+        float | None, Option(metavar="SHARE", help="Add intervals, or sets of classes, that cover this share of rows.")
+    ] = None,
+    prevalence: PrevalenceFlag = None,
     threads: Threads = None,
     **options: Any,
 ) -> None:
@@ -25,7 +30,7 @@ def predict(
     from foldwise.cli.progress import reporting
     from foldwise.fitted.file import load_fitted
     from foldwise.pipeline.later import batches
-    from foldwise.pipeline.model import prediction_columns
+    from foldwise.pipeline.model import Model, coverage_columns, prediction_columns, warn_of_time
     from foldwise.runtime.threads import thread_count
     from foldwise.table.options import Reading
     from foldwise.table.writing import Batch, write_csv, write_table
@@ -35,9 +40,16 @@ def predict(
     stdout = sys.stdout.buffer  # a spinner puts a stand-in there
 
     def answers() -> Iterator[Batch]:
-        fitted = load_fitted(model)
+        fitted, cores = load_fitted(model), thread_count(threads)
+        if prevalence is not None:
+            fitted = Model(fitted).with_prevalence(parsed_prevalence(prevalence)).fitted
+        if coverage is not None:
+            warn_of_time(fitted)
         for table, inputs in batches(fitted, data, Reading(**options), carry or ()):
-            predictions = prediction_columns(fitted, fitted.respond(inputs, thread_count(threads)))
+            response = fitted.respond(inputs, cores)
+            predictions = prediction_columns(fitted, response)
+            if coverage is not None:
+                predictions |= coverage_columns(fitted, inputs, response, cores, coverage)
             for name in predictions.keys() & set(carry or ()):
                 raise InputError(
                     f"Cannot carry {name!r}: the output has a column of that name. Rename it in the input."

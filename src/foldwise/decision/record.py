@@ -33,6 +33,10 @@ class Prevalence:
         """By Bayes' rule, what multiplies each class's score."""
         return None if self.real is None else self.real / self.trained
 
+    def weights(self, truth: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """`weight`, scaled within each class so that these rows have the real base rates."""
+        return weight if self.real is None else weight * self.real[truth] / np.bincount(truth, weight)[truth]
+
     def summary(self) -> dict[str, Any]:
         return {"trained": self.trained.tolist(), "real": None if self.real is None else self.real.tolist()}
 

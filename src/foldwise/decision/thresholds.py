@@ -1,6 +1,6 @@
 """Rules that are tuned on validated rows: for a metric, or for a required precision or recall."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,34 +15,38 @@ _FAVOURS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 @dataclass(frozen=True)
 class Cuts:
-    """Every way to flag the rows above a threshold, from the fewest to all. Rows count as shares of the weight."""
+    """Every way to flag the rows above a threshold, from the fewest rows to all."""
 
     thresholds: np.ndarray  # midway between neighbouring probabilities
-    hits: np.ndarray
-    flagged: np.ndarray
+    order: np.ndarray  # rows, likeliest to be positive first
+    ends: np.ndarray  # for each cut, the last place in `order` that it flags
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
-        positive = outcome.target.positive
-        order = np.argsort(-outcome.response[:, positive])
-        ordered = outcome.response[order, positive]
-        weight = np.ones(len(order)) if outcome.weight is None else outcome.weight[order]
-        weight = weight / weight.sum()
-        ends = np.append(np.diff(ordered) != 0, True)
-        above = ordered[ends]
-        below = np.append(above[1:], 0)
+        chances = outcome.response[:, outcome.target.positive]
+        order = np.argsort(-chances)
+        ordered = np.append(chances[order], -1)
+        ends = np.flatnonzero(np.diff(ordered))
+        above, below = ordered[ends], np.maximum(ordered[ends + 1], 0)
         middle = (above + below) / 2
-        hits = np.cumsum(weight * (outcome.truth[order] == positive))
-        return cls(np.where(middle < above, middle, below), hits[ends], np.cumsum(weight)[ends])
+        return cls(np.clip(np.where(middle < above, middle, below), 0, 1), order, ends)
 
-    def scores(self, metric: str) -> np.ndarray:
-        true = self.hits[-1]
-        if metric == "f1":
-            return 2 * self.hits / (true + self.flagged)
-        covariance = self.hits - true * self.flagged
-        if metric == "balanced_accuracy":
-            return 0.5 + covariance / (2 * true * (1 - true))
-        return covariance / np.sqrt(true * (1 - true) * np.maximum(self.flagged * (1 - self.flagged), 1e-18))
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """For each cut, the sum of `values` over the rows that it flags."""
+        return np.cumsum(values[self.order])[self.ends]
+
+
+def _best_threshold(outcome: Outcome, metric: str) -> float:
+    cuts, weight = Cuts.of(outcome), np.ones(len(outcome.truth)) if outcome.weight is None else outcome.weight
+    shares = weight / weight.sum()
+    hits, flagged = cuts.total(shares * (outcome.truth == outcome.target.positive)), cuts.total(shares)
+    if metric == "f1":
+        merits = hits / (hits[-1] + flagged)
+    else:  # balanced accuracy rises with the covariance of truth and decision, and MCC is their correlation
+        merits = hits - hits[-1] * flagged
+        if metric == "mcc":
+            merits /= np.sqrt(np.maximum(flagged * (1 - flagged), 1e-12))
+    return float(cuts.thresholds[merits.argmax()])
 
 
 def tuned_rule(outcome: Outcome, metric: str) -> Rule:
@@ -51,16 +55,12 @@ def tuned_rule(outcome: Outcome, metric: str) -> Rule:
     if metric not in TUNED or not np.ptp(outcome.truth):
         return Rule(positive=positive)
     if positive is not None:
-        cuts = Cuts.of(outcome)
-        return Rule(TUNED[metric], positive, float(np.clip(cuts.thresholds[cuts.scores(metric).argmax()], 0, 1)))
+        return Rule(TUNED[metric], positive, _best_threshold(outcome, metric))
     rates = np.bincount(outcome.truth, outcome.weight, classes)
     rarity = np.divide(rates.max(), rates, out=np.ones(classes), where=rates > 0)
 
     def score(rule: Rule) -> float:
-        decided = Outcome(
-            outcome.target, outcome.truth, outcome.response, outcome.weight, rule.decide(outcome.response)
-        )
-        return METRICS[metric].score(decided) or 0.0
+        return METRICS[metric].score(replace(outcome, decided=rule.decide(outcome.response))) or 0.0
 
     return max((Rule(TUNED[metric], scales=rarity**favour) for favour in _FAVOURS), key=score)
 

@@ -1,6 +1,6 @@
 """Everything in a model file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -77,3 +77,11 @@ class Fitted:
         response = self.respond(rows.inputs, threads)
         decided = None if self.target.task == "regression" else self.decision.decide(response)
         return Outcome(self.target, rows.truth, response, rows.weight, decided)
+
+    def test_outcome(self, rows: Dataset, threads: int) -> Outcome:
+        """As `outcome`, with the rows weighted to any stated prevalence, at which alone the probabilities hold."""
+        outcome, prevalence = self.outcome(rows, threads), self.decision.prevalence
+        if prevalence is None or prevalence.real is None:
+            return outcome
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        return replace(outcome, weight=prevalence.weights(rows.truth, weight))

@@ -1,26 +1,34 @@
 """`Model` and `Audit`: thin fronts on the frozen records."""
 
+import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from foldwise.auditing.finding import Finding
+from foldwise.decision.conformal import USUAL_COVERAGE
 from foldwise.errors import InputError
 from foldwise.fitted.file import load_fitted, save_fitted
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.fitted.summary import audit_summary, describe_settings, run_summary
 from foldwise.metrics import score_all
+from foldwise.pipeline.display import as_html, as_line
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.later import Novelties, answer, labelled_rows
+from foldwise.pipeline.later import answer, labelled_rows
+from foldwise.pipeline.novelties import Novelties
 from foldwise.runtime.threads import thread_count
 from foldwise.store.output import PathLike
+from foldwise.table.inputs import Inputs
 from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.schema import Schema
 from foldwise.table.sources import read_table
 from foldwise.table.target import Target
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +61,7 @@ class Model:
 
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
+        self._has_warned = False
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -80,7 +89,7 @@ class Model:
 
     def predict_proba(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
         """For each row, the probability of each of `classes`."""
-        if self.classes is None:
+        if self.fitted.target.task == "regression":
             raise InputError("A regression has no class probabilities. Use predict, or fit with a classification task.")
         return answer(self.fitted, Fitted.respond, data, threads, reading)
 
@@ -90,10 +99,34 @@ class Model:
             prediction_columns(self.fitted, answer(self.fitted, Fitted.respond, data, threads, reading))
         )
 
+    def predict_interval(
+        self, data: Any, coverage: float = USUAL_COVERAGE, *, threads: int | None = None, **reading: Unpack[ReadOptions]
+    ) -> np.ndarray:
+        """(rows, 2): a low and a high value, between which the truth lies for a share `coverage` of rows."""
+        return self._cover(Fitted.interval, data, coverage, threads, reading)
+
+    def predict_set(
+        self, data: Any, coverage: float = USUAL_COVERAGE, *, threads: int | None = None, **reading: Unpack[ReadOptions]
+    ) -> np.ndarray:
+        """(rows, classes) booleans: sets of `classes` that hold the truth for a share `coverage` of rows."""
+        return self._cover(Fitted.sets, data, coverage, threads, reading)
+
+    def with_prevalence(self, prevalence: Any) -> "Model":
+        """A copy for rows with other base rates: the positive class's share, or every class's, in order or by label.
+
+        Probabilities, the rule, its expected confusion matrix and the sets follow. The copy has no test scores.
+        """
+        from foldwise.pipeline.deciding import at_prevalence
+
+        return Model(at_prevalence(self.fitted, prevalence))
+
     def evaluate(
         self, data: Any, target: Any = None, *, threads: int | None = None, **reading: Unpack[ReadOptions]
     ) -> dict[str, float | None]:
-        """Every metric of the task on labelled rows. Give `target` if the table lacks the fitted target column."""
+        """Every metric of the task on labelled rows, and with costs the mean `cost` of a row.
+
+        Give `target` if the table lacks the fitted target column.
+        """
         return _evaluate(self.fitted, data, target, Reading.of(reading), threads)
 
     def summary(self) -> dict[str, Any]:
@@ -137,14 +170,19 @@ class Model:
         export(self.fitted, path, dialect, table)
 
     def __repr__(self) -> str:
-        target, results = self.fitted.target, self.fitted.results
-        best, tested = results.ranking.choice, (results.test or {}).get(results.setup.metric)
-        return (
-            f"<foldwise.Model: {best.name} for {target.name!r} ({target.task}), {results.setup.metric} "
-            f"{best.cv_mean:.4g} +/- {best.cv_se:.2g} in cross-validation"
-            + ("" if tested is None else f", {tested:.4g} on {results.setup.test_rows:,} test rows")
-            + ">"
-        )
+        return as_line(self.fitted)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.fitted)
+
+    def _cover(
+        self, question: Any, data: Any, coverage: float, threads: int | None, reading: ReadOptions
+    ) -> np.ndarray:
+        bounds = answer(self.fitted, partial(question, coverage=coverage), data, threads, reading)
+        if not self._has_warned:
+            self._has_warned = True
+            warn_of_time(self.fitted)
+        return bounds
 
 
 @fork_safe
@@ -155,7 +193,8 @@ def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads:
     novelties = Novelties(fitted)
     novelties.count(table, fields)
     novelties.warn()
-    return score_all(fitted.outcome(rows, thread_count(threads)))
+    outcome, costs = fitted.outcome(rows, thread_count(threads)), fitted.decision.rule.costs
+    return score_all(outcome) | ({} if costs is None else {"cost": outcome.mean(costs[rows.truth, outcome.decisions])})
 
 
 def prediction_columns(fitted: Fitted, response: np.ndarray) -> dict[str, pl.Series]:
@@ -163,6 +202,24 @@ def prediction_columns(fitted: Fitted, response: np.ndarray) -> dict[str, pl.Ser
     probabilities = {f"proba_{label}": pl.Series(response[:, code]) for code, label in enumerate(fitted.target.classes)}
     decisions = fitted.decide(response)
     return {"prediction": pl.Series(decisions.tolist() if decisions.dtype.kind == "U" else decisions)} | probabilities
+
+
+def coverage_columns(
+    fitted: Fitted, inputs: Inputs, response: np.ndarray, threads: int, coverage: float
+) -> dict[str, pl.Series]:
+    """The columns that `--coverage` adds."""
+    if fitted.target.task == "regression":
+        names, bounds = ["lower", "upper"], fitted.conformal.interval(inputs, response, threads, coverage)
+    else:
+        names = [f"in_set_{label}" for label in fitted.target.classes]
+        bounds = fitted.conformal.sets(response, coverage)
+    return {name: pl.Series(column) for name, column in zip(names, bounds.T, strict=True)}
+
+
+def warn_of_time(fitted: Fitted) -> None:
+    """Under a split in time, say what a coverage is worth."""
+    if caveat := fitted.conformal.caveat:
+        logger.warning("%s", caveat)
 
 
 def load(path: PathLike) -> Model:

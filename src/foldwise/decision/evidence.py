@@ -1,0 +1,70 @@
+"""Out-of-fold predictions as evidence: how much they weigh, how to split them, and how sure a comparison is."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from foldwise.folds import Layout, Split
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One entry for each prediction. A row that several repeats validated has several, which share its weight."""
+
+    truth: np.ndarray
+    response: np.ndarray
+    weight: np.ndarray  # adds up to the number of equally weighted rows that would tell as much
+    rows: np.ndarray
+    appearances: np.ndarray  # how many entries the row has
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        truth: np.ndarray,
+        response: np.ndarray,
+        weight: np.ndarray,
+        rows: np.ndarray,
+        groups: np.ndarray | None = None,
+        time: np.ndarray | None = None,
+    ) -> Self:
+        """`weight` is that of the entry's whole row, on any scale."""
+        appearances = np.bincount(rows)[rows]
+        found = cls(truth, np.asarray(response, np.float64), weight, rows, appearances, groups, time)
+        return found.weighed(weight / appearances)
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def weighed(self, weight: np.ndarray) -> Self:
+        """With these weights, scaled to Kish's effective number of rows."""
+        weight = weight / weight.max()
+        return replace(self, weight=weight * (weight.sum() / (weight**2 * self.appearances).sum()))
+
+    def take(self, positions: np.ndarray) -> Self:
+        parts = (self.truth, self.response, self.weight, self.rows, self.appearances, self.groups, self.time)
+        return type(self)(*(None if part is None else part.take(positions, axis=0) for part in parts))  # type: ignore[arg-type]
+
+    @property
+    def distinct_rows(self) -> int:
+        return round((1 / self.appearances).sum())
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """What entries that depend on each other have in common, if any do."""
+        return self.groups if self.groups is not None or self.appearances.max() == 1 else self.rows
+
+    def folds(self, count: int, seed: int) -> list[Split]:
+        """Folds that obey groups and time, and keep a row's entries together."""
+        return Layout(self.truth, self.units, self.time).folds(count, seed)
+
+    def sureness(self, gains: np.ndarray) -> float:
+        """By how many standard errors the weighted mean of `gains` exceeds 0."""
+        mean = np.average(gains, weights=self.weight)
+        deviations = self.weight * (gains - mean)
+        if self.units is not None:
+            deviations = np.bincount(np.unique(self.units, return_inverse=True)[1], deviations)
+        variance = (deviations**2).sum() / self.weight.sum() ** 2
+        return float(mean * np.sqrt((1 - 1 / len(deviations)) / max(variance, 1e-300)))

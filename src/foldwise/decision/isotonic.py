@@ -1,0 +1,32 @@
+"""Isotonic calibration of two classes. Lines join the centres of the pooled blocks, so that rows keep their order."""
+
+import numpy as np
+
+# Bins are cut at the quantiles of each class, so that a rare class is resolved as finely as a common one.
+BINS_PER_CLASS = 64
+
+
+def isotonic_knots(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots from 0 to 1 and the chance of class 1 at each, from `scores` in ascending order."""
+    by_class = scores[truth == 0], scores[truth == 1]
+    edges = np.concatenate([scores[:1], *(part[:: 1 + len(part) // BINS_PER_CLASS] for part in by_class)])
+    starts = np.searchsorted(scores, np.unique(edges))
+    totals, hits, moments = _pooled(np.add.reduceat([weight, weight * truth, weight * scores], starts, axis=1)).T
+    # Half an imagined row of each class keeps a pure block away from 0 and 1.
+    levels = (hits + 0.5) / (totals + 1)
+    # That draws small blocks towards a half, possibly past their neighbours, so order is restored from the middle out.
+    low, high = np.split(levels, [np.searchsorted(hits / totals, 0.5)])
+    levels = np.r_[np.minimum.accumulate(low[::-1])[::-1], np.maximum.accumulate(high)]
+    knots, firsts = np.unique(np.r_[moments / totals, 0, 1], return_index=True)
+    return knots, np.r_[levels, levels[0] / 2, (1 + levels[-1]) / 2][firsts]
+
+
+def _pooled(bins: np.ndarray) -> np.ndarray:
+    """Pool adjacent violators. A bin is a column of its weight, its hits and its weighted scores; a block is a row."""
+    blocks: list[tuple[float, float, float]] = []
+    for total, hits, moment in bins.T.tolist():
+        while blocks and blocks[-1][1] * total >= hits * blocks[-1][0]:
+            last = blocks.pop()
+            total, hits, moment = total + last[0], hits + last[1], moment + last[2]
+        blocks.append((total, hits, moment))
+    return np.array(blocks)
