@@ -3,14 +3,26 @@
 They equal scikit-learn's, which takes a second to import and longer to check its input than to score a fold.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.table.target import Target
+
+_LEAST_PROBABILITY = np.finfo(np.float64).eps
+
+
+class Curve(NamedTuple):
+    """One class against the rest. A *level* is a distinct probability of the class, numbered from the highest."""
+
+    is_class: np.ndarray  # of each row
+    levels: np.ndarray  # of each row
+    hits: np.ndarray  # the class's share of all the weight, at each level
+    alarms: np.ndarray  # that of the other rows
 
 
 @dataclass(frozen=True)
@@ -27,8 +39,16 @@ class Outcome:
     def decisions(self) -> np.ndarray:
         return self.response.argmax(axis=1) if self.decided is None else self.decided
 
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each row's share of the weight."""
+        weight = np.ones(len(self.truth)) if self.weight is None else self.weight
+        return weight / weight.sum()
+
     def mean(self, values: np.ndarray) -> float:
-        return float(np.average(values, weights=self.weight))
+        if self.weight is None:
+            return float(values.sum(dtype=np.float64) / len(values))
+        return float((values * self.weight).sum() / self.weight.sum())
 
     @cached_property
     def tallies(self) -> np.ndarray:
@@ -38,10 +58,31 @@ class Outcome:
         parts = (self.truth, weight), (decided, weight), (decided, weight * (decided == self.truth))
         return np.array([np.bincount(codes, counted, classes) for codes, counted in parts]) / weight.sum()
 
+    @cached_property
+    def present_classes(self) -> np.ndarray:
+        return np.flatnonzero(np.bincount(self.truth))
+
     @property
     def judged_classes(self) -> np.ndarray:
         """The positive class of a binary task; otherwise every class present, to be averaged."""
-        return np.unique(self.truth) if self.target.positive is None else np.array([self.target.positive])
+        return self.present_classes if self.target.positive is None else np.array([self.target.positive])
+
+    def curves(self) -> Iterator[Curve]:
+        """One for each judged class."""
+        for code, levels in zip(self.judged_classes, self._levels, strict=True):
+            is_class = self.truth == code
+            hits = np.bincount(levels[is_class], self.shares[is_class], levels.max() + 1)
+            yield Curve(is_class, levels, hits, np.bincount(levels, self.shares * ~is_class))
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        """Kept, because the sort is most of the cost of every score and interval that ranks rows."""
+        levels = np.empty((len(self.judged_classes), len(self.truth)), np.int32)
+        for of_class, code in zip(levels, self.judged_classes, strict=True):
+            negated = -self.response[:, code]
+            order = np.argsort(negated)
+            of_class[order] = np.cumsum(np.diff(negated[order], prepend=negated[order[0]]) != 0)
+        return levels
 
 
 @dataclass(frozen=True)
@@ -57,56 +98,76 @@ class Metric:
         return value if np.isfinite(value) else None
 
 
-def _squared_error(outcome: Outcome) -> float:
-    return outcome.mean(np.square(outcome.truth - outcome.response))
+def squared_errors(outcome: Outcome) -> np.ndarray:
+    return np.square(outcome.truth - outcome.response)
+
+
+def squared_deviations(outcome: Outcome) -> np.ndarray:
+    return np.square(outcome.truth - outcome.mean(outcome.truth))
 
 
 def _r2(outcome: Outcome) -> float:
-    variance = np.float64(outcome.mean(np.square(outcome.truth - outcome.mean(outcome.truth))))
-    return float(1 - _squared_error(outcome) / variance) if np.ptp(outcome.truth) else np.nan
+    variance = np.float64(outcome.mean(squared_deviations(outcome)))
+    return float(1 - outcome.mean(squared_errors(outcome)) / variance) if np.ptp(outcome.truth) else np.nan
 
 
-def _log_loss(outcome: Outcome) -> float:
-    right, least = outcome.response[np.arange(len(outcome.truth)), outcome.truth], np.finfo(np.float64).eps
-    return outcome.mean(-np.log(np.clip(right.astype(np.float64), least, 1 - least)))
+def _given_to_truth(outcome: Outcome) -> np.ndarray:
+    return outcome.response[np.arange(len(outcome.truth)), outcome.truth].astype(np.float64, copy=False)
 
 
-def _brier(outcome: Outcome) -> float:
-    errors = outcome.response - (outcome.truth[:, None] == np.arange(outcome.response.shape[1]))
-    return outcome.mean(np.square(errors).sum(axis=1)) / (2 if outcome.target.task == "binary" else 1)
+def _log_losses(outcome: Outcome) -> np.ndarray:
+    return -np.log(np.minimum(np.maximum(_given_to_truth(outcome), _LEAST_PROBABILITY), 1 - _LEAST_PROBABILITY))
 
 
-def _of_ranking(area: Callable[[np.ndarray, np.ndarray], float]) -> Callable[[Outcome], float]:
-    """`area` takes the weight of the class's rows and of the others at or above each distinct probability."""
+def _brier_losses(outcome: Outcome) -> np.ndarray:
+    errors = outcome.response.astype(np.float64)
+    errors[np.arange(len(errors)), outcome.truth] -= 1
+    return np.einsum("ij,ij->i", errors, errors) / (2 if outcome.target.task == "binary" else 1)
 
-    def of_class(outcome: Outcome, code: int) -> float:
-        order = np.argsort(-outcome.response[:, code])
-        ends = np.append(np.diff(outcome.response[order, code]) != 0, True)
-        is_class, weight = outcome.truth[order] == code, 1.0 if outcome.weight is None else outcome.weight[order]
-        return area(np.cumsum(weight * is_class)[ends], np.cumsum(weight * ~is_class)[ends])
 
+# The metrics that are a weighted mean of one value for each row.
+ROW_VALUES: dict[str, Callable[[Outcome], np.ndarray]] = {
+    "log_loss": _log_losses,
+    "brier": _brier_losses,
+    "accuracy": lambda outcome: outcome.decisions == outcome.truth,
+    "mae": lambda outcome: np.abs(outcome.truth - outcome.response),
+}
+# The metrics that divide a class's right decisions by a mix of its rows and its decisions: the share of its rows.
+SHARES_OF_TRUTH = {"balanced_accuracy": 1.0, "precision": 0.0, "recall": 1.0, "f1": 0.5}
+
+
+def _of_rows(name: str) -> Callable[[Outcome], float]:
+    return lambda outcome: outcome.mean(ROW_VALUES[name](outcome))
+
+
+def _of_ranking(area: Callable[[Curve], float]) -> Callable[[Outcome], float]:
     def compute(outcome: Outcome) -> float:
-        if not np.ptp(outcome.truth):
+        if len(outcome.present_classes) < 2:
             return np.nan
-        return float(np.mean([of_class(outcome, code) for code in outcome.judged_classes]))
+        return min(float(np.mean([area(curve) for curve in outcome.curves()])), 1.0)
 
     return compute
 
 
-def _roc_area(hits: np.ndarray, alarms: np.ndarray) -> float:
-    return float(np.trapezoid(np.append(0, hits) / hits[-1], np.append(0, alarms) / alarms[-1]))
+def roc_area(curve: Curve) -> float:
+    above = np.cumsum(curve.hits)
+    return float((curve.alarms * ((above - curve.hits / 2) / above[-1])).sum() / curve.alarms.sum())
 
 
-def _precision_area(hits: np.ndarray, alarms: np.ndarray) -> float:
-    return float((np.diff(hits, prepend=0) * hits / (hits + alarms)).sum() / hits[-1])
+def precision_area(curve: Curve) -> float:
+    above = np.cumsum(curve.hits)
+    return float((curve.hits * (above / (above + np.cumsum(curve.alarms)))).sum() / curve.hits.sum())
 
 
-def _of_classes(share_of_truth: float, every_class: bool = False) -> Callable[[Outcome], float]:
-    """Right decisions over a mix of the class's rows and its decisions: recall at 1, precision at 0, F1 between."""
+def averaged_classes(outcome: Outcome, name: str) -> np.ndarray:
+    return outcome.present_classes if name == "balanced_accuracy" else outcome.judged_classes
 
+
+def _of_classes(name: str) -> Callable[[Outcome], float]:
     def compute(outcome: Outcome) -> float:
-        true, decided, right = outcome.tallies[:, np.unique(outcome.truth) if every_class else outcome.judged_classes]
-        return float(np.nan_to_num(right / (share_of_truth * true + (1 - share_of_truth) * decided)).mean())
+        true, decided, right = outcome.tallies[:, averaged_classes(outcome, name)]
+        mix = SHARES_OF_TRUTH[name] * true + (1 - SHARES_OF_TRUTH[name]) * decided
+        return float(np.where(mix > 0, right / mix, 0).mean())
 
     return compute
 
@@ -118,26 +179,22 @@ def _mcc(outcome: Outcome) -> float:
     return float((right.sum() - (true * decided).sum()) / np.sqrt((1 - (true**2).sum()) * (1 - (decided**2).sum())))
 
 
-def _accuracy(outcome: Outcome) -> float:
-    return outcome.mean(outcome.decisions == outcome.truth)
-
-
 # The first of each is the default.
 _CLASSIFICATION = {
-    "log_loss": Metric(_log_loss, higher_is_better=False),
-    "brier": Metric(_brier, higher_is_better=False),
-    "roc_auc": Metric(_of_ranking(_roc_area), higher_is_better=True),
-    "average_precision": Metric(_of_ranking(_precision_area), higher_is_better=True),
-    "accuracy": Metric(_accuracy, higher_is_better=True),
-    "balanced_accuracy": Metric(_of_classes(1, every_class=True), higher_is_better=True),
-    "precision": Metric(_of_classes(0), higher_is_better=True),
-    "recall": Metric(_of_classes(1), higher_is_better=True),
-    "f1": Metric(_of_classes(1 / 2), higher_is_better=True),
+    "log_loss": Metric(_of_rows("log_loss"), higher_is_better=False),
+    "brier": Metric(_of_rows("brier"), higher_is_better=False),
+    "roc_auc": Metric(_of_ranking(roc_area), higher_is_better=True),
+    "average_precision": Metric(_of_ranking(precision_area), higher_is_better=True),
+    "accuracy": Metric(_of_rows("accuracy"), higher_is_better=True),
+    "balanced_accuracy": Metric(_of_classes("balanced_accuracy"), higher_is_better=True),
+    "precision": Metric(_of_classes("precision"), higher_is_better=True),
+    "recall": Metric(_of_classes("recall"), higher_is_better=True),
+    "f1": Metric(_of_classes("f1"), higher_is_better=True),
     "mcc": Metric(_mcc, higher_is_better=True),
 }
 _REGRESSION = {
-    "rmse": Metric(lambda outcome: np.sqrt(_squared_error(outcome)), higher_is_better=False),
-    "mae": Metric(lambda outcome: outcome.mean(np.abs(outcome.truth - outcome.response)), higher_is_better=False),
+    "rmse": Metric(lambda outcome: np.sqrt(outcome.mean(squared_errors(outcome))), higher_is_better=False),
+    "mae": Metric(_of_rows("mae"), higher_is_better=False),
     "r2": Metric(_r2, higher_is_better=True),
 }
 METRICS = _CLASSIFICATION | _REGRESSION
@@ -145,7 +202,7 @@ METRICS = _CLASSIFICATION | _REGRESSION
 
 def choose_metric(name: str | None, target: Target) -> str:
     """`name` if it suits the task, or the task's default."""
-    suitable = _metrics_for(target)
+    suitable = metrics_for(target)
     if name is None:
         return next(iter(suitable))
     if name not in suitable:
@@ -155,8 +212,8 @@ def choose_metric(name: str | None, target: Target) -> str:
 
 def score_all(outcome: Outcome) -> dict[str, float | None]:
     """Every metric of the task."""
-    return {name: metric.score(outcome) for name, metric in _metrics_for(outcome.target).items()}
+    return {name: metric.score(outcome) for name, metric in metrics_for(outcome.target).items()}
 
 
-def _metrics_for(target: Target) -> dict[str, Metric]:
+def metrics_for(target: Target) -> dict[str, Metric]:
     return _REGRESSION if target.task == "regression" else _CLASSIFICATION

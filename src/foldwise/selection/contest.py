@@ -3,15 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Literal
 
 import numpy as np
 
 from foldwise.folds import Split
+from foldwise.selection.units import Dependence, Units
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 
 Preference = Literal["accuracy", "simple", "fast"]
+
+# On fewer rows, a fold's own RMSE, R2 or AUC is biased or undefined.
+FEWEST_ROWS_TO_SCORE = 20
+DRAWS = 200
+_MOST_DRAWN_UNITS = 200
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """Draws of units with replacement. Those that a draw misses are *out of its bag*."""
+
+    units: Units
+    counts: np.ndarray  # (draws, units)
 
 
 @dataclass(frozen=True)
@@ -38,3 +53,24 @@ class Contest:
     @cached_property
     def weight(self) -> np.ndarray:
         return np.ones(len(self.positions)) if self.rows.weight is None else self.rows.weight[self.positions]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each fold's entries."""
+        return [slice(*ends) for ends in pairwise(accumulate((len(fold.held_out) for fold in self.folds), initial=0))]
+
+    @cached_property
+    def pooled(self) -> bool:
+        """Whether some fold is too small or too uniform to be scored alone, so that all are scored as one."""
+        return any(len(self.truth[span]) < FEWEST_ROWS_TO_SCORE or not np.ptp(self.truth[span]) for span in self.spans)
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        return Dependence.of(self.rows.layout.take(self.positions), self.weight, self.positions)
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        random = np.random.default_rng(self.seed)
+        units = self.dependence.units.merged(_MOST_DRAWN_UNITS, random)
+        drawn = random.integers(len(units), size=(DRAWS, len(units))) + len(units) * np.arange(DRAWS)[:, None]
+        return Bootstrap(units, np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float))

@@ -1,30 +1,131 @@
-"""Greedy ensemble selection (Caruana et al., 2004) over out-of-fold predictions."""
+"""Bagged greedy ensemble selection (Caruana et al., 2004) over out-of-fold predictions.
+
+Greedy selection runs once for each bootstrap draw and the weights are averaged, so that no candidate gets in on a few
+lucky rows. All draws run at once on a quadratic model of the loss, in which a draw changes only the gradient. The
+average has many small weights; the fewest candidates that predict like it are what ships.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.selection.contest import Contest
+from foldwise.selection.plan import Candidate
+from foldwise.selection.scores import is_finite
+from foldwise.selection.surrogate import Surrogate, surrogate
 from foldwise.selection.validated import Validated
 
-PICKS = 25
+NAME = "ensemble"
+PICKS = 40
 MAX_MEMBERS = 8
+NEGLIGIBLE_GAIN = 5e-4  # a share of the loss
+_FIRST_MEMBERS = 4
+# The loss is expanded once for each of these, around the latest weights with this share spread over all candidates.
+# That keeps the centre off the pole of the log loss, where no quadratic holds.
+_SPREADS = (0.2, 0.03)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    shares: dict[str, float]  # of its members
+    entry: Validated
+    unseen: Validated  # each row predicted by an ensemble that was selected without its unit
+
+
+def greedy_shares(results: Sequence[Validated], contest: Contest) -> dict[str, float]:
+    """The ensemble's weight for each of its members. There may be just one."""
+    usable = [result for result in results if is_finite(result)]
+    return _named(_select(usable, contest)[0], usable) if usable else {}
+
+
+def make_ensemble(results: Sequence[Validated], contest: Contest) -> Ensemble | None:
+    """From candidates whose predictions are finite. None if no mix gains on one of them alone."""
+    weights, unseen_weights = _select(results, contest)
+    if np.count_nonzero(weights) < 2:
+        return None
+    members = [(weight, result) for weight, result in zip(weights, results, strict=True) if weight]
+    by_fold = [_total([weight * one.by_fold[fold] for weight, one in members]) for fold in range(len(contest.folds))]
+    in_fold = _total([weight * one.in_fold for weight, one in members])
+    candidate, cost = Candidate(NAME, NAME, {}), float(sum(one.cost for _, one in members))
+    entry, unseen = (
+        Validated(candidate, responses, in_fold, results[0].in_fold_rows, {}, cost)
+        for responses in (by_fold, _mixed_by_unit(unseen_weights, results, contest))
+    )
+    return Ensemble(_named(weights, results), entry, unseen)
 
 
 @one_blas_thread()
-def greedy_shares(results: Sequence[Validated], contest: Contest) -> dict[str, float]:
-    """The ensemble's weight for each of its members."""
-    results = [result for result in results if all(np.isfinite(part).all() for part in result.by_fold)]
-    responses = (np.concatenate(result.by_fold) for result in results)
-    regression = contest.target.task == "regression"
-    places = np.arange(len(contest.truth))
-    values = np.array([one - contest.truth if regression else one[places, contest.truth] + 1e-9 for one in responses])
-    counts, total = np.zeros(len(results)), np.zeros(len(places))
+def _select(results: Sequence[Validated], contest: Contest) -> tuple[np.ndarray, np.ndarray]:
+    """The (candidates,) weights, and (units, candidates) weights from only the draws that missed each unit."""
+    loss = surrogate(results, contest)
+    first = np.argsort(loss.mean(loss.values), kind="stable")[:_FIRST_MEMBERS]
+    average = np.bincount(first, minlength=len(results)) / len(first)
+    for spread in _SPREADS:
+        centre = average + spread * loss.has_pole * (1 / len(results) - average)
+        gradients, hessian = _expand(loss, centre, contest)
+        by_draw = _greedy(gradients, hessian)
+        average = by_draw.mean(axis=0)
+
+    by_size = _imitate(np.tile(average, (MAX_MEMBERS, 1)), hessian, np.arange(1, MAX_MEMBERS + 1))
+    losses = loss.mean(by_size @ loss.values)
+    distances = ((by_size - average) @ hessian * (by_size - average)).sum(axis=1) / 2
+    # Both must be small: the loss alone would favour whichever members were lucky on these rows.
+    shortfalls = np.maximum(losses - losses[-1], distances - distances[-1])
+    size = int(np.argmax(shortfalls <= NEGLIGIBLE_GAIN * abs(losses[-1]))) + 1
+
+    missed = (contest.bootstrap.counts == 0) + 1e-9  # a unit that no draw missed gets the plain average
+    return by_size[size - 1], _imitate(missed.T @ by_draw / missed.sum(axis=0)[:, None], hessian, np.array(size))
+
+
+def _expand(loss: Surrogate, centre: np.ndarray, contest: Contest) -> tuple[np.ndarray, np.ndarray]:
+    """Each draw's gradient g, and one Hessian H, such that weights w that sum to 1 lose about g.w + w.H.w / 2."""
+    mixed, units, counts = centre @ loss.values, contest.bootstrap.units, contest.bootstrap.counts
+    moves = loss.values - mixed
+    gradients = counts @ units.sums(moves * (loss.slope(mixed) * loss.shares)).T / (counts @ units.shares)[:, None]
+    moves *= np.sqrt(loss.curvature(mixed) * loss.shares)
+    return gradients, moves @ moves.T
+
+
+def _greedy(gradients: np.ndarray, hessian: np.ndarray, most: np.ndarray | None = None) -> np.ndarray:
+    """For each row of gradients, the weights after picking, with replacement, whatever leaves the least loss.
+
+    With counts n after t picks, adding candidate c leaves a loss that grows with (t + 1) g[c] + (H n)[c] + H[c, c] / 2.
+    """
+    rows, counts = np.arange(len(gradients)), np.zeros(gradients.shape)
+    losses, sizes = np.tile(hessian.diagonal() / 2, (len(rows), 1)), np.zeros(len(rows))
     for _ in range(PICKS):
-        losses = (np.square(total + values) if regression else -np.log(total + values)) @ contest.weight
-        if np.count_nonzero(counts) == MAX_MEMBERS:
-            losses[counts == 0] = np.inf
-        counts[losses.argmin()] += 1
-        total += values[losses.argmin()]
-    return {result.candidate.name: float(count / PICKS) for result, count in zip(results, counts, strict=True) if count}
+        losses += gradients
+        picked = losses.argmin(axis=1)
+        if most is not None:
+            sizes += (is_new := counts[rows, picked] == 0)
+            counts[rows, picked] += 1
+            if (full := is_new & (sizes == most)).any():
+                losses[full[:, None] & (counts == 0)] = np.inf
+        else:
+            counts[rows, picked] += 1
+        losses += hessian[picked]
+    return counts / PICKS
+
+
+def _imitate(weights: np.ndarray, hessian: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """For each row of weights, at most `most` of its candidates, weighted to predict most nearly the same."""
+    return _greedy(np.where(weights > 1e-6, -weights @ hessian, np.inf), hessian, most)
+
+
+def _mixed_by_unit(weights: np.ndarray, results: Sequence[Validated], contest: Contest) -> list[np.ndarray]:
+    used = np.flatnonzero(weights.any(axis=0))
+    by_entry = weights[:, used][contest.bootstrap.units.codes].T
+    return [
+        np.einsum("ce,ce...->e...", by_entry[:, span], np.array([results[place].by_fold[fold] for place in used]))
+        for fold, span in enumerate(contest.spans)
+    ]
+
+
+def _total(parts: list[np.ndarray]) -> np.ndarray:
+    return sum(parts[1:], parts[0])
+
+
+def _named(weights: np.ndarray, results: Sequence[Validated]) -> dict[str, float]:
+    return {result.candidate.name: float(weight) for result, weight in zip(results, weights, strict=True) if weight}

@@ -1,115 +1,115 @@
 """The leaderboard, from out-of-fold predictions alone."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.families.base import Settings
-from foldwise.metrics import METRICS, Outcome
+from foldwise.families import FAMILIES
+from foldwise.metrics import METRICS
 from foldwise.selection.contest import Contest
-from foldwise.selection.ensemble import greedy_shares
-from foldwise.selection.plan import Candidate, Failure
+from foldwise.selection.ensemble import make_ensemble
+from foldwise.selection.luck import corrected_score
+from foldwise.selection.plan import Failure
+from foldwise.selection.scores import Score, cross_validated, is_finite, mean_score, standard_errors, training_score
+from foldwise.selection.standings import Ranking, Standing
+from foldwise.selection.ties import tie_margins
 from foldwise.selection.validated import Validated
 
 __all__ = ["RECORD_TYPES", "Contest", "Ranking", "Standing", "mean_score", "rank"]
 
-
-@dataclass(frozen=True)
-class Standing:
-    """One row of the leaderboard."""
-
-    name: str
-    family: str
-    cv_mean: float
-    cv_se: float
-    train_score: float | None
-    tied: bool  # the data cannot tell it from the best, which is itself marked
-    prediction_cost: float  # estimated microseconds for a row of a batch
-    settings: Settings
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """Standings from best to worst."""
-
-    leaderboard: tuple[Standing, ...]
-    failed: tuple[Failure, ...]
-    chosen: str
-    ensemble: dict[str, float]  # its members' weights; empty if it did not enter
-    cv_corrected: float
-    beats_baseline: bool
-    verdict: str
-
-    def __post_init__(self) -> None:
-        if not self.leaderboard:
-            raise ValueError("the leaderboard is empty")
-
-    @property
-    def choice(self) -> Standing:
-        return next(standing for standing in self.leaderboard if standing.name == self.chosen)
-
-    def shares(self, name: str) -> dict[str, float]:
-        """The candidates whose weighted mean is the entry `name`."""
-        return dict(self.ensemble) if name == "ensemble" else {name: 1.0}
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "leaderboard": [asdict(standing) for standing in self.leaderboard],
-            "failed": [asdict(failure) for failure in self.failed],
-            "chosen": self.chosen,
-            "cv_corrected": self.cv_corrected,
-            "tied": [standing.name for standing in self.leaderboard if standing.tied],
-            "beats_baseline": self.beats_baseline,
-            "verdict": self.verdict,
-        }
-
-
 RECORD_TYPES = (Ranking, Standing)
 
 
+@dataclass(frozen=True)
+class _Entrant:
+    result: Validated
+    shown: Score
+    unseen: Score  # the same, but for the ensemble, whose weights were fitted to the rows that `shown` is from
+
+    @property
+    def complexity(self) -> int:
+        """Families are listed simplest first. Guests follow them, and the ensemble is last."""
+        family = self.result.candidate.family
+        return list(FAMILIES).index(family) if family in FAMILIES else len(FAMILIES) + (family == "ensemble")
+
+
+@np.errstate(over="ignore", invalid="ignore")  # The squares of wild predictions overflow, and fail as infinite.
 def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Contest) -> Ranking:
-    """Order the candidates by their mean score over the folds on which the metric is defined."""
-    rows, folds, target, metric = contest.rows, contest.folds, contest.target, contest.metric
+    """Enter the ensemble, order all by mean score, mark the ties, choose one, and take the luck out of its score."""
+    entrants, failed = _admit(results, failures, contest)
+    shares: dict[str, float] = {}
+    if contest.ensembles and (ensemble := make_ensemble([one.result for one in entrants], contest)):
+        shown, unseen = cross_validated(ensemble.entry, contest), cross_validated(ensemble.unseen, contest)
+        if shown and unseen:
+            entrants, shares = [*entrants, _Entrant(ensemble.entry, shown, unseen)], ensemble.shares
+    sign = 1 if METRICS[contest.metric].higher_is_better else -1
+    entrants.sort(key=lambda one: (-sign * one.shown.mean, one.complexity))
 
-    def score(positions: np.ndarray, response: np.ndarray) -> float | None:
-        weight = None if rows.weight is None else rows.weight[positions]
-        return METRICS[metric].score(Outcome(target, rows.truth[positions], response, weight))
+    fair = [one.unseen for one in entrants]
+    merits = sign * np.array([score.mean for score in fair])
+    margins = tie_margins(fair, fair[int(merits.argmax())], contest)
+    tied = merits.max() - merits <= margins
+    tied[0] = True
+    order = _by_preference(entrants, contest)
+    chosen = int(order[tied[order].argmax()])
 
-    standings, failed = [], list(failures)
-    shares = greedy_shares(results, contest) if contest.ensembles else {}
-    if len(shares) > 1:
-        members = [(shares[one.candidate.name], one) for one in results if one.candidate.name in shares]
-        mixed = [np.sum([share * one.by_fold[k] for share, one in members], axis=0) for k in range(len(folds))]
-        in_fold = np.sum([share * one.in_fold for share, one in members], axis=0)
-        cost = sum(one.cost for _, one in members)
-        entry = Validated(Candidate("ensemble", "ensemble", {}), mixed, in_fold, results[0].in_fold_rows, {}, cost)
-        results = [*results, entry]
+    if contest.prefer == "accuracy":
+        seen, margins = [one.shown for one in entrants], np.zeros(len(entrants))
+    else:
+        seen = fair
+    corrected = corrected_score(seen, fair, partial(_choose, sign, margins, order), chosen, contest)
+    corrected = sign * min(sign * corrected, sign * entrants[chosen].shown.mean)
+    standings = _standings(entrants, tied, contest)
+    return Ranking(standings, tuple(failed), standings[chosen].name, shares, corrected, contest.prefer)
+
+
+def _admit(
+    results: Sequence[Validated], failures: Sequence[Failure], contest: Contest
+) -> tuple[list[_Entrant], list[Failure]]:
+    entrants, failed = [], list(failures)
     for result in results:
-        name, family = result.candidate.name, result.candidate.family
-        if not all(np.isfinite(response).all() for response in (*result.by_fold, result.in_fold)):
-            failed.append(Failure(name, "some of its predictions are not finite"))
-            continue
-        by_fold = [score(fold.held_out, response) for fold, response in zip(folds, result.by_fold, strict=True)]
-        scores = np.array([value for value in by_fold if value is not None])
-        if not len(scores):
-            failed.append(Failure(name, f"{metric} is undefined or infinite on its folds"))
-            continue
-        error = float(scores.std(ddof=len(scores) > 1) / np.sqrt(len(scores)))
-        train_score = score(result.in_fold_rows, result.in_fold)
-        mean = float(scores.mean())
-        standings.append(Standing(name, family, mean, error, train_score, True, result.cost, result.settled))
-    if not standings:
-        reason = next(failure.reason for failure in failed if failure.name == "baseline")
+        if not is_finite(result):
+            failed.append(Failure(result.candidate.name, "some of its predictions are not finite"))
+        elif (score := cross_validated(result, contest)) is None:
+            failed.append(Failure(result.candidate.name, f"{contest.metric} is undefined or infinite on its folds"))
+        else:
+            entrants.append(_Entrant(result, score, score))
+    if not entrants:
+        reason = next((failure.reason for failure in failed if failure.name == "baseline"), "it did not finish")
         raise InputError(f"No model can be ranked, not even the baseline: {reason}. Change metric or folds.")
-    standings.sort(key=lambda standing: standing.cv_mean, reverse=METRICS[metric].higher_is_better)
-    best = standings[0]
-    return Ranking(tuple(standings), tuple(failed), best.name, shares, best.cv_mean, best.family != "baseline", "")
+    return entrants, failed
 
 
-def mean_score(result: Validated, contest: Contest) -> float | None:
-    """The `cv_mean` that the leaderboard would show, or None if the metric is undefined."""
-    outcome = Outcome(contest.target, contest.truth, np.concatenate(result.by_fold), contest.weight)
-    return METRICS[contest.metric].score(outcome)
+def _by_preference(entrants: Sequence[_Entrant], contest: Contest) -> np.ndarray:
+    """Places on the leaderboard, the most wanted first. Between equals, the better mean stays ahead."""
+    complexity, cost = [one.complexity for one in entrants], [one.result.cost for one in entrants]
+    if contest.prefer == "accuracy":
+        return np.arange(len(entrants))
+    return np.lexsort((cost, complexity) if contest.prefer == "simple" else (complexity, cost))
+
+
+def _choose(sign: int, margins: np.ndarray, order: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each row of scores, the most wanted candidate that is within its margin of the best."""
+    merits = sign * scores
+    tied = merits.max(axis=1, keepdims=True) - merits <= margins
+    return order[tied[:, order].argmax(axis=1)]
+
+
+def _standings(entrants: Sequence[_Entrant], tied: np.ndarray, contest: Contest) -> tuple[Standing, ...]:
+    errors = standard_errors([one.shown for one in entrants], contest)
+    return tuple(
+        Standing(
+            one.result.candidate.name,
+            one.result.candidate.family,
+            one.shown.mean,
+            float(error),
+            training_score(one.result, contest),
+            bool(is_tied),
+            float(one.result.cost),
+            one.result.settled,
+        )
+        for one, error, is_tied in zip(entrants, errors, tied, strict=True)
+    )
