@@ -18,6 +18,7 @@ _PARTS = (
     "linear.warmup:warm_up",
     "neighbors.warmup:warm_up",
     "svm.warmup:warm_up",
+    "network.warmup:warm_up",
     "trees.warmup:warm_up_full_trees",
     "trees.warmup:warm_up_boosting",
 )

@@ -15,6 +15,7 @@ _NAMES = (
     "adaboost",
     "forest",
     "boosting",
+    "network",
 )
 
 FAMILIES: dict[str, Family] = {name: import_module(f"{__name__}.{name}").FAMILY for name in _NAMES}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from foldwise.errors import InputError
 
@@ -17,8 +17,13 @@ Result = TypeVar("Result")
 
 MAX_THREADS = 256
 
-# One event for each enclosing `helpers` block; any of them being set stops the task.
-_stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+
+class Signal(Protocol):
+    def is_set(self) -> bool: ...
+
+
+# One signal for each enclosing `stopping` block; any of them being set stops the task.
+_stops: ContextVar[tuple[Signal, ...]] = ContextVar("stops", default=())
 
 
 @cache
@@ -61,6 +66,16 @@ def checkpoint() -> None:
 
 
 @contextmanager
+def stopping(signal: Signal) -> Iterator[None]:
+    """Once the signal is set, checkpoints in the block and in its tasks raise `CancelledError`."""
+    token = _stops.set((*_stops.get(), signal))
+    try:
+        yield
+    finally:
+        _stops.reset(token)
+
+
+@contextmanager
 def helpers(function: Callable[[int], object], count: int) -> Iterator[None]:
     """Offer `function(1)` to `function(count)` to the pool while the block runs; those not begun by its end never run.
 
@@ -80,15 +95,13 @@ def helpers(function: Callable[[int], object], count: int) -> Iterator[None]:
             fail(error)
 
     futures = []
-    token = _stops.set((*_stops.get(), stop))
     try:
-        for member in range(1, count + 1):
-            futures.append(_pool().submit(copy_context().run, assist, member))
-        yield
+        with stopping(stop):
+            for member in range(1, count + 1):
+                futures.append(_pool().submit(copy_context().run, assist, member))
+            yield
     except BaseException as error:
         fail(error)
-    finally:
-        _stops.reset(token)
     for future in futures:
         while not future.cancel() and not future.done():
             try:
