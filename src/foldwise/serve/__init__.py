@@ -1,0 +1,3 @@
+"""The HTTP service. Its modules need the `serve` extra."""
+
+MAX_BODY_MEGABYTES = 10.0

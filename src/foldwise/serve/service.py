@@ -1,0 +1,75 @@
+"""A model's answers as plain values."""
+
+from contextlib import suppress
+from itertools import compress
+from typing import Any
+
+from foldwise.errors import InputError
+from foldwise.fitted.record import Fitted
+from foldwise.pipeline.later import read_rows
+from foldwise.serve.question import Question, Refusal
+from foldwise.table.inputs import Inputs
+from foldwise.table.rows import Lines
+
+# Engines choose their kernels by the number of rows, and by how far those lie from the training rows.
+_WARM_UP_ROWS = (1, 2, 100, 6_000)
+_WARM_UP_CELLS = 500_000
+_FAR_AWAY = 1e300
+
+
+class Service:
+    def __init__(self, fitted: Fitted, threads: int) -> None:
+        self.fitted, self._threads = fitted, threads
+        self._reader, self._classes = fitted.schema.row_reader, fitted.target.classes.tolist()
+
+    def read(self, question: Question, usual_only: bool = False) -> tuple[Lines, list[str]]:
+        """The rows' values, and the warnings about them."""
+        try:
+            values, novelties = read_rows(self.fitted, question.rows, usual_only=usual_only)
+        except InputError as error:
+            raise Refusal.of_rows(error) from None
+        return values, novelties.messages()
+
+    def predict(self, values: Lines) -> dict[str, list[Any]]:
+        """The parts of an answer that have an item for each row."""
+        try:
+            response = self.fitted.respond(self._reader.inputs(values), self._threads)
+        except InputError as error:
+            raise Refusal.of_rows(error) from None
+        found = {"predictions": self.fitted.decide(response).tolist()}
+        return found | {"probabilities": response.tolist()} if self._classes else found
+
+    def finish(self, parts: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+        return parts | ({"classes": self._classes, "warnings": warnings} if self._classes else {"warnings": warnings})
+
+    def answer(self, question: Question) -> dict[str, Any]:
+        values, warnings = self.read(question)
+        parts, inputs = self.predict(values), self._reader.inputs(values)
+        if question.coverage:
+            parts |= self._bounds(inputs, question.coverage)
+            warnings += filter(None, [self.fitted.conformal.caveat])
+        if question.reasons:
+            parts["reasons"] = self._reasons(inputs, question.reasons)
+        return self.finish(parts, warnings)
+
+    def _bounds(self, inputs: Inputs, coverage: float) -> dict[str, list[Any]]:
+        try:
+            if not self._classes:
+                return {"intervals": self.fitted.interval(inputs, self._threads, coverage).tolist()}
+            chosen = self.fitted.sets(inputs, self._threads, coverage).tolist()
+        except InputError as error:
+            raise Refusal(str(error), "coverage") from None
+        return {"sets": [list(compress(self._classes, row)) for row in chosen]}
+
+    def _reasons(self, inputs: Inputs, count: int) -> list[Any]:
+        return []
+
+    def warm_up(self) -> None:
+        """Compile or load every kernel that a request can need, and build the search structures."""
+        blank, conformal = dict.fromkeys(self._reader.names), self.fitted.decision.conformal
+        far = blank | {column.name: _FAR_AWAY for column in self._reader.columns if column.kind == "number"}
+        coverage = None if conformal is None else conformal.coverages[-1] / 2
+        questions = [Question([blank] * min(rows, _WARM_UP_CELLS // len(blank)), coverage) for rows in _WARM_UP_ROWS]
+        for question in [*questions, Question([far]), *(Question([blank] * rows, reasons=1) for rows in (1, 2))]:
+            with suppress(Refusal):
+                self.answer(question)
