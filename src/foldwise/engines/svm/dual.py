@@ -30,6 +30,8 @@ _MAX_SINGLE_ERROR = 1e-4
 _MAX_SINGLE_VALUE = 1e9
 _ROUNDING = 4 * np.finfo(np.float64).eps
 _PADDING = 16
+# Scaled up further, a start would leave more rounding in the residuals than the solution's own multipliers do.
+_MAX_RESCALING = 16
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,17 @@ def _intercept(state: smo.State) -> float:
     return float(np.mean(ends)) if ends else 0.0
 
 
+def _rescaled(start: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """If most multipliers were at a smaller C's bounds, most will be at these, so all are scaled up to meet them."""
+    bounds = np.where(start > 0, high, low)
+    shares = np.divide(start, bounds, out=np.zeros(len(start)), where=start != 0)
+    largest = shares.max()
+    was_bound = shares >= largest * (1 - _ROUNDING)
+    if largest * _MAX_RESCALING < 1 or 2 * was_bound.sum() <= np.count_nonzero(start):
+        return start
+    return np.where(was_bound, bounds, start / largest)
+
+
 def solve(
     kernel: Kernel, problem: Problem, limits: Limits, threads: int, start: Any = None, table_rows: int = 0
 ) -> Solution:
@@ -182,7 +195,7 @@ def solve(
     # Ties go to earlier rows, which in a sorted table would all be alike.
     order = np.random.default_rng(0).permutation(count)
     rows, (target, low, high) = problem.rows, (part[order] for part in problem[1:4])
-    multipliers = np.zeros(count) if start is None else start[order]
+    multipliers = np.zeros(count) if start is None else _rescaled(start[order], low, high)
     is_large = max(count, table_rows) >= _SINGLE_FROM_ROWS
     is_modest = max(high.max(), np.abs(target).max(), problem.epsilon, -low.min()) < _MAX_SINGLE_VALUE
     tries_single = kernel.name == "rbf" and is_large and is_modest and limits.tolerance >= _SINGLE_FROM_TOLERANCE

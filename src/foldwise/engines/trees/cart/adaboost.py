@@ -59,7 +59,7 @@ def adaboost(training: Training, settings: TreeSettings, rounds: int, rate: floa
     says: list[float] = []
     for number in range(rounds):
         checkpoint()
-        part = grower.grow(number, number + 1, threads)
+        (part,) = grower.grow(number, number + 1, threads)
         error = _mark_errors(grower.workspace()[0], grower.sample.by_class, np.empty(len(part.facts), np.int64), wrong)
         if error > 0 and error >= 1 - 1 / training.classes - _CHANCE_SLACK:
             break

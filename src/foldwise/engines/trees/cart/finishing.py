@@ -18,38 +18,53 @@ _AHEAD = 12
 
 
 @kernel(inline=True)
-def _write_value(rules: Any, progress: Any, tree: Tree, node: Any, values: np.ndarray) -> int:
+def falls_short(gain: float, min_decrease: float, total_weight: float) -> bool:
+    return gain < min_decrease * total_weight * (1 - 1e-7)
+
+
+@kernel(inline=True)
+def _is_leaf(trim: Any, node: Any, total_weight: float) -> bool:
+    if not node.child or node.child >= trim.max_nodes or node.depth >= trim.max_depth:
+        return True
+    return node.stop - node.start < trim.min_split_rows or falls_short(node.gain, trim.min_decrease, total_weight)
+
+
+@kernel(inline=True)
+def _write_value(rules: Any, trim: Any, tree: Tree, node: Any, values: np.ndarray) -> int:
     """Give the row of `values` that holds a leaf's."""
     if rules.classes and node.impurity == 0:
         return int(node.value)
-    own = values[progress.written_values]
-    progress.written_values += 1
+    own = values[trim.written_values]
+    trim.written_values += 1
     for output in range(len(own)):
         own[output] = 0.0 if rules.classes else node.value
     for row in tree.order[node.start : node.stop * (rules.classes > 0)]:
         own[np.int64(tree.targets[row])] += tree.weights[row]
     for output in range(rules.classes):
         own[output] /= node.weight
-    return progress.written_values - 1
+    return trim.written_values - 1
 
 
 @kernel(inner=True)
-def finish(rules: Any, progress: Any, keys: Keys, tree: Tree, stack: np.ndarray, output: Output) -> None:
+def finish(
+    rules: Any, trims: np.ndarray, place: int, keys: Keys, tree: Tree, stack: np.ndarray, output: Output
+) -> None:
     """Nodes are numbered as depth-first growth on one thread would have, or else in best-first order.
 
     A threshold is left as the two rows that it lies between; `place_thresholds` completes it.
     """
-    root = progress.written_nodes
+    trim, nodes, all_facts = trims[place], output.nodes[place], output.facts[place]
+    root, values = trim.written_nodes, output.values[place]
     stack[0], stack[1], depth, count = 0, 0, 2, 1
     while depth:
         depth -= 2
         number, node = stack[depth], tree.nodes[stack[depth]]
-        fitted, facts = output.nodes[root + stack[depth + 1]], output.facts[root + stack[depth + 1]]
+        fitted, facts = nodes[root + stack[depth + 1]], all_facts[root + stack[depth + 1]]
         facts.weight, facts.impurity, facts.rows = node.weight, node.impurity, node.stop - node.start
-        if not node.child:
+        if _is_leaf(trim, node, tree.nodes[0].weight):
             fitted.threshold, fitted.child, fitted.test = (
                 node.weight,
-                _write_value(rules, progress, tree, node, output.values),
+                _write_value(rules, trim, tree, node, values),
                 LEAF,
             )
             continue
@@ -59,16 +74,16 @@ def finish(rules: Any, progress: Any, keys: Keys, tree: Tree, stack: np.ndarray,
             stack[depth], stack[depth + 1] = node.child + side, fitted.child + side
             depth += 2
         if keys.categorical[node.column]:
-            fitted.threshold, fitted.test = progress.written_sets, node.column << FLAG_BITS | CATEGORY
+            fitted.threshold, fitted.test = trim.written_sets, node.column << FLAG_BITS | CATEGORY
             for byte in range(SET_BYTES):
-                output.level_sets[progress.written_sets, byte] = tree.level_sets[number, byte]
-            progress.written_sets += 1
+                output.level_sets[place, trim.written_sets, byte] = tree.level_sets[number, byte]
+            trim.written_sets += 1
         else:
             fitted.threshold = reinterpret(np.int64(node.low_row) << 32 | node.high_row, np.float64)
             fitted.test = node.column << FLAG_BITS | node.missing_right
-    progress.written_nodes += count
-    progress.written_trees += 1
-    output.roots[progress.written_trees] = progress.written_nodes
+    trim.written_nodes += count
+    trim.written_trees += 1
+    output.roots[place, trim.written_trees] = trim.written_nodes
 
 
 @kernel(inline=True)
@@ -78,8 +93,11 @@ def _cells(matrix: Matrix, node: Any) -> tuple[int, int]:
 
 
 @kernel
-def place_thresholds(matrix: Matrix, by_class: np.ndarray, nodes: np.ndarray, at_random: bool, seed: Any) -> None:
-    """Put each threshold midway between its two values, or anywhere between them."""
+def place_thresholds(
+    matrix: Matrix, by_class: np.ndarray, nodes: np.ndarray, roots: np.ndarray, first: int, at_random: bool, seed: Any
+) -> None:
+    """Put each threshold midway between its two values, or anywhere between them. The trees start at number `first`."""
+    tree = 0
     for node in nodes:
         if not node.test & (LEAF | CATEGORY):
             rows = reinterpret(node.threshold, np.int64)
@@ -88,6 +106,7 @@ def place_thresholds(matrix: Matrix, by_class: np.ndarray, nodes: np.ndarray, at
         for cell in _cells(matrix, nodes[min(index + _AHEAD, len(nodes) - 1)]):
             prefetch(matrix.values, cell)
         node = nodes[index]
+        tree += int(index == roots[tree + 1])
         if node.test & (LEAF | CATEGORY):
             continue
         low_cell, high_cell = _cells(matrix, node)
@@ -95,7 +114,8 @@ def place_thresholds(matrix: Matrix, by_class: np.ndarray, nodes: np.ndarray, at
         # Where only missing values went right, every number goes left.
         threshold = np.inf if high != high else midpoint(low, high)
         if at_random:
-            bits = derive(derive(seed, reinterpret(threshold, np.int64)), index)
+            # Not keyed by the node's number, which would differ between trims.
+            bits = derive(derive(derive(seed, reinterpret(threshold, np.int64)), node.test), first + tree)
             drawn = low + (high - low) * (below(bits, 2**32) * 2.0**-32)
             threshold = drawn if low <= drawn < high else threshold
         node.threshold = threshold

@@ -1,11 +1,13 @@
 """Random forests and extra trees. A tree depends only on the seed and its number, never on its thread."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from foldwise.engines.trees.cart.collection import Collection, as_part
-from foldwise.engines.trees.cart.grower import Grower
+from foldwise.engines.trees.cart.collection import Collection, Part, as_part
+from foldwise.engines.trees.cart.grower import Grower, Ranked, rank_columns
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.ensemble import TreeEnsemble
@@ -40,27 +42,42 @@ def as_votes(trees: TreeEnsemble) -> TreeEnsemble:
     return replace(trees, values=np.eye(len(trees.start))[trees.values.argmax(axis=1)])
 
 
-def grow_forest(
+def grow_forests(
     training: Training,
-    settings: TreeSettings,
+    settings: Sequence[TreeSettings],
     count: int,
     threads: int = 1,
     *,
     draws: int = 0,
     balance: bool = False,
     earlier: GrownTrees | None = None,
-) -> GrownTrees:
-    """`count` trees, those of `earlier` included. Each is grown on `draws` rows drawn with replacement, or if that is 0
-    on all. With `balance`, each tree gives the classes of its draw equal weight."""
-    batch = min(max(_BATCH_ROWS // len(training.target), 1), _MAX_BATCH)
-    collection, done, levels = Collection(count, compact=True), 0, None
+    ranked: Ranked | None = None,
+) -> list[GrownTrees]:
+    """`count` trees, those of `earlier` included, for each of the settings, of which the first covers the others.
+
+    Each is grown on `draws` rows drawn with replacement, or if that is 0 on all. With `balance`, each tree gives the
+    classes of its draw equal weight.
+    """
+    batch, done = min(max(_BATCH_ROWS // len(training.target), 1), _MAX_BATCH), 0
+    collections = [Collection(count, compact=True) for _ in settings]
+
+    def add(first: int, parts: list[Part]) -> None:
+        for collection, part in zip(collections, parts, strict=True):
+            collection.add(first, part)
+
     if earlier is not None:
-        collection.add(0, as_part(earlier))
-        done, levels = len(earlier), earlier.trees.levels
-    grower = Grower(training, settings, threads, exact=False, batch=batch, draws=draws, balance=balance, levels=levels)
+        add(0, [as_part(earlier)])
+        done, ranked = (
+            len(earlier),
+            rank_columns(training, settings[0].random_thresholds, threads, earlier.trees.levels),
+        )
+    options: dict[str, Any] = {"batch": batch, "draws": draws, "balance": balance, "ranked": ranked}
+    grower = Grower(training, settings[0], threads, exact=False, trims=settings[1:], **options)
     map_tasks(
-        lambda first: collection.add(first, grower.grow(first, min(first + batch, count))),
-        range(done, count, batch),
-        threads,
+        lambda first: add(first, grower.grow(first, min(first + batch, count))), range(done, count, batch), threads
     )
-    return collection.finish()
+    return [collection.finish() for collection in collections]
+
+
+def grow_forest(training: Training, settings: TreeSettings, count: int, threads: int = 1, **options: Any) -> GrownTrees:
+    return grow_forests(training, [settings], count, threads, **options)[0]

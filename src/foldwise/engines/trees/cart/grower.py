@@ -1,6 +1,7 @@
 """Drive the growth kernel from Python: many trees on one thread, or one tree on many."""
 
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from foldwise.engines.trees.cart.collection import Part, as_part, collect
 from foldwise.engines.trees.cart.finishing import place_thresholds
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.growth import grow
-from foldwise.engines.trees.cart.keys import make_keys
-from foldwise.engines.trees.cart.pruning import make_pruner
+from foldwise.engines.trees.cart.keys import Keys, make_keys
+from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
 from foldwise.engines.trees.cart.sampling import make_sample
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.nodes import Trees
@@ -25,8 +26,41 @@ _SHARED_FROM_VALUES = 30_000
 _SUBTREES_PER_THREAD = 3
 
 
+Ranked = tuple[Keys, np.ndarray]
+
+
+def _strata(training: Training) -> np.ndarray:
+    if training.classes:
+        return training.target.astype(np.min_scalar_type(training.classes))
+    return np.zeros(len(training.target), np.uint8)
+
+
+def rank_columns(training: Training, random_thresholds: bool, threads: int, levels: np.ndarray | None = None) -> Ranked:
+    """The one sort that serves every tree on these rows."""
+    if (rows := len(training.target)) > MAX_ROWS:
+        raise InputError(f"The table has {rows:,} rows, and trees take at most {MAX_ROWS:,}. Train on a sample.")
+    by_class = np.argsort(_strata(training), kind="stable")
+    return make_keys(training.features, by_class, training.categorical, random_thresholds, threads, levels)
+
+
+def trims_exactly(training: Training, draws: int = 0, balance: bool = False) -> bool:
+    """Whether a trim has every bit of the tree that its settings grow alone.
+
+    Deeper splits have reordered a trimmed leaf's rows, so its classes' weights must add up alike in any order.
+    """
+    weight = training.weight
+    if balance or draws or weight is None or not training.classes:
+        return not balance
+    by_class = np.zeros(training.classes)
+    by_class[training.target] = weight
+    return bool((by_class[training.target] == weight).all() or (not (weight % 1).any() and weight.sum() < 2**53))
+
+
 class Grower:
-    """`exact` trees try every cut; others try up to 255 in each column of a node. `draws` sizes a bootstrap."""
+    """`exact` trees try every cut; others try up to 255 in each column of a node. `draws` sizes a bootstrap.
+
+    `trims` are further settings, which `settings` covers, whose trees come from the same growth.
+    """
 
     def __init__(
         self,
@@ -38,21 +72,14 @@ class Grower:
         batch: int = 1,
         draws: int = 0,
         balance: bool = False,
-        levels: np.ndarray | None = None,
+        ranked: Ranked | None = None,
+        trims: Sequence[TreeSettings] = (),
     ) -> None:
         rows, columns = training.features.shape
-        if rows > MAX_ROWS:
-            raise InputError(f"The table has {rows:,} rows, and trees take at most {MAX_ROWS:,}. Train on a sample.")
         self._training, self._settings, self._batch = training, settings, batch
-        strata = (
-            training.target.astype(np.min_scalar_type(training.classes))
-            if training.classes
-            else np.zeros(rows, np.uint8)
-        )
-        self._matrix, self.sample = as_matrix(training.features), make_sample(strata, training.weight, draws > 0)
-        self._keys, self._levels = make_keys(
-            training.features, self.sample.by_class, training.categorical, settings.random_thresholds, threads, levels
-        )
+        self._keys, self._levels = ranked or rank_columns(training, settings.random_thresholds, threads)
+        self._matrix = as_matrix(training.features)
+        self.sample = make_sample(_strata(training), training.weight, draws > 0)
         self._targets = training.target[self.sample.by_class].astype(np.float64, copy=False)
         self._category_columns = np.flatnonzero(training.categorical).astype(np.int64)
         max_depth = min(settings.max_depth or rows, rows)
@@ -75,7 +102,16 @@ class Grower:
             },
         }.items():
             self._rules[name] = value
-        self._own = threading.local()
+        self._wanted, self._own = [settings, *trims], threading.local()
+        self._shapes = list(dict.fromkeys(one.unpruned for one in self._wanted))
+        self._trims = np.array([self._trim(shape) for shape in self._shapes], state.TRIM)
+
+    def _trim(self, shape: TreeSettings) -> tuple[float, ...]:
+        rows = len(self._targets)
+        # Only best-first growth numbers its nodes with no gaps.
+        nodes = 2 * min(shape.max_leaves, rows) - 1 if shape.max_leaves else 2**31
+        limits = min(shape.max_depth or rows, rows), nodes, min(shape.min_split_rows, rows + 1), shape.min_decrease
+        return *limits, 0, 0, self._training.classes, 0
 
     def _scratch(self) -> state.Scratch:
         if not hasattr(self._own, "scratch"):
@@ -91,47 +127,53 @@ class Grower:
             self._own.workspace = (
                 # Twice the room that a tree needs, since a subtree's nodes are placed by where its rows start.
                 state.make_tree(self._targets, training.classes, 4 * len(training.target), has_categories),
-                state.make_output(self._batch, self._leaves, training.classes, has_categories),
+                state.make_output(len(self._shapes), self._batch, self._leaves, training.classes, has_categories),
             )
         return self._own.workspace
 
-    def _run(self, progress: np.ndarray, tree: state.Tree, output: state.Output) -> None:
-        while not grow(self._rules, progress, self._keys, self.sample, tree, self._scratch(), output):
+    def _run(self, progress: np.ndarray, trims: np.ndarray, tree: state.Tree, output: state.Output) -> None:
+        while not grow(self._rules, progress, trims, self._keys, self.sample, tree, self._scratch(), output):
             checkpoint()
 
-    def grow(self, first: int, stop: int, threads: int = 1) -> Part:
-        """Trees `first` to `stop` - 1, at most a batch. With several threads it must be one tree."""
-        (tree, output), progress = self.workspace(), np.zeros(1, state.PROGRESS)
+    def grow(self, first: int, stop: int, threads: int = 1) -> list[Part]:
+        """Trees `first` to `stop` - 1, for the settings and then each trim. At most a batch, or with threads one."""
+        (tree, output), progress, trims = self.workspace(), np.zeros(1, state.PROGRESS), self._trims.copy()
         position = progress[0]
-        position["tree"], position["stop_tree"], position["written_values"] = first, stop, self._training.classes
+        position["tree"], position["stop_tree"] = first, stop
         is_shallow = self._rules[0]["best_first"] or self._rules[0]["max_depth"] < 4
         if threads > 1 and self._training.features.size >= _SHARED_FROM_VALUES and not is_shallow:
             self._share_subtrees(progress, tree, output, threads)
         position["finishes"] = True
-        self._run(progress, tree, output)
-        nodes = output.nodes[: position["written_nodes"]]
-        place_thresholds(
-            self._matrix, self.sample.by_class, nodes, self._settings.random_thresholds, self._rules[0]["seed"]
-        )
+        self._run(progress, trims, tree, output)
+        parts = {shape: self._part(output, place, trims[place], first) for place, shape in enumerate(self._shapes)}
+        pruners: dict[TreeSettings, list[Pruner]] = {}
+
+        def pruned(shape: TreeSettings, cost: float) -> Part:
+            if shape not in pruners:
+                pruners[shape] = list(map(make_pruner, map(collect([parts[shape]]).tree, range(stop - first))))
+            return as_part(collect([as_part(pruner.at(cost)) for pruner in pruners[shape]]))
+
+        return [pruned(one.unpruned, one.pruning) if one.pruning else parts[one] for one in self._wanted]
+
+    def _part(self, output: state.Output, place: int, trim: np.void, first: int) -> Part:
+        nodes, roots = output.nodes[place, : trim["written_nodes"]], output.roots[place, : trim["written_trees"] + 1]
+        at_random, seed = self._settings.random_thresholds, self._rules[0]["seed"]
+        place_thresholds(self._matrix, self.sample.by_class, nodes, roots, first, at_random, seed)
         trees = Trees(
-            np.zeros(output.values.shape[1]),
-            output.roots[: stop - first + 1],
-            np.zeros(stop - first, np.int64),
+            np.zeros(output.values.shape[2]),
+            roots,
+            np.zeros(len(roots) - 1, np.int64),
             nodes,
-            output.values[: position["written_values"]],
-            output.level_sets[: position["written_sets"]],
+            output.values[place, : trim["written_values"]],
+            output.level_sets[place, : trim["written_sets"]],
             self._category_columns,
             self._levels,
         )
-        part = Part(trees, output.facts[: len(nodes)], len(self._keys.categorical))
-        if not self._settings.pruning:
-            return part
-        pruners = map(make_pruner, map(collect([part]).tree, range(stop - first)))
-        return as_part(collect([as_part(pruner.at(self._settings.pruning)) for pruner in pruners]))
+        return Part(trees, output.facts[place, : len(nodes)], len(self._keys.categorical))
 
     def _share_subtrees(self, progress: np.ndarray, tree: state.Tree, output: state.Output, threads: int) -> None:
         progress["defer_below"] = len(self._training.target) // (_SUBTREES_PER_THREAD * threads) * 2
-        self._run(progress, tree, output)
+        self._run(progress, self._trims, tree, output)
         frontier = self._scratch().frontier
         deferred = frontier["item"][len(frontier) - progress[0]["deferred"] :]
         starts, stops = tree.nodes["start"][deferred].astype(np.int64), tree.nodes["stop"][deferred]
@@ -141,11 +183,19 @@ class Grower:
             own["nodes"] = own["visited"] = progress["nodes"] + 2 * starts[place]
             own["defer_below"], own["waiting"] = 0, 1
             self._scratch().frontier["item"][0] = numbers[place]
-            self._run(own, tree, output)
+            self._run(own, self._trims, tree, output)
 
         numbers = deferred.copy()
         map_tasks(grow_subtree, np.argsort(starts - stops), threads)
 
 
+def grow_trimmed(
+    training: Training, settings: Sequence[TreeSettings], threads: int = 1, ranked: Ranked | None = None
+) -> list[GrownTrees]:
+    """A tree for each of the settings, of which the first covers the others."""
+    grower = Grower(training, settings[0], threads, exact=True, ranked=ranked, trims=settings[1:])
+    return [collect([part]) for part in grower.grow(0, 1, threads)]
+
+
 def grow_tree(training: Training, settings: TreeSettings, threads: int = 1) -> GrownTrees:
-    return collect([Grower(training, settings, threads, exact=True).grow(0, 1, threads)])
+    return grow_trimmed(training, [settings], threads)[0]

@@ -34,6 +34,14 @@ class GrownTrees:
         facts = self.stored_facts[self.trees.roots[number] : self.trees.roots[number + 1]]
         return GrownTrees(self.trees.select(np.array([number])), facts, self.units)
 
+    def first(self, count: int) -> "GrownTrees":
+        """The first trees, in the same memory."""
+        if count == len(self):
+            return self
+        trees, stop = self.trees, self.trees.roots[count]
+        trees = replace(trees, roots=trees.roots[: count + 1], outputs=trees.outputs[:count], nodes=trees.nodes[:stop])
+        return GrownTrees(trees, self.stored_facts[:stop], self.units)
+
     def shares_of_importance(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Each column's share of a tree's fall in weighted impurity, averaged over the trees."""
         shares = np.zeros(self.trees.columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from foldwise.engines.trees import heap
 from foldwise.engines.trees.cart.choice import choose_split
-from foldwise.engines.trees.cart.finishing import finish
+from foldwise.engines.trees.cart.finishing import falls_short, finish
 from foldwise.engines.trees.cart.keys import Keys
 from foldwise.engines.trees.cart.partition import partition
 from foldwise.engines.trees.cart.sampling import plant
@@ -38,8 +38,9 @@ def _visit(rules: Any, progress: Any, keys: Keys, tree: Tree, number: int, scrat
         visit.ordering_class = below(derive(node.key, -2), visit.present)
     to_fixed_point(visit, scratch)
     choose_split(rules, keys, tree.order[node.start :], node.key, scratch)
-    if visit.gain < rules.min_decrease * progress.total_weight * (1 - 1e-7):
+    if falls_short(visit.gain, rules.min_decrease, progress.total_weight):
         return -1.0
+    node.gain = visit.gain
     partition(rules, keys, tree, number, scratch)
     return visit.gain
 
@@ -72,6 +73,7 @@ def _expand(rules: Any, progress: Any, nodes: np.ndarray, frontier: np.ndarray) 
 def grow(
     all_rules: np.ndarray,
     all_progress: np.ndarray,
+    trims: np.ndarray,
     keys: Keys,
     sample: Sample,
     tree: Tree,
@@ -93,7 +95,8 @@ def grow(
         elif progress.growing:
             if not progress.finishes:
                 return True
-            finish(rules, progress, keys, tree, scratch.spare, output)
+            for place in range(len(trims)):
+                finish(rules, trims, place, keys, tree, scratch.spare, output)
             progress.tree, progress.growing = progress.tree + 1, False
         elif progress.tree == progress.stop_tree:
             return True

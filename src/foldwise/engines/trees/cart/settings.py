@@ -1,6 +1,6 @@
 """What a caller can choose about a tree, and the rows that it is grown on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,24 @@ class TreeSettings:
     columns: int | None = None  # drawn for each node
     pruning: float = 0.0  # the cost of a leaf, in weighted impurity
     seed: int = 0
+
+    @property
+    def unpruned(self) -> "TreeSettings":
+        return replace(self, pruning=0.0)
+
+    def covers(self, other: "TreeSettings") -> bool:
+        """Whether the other's tree is the top of this one's, before any pruning."""
+        own, other = self.unpruned, other.unpruned
+        if own.max_leaves and other.max_leaves:
+            # Any other limit would change which nodes win the leaves.
+            return own.max_leaves >= other.max_leaves and own == replace(other, max_leaves=own.max_leaves)
+        return (
+            (own.max_depth or np.inf) >= (other.max_depth or np.inf)
+            and own.min_split_rows <= other.min_split_rows
+            and own.min_decrease <= other.min_decrease
+            and own
+            == replace(other, max_depth=own.max_depth, min_split_rows=own.min_split_rows, min_decrease=own.min_decrease)
+        )
 
 
 class Training(NamedTuple):

@@ -31,12 +31,16 @@ RULES = record(
 PROGRESS = record(
     tree="i8", stop_tree="i8", growing="?", finishes="?", total_weight="f8",
     nodes="i8", visited="i8", waiting="i8", defer_below="i8", deferred="i8",
+)  # fmt: skip
+# A grown tree is written out once for each *trim*: limits at least as tight as the rules', and what has been written.
+TRIM = record(
+    max_depth="i8", max_nodes="i8", min_split_rows="i8", min_decrease="f8",
     written_trees="i8", written_nodes="i8", written_values="i8", written_sets="i8",
 )  # fmt: skip
 # `value` is the mean, or the heaviest class. `low_row` and `high_row` hold the values on either side of the cut.
 NODE = record(
-    key="u8", weight="f8", impurity="f8", value="f8", start="i4", middle="i4", stop="i4", depth="i4", child="i4",
-    column="i4", low_row="i4", high_row="i4", missing_right="?",
+    key="u8", weight="f8", impurity="f8", value="f8", gain="f8", start="i4", middle="i4", stop="i4", depth="i4",
+    child="i4", column="i4", low_row="i4", high_row="i4", missing_right="?",
 )  # fmt: skip
 # The node being visited, and its best split so far: keys up to `cut` go left.
 VISIT = record(
@@ -92,7 +96,7 @@ class Scratch(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Finished trees. For classes, the first rows of `values` are the pure leaves', one for each class."""
+    """Finished trees, by trim. For classes, the first rows of a trim's `values` are the pure leaves', one a class."""
 
     roots: np.ndarray
     nodes: np.ndarray
@@ -143,13 +147,13 @@ def make_scratch(rows: int, columns: int, classes: int) -> Scratch:
     return scratch
 
 
-def make_output(trees: int, leaves: int, classes: int, has_categories: bool) -> Output:
-    values = np.empty((classes + trees * leaves, max(classes, 1)))
-    values[:classes, :classes] = np.eye(classes)
+def make_output(trims: int, trees: int, leaves: int, classes: int, has_categories: bool) -> Output:
+    values = np.empty((trims, classes + trees * leaves, max(classes, 1)))
+    values[:, :classes, :classes] = np.eye(classes)
     return Output(
-        np.zeros(trees + 1, np.int64),
-        np.empty(2 * trees * leaves, FITTED_NODE),
-        np.empty(2 * trees * leaves, FACTS),
+        np.zeros((trims, trees + 1), np.int64),
+        np.empty((trims, 2 * trees * leaves), FITTED_NODE),
+        np.empty((trims, 2 * trees * leaves), FACTS),
         values,
-        np.empty((trees * leaves * has_categories, SET_BYTES), np.uint8),
+        np.empty((trims, trees * leaves * has_categories, SET_BYTES), np.uint8),
     )
