@@ -1,14 +1,58 @@
-"""The page."""
+"""The report on a run."""
 
-from jinja2 import Environment, PackageLoader
+from typing import Any
 
+import numpy as np
+
+from foldwise.fitted.insights import Insights
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.summary import run_summary
-from foldwise.store.output import PathLike, replacing
+from foldwise.fitted.regions import drawable
+from foldwise.report.curves import classes_view, validated
+from foldwise.report.explanations import explanations_view
+from foldwise.report.leaderboard import leaderboard_view
+from foldwise.report.regions import regions_view
+from foldwise.report.rendering import write_page
+from foldwise.report.residuals import residuals_view
+from foldwise.report.verdict import verdict_view
+from foldwise.report.wording import short
+from foldwise.store.output import PathLike, check_output
+
+_LONGEST_OPTION = 900
 
 
 def write_report(fitted: Fitted, path: PathLike, rows: bool = True) -> None:
-    templates = Environment(loader=PackageLoader("foldwise.report"), autoescape=True)
-    page = templates.get_template("page.html").render(run_summary(fitted))
-    with replacing(path) as stream:
-        stream.write(page.encode())
+    """With `rows=False` the page has no dot for any single row."""
+    check_output(path)
+    results, outcome, insights = fitted.results, validated(fitted), fitted.insights or Insights()
+    validated_rows = len(np.unique(results.out_of_fold.rows))
+    if fitted.target.task == "regression":
+        quality = residuals_view(fitted, outcome, rows)
+    else:
+        quality = classes_view(fitted, outcome, validated_rows)
+    context: dict[str, Any] = {
+        "fitted": fitted,
+        "target": fitted.target,
+        "results": results,
+        "setup": results.setup,
+        "ranking": results.ranking,
+        "decision": fitted.decision,
+        "insights": insights,
+        "rows": rows,
+        "validated_rows": validated_rows,
+        "is_weighted": bool(np.ptp(results.out_of_fold.weight)),
+        "has_axes": bool(drawable(fitted.schema)),
+        "verdict": verdict_view(fitted, outcome),
+        "regions": fitted.regions and regions_view(fitted.regions, rows),
+        "board": leaderboard_view(results.ranking),
+        "quality": quality,
+        "reasons": explanations_view(insights, fitted.target),
+        "arguments": _arguments(fitted),
+    }
+    write_page("report.html", context, path)
+
+
+def _arguments(fitted: Fitted) -> list[str]:
+    """Those of the call to `fit`, as source text."""
+    options = {"data": "data", "target": repr(fitted.target.name)} | fitted.results.options
+    written = [options.pop("data"), options.pop("target"), *(f"{name}={text}" for name, text in options.items())]
+    return [short(text, _LONGEST_OPTION) for text in written]

@@ -1,0 +1,99 @@
+"""A page of regions alone, for models that the caller has fitted on one or two numbers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from foldwise.errors import InputError
+from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
+from foldwise.fitted.regions import MAX_CLASSES, Picture, Regions
+from foldwise.report.regions import Label, regions_view
+from foldwise.report.rendering import write_page
+from foldwise.report.wording import quoted, short
+from foldwise.store.output import PathLike, check_output
+
+MAX_MODELS = 12
+_MAX_QUERIES = 10
+_CELLS = {1: 512, 2: 120}
+_LEVEL = 1e-6  # scores this near to each other are a level vote
+
+Respond = Callable[[np.ndarray], Any]
+
+
+def write_comparison(
+    path: PathLike,
+    models: Mapping[str, Respond],
+    training: tuple[Any, Any],
+    validation: tuple[Any, Any] | None = None,
+    *,
+    columns: Sequence[str] = ("x1", "x2"),
+    queries: Mapping[str, Sequence[float]] | None = None,
+    title: str = "Fitted regions",
+    introduction: str = "",
+) -> None:
+    """Write one page that switches between fitted classifiers.
+
+    Args:
+        models: For each name, a function such as `predict_proba`: from (rows, features) to (rows, classes) scores from
+            0 to 1, with the classes in sorted order.
+        training: The features, one or two columns of numbers, and the labels.
+        validation: Likewise, the rows that the models did not learn from.
+        columns: The features' names.
+        queries: Points to mark by name. Each picture says what its model answers there.
+    """
+    check_output(path)
+    features, labels, held_out = _rows(training, validation)
+    classes, truth = np.unique(labels, return_inverse=True)
+    queries, width = queries or {}, features.shape[1]
+    _require(2 <= len(classes) <= MAX_CLASSES, f"There are {len(classes)} classes", f"from 2 to {MAX_CLASSES}")
+    _require(0 < len(models) <= MAX_MODELS, f"There are {len(models)} models", f"from 1 to {MAX_MODELS}")
+    _require(len(columns) >= width, "A feature has no name", "a name for each in columns")
+    fits = len(queries) <= _MAX_QUERIES and all(np.size(point) == width for point in queries.values())
+    _require(fits, "The queries do not fit", f"up to {_MAX_QUERIES}, each with a value for every feature")
+    points = np.array(list(queries.values()), float).reshape(-1, width)
+    known = np.vstack([features, points])
+    axes = tuple(number_axis(str(columns[k]), known[:, k], _CELLS[width]) for k in range(width))
+    outcome = level_axis("class", [str(label) for label in classes.tolist()], 2)
+    grid, query_of_cell = grid_of(axes)
+    pictures, answers = [], []
+    for name, respond in models.items():
+        response = np.asarray(respond(np.vstack([known, grid.T])), float)
+        fits = response.shape == (len(known) + grid.shape[1], len(classes)) and np.isfinite(response).all()
+        _require(fits, f"The scores of {name!r} do not fit", "a function that returns a finite score for each class")
+        at_rows, at_points, at_grid = np.split(response, [len(features), len(known)])
+        right = _winners(at_rows) == truth
+        scores = ({"accuracy": float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out))
+        pictures.append(Picture(str(name), painted(at_grid, query_of_cell, outcome), *scores))
+        said = ["undecided" if code < 0 else quoted(classes[code]) for code in _winners(at_points)]
+        answers.append(", ".join(f"{short(query)} is {answer}" for query, answer in zip(queries, said, strict=True)))
+    dots = dots_of(axes, outcome, features.T, truth, held_out, seed=0)
+    regions = Regions(axes, outcome, tuple(pictures), dots, int((~held_out).sum()), int(held_out.sum()))
+    places = [axis.place(along) for axis, along in zip(axes, points.T, strict=True)] + [np.full(len(points), 0.5)]
+    marked = [Label(*point) for point in zip(*places[:2], map(short, queries), strict=True)]
+    view = regions_view(regions, rows=True) | {"queries": marked, "answers": answers}
+    write_page("comparison.html", {"regions": view, "title": title, "introduction": introduction}, path)
+
+
+def _require(holds: Any, cause: str, wanted: str) -> None:
+    if not holds:
+        raise InputError(f"{cause}. Give {wanted}.")
+
+
+def _rows(training: tuple[Any, Any], validation: tuple[Any, Any] | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The features and labels of both parts, and which rows are held out."""
+    wanted = "the same one or two columns of numbers in both parts, and a label for each row"
+    parts = [training] if validation is None else [training, validation]
+    try:
+        blocks = [np.asarray(features, float).reshape(len(labels), -1) for features, labels in parts]
+        features = np.vstack(blocks)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The rows cannot be read. Give {wanted}.") from error
+    _require(features.shape[1] in _CELLS, f"There are {features.shape[1]} features", wanted)
+    return features, np.concatenate([labels for _, labels in parts]), np.arange(len(features)) >= len(blocks[0])
+
+
+def _winners(response: np.ndarray) -> np.ndarray:
+    """Each row's class, or -1 for a level vote."""
+    ordered = np.sort(response, axis=1)
+    return np.where(ordered[:, -1] - ordered[:, -2] > _LEVEL, response.argmax(axis=1), -1)

@@ -1,0 +1,176 @@
+"""How a classifier does on validated rows: curves, the confusion matrix, and the steps of the threshold slider."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from foldwise.decision.thresholds import Cuts
+from foldwise.fitted.record import Fitted
+from foldwise.fitted.regions import MAX_CLASSES
+from foldwise.metrics import METRICS, Outcome
+from foldwise.report.charts import Chart, Mark, Scale, line, markers
+from foldwise.report.wording import count, number, percent, quoted, short
+from foldwise.table.target import Target
+
+_MAX_MATRIX_CLASSES = 12
+_MAX_MIX_UPS = 8
+_MAX_BINS, _ROWS_PER_BIN = 10, 40
+_CURVE_POINTS = 400
+_ONE_AGAINST_REST = Target("", "binary", np.arange(2), 1)
+
+
+def validated(fitted: Fitted) -> Outcome:
+    """Out-of-fold predictions as users would see them, weighted to the base rates in use."""
+    record, decision = fitted.results.out_of_fold, fitted.decision
+    response, weight = decision.adjust(record.response), record.weight / record.weight.max()
+    if fitted.target.task == "regression":
+        return Outcome(fitted.target, record.truth, response, weight)
+    if decision.prevalence is not None:
+        weight = decision.prevalence.weights(record.truth, weight)
+    return Outcome(fitted.target, record.truth, response, weight, decision.decide(response))
+
+
+def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
+    target = fitted.target
+    commonest = np.argsort(-outcome.tallies[0], kind="stable")[: np.count_nonzero(outcome.tallies[0])]
+    codes = np.sort(commonest[:MAX_CLASSES]) if target.positive is None else np.array([target.positive])
+    charts = [*_ranking_charts(outcome, codes)] if len(commonest) > 1 else []
+    view: dict[str, Any] = {"charts": [*charts, _calibration_chart(fitted, outcome)]}
+    if target.positive is None:
+        return view | {"confusion": _confusion(outcome, np.sort(commonest[:_MAX_MATRIX_CLASSES]), rows)}
+    return view | {"slider": _slider(fitted, outcome, rows)}
+
+
+def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
+    """ROC and precision-recall curves, each class against the rest."""
+    unit, is_binary = Scale.of_shares(""), outcome.target.positive is not None
+    weight = np.asarray(outcome.weight)
+    roc, precision = [Mark(line(unit.place([0, 1]), unit.place([0, 1])), "guide")], []
+    for shape, code in enumerate(codes):
+        own, is_class = outcome.response[:, code], outcome.truth == code
+        cuts = Cuts.of(Outcome(_ONE_AGAINST_REST, is_class, np.c_[1 - own, own], weight))
+        hits, others = cuts.total(weight * is_class), cuts.total(weight * ~is_class)
+        recall, alarms, rate = hits / hits[-1], others / others[-1], hits[-1] / weight.sum()
+        # Evenly along the ROC curve, so that its length on the page is bounded.
+        kept = np.unique(np.searchsorted(recall + alarms, np.linspace(0, 2, _CURVE_POINTS)).clip(max=len(recall) - 1))
+        recall, alarms, right = recall[kept], alarms[kept], (hits / (hits + others))[kept]
+        style = "line accent" if is_binary else f"line c{shape} d{shape}"
+        label = "" if is_binary else short(outcome.target.classes[code], 24)
+        roc.append(Mark(line(unit.place(np.append(0, alarms)), unit.place(np.append(0, recall))), style, label))
+        precision.append(Mark(line(unit.place(np.append(0, recall)), unit.place(np.append(right[0], right))), style))
+        if is_binary:
+            precision.insert(0, Mark(line(unit.place([0, 1]), unit.place([rate, rate])), "guide"))
+    areas = [number(METRICS[name].score(outcome)) for name in ("roc_auc", "average_precision")]
+    mean = "" if is_binary else ", as a mean over all classes"
+    shown = "" if len(codes) == len(outcome.target.classes) or is_binary else f" The {len(codes)} commonest are drawn."
+    return [
+        Chart(
+            "ROC curve",
+            replace(unit, title="false alarm rate"),
+            replace(unit, title="recall"),
+            roc,
+            f"Area {areas[0]}{mean}; guessing gives 0.5.{shown}",
+        ),
+        Chart(
+            "Precision and recall",
+            replace(unit, title="recall"),
+            replace(unit, title="precision"),
+            precision,
+            f"Average precision {areas[1]}{mean}.",
+        ),
+    ]
+
+
+def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
+    calibrator, positive = fitted.decision.calibrator, fitted.target.positive
+    curves = [(_reliability(outcome), "accent", "")]
+    note = "On the dashed line, a probability means what it says."
+    if calibrator is not None and calibrator.method != "none" and fitted.decision.shift is None:
+        before = _reliability(replace(outcome, response=fitted.results.out_of_fold.response))
+        curves = [(before, "faint", "before calibration"), (curves[0][0], "accent", f"{calibrator.method}, in use")]
+        note += " The calibration was fitted on these rows."
+    top = min(1.0, 1.2 * max(float(np.max(points)) for points, _, _ in curves)) or 1.0
+    subject = "the likeliest class" if positive is None else short(fitted.target.classes[positive], 24)
+    across = Scale.of_shares(f"probability of {subject}", top)
+    marks = [Mark(line(across.place([0, top]), across.place([0, top])), "guide")]
+    for points, style, label in curves:
+        marks += [Mark(line(*across.place(points)), f"line {style}", label)]
+        marks += [Mark(markers(*across.place(points), 9), f"dot {style}")]
+    return Chart("Calibration", across, replace(across, title="how often it is true"), marks, note)
+
+
+def _reliability(outcome: Outcome) -> np.ndarray:
+    """(2, bins): the mean probability, and the share of rows for which it came true."""
+    positive, weight = outcome.target.positive, np.asarray(outcome.weight)
+    claimed = outcome.response.argmax(axis=1) if positive is None else np.full(len(weight), positive)
+    said = outcome.response[np.arange(len(weight)), claimed]
+    order = np.argsort(said, kind="stable")
+    said, weight, came_true = said[order], weight[order], (claimed == outcome.truth)[order]
+    # Bins of equal rows alone would put every bin of a rare class near 0.
+    mass = weight / weight.sum() + weight * said / max((weight * said).sum(), 1e-300)
+    before = (np.cumsum(mass) - mass)[np.searchsorted(said, said)]
+    bins = (before / 2 * np.clip(len(said) // _ROWS_PER_BIN, 2, _MAX_BINS)).astype(int)
+    totals = np.array([np.bincount(bins, weight * values) for values in (1, said, came_true)])
+    return totals[1:, totals[0] > 0] / totals[0, totals[0] > 0]
+
+
+def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
+    """Every figure at each threshold, as text, so that the script only has to show it."""
+    rule, positive = fitted.decision.rule, int(fitted.target.positive or 0)
+    own, weight = outcome.response[:, positive], np.asarray(outcome.weight)
+    in_use = 0.5 if rule.threshold is None else rule.threshold
+    seen = np.quantile(own, np.append(np.linspace(0, 0.95, 20), 1 - np.geomspace(0.04, 1e-4, 20)))
+    rounded = [float(f"{value:.2g}") for value in seen if 1e-6 <= value < 0.05]
+    thresholds = np.unique([*np.arange(101) / 100, *rounded, in_use])
+    order = np.array([positive, 1 - positive])
+    # (thresholds, true class, answer), with the positive class first.
+    shares = np.empty((len(thresholds), 2, 2))
+    passed = np.searchsorted(thresholds, own)
+    for row, code in enumerate(order):
+        below = np.cumsum(np.bincount(passed, weight * (outcome.truth == code), len(thresholds) + 1))
+        shares[:, row] = np.c_[below[-1] - below[:-1], below[:-1]] / weight.sum()
+    costs = 1 - np.eye(2) if rule.costs is None else rule.costs[np.ix_(order, order)]
+    show_cost = percent if rule.costs is None else number
+    steps = [
+        _step(cells, rows) | {"threshold": f"{threshold:.3g}", "cost": show_cost((cells * costs).sum())}
+        for threshold, cells in zip(thresholds, shares, strict=True)
+    ]
+    return {
+        "steps": steps,
+        "start": int(np.searchsorted(thresholds, in_use)),
+        "classes": fitted.target.classes[order].tolist(),
+        "costs": None if rule.costs is None else costs,
+        "constant_costs": [show_cost(cost) for cost in shares[0].sum(axis=1) @ costs],
+    }
+
+
+def _step(cells: np.ndarray, rows: int) -> dict[str, Any]:
+    (hits, misses), (alarms, passes) = cells
+    with np.errstate(invalid="ignore"):
+        recall, precision, alarm_rate = hits / (hits + misses), hits / (hits + alarms), alarms / (alarms + passes)
+    places = Scale.of_shares("").place(np.nan_to_num([[alarm_rate, recall], [recall, precision]]))
+    return {
+        **dict(zip(("hits", "misses", "alarms", "passes"), map(count, rows * cells.ravel()), strict=True)),
+        "recall": percent(recall),
+        "precision": percent(precision),
+        "places": [markers(*places[0], 13), markers(*places[1], 13) if hits + alarms else ""],
+    }
+
+
+def _confusion(outcome: Outcome, codes: np.ndarray, rows: int) -> dict[str, Any]:
+    """The matrix of the classes with these codes, and the commonest mistakes among all classes."""
+    labels, weight = outcome.target.classes, np.asarray(outcome.weight)
+    pairs = outcome.truth * len(labels) + outcome.decisions
+    counts = np.bincount(pairs, rows * weight / weight.sum(), len(labels) ** 2).reshape(len(labels), -1)
+    mistakes = (counts - np.diag(np.diag(counts))).ravel()
+    worst = [divmod(pair, len(labels)) for pair in np.argsort(-mistakes)[:_MAX_MIX_UPS] if mistakes[pair] >= 0.5]
+    shown = counts[np.ix_(codes, codes)]
+    return {
+        "labels": labels[codes].tolist(),
+        "counts": shown.tolist(),
+        "shares": (shown / counts[codes].sum(axis=1, keepdims=True)).tolist(),
+        "mix_ups": [
+            (f"{quoted(labels[true])} taken for {quoted(labels[said])}", counts[true, said]) for true, said in worst
+        ],
+    }

@@ -1,0 +1,55 @@
+"""Templates to a file. Every value is escaped, and the page's policy lets it run one script and fetch nothing."""
+
+import base64
+import hashlib
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from foldwise.fitted.summary import describe_settings
+from foldwise.report import wording
+from foldwise.report.charts import HEIGHT, WIDTH
+from foldwise.store.output import PathLike, replacing
+
+# Every list on the page is capped too, so no table can make it large.
+_LONGEST_TEXT = 1_000
+_FILTERS = (
+    *(wording.count, wording.direction, wording.metric_name, wording.number, wording.opening, wording.percent),
+    *(wording.quoted, wording.score, wording.short, describe_settings),
+)
+
+
+def write_page(template: str, context: dict[str, Any], path: PathLike) -> None:
+    templates = Environment(
+        loader=PackageLoader("foldwise.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_capped,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {function.__name__: function for function in _FILTERS} | {"along": _along}
+    script, style = (_asset(name) for name in ("page.js", "page.css"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    templates.globals["view_box"] = f"0 0 {WIDTH} {HEIGHT}"
+    page = templates.get_template(template).render(
+        context, script=script, style=style, digest=digest, version=version("foldwise")
+    )
+    with replacing(path) as stream:
+        stream.write(page.encode(errors="replace"))
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files("foldwise.report") / "templates" / name).read_text("utf-8"))
+
+
+def _capped(value: Any) -> Any:
+    return wording.short(value, _LONGEST_TEXT) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _along(share: float) -> str:
+    """A CSS length within the box."""
+    return f"{min(max(share, 0), 1):.1%}"

@@ -1,0 +1,80 @@
+"""How a regression does on validated rows."""
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.explain.grid import MAX_DOTS, number_axis
+from foldwise.fitted.record import Fitted
+from foldwise.metrics import Outcome
+from foldwise.report.charts import Chart, Mark, Scale, band, line, markers
+from foldwise.report.wording import number, short
+
+_COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)
+_MAX_BINS, _ROWS_PER_BIN = 12, 30
+_BARS = 30
+
+
+def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> dict[str, Any]:
+    errors, name = outcome.truth - outcome.response, short(fitted.target.name, 30)
+    dots = np.random.default_rng(0).permutation(len(errors))[: MAX_DOTS * rows]
+    predicted = f"predicted {name}"
+    both, error_scale = np.append(outcome.truth, outcome.response), _scale("true less predicted", [errors, -errors])
+    across = _scale(predicted, both)
+    diagonal = Mark(line([0, 1], [0, 1]), "guide")
+    level = Mark(line([0, 1], error_scale.place([0, 0])), "guide")
+    charts = [
+        _against_predictions("True and predicted", across, _scale(f"true {name}", both), outcome.truth, outcome, dots),
+        _against_predictions("Residuals", _scale(predicted, outcome.response), error_scale, errors, outcome, dots),
+    ]
+    for chart, guide in zip(charts, (diagonal, level), strict=True):
+        chart.marks.append(guide)
+    return {
+        "charts": [*charts, _histogram(errors, np.asarray(outcome.weight), error_scale)],
+        "dots": len(dots),
+        "intervals": _intervals(fitted, outcome),
+    }
+
+
+def _scale(title: str, values: Any) -> Scale:
+    axis = number_axis(title, np.ravel(values), 2)
+    return Scale.of(title, axis.low, axis.high)
+
+
+def _quantiles(values: np.ndarray, shares: Any, weight: np.ndarray) -> np.ndarray:
+    return np.quantile(values, shares, weights=weight, method="inverted_cdf")
+
+
+def _against_predictions(
+    title: str, across: Scale, up: Scale, values: np.ndarray, outcome: Outcome, dots: np.ndarray
+) -> Chart:
+    """Some rows, over the spread of all rows that have about the same prediction."""
+    weight, bins, marks = np.asarray(outcome.weight), min(len(values) // _ROWS_PER_BIN, _MAX_BINS), []
+    if bins >= 2:
+        groups = np.array_split(np.argsort(outcome.response, kind="stable"), bins)
+        middles = across.place([np.median(outcome.response[group]) for group in groups])
+        low, median, high = up.place([_quantiles(values[group], [0.05, 0.5, 0.95], weight[group]) for group in groups]).T
+        marks += [Mark(band(middles, low, high), "area accent", "90% of rows")]
+        marks += [Mark(line(middles, median), "line accent", "median")]
+    marks.insert(0, Mark(markers(across.place(outcome.response[dots]), up.place(values[dots]), 5), "speck"))
+    return Chart(title, across, up, marks)
+
+
+def _histogram(errors: np.ndarray, weight: np.ndarray, across: Scale) -> Chart:
+    shares, edges = np.histogram(across.place(errors), _BARS, (0, 1), weights=weight / weight.sum())
+    up = Scale.of_shares("share of rows", 1.1 * shares.max() or 1.0, margin=0)
+    outline = line(np.repeat(edges, 2), up.place(np.concatenate([[0], np.repeat(shares, 2), [0]])), closed=True)
+    note = f"Half of the errors are within ±{number(float(_quantiles(np.abs(errors), 0.5, weight)))}."
+    return Chart("Sizes of the errors", across, up, [Mark(outline, "bars accent")], note)
+
+
+def _intervals(fitted: Fitted, outcome: Outcome) -> list[tuple[float, float]]:
+    """Coverages, each with the reach of the interval. Where widths vary, the reach that one width would need."""
+    conformal = fitted.decision.conformal
+    if conformal is None:
+        return []
+    coverages = [coverage for coverage in _COVERAGES if coverage <= conformal.coverages[-1]]
+    if conformal.spread is None:
+        return [(coverage, conformal.bound(coverage)) for coverage in coverages]
+    reaches = _quantiles(np.abs(outcome.truth - outcome.response), coverages, np.asarray(outcome.weight))
+    return list(zip(coverages, reaches.tolist(), strict=True))

@@ -1,0 +1,122 @@
+"""The opening of the page: what to ship, how good it is, and what to worry about."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from foldwise.auditing.finding import Finding
+from foldwise.fitted.record import Fitted
+from foldwise.metrics import METRICS, Outcome
+from foldwise.report.wording import count, direction, metric_name, number, opening, percent, quoted, score, short
+
+_MAX_WORRIES = 5
+_FAMILY_NAMES = {
+    "ensemble": "the ensemble", "linear": "the linear model", "bayes": "Naive Bayes", "tree": "the decision tree",
+    "knn": "nearest neighbours", "svm": "the support vector machine", "adaboost": "AdaBoost", "forest": "the forest",
+    "boosting": "the boosted trees", "network": "the neural network", "baseline": "the baseline",
+}  # fmt: skip
+# Findings that bear on whether the score can be trusted, gravest first.
+_WORRYING = {
+    "leak": "A column gives the answer away",
+    "dominant": "One column does nearly all the work",
+    "task": "Check the kind of target",
+    "header": "Check the header",
+    "spelling": "Check the labels",
+    "small": "There are few rows",
+    "wide": "There are many columns for the rows",
+    "imbalance": "A class is rare",
+}
+_RARE = 0.2  # below this share of positives, accuracy says little
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    detail: str
+
+
+def verdict_view(fitted: Fitted, outcome: Outcome) -> dict[str, Any]:
+    ranking, worries = fitted.results.ranking, _worries(fitted)
+    if ranking.beats_baseline:
+        headline = f"Ship {_FAMILY_NAMES.get(ranking.choice.family, short(ranking.chosen))}"
+        if any(finding.kind == "leak" and finding.action == "kept" for finding in fitted.results.setup.findings):
+            headline = "Check the leak before you ship anything"
+    elif len(ranking.leaderboard) == 1:
+        headline = "Only the baseline was ranked"
+    else:
+        headline = "Ship nothing yet: no model clearly beats the baseline"
+    return {
+        "headline": headline,
+        "lede": _in_plain_words(fitted, outcome),
+        "figures": _figures(fitted),
+        "worries": worries[:_MAX_WORRIES],
+        "more_worries": len(worries[_MAX_WORRIES:]),
+    }
+
+
+def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
+    results, target, decision = fitted.results, fitted.target, fitted.decision
+
+    def said(metric: str) -> str:
+        if results.test is None:
+            return score(METRICS[metric].score(outcome), metric)
+        ends = (results.test_intervals or {}).get(metric)
+        likely = f" (likely {' to '.join(score(end, metric) for end in ends)})" if ends else ""
+        return score(results.test.get(metric), metric) + likely
+
+    where = "In cross-validation"
+    if results.test is not None:
+        where = f"On {count(results.setup.test_rows)} rows that played no part in the choice"
+    if target.task == "regression":
+        spread = outcome.mean(abs(outcome.truth - outcome.mean(outcome.truth)))
+        return (
+            f"{where}, its predictions of {quoted(target.name)} are off by {said('mae')} on average. "
+            f"Always answering the mean is off by about {number(spread)}."
+        )
+    shares = Outcome(target, outcome.truth, outcome.response, results.out_of_fold.weight).tallies[0]
+    if target.positive is not None and (decision.rule.aim != "likeliest" or shares[target.positive] < _RARE):
+        if (outcome.decisions == target.positive).any():
+            return (
+                f"{where}, it finds {said('recall')} of the rows where {quoted(target.name)} is "
+                f"{quoted(target.classes[target.positive])}, and is right about {said('precision')} of those that it "
+                f"flags. Such rows are {percent(shares[target.positive])} of the table."
+            )
+        return (
+            f"Under its rule it almost never answers {quoted(target.classes[target.positive])}, which is "
+            f"{percent(shares[target.positive])} of the table: give costs, or choose a threshold below. "
+            f"{where}, it ranks rows with a ROC AUC of {said('roc_auc')}."
+        )
+    return (
+        f"{where}, it gets {quoted(target.name)} right for {said('accuracy')}. Always answering "
+        f"{quoted(target.classes[shares.argmax()])} is right for about {percent(shares.max())}."
+    )
+
+
+def _figures(fitted: Fitted) -> list[Figure]:
+    results, metric = fitted.results, fitted.results.setup.metric
+    name, figures = metric_name(metric), []
+    if results.test is not None:
+        ends = (results.test_intervals or {}).get(metric)
+        detail = f"95% interval {' to '.join(score(end, metric) for end in ends)}" if ends else "no interval"
+        figures.append(Figure(f"Test {name}", score(results.test.get(metric), metric), detail))
+    corrected = score(results.ranking.cv_corrected, metric)
+    figures.append(Figure(f"Cross-validated {name}", corrected, "with the luck of choosing removed"))
+    for standing in results.ranking.leaderboard:
+        if standing.family == "baseline":
+            detail = f"ignoring the features; {direction(metric)}"
+            return [*figures, Figure(f"Baseline {name}", score(standing.cv_mean, metric), detail)]
+    return figures
+
+
+def _worries(fitted: Fitted) -> list[tuple[str, str]]:
+    def told(finding: Finding) -> str:
+        return finding.message + " It was dropped." * (finding.kind == "leak" and finding.action == "dropped")
+
+    worries = []
+    for kind, headline in _WORRYING.items():
+        worries += [(headline, told(one)) for one in fitted.results.setup.findings if one.kind == kind][:2]
+    diagnoses = fitted.insights.diagnoses if fitted.insights else ()
+    worries += [(opening(one.headline).rstrip("."), one.evidence) for one in diagnoses if one.is_worry]
+    if fitted.results.test is None:
+        worries.insert(0, ("There is no test score", "No held-out rows have checked this model."))
+    return worries

@@ -1,0 +1,66 @@
+"""Numbers and names as a reader would say them."""
+
+import math
+from typing import Any
+
+from foldwise.metrics import METRICS
+
+_METRIC_NAMES = {
+    "brier": "Brier score", "roc_auc": "ROC AUC", "f1": "F1", "mcc": "MCC", "rmse": "RMSE", "mae": "MAE", "r2": "R²",
+}  # fmt: skip
+_SHARES = ("accuracy", "balanced_accuracy", "precision", "recall")
+_LONGEST_NAME = 60
+UNDEFINED = "\N{EN DASH}"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """At least `digits` significant digits."""
+    if value is None or not math.isfinite(value):
+        return UNDEFINED
+    if value == 0:
+        return "0"
+    if not 1e-4 <= abs(value) < 1e12:
+        return signed(f"{value:.{digits - 1}e}")
+    return signed(f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}")
+
+
+def signed(text: str) -> str:
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def percent(share: float | None) -> str:
+    """Never 0% or 100% for a share that is not."""
+    if share is None or not math.isfinite(share):
+        return UNDEFINED
+    gap = round(min(abs(share), abs(1 - share)), 9)
+    return f"{share:.{max(1, -math.floor(math.log10(gap)) - 1) if gap else 0}%}"
+
+
+def count(value: float) -> str:
+    return f"{round(value):,}"
+
+
+def metric_name(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
+
+
+def score(value: float | None, metric: str) -> str:
+    return percent(value) if metric in _SHARES else number(value)
+
+
+def direction(metric: str) -> str:
+    return "higher is better" if METRICS[metric].higher_is_better else "lower is better"
+
+
+def short(text: Any, most: int = _LONGEST_NAME) -> str:
+    text = str(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def quoted(name: Any) -> str:
+    return f"“{short(name)}”"
+
+
+def opening(text: str) -> str:
+    """With a capital first letter, and the others as they are."""
+    return text[:1].upper() + text[1:]
