@@ -12,8 +12,8 @@ from foldwise.decision.scaling import Scaling
 FOLDS = 5
 MIN_ROWS = 40
 # To replace a simpler method, another must lower the log loss by this many standard errors, and by this share. For one
-# parameter, a cross-validated gain of one standard error is as strict as a test at the 1% level.
-MIN_SURENESS: dict[Method, float] = {"temperature": 1.0, "sigmoid": 1.0, "isotonic": 1.5}
+# parameter, a cross-validated gain of half a standard error is as strict as a test at the 5% level.
+MIN_SURENESS: dict[Method, float] = {"temperature": 0.5, "sigmoid": 1.0, "isotonic": 1.5}
 MIN_GAIN = 0.002
 MAX_OFFSET_CLASSES = 100  # a step of Newton's method costs rows times classes squared
 # Larger evidence is sampled down to this many probabilities, though never below this many rows.

@@ -7,6 +7,8 @@ import numpy as np
 
 from foldwise.folds import Layout, Split
 
+LEAST_WEIGHT = 1e-100  # of the greatest, so that no square underflows
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -40,7 +42,7 @@ class Evidence:
 
     def weighed(self, weight: np.ndarray) -> Self:
         """With these weights, scaled to Kish's effective number of rows."""
-        weight = weight / weight.max()
+        weight = np.maximum(weight / weight.max(), LEAST_WEIGHT)
         return replace(self, weight=weight * (weight.sum() / (weight**2 * self.appearances).sum()))
 
     def take(self, positions: np.ndarray) -> Self:

@@ -18,7 +18,7 @@ ROUNDING = 0.011  # how far stated shares may be from adding up to 1
 
 def cost_rule(costs: Any, target: Target) -> Rule:
     """The rule of least expected cost."""
-    matrix, positive = _cost_matrix(costs, target), target.positive
+    matrix, positive = _cost_matrix(_by_label(costs), target), target.positive
     regrets = matrix - matrix.diagonal()[:, None]
     if regrets.min() < 0:
         label = target.classes[regrets.min(axis=1).argmin()].item()
@@ -36,7 +36,7 @@ def cost_rule(costs: Any, target: Target) -> Rule:
 
 def base_rates(prevalence: Any, target: Target) -> np.ndarray:
     """Each class's share, from the positive class's, from a list in the order of the classes, or from a mapping."""
-    classes = len(target.classes)
+    classes, prevalence = len(target.classes), _by_label(prevalence)
     cure = "Give a share for each class, in order or by label" + (", or the positive one's." if classes == 2 else ".")
     if isinstance(prevalence, Mapping):
         shares = {_code(label, target): _number(share, "prevalence") for label, share in prevalence.items()}
@@ -79,6 +79,11 @@ def _cost_matrix(costs: Any, target: Target) -> np.ndarray:
     if not (np.abs(matrix) <= MAX_COST).all():
         raise InputError(f"A cost is missing, infinite or above {MAX_COST:g}. Give finite numbers.")
     return matrix
+
+
+def _by_label(given: Any) -> Any:
+    """A pandas Series or frame is read by its labels, since `value_counts` does not follow the classes' order."""
+    return given.T.to_dict() if hasattr(given, "T") and hasattr(given, "to_dict") else given
 
 
 def _number(value: Any, what: str) -> float:
