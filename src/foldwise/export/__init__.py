@@ -1,0 +1,60 @@
+"""A fitted model as an ONNX graph or an SQL query, from raw columns to the decision.
+
+`translation` writes the model once, in the operations of `graph`, which `onnx` and `sql` each provide.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from foldwise.errors import InputError
+from foldwise.export.refusals import Obstacle, refusal, require_families
+from foldwise.export.sql import to_sql
+from foldwise.export.sql.dialects import DIALECTS
+from foldwise.extras import require
+from foldwise.fitted.record import Fitted
+from foldwise.store.output import PathLike, check_output, replacing
+
+SQL_FAMILIES = ("baseline", "linear", "bayes", "tree", "adaboost", "forest", "boosting")
+ONNX_FAMILIES = (*SQL_FAMILIES, "knn", "svm", "network")
+
+
+def export(
+    fitted: Fitted,
+    path: PathLike,
+    dialect: str = "duckdb",
+    table: str | Sequence[str] = "rows",
+    carry: str | Sequence[str] = (),
+) -> None:
+    """Write `path` whole, or refuse. `table` is a name, or a schema and a name; `carry` names columns to copy."""
+    suffix, carried = Path(path).suffix.lower(), _names(carry, "carry")
+    if suffix not in (".onnx", ".sql"):
+        raise InputError(f"Cannot tell the format of {str(path)!r}. End its name with .onnx or .sql.")
+    if (database := DIALECTS.get(str(dialect).lower())) is None:
+        raise InputError(f"There is no dialect {dialect!r}. Choose duckdb, sqlite or postgres.")
+    if suffix == ".onnx" and carried:
+        raise InputError("Only SQL can carry columns. ONNX answers rows in their order, so leave out carry.")
+    if not (source := _names(table, "table")):
+        raise InputError("The table has no name. Give one.")
+    check_output(path)
+    form, families = ("ONNX", ONNX_FAMILIES) if suffix == ".onnx" else ("SQL", SQL_FAMILIES)
+    try:
+        require_families(fitted, families)
+        content = _to_onnx(fitted) if suffix == ".onnx" else to_sql(fitted, database, source, carried)
+    except Obstacle as obstacle:
+        raise refusal(fitted, form, families, obstacle) from None
+    with replacing(path) as stream:
+        stream.write(content)
+
+
+def _to_onnx(fitted: Fitted) -> bytes:
+    require("onnx", "onnx")
+    from foldwise.export.onnx import to_onnx
+
+    return to_onnx(fitted)
+
+
+def _names(given: str | Sequence[str], option: str) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{option} is {given!r}. Give a name, or a list of names.")
+    return list(names)

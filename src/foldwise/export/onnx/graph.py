@@ -1,0 +1,206 @@
+"""The operations in ONNX. A block's handle names a (rows, columns) tensor of doubles."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from itertools import count, product
+from typing import Any, Literal
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from foldwise.export.forest import Forest
+from foldwise.export.graph import Block, Graph, Operation
+from foldwise.export.refusals import Obstacle
+from foldwise.table.schema import Schema
+
+DOUBLE, INT64, STRING, BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING, TensorProto.BOOL
+ML = "ai.onnx.ml"
+# The first versions with StringSplit, and with trees whose thresholds and sums are doubles.
+_OPSETS, _IR_VERSION = {"": 20, ML: 5}, 10
+_MAX_BYTES = 2**31 - 2**20  # of a protocol buffer
+_CELLS_AT_ONCE = 1 << 19
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "exp": "Exp",
+    "log": "Log",
+    "floor": "Floor",
+    "abs": "Abs",
+    "greater": "Greater",
+    "equal": "Equal",
+    "missing": "IsNaN",
+}
+_WHOLE = re.compile(r"-?\d+")
+
+
+class OnnxGraph(Graph):
+    def __init__(self, schema: Schema) -> None:
+        self._types = {one.name: DOUBLE if one.kind in ("number", "date") else STRING for one in schema.columns}
+        if "" in self._types:
+            raise Obstacle("a column has an empty name", "Rename it, and fit again")
+        self._names = (name for number in count() if (name := f"v{number}") not in self._types)
+        self._nodes: list[Any] = []
+        self._tensors: list[Any] = []
+        self._bytes = 0
+
+    def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+        """The name of its output, or a list of several. An input is a name, a block or a constant."""
+        names = [next(self._names) for _ in range(outputs)]
+        node = helper.make_node(operator, [*map(self._name, inputs)], names, **attributes)
+        self._nodes.append(node)
+        self._spend(node.ByteSize() if node.domain else 0)
+        return names[0] if outputs == 1 else names
+
+    def block(self, width: int, operator: str, *inputs: Any, **attributes: Any) -> Block:
+        return Block(self, width, self.node(operator, *inputs, **attributes))
+
+    def loop(self, trips: Any, start: Any, step: Callable[[str, str], str], is_sequence: bool = False) -> str:
+        """`state = step(trip, state)`, that many times from `start`. The state holds doubles."""
+        outer, self._nodes = self._nodes, []
+        trip, going, state = (next(self._names) for _ in range(3))
+        results = self.node("Identity", going), step(trip, state)
+        declare = helper.make_tensor_sequence_value_info if is_sequence else helper.make_tensor_value_info
+        flags = [helper.make_tensor_value_info(name, BOOL, []) for name in (going, results[0])]
+        inputs = [helper.make_tensor_value_info(trip, INT64, []), flags[0], declare(state, DOUBLE, None)]
+        body = helper.make_graph(self._nodes, trip, inputs, [flags[1], declare(results[1], DOUBLE, None)])
+        self._nodes = outer
+        return self.node("Loop", trips, True, start, body=body)
+
+    def in_batches(self, block: Block, cells_per_row: int, width: int, function: Callable[[Block], Block]) -> Block:
+        """`function` on a few rows at a time, so that its memory does not grow with the input."""
+        size = max(1, _CELLS_AT_ONCE // cells_per_row)
+
+        def step(trip: str, parts: str) -> str:
+            first = self.node("Mul", trip, [size])
+            rows = self.block(block.width, "Slice", block, first, self.node("Add", first, [size]), [0])
+            return self.node("SequenceInsert", parts, function(rows))
+
+        trips = self.node(
+            "Div", self.node("Add", self.node("Squeeze", self.node("Shape", block, end=1)), size - 1), size
+        )
+        no_rows = self.node("SequenceConstruct", np.empty((0, width)))
+        return self.block(width, "ConcatFromSequence", self.loop(trips, no_rows, step, is_sequence=True), axis=0)
+
+    def number(self, column: str) -> Block:
+        return self.block(1, "Unsqueeze", column, [1])
+
+    def seconds(self, column: str) -> Block:
+        return self.number(column)
+
+    def match(self, column: str, meanings: Mapping[str, float], other: float, any_case: bool = False) -> Block:
+        """ONNX cannot edit strings, so each level is listed in its usual spellings. Splitting nowhere strips spaces."""
+        pieces, _ = self.node("StringSplit", column, outputs=2, maxsplit=0)
+        blanks = self.node("Expand", np.array([[""]], object), self._one_column(column))
+        stripped = self.node("Gather", self.node("Concat", pieces, blanks, axis=1), [0], axis=1)
+        spelled = {form: meaning for level, meaning in meanings.items() for form in _spellings(level, any_case)}
+        tensors = {"values_tensor": [*spelled.values()], "default_tensor": [other]}
+        attributes = {name: numpy_helper.from_array(np.array(values, np.float64)) for name, values in tensors.items()}
+        return self.block(1, "LabelEncoder", stripped, domain=ML, keys_strings=[*spelled], **attributes)
+
+    def _one_column(self, column: str) -> str:
+        return self.node("Concat", self.node("Shape", column), [1], axis=0)
+
+    def constant(self, values: np.ndarray) -> Block:
+        return self.block(
+            len(values), "Expand", values[None].astype(np.float64), self._one_column(next(iter(self._types)))
+        )
+
+    def take(self, block: Block, places: np.ndarray) -> Block:
+        if np.array_equal(places, np.arange(block.width)):
+            return block
+        return self.block(len(places), "Gather", block, places, axis=1)
+
+    def formula(self, operation: Operation, left: Block, right: Block) -> Block:
+        result = left.of(operation, right)
+        return (result.of("abs") < np.inf).then(result, np.nan)
+
+    def lookup(self, key: Block, keys: np.ndarray, table: np.ndarray) -> Block:
+        places: Any = self.node("Cast", key.filled(keys.min(initial=0) - 1), to=INT64)
+        listed = {"keys_int64s": [*keys.tolist(), keys.min(initial=0) - 1], "values_int64s": range(len(keys) + 1)}
+        places = self.node("LabelEncoder", places, domain=ML, default_int64=len(keys), **listed)
+        padded = np.vstack([table, np.zeros(table.shape[1])])
+        return self.block(table.shape[1], "Gather", padded, self.node("Squeeze", places, [1]))
+
+    def reduce(self, block: Block, to: Literal["sum", "largest"]) -> Block:
+        return self.block(1, "ReduceSum" if to == "sum" else "ReduceMax", block, [1])
+
+    def first_largest(self, block: Block) -> Block:
+        return self.block(1, "Cast", self.node("ArgMax", block, axis=1), to=DOUBLE)
+
+    def trees(self, features: Block, forest: Forest) -> Block:
+        from foldwise.export.onnx.trees import sums
+
+        return sums(self, features, forest)
+
+    def finish(self, prediction: Block, probabilities: Block, classes: np.ndarray) -> bytes:
+        answer = self.node("Squeeze", prediction, [1])
+        if not len(classes):
+            outputs = [self._output("prediction", answer, DOUBLE)]
+        else:
+            labels = classes.astype(object) if classes.dtype.kind == "U" else classes
+            answer = self.node("Gather", labels, self.node("Cast", answer, to=INT64))
+            outputs = [
+                self._output("prediction", answer, helper.np_dtype_to_tensor_dtype(labels.dtype)),
+                self._output("probabilities", probabilities.handle, DOUBLE, len(classes)),
+            ]
+        inputs = [helper.make_tensor_value_info(name, kind, ["rows"]) for name, kind in self._types.items()]
+        model = helper.make_model(
+            helper.make_graph(self._nodes, "foldwise", inputs, outputs, self._tensors),
+            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+            ir_version=_IR_VERSION,
+            producer_name="foldwise",
+            producer_version=version("foldwise"),
+        )
+        helper.set_model_props(model, {"classes": json.dumps(classes.tolist())} if len(classes) else {})
+        return model.SerializeToString()
+
+    def _output(self, name: str, value: str, kind: int, *shape: int) -> Any:
+        while name in self._types:  # inputs and outputs share one set of names
+            name += "_"
+        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        return helper.make_tensor_value_info(name, kind, ["rows", *shape])
+
+    def _apply(self, operation: Operation, operands: Sequence[Any], width: int) -> Block:
+        inputs = [one if isinstance(one, Block) else np.asarray(one, np.float64) for one in operands]
+        if operation != "case":
+            return self.block(width, _OPERATORS[operation], *inputs)
+        result: Any = inputs[-1]
+        for place in reversed(range(0, len(inputs) - 1, 2)):
+            result = self.block(width, "Where", inputs[place], inputs[place + 1], result)
+        return result
+
+    def _join(self, blocks: Sequence[Block]) -> Block:
+        return self.block(sum(block.width for block in blocks), "Concat", *blocks, axis=1)
+
+    def _linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block:
+        return self.block(len(weights), "Gemm", block, weights.T.astype(np.float64), intercepts.astype(np.float64))
+
+    def _name(self, value: Any) -> str:
+        if isinstance(value, str | Block):
+            return value if isinstance(value, str) else value.handle
+        array = np.asarray(value)
+        self._spend(array.nbytes)
+        self._tensors.append(numpy_helper.from_array(array, next(self._names)))
+        return self._tensors[-1].name
+
+    def _spend(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > _MAX_BYTES:
+            raise Obstacle("the file would pass 2 GB, which is ONNX's limit", is_size=True)
+
+
+def graph_of(block: Block) -> OnnxGraph:
+    assert isinstance(block.graph, OnnxGraph)
+    return block.graph
+
+
+def _spellings(level: str, any_case: bool) -> Iterator[str]:
+    yield from (level, level.replace(" ", "\u00a0"), level.replace("\n", "\r\n"))
+    if _WHOLE.fullmatch(level):
+        yield from (f"{level}.0", f"{level}.00")
+    elif any_case or level in ("true", "false"):
+        yield from map("".join, product(*zip(level, level.upper(), strict=True)))

@@ -1,0 +1,62 @@
+"""What cannot be exported exactly, and the best model that can."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from foldwise.errors import InputError
+from foldwise.families.base import Settings
+from foldwise.fitted.record import Fitted
+
+# Whether another of these would fit is not known until it is fitted.
+_LARGE_FAMILIES = ("forest", "boosting")
+
+
+@dataclass
+class Obstacle(Exception):
+    """Raised while translating. Without a cure, the refusal names another entry of the leaderboard."""
+
+    cause: str
+    cure: str | None = None
+    is_size: bool = False
+
+
+def _inexact(family: str, settings: Settings) -> str | None:
+    """Which neighbours these find depends on details of the engine's search and rounding."""
+    if family == "knn" and settings.get("metric") == "cosine":
+        return "k-NN by cosine distance"
+    return "approximate k-NN" if family == "knn" and float(settings.get("recall") or 1) < 1 else None
+
+
+def require_families(fitted: Fitted, families: Collection[str]) -> None:
+    settings = {entry.name: entry.settings for entry in fitted.results.ranking.leaderboard}
+    obstacles = {
+        member.name: _inexact(member.family, settings.get(member.name, {}))
+        or (None if member.family in families else member.family)
+        for member in fitted.blend.members
+    }
+    if named := [f"{name} ({kind})" if kind not in name else name for name, kind in obstacles.items() if kind]:
+        raise Obstacle(f"it has no exact form of {', '.join(named)}")
+
+
+def refusal(fitted: Fitted, form: str, families: Collection[str], obstacle: Obstacle) -> InputError:
+    ranking = fitted.results.ranking
+    start = f"Cannot export {ranking.chosen} to {form}: {obstacle.cause}."
+    if obstacle.cure:
+        return InputError(f"{start} {obstacle.cure}.")
+    usable = [family for family in families if not (obstacle.is_size and family in _LARGE_FAMILIES)]
+    fitting = {
+        one.name for one in ranking.leaderboard if one.family in usable and not _inexact(one.family, one.settings)
+    }
+    entries = [one for one in ranking.leaderboard if one.name != ranking.chosen and one.family != "baseline"]
+    models = [*(family for family in usable if family != "baseline"), "ensemble"]
+    again = f"fit again with models={models} (--models {','.join(models)})"
+    if obstacle.is_size and form != "ONNX":
+        again = f"export to ONNX, or {again}"
+    best = next((one for one in entries if fitting.issuperset(ranking.shares(one.name))), None)
+    if best is None:
+        return InputError(f"{start}\nNo other model on the leaderboard can be exported: {again}.")
+    scores = f"{fitted.results.setup.metric} {best.cv_mean:.4g} against {ranking.choice.cv_mean:.4g}"
+    return InputError(
+        f"{start}\nThe best entry that can be exported is {best.name} ({scores}): "
+        f"use model.refit(data, candidate={best.name!r}), or {again}."
+    )

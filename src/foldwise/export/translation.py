@@ -1,0 +1,76 @@
+"""A whole fitted model as a graph: columns, encoders, the blend, calibration and the rule."""
+
+from functools import cache, reduce
+from operator import add
+
+import numpy as np
+
+from foldwise.decision import Decision
+from foldwise.decision.calibrator import LEAST, Calibrator
+from foldwise.decision.rule import Rule
+from foldwise.export.encoding import Columns
+from foldwise.export.graph import Block, Graph
+from foldwise.export.predictors import Translators
+from foldwise.export.refusals import Obstacle
+from foldwise.families.baseline import Constant
+from foldwise.families.blend import Member
+from foldwise.fitted.record import Fitted
+
+
+def translate(fitted: Fitted, graph: Graph, translators: Translators) -> bytes:
+    response = _blend(fitted, graph, translators)
+    if fitted.target.task == "regression":
+        return graph.finish(response, graph.nothing, fitted.target.classes)
+    probabilities = _adjusted(fitted.decision, response)
+    return graph.finish(_decided(fitted.decision.rule, probabilities), probabilities, fitted.target.classes)
+
+
+def _blend(fitted: Fitted, graph: Graph, translators: Translators) -> Block:
+    columns = cache(lambda: Columns(graph, fitted.schema))
+    features = cache(lambda place: columns().encode(fitted.blend.encoders[place]))
+
+    def response(member: Member) -> Block:
+        if isinstance(member.predictor, Constant):
+            return graph.constant(np.atleast_1d(member.predictor.response))
+        if type(member.predictor) not in translators:
+            raise Obstacle(f"{member.name} has no translation")
+        return translators[type(member.predictor)](member.predictor, features(member.encoder))
+
+    # Encoder by encoder, so that one's columns can be dropped before the next one's are made.
+    members = sorted(fitted.blend.members, key=lambda member: member.encoder)
+    return reduce(add, (response(member) * member.weight for member in members))
+
+
+def _scores(calibrator: Calibrator, response: Block) -> Block:
+    graph, knots, levels = response.graph, calibrator.knots, calibrator.levels
+    if len(knots):
+        rising = np.flatnonzero(np.diff(levels))
+        starts, ends = knots[rising], knots[rising + 1]
+        ramps = (response[1].clipped(starts, ends) - starts) / (ends - starts)
+        second = graph.linear(ramps, np.diff(levels)[None, rising], levels[:1])
+        return graph.join([1 - second, second])
+    scores = (response < calibrator.floor).then(calibrator.floor, response)
+    if calibrator.power != 1:
+        scores = (scores.of("log") * calibrator.power).of("exp")
+    return scores * calibrator.factors
+
+
+def _adjusted(decision: Decision, response: Block) -> Block:
+    if decision.calibrator is None:
+        return response
+    scores = _scores(decision.calibrator, response)
+    if decision.shift is not None:
+        scores = scores * decision.shift
+    return scores * ((1 - scores.width * LEAST) / scores.graph.reduce(scores, "sum")) + LEAST
+
+
+def _decided(rule: Rule, probabilities: Block) -> Block:
+    graph = probabilities.graph
+    if rule.threshold is not None:
+        assert rule.positive is not None
+        return (probabilities[rule.positive] > rule.threshold).then(rule.positive, 1 - rule.positive)
+    if rule.scales is not None:
+        return graph.first_largest(probabilities * rule.scales)
+    if rule.costs is not None:
+        return graph.first_largest(graph.linear(probabilities, -rule.costs.T, np.zeros(probabilities.width)))
+    return graph.first_largest(probabilities)

@@ -1,0 +1,167 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import onnx
+import polars as pl
+import pytest
+
+import foldwise as fw
+from foldwise.decision.calibrator import Calibrator
+from foldwise.decision.record import Decision, Prevalence
+from foldwise.decision.rule import Rule
+from foldwise.export import ONNX_FAMILIES, SQL_FAMILIES
+from foldwise.families import FAMILIES
+from foldwise.features import TreeEncoder
+from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
+from tests.export.models import TASKS, assembled, assert_agrees, mixed_model, mixed_table, quick_fit
+from tests.export.probes import EXTREMES, as_doubles, at_thresholds, changed, with_gaps_and_novelties
+from tests.export.runtimes import TARGETS, largest_gap
+
+IN_SQL = {
+    "baseline": {},
+    "linear": {"penalty": 1.0},
+    "bayes": {},
+    "tree": {"pruning": 0.3},
+    "adaboost": {"rounds": 5},
+    "forest": {"trees": 3},
+    "boosting": {"rounds": 12, "max_leaves": 8, "min_leaf_rows": 3},
+}
+ONLY_IN_ONNX = [
+    ("knn", {"n_neighbors": 5, "metric": "manhattan", "weights": "distance"}),
+    ("knn", {"n_neighbors": 3, "metric": "euclidean", "ties": "all"}),
+    ("svm", {"C": 2.0}),
+    ("svm", {"kernel": "linear", "max_rows": 100}),
+    ("svm", {"kernel": "poly", "degree": 2, "coef0": 1.0, "landmarks": 20}),
+    ("network", {"width": 16, "work": 0.02}),
+]
+
+
+def hard_rows(fitted, table, extremes=EXTREMES):
+    rows = as_doubles(fitted, table)
+    return pl.concat([rows[:60], with_gaps_and_novelties(fitted, rows, extremes), at_thresholds(fitted, rows)])
+
+
+@cache
+def blend_of_all(task):
+    fitted = mixed_model(task, *(pair for pair in IN_SQL.items() if task in FAMILIES[pair[0]].tasks))
+    return fitted, hard_rows(fitted, mixed_table(task))
+
+
+def test_every_family_is_covered():
+    assert set(IN_SQL) == set(SQL_FAMILIES)
+    assert {*IN_SQL, *dict(ONLY_IN_ONNX)} == set(ONNX_FAMILIES) == set(FAMILIES)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("task", TASKS)
+def test_a_blend_agrees_on_gaps_novelties_extremes_and_thresholds(runtimes, task, target):
+    fitted, rows = blend_of_all(task)
+    assert_agrees(runtimes.run(target, fitted, rows), fitted, rows)
+
+
+def test_the_rows_at_thresholds_fall_on_both_sides():
+    fitted = mixed_model("regression", ("tree", {}))
+    below, on, above = (
+        fw.Model(fitted).predict(at_thresholds(fitted, as_doubles(fitted, mixed_table("regression")))).reshape(-1, 3).T
+    )
+    assert (below == on).all()
+    assert (on != above).mean() > 0.9
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_duckdb_walks_large_models_as_data(runtimes, task, monkeypatch):
+    monkeypatch.setattr("foldwise.export.sql.graph._DUCKDB_BRANCHES", 0)
+    fitted, rows = blend_of_all(task)
+    path = runtimes.write("duckdb", fitted)
+    assert "list_reduce" in path.read_text("utf-8")
+    assert_agrees(runtimes.read("duckdb", path, fitted, rows), fitted, rows)
+
+
+def test_onnx_takes_trees_in_groups_and_any_number_of_rows_in_batches(runtimes, monkeypatch):
+    monkeypatch.setattr("foldwise.export.onnx.trees._COLUMNS_PER_GROUP", 30)
+    monkeypatch.setattr("foldwise.export.onnx.graph._CELLS_AT_ONCE", 2_000)
+    fitted, rows = blend_of_all("multiclass")
+    path = runtimes.write("onnx", fitted)
+    onnx.checker.check_model(path, full_check=True)
+    for part in (rows, rows[:1], rows.clear(1)):
+        assert_agrees(runtimes.read("onnx", path, fitted, part), fitted, part)
+    assert runtimes.read("onnx", path, fitted, rows.clear()).is_empty()
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("candidate", ONLY_IN_ONNX, ids=str)
+def test_the_other_families_agree_in_onnx(runtimes, task, candidate):
+    fitted = mixed_model(task, candidate, weighted=True)
+    rows = hard_rows(fitted, mixed_table(task))
+    # Networks and the RBF kernel predict in single precision.
+    assert_agrees(runtimes.run("onnx", fitted, rows), fitted, rows, 1e-9 if candidate[0] == "knn" else 1e-5)
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "euclidean"])
+def test_neighbours_that_are_equally_far_are_chosen_alike(runtimes, metric):
+    cells = np.random.default_rng(0).integers(0, 3, (600, 9))
+    table = pl.DataFrame(cells).with_columns(y=cells.sum(axis=1) % 3)
+    fitted = assembled(quick_fit(table[:300]).fitted, table[:300], ("knn", {"n_neighbors": 7, "metric": metric}))
+    assert_agrees(runtimes.run("onnx", fitted, table), fitted, table)
+
+
+def crossed(rows, seed):
+    plain, matrix = TreeEncoder.learn(rows, seed)
+    axes, cells = (Axis(0, 0.0, 0.25, 3), Axis(2, -2.0, 2.0, 2)), np.array([0, 1, 3, 5, 9, 11])
+    crosses = (
+        *(Formula(operation, *pair) for operation in ("difference", "product", "ratio") for pair in ((0, 2), (2, 0))),
+        Statistic(axes, cells, np.random.default_rng(0).normal(size=(6, 2))),
+        Statistic(axes[1:], cells[:2], np.array([[1.0], [-1.0]])),
+    )
+    encoder = CrossedEncoder(plain.calendar, plain.levels, (), plain.summaries, matrix.shape[1], crosses)
+    return encoder, encoder.encode(rows.inputs)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_generated_columns_agree_on_every_pair_of_extremes(runtimes, target):
+    fitted = mixed_model("regression", ("forest", {"trees": 6, "random_thresholds": True}), encoder=crossed)
+    rows, values = as_doubles(fitted, mixed_table("regression")), (*EXTREMES, 0.25, 2.0)
+    sized = changed(rows, [(place, "size", value) for place, value in enumerate(values)])
+    rows = pl.concat([rows, changed(sized, [(place, "count", value) for place in range(12) for value in values])])
+    assert_agrees(runtimes.run(target, fitted, rows), fitted, rows)
+
+
+DECISIONS = [
+    (
+        "binary",
+        Calibrator(
+            "isotonic", np.ones(2), knots=np.array([0.1, 0.3, 0.5, 0.9]), levels=np.array([0.05, 0.2, 0.2, 0.97])
+        ),
+        Rule("f1", positive=0, threshold=0.8 - 1e-6),
+    ),
+    ("binary", Calibrator("sigmoid", np.array([1.0, 2.5]), 10.0), Rule("f1", positive=1, threshold=0.1)),
+    ("multiclass", Calibrator("temperature", np.ones(4), 0.6, 1e-3), Rule("mcc", scales=np.array([1.0, 5, 2, 1]))),
+    (
+        "multiclass",
+        Calibrator("none", np.ones(4)),
+        Rule("costs", costs=(1 - np.eye(4)) * np.arange(1.0, 17).reshape(4, 4)),
+    ),
+]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("task", "calibrator", "rule"), DECISIONS)
+def test_calibration_prevalence_and_the_rule_are_inside(runtimes, target, task, calibrator, rule):
+    classes = len(calibrator.factors)
+    real = np.arange(1.0, classes + 1) / sum(range(classes + 1))
+    decision = Decision(calibrator, Prevalence(np.full(classes, 1 / classes), real), rule)
+    fitted, rows = mixed_model(task, ("bayes", {})), blend_of_all(task)[1][:120]
+    fitted = replace(fitted, decision=decision, target=replace(fitted.target, positive=rule.positive))
+    found, expected = runtimes.run(target, fitted, rows), fw.Model(fitted).predict_frame(rows)
+    assert largest_gap(found, expected) < 1e-9
+    assert found["prediction"].to_list() == expected["prediction"].to_list()
+    assert found["prediction"].n_unique() > 1
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_models_that_read_no_column_answer_every_row(runtimes, target):
+    fitted, rows = mixed_model("binary", ("baseline", {}), ("tree", {"pruning": 1e9})), mixed_table("binary")[:5]
+    found = runtimes.run(target, fitted, rows)
+    assert len(found) == 5
+    assert_agrees(found, fitted, rows)
