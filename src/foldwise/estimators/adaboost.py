@@ -1,6 +1,6 @@
 """AdaBoost, under scikit-learn's name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -11,10 +11,11 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from foldwise.engines.trees.cart.adaboost import adaboost
+from foldwise.engines.trees.cart.adaboost import AdaBoostResult, adaboost
 from foldwise.engines.trees.losses import softmax
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
+from foldwise.estimators.base import Run
 from foldwise.estimators.tree import DecisionTreeClassifier
 from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
 
@@ -43,13 +44,17 @@ class AdaBoostClassifier(TreeClassifier, TreeEstimator):
 
     @_fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._hold(self._boost(X, y, sample_weight))
+
+    def _boost(self, X: Any, y: Any, sample_weight: Any) -> AdaBoostResult:
         self.estimator_ = tree = self._learner()
         training = self._training(X, y, sample_weight)
-        seed = targets.draw_seed(self.random_state)
-        settings = tree_options.settings_of(
-            tree, training.features.shape, seed, random_thresholds=tree.splitter == "random"
-        )
-        result = adaboost(training, settings, int(self.n_estimators), self.learning_rate, self._threads)
+        settings = tree._settings(training, targets.draw_seed(self.random_state))
+        return adaboost(training, settings, int(self.n_estimators), self.learning_rate, self._threads)
+
+    def _hold(self, longer: AdaBoostResult) -> Self:
+        rounds = min(int(self.n_estimators), len(longer.says))
+        result = AdaBoostResult(longer.grown.first(rounds), longer.errors[:rounds], longer.says[:rounds])
         self._grown, self._votes, self._says = result.grown, result.vote().trees, result.says
         unused = self.n_estimators - len(result.says)
         self.estimator_weights_, self.estimator_errors_ = (
@@ -58,6 +63,17 @@ class AdaBoostClassifier(TreeClassifier, TreeEstimator):
         )
         self.__dict__.pop("estimators_", None)
         return self
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return ("n_estimators",)
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        def fit(threads: int) -> list[Self]:
+            longest = self._with(n_estimators=max(one.n_estimators for one in candidates), n_jobs=threads)
+            result = longest._boost(X, y, sample_weight)
+            return [longest._like(candidate, threads)._hold(result) for candidate in candidates]
+
+        return [Run(range(len(candidates)), fit)]
 
     def _learner(self) -> DecisionTreeClassifier:
         if self.estimator is None:

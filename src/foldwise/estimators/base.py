@@ -1,9 +1,12 @@
 """What all the estimators share."""
 
 import inspect
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from numpy.random import RandomState
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import validate_parameter_constraints
 
@@ -15,8 +18,22 @@ def _defaults(kind: Any) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
 
 
+class Run(NamedTuple):
+    """Some candidates of a grid that are fitted in one piece of work."""
+
+    places: Sequence[int]  # among the candidates
+    fit: Callable[[int], Sequence[Any]]  # from a thread count to a fitted model for each place
+
+
 class Estimator(BaseEstimator):
     n_jobs: int | None
+    # From this many cells, the time is spent in kernels, and fits gain by running side by side.
+    _parallel_from_cells = 0
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """Reading the signature anew would be most of the time that a clone takes."""
+        return sorted(_defaults(cls))
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()`, which scikit-learn wants unchanged and under their own names."""
@@ -34,3 +51,31 @@ class Estimator(BaseEstimator):
     @property
     def _threads(self) -> int:
         return thread_count(self.n_jobs)
+
+    def _with(self, **parameters: Any) -> Self:
+        """A shallow copy, with whatever has been learnt."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self) | parameters)
+        return twin
+
+    def _spare(self, threads: int) -> Self:
+        """A quick clone of an unfitted estimator. A fit changes no parameter but a generator."""
+        twin = self._with(n_jobs=threads)
+        if isinstance(getattr(self, "random_state", None), RandomState):
+            twin.random_state = deepcopy(self.random_state)
+        return twin
+
+    def _like(self, candidate: "Estimator", threads: int) -> Self:
+        """What this one has read of the rows, under a candidate's parameters."""
+        return self._with(**vars(candidate) | {"n_jobs": threads})
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...] | None:
+        """The parameters in which the candidates of `_runs` may differ; None for a grid to treat this as foreign.
+
+        With `only_predicts`, nothing will be asked of the fitted models but predictions.
+        """
+        return None
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        """Do what all these unfitted candidates have in common, and divide the rest. `self` is a spare copy of one."""
+        raise NotImplementedError

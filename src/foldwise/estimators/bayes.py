@@ -1,6 +1,7 @@
 """Naive Bayes, under scikit-learn's names."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ from foldwise.engines.bayes.blocks import Table, table_of
 from foldwise.engines.bayes.tallies import Labels, Sums, spreads_of, sums_of
 from foldwise.errors import InputError
 from foldwise.estimators import targets
+from foldwise.estimators.base import Run
 from foldwise.estimators.matrices import MatrixEstimator, read_matrix
 
 _AMOUNT = Interval(Real, 0, None, closed="left")
@@ -37,15 +39,44 @@ class _Bayes(ClassifierMixin, MatrixEstimator):
         """Tally the rows, and set every attribute. An error leaves the model as it was."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None, resumes: bool) -> Self:
-        if not resumes:
-            self.__dict__.pop("_evidence", None)
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None, resumes: bool
+    ) -> tuple[Table, Labels, np.ndarray]:
         features = read_matrix(self, X, reset=not resumes)
         y, weight = targets.read_labels(self, y, features), targets.read_weights(sample_weight, features)
         classes, codes = targets.encode_labels(y) if classes is None else (classes, targets.known_labels(classes, y))
-        self._learn(table_of(features, self._threads), Labels(codes, len(classes), weight), resumes)
+        return table_of(features, self._threads), Labels(codes, len(classes), weight), classes
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None, resumes: bool) -> Self:
+        if not resumes:
+            self.__dict__.pop("_evidence", None)
+        table, labels, classes = self._read(X, y, sample_weight, classes, resumes)
+        self._learn(table, labels, resumes)
         self.classes_ = classes
         return self
+
+    def _pass_over(self, count: Callable[..., Any], *arguments: Any) -> Any:
+        """A count of the rows. While the candidates of a grid learn, the first one's serves them all."""
+        counts = self.__dict__.get("_counts", {})
+        if count not in counts:
+            counts[count] = count(*arguments, self._threads)
+        return counts[count]
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return "alpha", "force_alpha", "var_smoothing", "priors", "fit_prior", "class_prior"
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        table, labels, self.classes_ = self._read(X, y, sample_weight, None, resumes=False)
+        self._counts: dict[Any, Any] = {}
+
+        def fit(threads: int) -> list[Self]:
+            models = [self._like(candidate, threads) for candidate in candidates]
+            for model in models:
+                model._learn(table, labels, resumes=False)
+                del model._counts
+            return models
+
+        return [Run(range(len(candidates)), fit)]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._validate_params()
@@ -99,7 +130,7 @@ class GaussianNB(_Bayes):
         priors = None if self.priors is None else _read_priors(self.priors, labels.classes, "priors")
         if priors is not None and not np.isclose(priors.sum(), 1):
             raise InputError(f"The sum of the priors should be 1, and is {priors.sum():g}.")
-        tally = spreads_of(table, labels, self._threads)
+        tally = self._pass_over(spreads_of, table, labels)
         self._tally = tally = self._tally.merge(tally) if resumes else tally
         self.class_count_, self.theta_ = tally.weights[:, 0], tally.means
         self.class_prior_ = self.class_count_ / self.class_count_.sum() if priors is None else priors
@@ -141,7 +172,7 @@ class _Discrete(_Bayes):
         self.class_log_prior_ = likelihoods.log_share(counts / counts.sum() if given is None else given, 1.0)
 
     def _sums(self, table: Table, labels: Labels, resumes: bool, cells: reading.Reading) -> Sums:
-        tally = sums_of(table, labels, cells, self._threads)
+        tally = self._pass_over(sums_of, table, labels, cells)
         tally = self._tally.merge(tally) if resumes else tally
         self.feature_count_ = tally.sums
         return tally
@@ -223,10 +254,10 @@ class CategoricalNB(_Discrete):
         least = np.asarray(1 if self.min_categories is None else self.min_categories)
         if least.dtype.kind != "i" or least.shape not in ((), (table.columns,)):
             raise InputError(f"min_categories must be a whole number, or one for each of the {table.columns} columns.")
-        counts = np.maximum(categories.category_counts(table, self._threads), least)
+        counts = np.maximum(self._pass_over(categories.category_counts, table), least)
         counts = np.maximum(counts, self.n_categories_) if resumes else counts
         edges = categories.edges_of(counts, labels.classes)
-        tally = categories.count_categories(table, labels, edges, self._threads)
+        tally = self._pass_over(categories.count_categories, table, labels, edges)
         if resumes:
             added = self.n_categories_.cumsum().repeat(counts - self.n_categories_)
             tally = tally.merge(Sums(self._tally.weights, np.insert(self._tally.sums, added, 0, axis=1)))

@@ -1,8 +1,9 @@
 """Histogram gradient boosting, under scikit-learn's names."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,13 +12,13 @@ from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from foldwise.engines.trees.binning import bin_table
+from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting import BoostingResult, boost
 from foldwise.engines.trees.losses import Loss
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator
-from foldwise.estimators.boosting_options import CONSTRAINTS, settings_of
+from foldwise.estimators.base import Estimator, Run
+from foldwise.estimators.boosting_options import CONSTRAINTS, GROWTH, settings_of
 from foldwise.estimators.features import TreeFeatures
 
 _EARLY_STOPPING_FROM_ROWS = 10_001
@@ -57,6 +58,12 @@ class _Boosting(TreeFeatures, Estimator):
         resumes = self.warm_start and self.__sklearn_is_fitted__()
         if resumes and self.max_iter < self.n_iter_:
             raise InputError(f"max_iter={self.max_iter} must be at least n_iter_={self.n_iter_} when warm_start=True.")
+        prepared = self._prepare(X, y, sample_weight, (X_val, y_val, sample_weight_val), resumes)
+        return self._boost(*prepared, resumes)
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, validation: tuple[Any, Any, Any], resumes: bool
+    ) -> tuple[_Rows, BinnedTable, Loss]:
         if not resumes:
             self.__dict__.pop("_result", None)
             self._seed = targets.draw_seed(self.random_state)
@@ -65,7 +72,7 @@ class _Boosting(TreeFeatures, Estimator):
         loss = self._loss(rows.target)
         if resumes and loss != self._result.model.loss:
             raise InputError("The loss has changed since the last fit. Set warm_start=False to start again.")
-        rows, watched = self._hold_out(rows, X_val, y_val, sample_weight_val)
+        rows, watched = self._hold_out(rows, *validation)
         table = bin_table(
             rows.features,
             self._category_mask(self.n_features_in_),
@@ -75,7 +82,11 @@ class _Boosting(TreeFeatures, Estimator):
             threads=self._threads,
             levels=self._result.model.trees.levels if resumes else None,
         )
-        self._result = result = boost(
+        return rows, table, loss
+
+    def _boost(self, rows: _Rows, table: BinnedTable, loss: Loss, resumes: bool = False) -> Self:
+        is_judged = self.do_early_stopping_ and self.scoring != "loss"
+        result = boost(
             table,
             rows.target,
             rows.weight,
@@ -83,15 +94,39 @@ class _Boosting(TreeFeatures, Estimator):
             settings_of(self, loss, self._seed),
             self._threads,
             resume=(self._result, self._raw(rows.features)) if resumes else None,
-            judge=self._judge(rows, watched, loss) if self.do_early_stopping_ and self.scoring != "loss" else None,
+            judge=self._judge(rows, table.watched, loss) if is_judged else None,
             on_round=(lambda done: print(f"[{done}/{self.max_iter}]")) if self.verbose > 1 else None,
         )
+        return self._hold(result, loss)
+
+    def _hold(self, result: BoostingResult, loss: Loss) -> Self:
+        self._result = result
         self.n_iter_, self.n_trees_per_iteration_ = result.model.rounds, loss.outputs
         self.train_score_, self.validation_score_ = -result.training_loss, -result.validation_loss
         self._fitted_loss = loss
         if self.verbose:
             print(f"Fit {self.n_iter_ * loss.outputs} trees ({len(result.model.trees.values)} leaves)")
         return self
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        # A fit's first rounds predict as a shorter fit does, but their share of the importances is not recorded.
+        return (*GROWTH, "max_iter") if only_predicts else GROWTH
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        rows, table, loss = self._prepare(X, y, sample_weight, (None, None, None), resumes=False)
+        stages: dict[Any, list[int]] = {}
+        for place in sorted(range(len(candidates)), key=lambda place: -candidates[place].max_iter):
+            stages.setdefault(tuple(getattr(candidates[place], name) for name in GROWTH), []).append(place)
+
+        def fit(places: list[int], threads: int) -> list[Self]:
+            longest, *others = (self._like(candidates[place], threads) for place in places)
+            result = longest._boost(rows, table, loss)._result
+            return [
+                longest,
+                *(one._hold(replace(result, model=result.model.first(one.max_iter)), loss) for one in others),
+            ]
+
+        return [Run(places, partial(fit, places)) for places in stages.values()]
 
     def _hold_out(self, rows: _Rows, X_val: Any, y_val: Any, weight_val: Any) -> tuple[_Rows, np.ndarray]:
         """The rows with any validation rows after them, and which of them early stopping watches."""

@@ -41,6 +41,11 @@ CONSTRAINTS = {
     "start_score": [Interval(Real, None, None, closed="neither"), "array-like", None],
     "n_jobs": [Integral, None],
 }
+# Fits that differ only in these share one binning.
+GROWTH = (
+    *("learning_rate", "max_leaf_nodes", "max_depth", "min_samples_leaf", "max_features", "subsample"),
+    *("l1_regularization", "l2_regularization", "min_gain", "min_hessian", "random_thresholds"),
+)
 
 
 def settings_of(estimator: Any, loss: Loss, seed: int) -> BoostingSettings:

@@ -1,7 +1,8 @@
 """Random forests and extra trees, under scikit-learn's names."""
 
 import warnings
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -12,11 +13,14 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from foldwise.engines.trees.cart.forest import AveragedTrees, as_votes, grow_forest
+from foldwise.engines.trees.cart.forest import AveragedTrees, as_votes, grow_forest, grow_forests
+from foldwise.engines.trees.cart.grower import rank_columns, trims_exactly
+from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.out_of_bag import bootstrap_counts, out_of_bag
-from foldwise.engines.trees.cart.settings import Training
+from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
+from foldwise.estimators.base import Run
 from foldwise.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
 
@@ -29,6 +33,8 @@ _CONSTRAINTS = {
     "warm_start": ["boolean"],
     "max_samples": [None, Interval(RealNotInt, 0, None, closed="neither"), Interval(Integral, 1, None, closed="left")],
 }
+# The forests of one growth are all in memory at once.
+_MOST_TRIMS = 16
 _OUT_OF_BAG = ("oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_", "tree_correlation_")
 
 
@@ -40,33 +46,61 @@ class _Forest(TreeEstimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if not self.bootstrap and (self.max_samples is not None or self.oob_score):
-            raise InputError("max_samples and oob_score need bootstrap=True.")
         earlier = self._grown if self.warm_start and self.__sklearn_is_fitted__() else None
         if earlier is not None and self.n_estimators < len(earlier):
             raise InputError(f"n_estimators={self.n_estimators} must be at least {len(earlier)} when warm_start=True.")
+        training, options = self._read(X, y, sample_weight, is_first=earlier is None)
+        settings, count = self._settings(training, self._seed), int(self.n_estimators)
+        return self._hold(grow_forest(training, settings, count, self._threads, earlier=earlier, **options), training)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, *, is_first: bool) -> tuple[Training, dict[str, Any]]:
+        """The rows, and how each tree draws from them."""
+        if not self.bootstrap and (self.max_samples is not None or self.oob_score):
+            raise InputError("max_samples and oob_score need bootstrap=True.")
         class_weight = getattr(self, "class_weight", None)
         balance = class_weight == "balanced_subsample"
         class_weight = (None if self.bootstrap else "balanced") if balance else class_weight
-        training = self._training(X, y, sample_weight, class_weight, learn=earlier is None)
-        self._note_bootstrap(training, is_first=earlier is None)
-        self._seed = targets.draw_seed(self.random_state) if earlier is None else self._seed
-        settings = tree_options.settings_of(
-            self, training.features.shape, self._seed, random_thresholds=self._splitter == "random"
+        training = self._training(X, y, sample_weight, class_weight, learn=is_first)
+        self._note_bootstrap(training, is_first=is_first)
+        self._seed = targets.draw_seed(self.random_state) if is_first else self._seed
+        return training, {"draws": self._draws(training), "balance": balance and self.bootstrap}
+
+    def _settings(self, training: Training, seed: int) -> TreeSettings:
+        return tree_options.settings_of(
+            self, training.features.shape, seed, random_thresholds=self._splitter == "random"
         )
-        count, draws = int(self.n_estimators), self._draws(training)
-        self._grown = grow_forest(
-            training, settings, count, self._threads, draws=draws, balance=balance and self.bootstrap, earlier=earlier
-        )
-        trees = as_votes(self._grown.trees) if getattr(self, "voting", "soft") == "hard" else self._grown.trees
-        self._predictor = AveragedTrees(trees, float(count), is_classifier(self))
+
+    def _hold(self, grown: GrownTrees, training: Training) -> Self:
+        trees = as_votes(grown.trees) if getattr(self, "voting", "soft") == "hard" else grown.trees
+        self._grown, self._predictor = grown, AveragedTrees(trees, float(len(grown)), is_classifier(self))
         for name in ("estimators_", *_OUT_OF_BAG):
             self.__dict__.pop(name, None)
         if self.oob_score:
-            self._score_out_of_bag(training, draws)
+            self._score_out_of_bag(training, self._draws(training))
         if self.verbose:
-            print(f"Fit {count} trees ({len(self._grown.trees.nodes)} nodes)")
+            print(f"Fit {len(grown)} trees ({len(grown.trees.nodes)} nodes)")
         return self
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return *tree_options.GROWTH, "n_estimators", "voting"
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        training, options = self._read(X, y, sample_weight, is_first=True)
+        ranked = rank_columns(training, self._splitter == "random", self._threads)
+        settings = [candidate._settings(training, self._seed) for candidate in candidates]
+        counts = [int(candidate.n_estimators) for candidate in candidates]
+
+        def fit(places: list[int], threads: int) -> list[Self]:
+            distinct = list(dict.fromkeys(settings[place] for place in places))
+            forests = grow_forests(training, distinct, counts[places[0]], threads, ranked=ranked, **options)
+            grown = [forests[distinct.index(settings[place])].first(counts[place]) for place in places]
+            return [
+                self._like(candidates[place], threads)._hold(trees, training)
+                for place, trees in zip(places, grown, strict=True)
+            ]
+
+        nests = tree_options.nests(settings, counts, trims_exactly(training, **options), _MOST_TRIMS)
+        return [Run(places, partial(fit, places)) for places in nests]
 
     def _draws(self, training: Training) -> int:
         rows = len(training.target)
@@ -88,7 +122,7 @@ class _Forest(TreeEstimator):
         judged = ~np.isnan(result.predictions[:, 0])
         if not judged.all():
             warnings.warn(
-                f"{(~judged).sum()} rows were drawn by every tree, so oob_score_ leaves them out.", stacklevel=3
+                f"{(~judged).sum()} rows were drawn by every tree, so oob_score_ leaves them out.", stacklevel=5
             )
         self.oob_curve_, self.tree_correlation_ = result.curve, result.correlation
         if training.classes:

@@ -46,6 +46,9 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
         self._voters = Expansion(kernel, features[voters], starts, weights[voters, None], outputs, np.zeros(classes))
         return self
 
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return ()
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_voters")
 

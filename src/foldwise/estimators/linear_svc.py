@@ -110,6 +110,9 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
         logits = scores.reshape(len(scores), -1) * self._sigmoids[:, 0] + self._sigmoids[:, 1]
         return softmax(log_expit(np.hstack([-logits, logits]) if scores.ndim == 1 else logits), axis=1)
 
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return ()
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 

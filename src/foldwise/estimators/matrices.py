@@ -10,6 +10,8 @@ from foldwise.estimators.base import Estimator
 
 
 class MatrixEstimator(Estimator):
+    _parallel_from_cells = 200_000
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

@@ -1,5 +1,6 @@
 """Nearest neighbours, under scikit-learn's names."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -15,7 +16,7 @@ from foldwise.engines.neighbors.index import Batch, NeighborIndex
 from foldwise.engines.neighbors.voting import Ballot, poll, without_self
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator
+from foldwise.estimators.base import Estimator, Run
 from foldwise.estimators.finite import read_finite
 
 _POWERS = {
@@ -151,7 +152,22 @@ class NearestNeighbors(_Neighbors):
         return self._graph(np.concatenate(distances), np.concatenate(rows), np.array([len(one) for one in rows]), mode)
 
 
+class _Polls:
+    """The ballots of a grid's candidates, all answered from one search for each table of queries."""
+
+    def __init__(self, ballots: list[Ballot]) -> None:
+        self.ballots = ballots
+        self._queries, self._answers = np.empty(0), [np.empty(0)]
+
+    def answer(self, voters: "_Voters", queries: np.ndarray, ballot: Ballot) -> np.ndarray:
+        # Compared by value, since a scorer may change its X in place between two predictions.
+        if not np.array_equal(queries, self._queries):
+            self._answers, self._queries = voters._ask(queries, self.ballots), queries.copy()
+        return self._answers[self.ballots.index(ballot)].copy()
+
+
 class _Voters(_Neighbors):
+    _polls: _Polls | None = None
     _parameter_constraints: ClassVar = {
         **_SEARCH_CONSTRAINTS,
         "weights": [StrOptions({"uniform", "distance"}), callable, None],
@@ -199,11 +215,37 @@ class _Voters(_Neighbors):
             self.prototypes_ = index.rows
         self._keep_index(index)
         self._targets, self._class_count = values, classes
+        self.__dict__.pop("_polls", None)
+
+    def _ballot(self, is_self: bool = False) -> Ballot:
+        return Ballot(self._count(None, is_self), self.weights or "uniform", self.ties == "all")
+
+    def _ask(self, queries: np.ndarray | None, ballots: list[Ballot]) -> list[np.ndarray]:
+        return poll(self._index, self._targets, self._class_count, queries, ballots, self._threads)
 
     def _poll(self, X: Any) -> np.ndarray:
         queries = self._queries(X)
-        ballot = Ballot(self._count(None, queries is None), self.weights or "uniform", self.ties == "all")
-        return poll(self._index, self._targets, self._class_count, queries, [ballot], self._threads)[0]
+        ballot = self._ballot(queries is None)
+        if self._polls and queries is not None and ballot in self._polls.ballots:
+            return self._polls.answer(self, queries, ballot)
+        return self._ask(queries, [ballot])[0]
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        # An approximate index is built for one k, and a vote of all ties is rounded by the size of the search.
+        is_plain = self.prototypes is None and self.recall is None and self.ties == "first"
+        return ("n_neighbors", "weights") if is_plain and not callable(self.weights) else ()
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        self.fit(X, y)
+
+        def fit(threads: int) -> list[Self]:
+            models = [self._like(candidate, threads) for candidate in candidates]
+            polls = _Polls(
+                [model._ballot() for model in models if (model.n_neighbors or np.inf) <= self.n_samples_fit_]
+            )
+            return [model._with(_polls=polls) for model in models]
+
+        return [Run(range(len(candidates)), fit)]
 
 
 class KNeighborsClassifier(ClassifierMixin, _Voters):

@@ -1,7 +1,7 @@
 """Kernel support vector machines, under scikit-learn's names."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -19,7 +19,7 @@ from foldwise.engines.svm.probability import Calibrated, fit_pair_sigmoids
 from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator
+from foldwise.estimators.base import Estimator, Run
 from foldwise.estimators.finite import read_finite
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
@@ -85,6 +85,29 @@ def offers_probabilities(estimator: Any) -> bool:
 
 
 class _KernelMachine(Estimator):
+    def _fit(self, X: Any, y: Any, sample_weight: Any, start: machines.Machine | None) -> machines.Machine:
+        raise NotImplementedError
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._fit(X, y, sample_weight, None)
+        return self
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        # A fit that is cut short depends on where it starts.
+        return ("C",) if self.max_iter < 0 and self.C < _LARGEST_COST else ()
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        places = sorted(range(len(candidates)), key=lambda place: candidates[place].C)
+
+        def fit(threads: int) -> list[Self]:
+            models, machine = [candidates[place]._spare(threads) for place in places], None
+            for model in models:
+                machine = model._fit(X, y, sample_weight, machine)
+            return models
+
+        return [Run(places, fit)]
+
     def _kernel(self, features: np.ndarray) -> Kernel:
         gamma = 1.0 if self.kernel == "linear" else gamma_for(self.gamma, features)
         return Kernel(self.kernel, gamma, int(self.degree), float(self.coef0))
@@ -112,7 +135,7 @@ class _KernelMachine(Estimator):
                 f"The solver stopped before reaching tol={self.tol} (max_iter={self.max_iter}). "
                 "Scale the columns, or raise max_iter or tol.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -169,8 +192,7 @@ class SVC(ClassifierMixin, _KernelMachine):
     ) -> None:
         self._keep(locals())
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, start: machines.Machine | None) -> machines.Machine:
         features = read_finite(self, X, reset=True)
         self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
         self.class_weight_ = weigh_classes(self.class_weight, self.classes_, codes)
@@ -178,20 +200,20 @@ class SVC(ClassifierMixin, _KernelMachine):
         costs = self._costs(weights * self.class_weight_[codes])
         require_two_classes(codes, costs)
 
-        def fit_machine(costs: np.ndarray) -> machines.Machine:
-            return machines.classify(kernel, features, codes, costs, classes, self._limits, self._threads)
+        def fit_machine(costs: np.ndarray, start: machines.Machine | None = None) -> machines.Machine:
+            return machines.classify(kernel, features, codes, costs, classes, self._limits, self._threads, start)
 
         def score(is_held_out: np.ndarray) -> np.ndarray:
             return fit_machine(costs * ~is_held_out).expansion.predict(features[is_held_out], self._threads)
 
-        self._keep_machine(fit_machine(costs), features, -1.0 if classes == 2 else 1.0)
+        self._keep_machine(machine := fit_machine(costs, start), features, -1.0 if classes == 2 else 1.0)
         self._calibrated = None
         if hasattr(self, "predict_proba"):
             scores = held_out_scores(score, codes, costs, len(self.intercept_), targets.draw_seed(self.random_state))
             sigmoids = fit_pair_sigmoids(scores, codes, weights * (costs > 0), classes)
             self._calibrated = Calibrated(self._expansion, sigmoids, classes)
             self.probA_, self.probB_ = -sigmoids.T
-        return self
+        return machine
 
     def _in_batches(self, X: Any, summarise: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Many classes have very many pairs, whose scores are not all held at once."""
@@ -262,15 +284,15 @@ class SVR(RegressorMixin, _KernelMachine):
     ) -> None:
         self._keep(locals())
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, start: machines.Machine | None) -> machines.Machine:
         features = read_finite(self, X, reset=True)
         target = targets.read_target(self, y, features, numeric=True)
         costs, kernel = self._costs(read_weights(sample_weight, features)), self._kernel(features)
-        machine = machines.regress(kernel, features, target, costs, float(self.epsilon), self._limits, self._threads)
+        epsilon = float(self.epsilon)
+        machine = machines.regress(kernel, features, target, costs, epsilon, self._limits, self._threads, start)
         self._keep_machine(machine, features, 1.0)
         self.n_iter_ = int(self.n_iter_[0])
-        return self
+        return machine
 
     def predict(self, X: Any) -> np.ndarray:
         return self._scores(read_finite(self, X, reset=False))[:, 0]

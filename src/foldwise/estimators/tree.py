@@ -13,15 +13,19 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.engines.trees.cart.grower import grow_tree
+from foldwise.engines.trees.cart.grower import grow_tree, grow_trimmed, rank_columns, trims_exactly
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.outline import Outline
 from foldwise.engines.trees.cart.pruning import make_pruner
+from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
+from foldwise.estimators.base import Run
 from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
 
 _CONSTRAINTS = {**tree_options.CONSTRAINTS, "splitter": [StrOptions({"best", "random"})]}
+# The trees of one growth are all in memory at once.
+_MOST_TRIMS = 128
 _LEARNT_FROM_THE_DATA = (
     "_codes",
     "_had_missing",
@@ -38,12 +42,35 @@ class _DecisionTree(TreeEstimator):
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         training = self._training(X, y, sample_weight, getattr(self, "class_weight", None))
-        seed = targets.draw_seed(self.random_state)
-        settings = tree_options.settings_of(
-            self, training.features.shape, seed, random_thresholds=self.splitter == "random"
-        )
+        settings = self._settings(training, targets.draw_seed(self.random_state))
         self.max_features_ = settings.columns
         return self._hold(grow_tree(training, settings, self._threads))
+
+    def _settings(self, training: Training, seed: int) -> TreeSettings:
+        return tree_options.settings_of(
+            self, training.features.shape, seed, random_thresholds=self.splitter == "random"
+        )
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return tree_options.GROWTH
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        training = self._training(X, y, sample_weight, getattr(self, "class_weight", None))
+        seed, ranked = (
+            targets.draw_seed(self.random_state),
+            rank_columns(training, self.splitter == "random", self._threads),
+        )
+        settings = [candidate._settings(training, seed) for candidate in candidates]
+
+        def fit(places: list[int], threads: int) -> list[Self]:
+            trees = grow_trimmed(training, [settings[place] for place in places], threads, ranked)
+            return [
+                self._like(candidates[place], threads)._with(max_features_=settings[place].columns)._hold(grown)
+                for place, grown in zip(places, trees, strict=True)
+            ]
+
+        nests = tree_options.nests(settings, [1] * len(settings), trims_exactly(training), _MOST_TRIMS)
+        return [Run(places, partial(fit, places)) for places in nests]
 
     def _hold(self, grown: GrownTrees) -> Self:
         self._grown, self._predictor = grown, AveragedTrees(grown.trees, 1.0, is_classifier(self))

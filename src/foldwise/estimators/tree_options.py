@@ -1,6 +1,7 @@
 """The parameters that single trees and forests share: what they may be, and the engine's settings that they mean."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,6 +27,8 @@ CONSTRAINTS = {
 }
 CLASS_CRITERIA = [StrOptions({"gini", "entropy", "log_loss"})]
 NUMBER_CRITERIA = [StrOptions({"squared_error"})]
+# Trees that differ only in these share one sort of the columns.
+GROWTH = ("criterion", *(name for name in CONSTRAINTS if name.startswith(("max_", "min_", "ccp_"))))
 
 
 def settings_of(estimator: Any, shape: tuple[int, ...], seed: int, *, random_thresholds: bool) -> TreeSettings:
@@ -52,3 +55,23 @@ def settings_of(estimator: Any, shape: tuple[int, ...], seed: int, *, random_thr
         pruning=estimator.ccp_alpha,
         seed=seed,
     )
+
+
+def nests(settings: Sequence[TreeSettings], counts: Sequence[int], trims: bool, most: int) -> list[list[int]]:
+    """The places of up to `most` ensembles of `counts` trees that one growth serves, led by the one to grow."""
+
+    def size(place: int) -> tuple[float, ...]:
+        one = settings[place]
+        return one.max_leaves or 0, one.max_depth or math.inf, -one.min_split_rows, -one.min_decrease, counts[place]
+
+    def serves(leader: int, place: int) -> bool:
+        own, other = settings[leader], settings[place]
+        return counts[leader] >= counts[place] and (own.covers(other) if trims else own.unpruned == other.unpruned)
+
+    found: list[list[int]] = []
+    for place in sorted(range(len(settings)), key=size, reverse=True):
+        if nest := next((nest for nest in found if len(nest) < most and serves(nest[0], place)), None):
+            nest.append(place)
+        else:
+            found.append([place])
+    return found

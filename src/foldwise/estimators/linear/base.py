@@ -1,8 +1,7 @@
 """What the linear estimators share: reading rows, scoring them, and reporting on a fit."""
 
 import warnings
-from collections.abc import Iterable
-from copy import copy
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -18,6 +17,7 @@ from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.moments import Problem
 from foldwise.errors import InputError
 from foldwise.estimators import targets
+from foldwise.estimators.base import Run
 from foldwise.estimators.matrices import MatrixEstimator, read_matrix
 from foldwise.runtime.threads import thread_count
 
@@ -77,7 +77,18 @@ class Linear(MatrixEstimator):
             )
 
     def _copies(self, parameter: str, values: Iterable[float]) -> list[Self]:
-        return [copy(self).set_params(**{parameter: value}) for value in values]
+        return [self._with(**{parameter: value}) for value in values]
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return ()
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        (parameter,) = self._shareable(True)
+        values = [getattr(candidate, parameter) for candidate in candidates]
+        # A ridge that needs more precision keeps it for the rest of its path, so the weakest come last.
+        places = sorted(range(len(values)), key=values.__getitem__, reverse=True)
+        path = [values[place] for place in places]
+        return [Run(places, lambda threads: self._with(n_jobs=threads).fit_path(X, y, path, sample_weight))]
 
     def _terms(self) -> tuple[np.ndarray, dict[str, Any]]:
         """(outputs, 1 + columns) estimates, intercept first, and the column that names the outputs if there is one."""

@@ -17,6 +17,7 @@ from foldwise.errors import InputError
 from foldwise.estimators.linear.base import AMOUNT, CONSTRAINTS, COUNT, SHARE, LinearRegressor, read_strengths, weighed
 from foldwise.estimators.linear.folds import read_folds
 
+_AMPLE_SWEEPS = 1000
 _CONSTRAINTS = CONSTRAINTS | {
     **dict.fromkeys(("copy_X", "positive"), ["boolean"]),  # noqa: RUF024
     "precompute": ["boolean", "array-like", StrOptions({"auto"})],
@@ -89,6 +90,10 @@ class _Net(LinearRegressor):
 
 
 class _SingleNet(MultiOutputMixin, _Net):
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        # A fit that is cut short, or may have many optima, depends on where it starts.
+        return ("alpha",) if self.max_iter >= _AMPLE_SWEEPS and self.alpha else ()
+
     def _path(self, problem: Problem, alphas: np.ndarray, start: np.ndarray | None = None) -> Path:
         penalties = penalties_of(alphas, self.l1_ratio)
         if self.positive or penalties[:, 0].any():

@@ -1,6 +1,7 @@
 """Least squares and ridge."""
 
 import warnings
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -135,6 +136,9 @@ class Ridge(MultiOutputMixin, LinearRegressor):
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        return ("alpha",) if isinstance(self.alpha, Real) else ()
 
     def _solve(self, problem: Problem, alphas: np.ndarray) -> list[Solution]:
         if self.positive:

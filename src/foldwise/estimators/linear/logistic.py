@@ -23,6 +23,7 @@ from foldwise.estimators.linear.base import CONSTRAINTS, COUNT, SHARE, Linear, r
 from foldwise.estimators.linear.folds import read_folds
 from foldwise.runtime.blas import one_blas_thread
 
+_AMPLE_ITERATIONS = 100
 _CONSTRAINTS = CONSTRAINTS | {
     "penalty": [StrOptions({"l1", "l2", "elasticnet", "deprecated"}), None],
     "dual": ["boolean"],
@@ -150,6 +151,10 @@ class LogisticRegression(_Logistic):
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())
+
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+        # A fit that is cut short, or may have no optimum, depends on where it starts.
+        return ("C",) if self.max_iter >= _AMPLE_ITERATIONS and self.penalty and np.isfinite(self.C) else ()
 
     def _path(self, X: Any, y: Any, sample_weight: Any) -> LogisticPath:
         start = Solution(self.coef_, self.intercept_) if self.warm_start and self.__sklearn_is_fitted__() else None

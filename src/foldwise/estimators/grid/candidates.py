@@ -1,0 +1,108 @@
+"""The settings of a grid as unfitted steps, with keys that are equal where work can be shared."""
+
+from collections.abc import Collection, Hashable
+from numbers import Number
+from typing import Any, NamedTuple
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from foldwise.estimators.base import Estimator
+
+
+class Step(NamedTuple):
+    name: str  # empty for an estimator that is not in a pipeline
+    template: Any  # never fitted
+    key: Hashable
+
+
+class Candidate(NamedTuple):
+    number: int
+    parameters: dict[str, Any]
+    transformers: list[Step]
+    model: Step  # candidates with the same key, after the same transformers, can be fitted together
+    is_ours: bool
+
+
+def is_skipped(step: Any) -> bool:
+    return step is None or isinstance(step, str)
+
+
+def is_ours(estimator: Any) -> bool:
+    """A user's subclass is not: sharing would go round its `fit`."""
+    kind: Any = type(estimator)
+    return issubclass(kind, Estimator) and kind.__module__.startswith("foldwise.")
+
+
+def _key(value: Any) -> Hashable:
+    """1, 1.0 and True are three settings. Other objects are alike only if they are the same one."""
+    if isinstance(value, tuple | list):
+        return type(value), *map(_key, value)
+    return (type(value), value) if value is None or isinstance(value, str | Number) else id(value)
+
+
+def _keys(parameters: dict[str, Any], without: Collection[str] = ()) -> Hashable:
+    return frozenset((name, _key(value)) for name, value in parameters.items() if name not in without)
+
+
+def addressed_to(step: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    prefix = f"{step}__" if step else ""
+    return {name.removeprefix(prefix): value for name, value in parameters.items() if name.startswith(prefix)}
+
+
+def _steps_of(estimator: Any, names: Collection[str]) -> list[tuple[str, Any]] | None:
+    """None unless each step can be fitted by itself, and each of the `names` belongs to one."""
+    if is_ours(estimator):
+        return [("", estimator)]
+    if type(estimator) is not Pipeline or estimator.memory or estimator.verbose or estimator.transform_input:
+        return None
+    try:
+        estimator._validate_steps()
+    except (TypeError, ValueError):
+        return None
+    is_addressed = {name.partition("__")[0] for name in names} <= set(estimator.named_steps)
+    return list(estimator.steps) if is_addressed and not hasattr(estimator, "_skl_callbacks") else None
+
+
+def _is_valid(template: Any) -> bool:
+    try:
+        template._validate_params()
+    except ValueError:
+        return False
+    return True
+
+
+def read_candidates(
+    estimator: Any, grid: list[dict[str, Any]], fit_parameters: Collection[str], only_predicts: bool
+) -> list[Candidate] | None:
+    """None if the estimator must be fitted whole. One with a bad parameter counts as foreign, and so fails alone."""
+    steps = _steps_of(estimator, {*fit_parameters, *(name for parameters in grid for name in parameters)})
+    if steps is None or (steps[0][0] and not all("__" in name for name in fit_parameters)):
+        return None
+    made: dict[Hashable, Step] = {}
+
+    def step_of(name: str, default: Any, parameters: dict[str, Any]) -> Step:
+        origin, own = parameters.get(name, default), addressed_to(name, parameters)
+        if (key := (name, _key(origin), _keys(own))) not in made:
+            template = clone(origin, safe=False)
+            made[key] = Step(name, template.set_params(**clone(own, safe=False)) if own else template, key)
+        return made[key]
+
+    candidates = []
+    for number, parameters in enumerate(grid):
+        *transformers, (name, template, _) = chain = [step_of(*step, parameters) for step in steps]
+        shareable = template._shareable(only_predicts) if is_ours(template) and _is_valid(template) else None
+        if is_skipped(template) or not all(map(_takes_rows, chain if shareable is None else transformers)):
+            return None
+        alike = id(parameters.get(name)), shareable, _keys(addressed_to(name, parameters), shareable or ())
+        model = Step(name, template, alike if shareable else number)
+        candidates.append(Candidate(number, parameters, transformers, model, shareable is not None))
+    return candidates
+
+
+def _takes_rows(step: Step) -> bool:
+    """As opposed to a table of distances or kernel values, whose columns are split too."""
+    if is_skipped(step.template):
+        return step.template in (None, "passthrough")
+    return not (hasattr(step.template, "__sklearn_tags__") and get_tags(step.template).input_tags.pairwise)

@@ -1,0 +1,109 @@
+"""The grid search, under scikit-learn's name."""
+
+import warnings
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config, model_selection
+from sklearn.base import clone, is_classifier
+from sklearn.metrics._scorer import _MultimetricScorer
+from sklearn.model_selection._validation import _insert_error_scores, _warn_or_raise_about_fit_failures
+from sklearn.utils import get_tags, indexable
+from sklearn.utils.validation import _check_method_params
+
+from foldwise.errors import InputError
+from foldwise.estimators.base import Estimator
+from foldwise.estimators.grid.candidates import Candidate, read_candidates
+from foldwise.estimators.grid.schedule import try_all
+from foldwise.estimators.grid.scoring import only_predicts
+from foldwise.estimators.grid.stages import Rows
+from foldwise.estimators.grid.trials import Fold, Job
+
+
+class GridSearchCV(model_selection.GridSearchCV, Estimator):
+    """scikit-learn's grid search, with its parameters and attributes, in which candidates share work on each fold.
+
+    foldwise's estimators share sorts, bins, paths and searches, on `n_jobs` threads (by default, the estimator's own).
+    A `Pipeline` fits each distinct prefix of transformers once. Any other estimator is searched by scikit-learn's code.
+    """
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """`groups` goes to the splitter, `sample_weight` to the estimator and the scorer, and the rest to its `fit`."""
+        self._validate_params()
+        scorer, refit_metric = self._get_scorers()
+        if not (candidates := self._candidates(scorer, params)):
+            return super().fit(X, y, **params)
+        X, y = indexable(X, y)
+        routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
+        rows, folds = Rows(X, y, dict(routed.estimator.fit)), self._folds(X, y, routed.splitter.split)
+        reporting = self.error_score, self.return_train_score, self.verbose, len(folds)
+        job = Job(self.estimator, rows, dict(routed.scorer.score), self.scoring, scorer, *reporting)
+        results = self._try(job, candidates, folds)
+        self.scorer_ = scorer._scorers if isinstance(scorer, _MultimetricScorer) else scorer
+        if self.refit or not self.multimetric_:
+            self._choose(results, self.refit if self.multimetric_ else refit_metric)
+        if self.refit:
+            self._refit(rows, candidates[self.best_index_])
+        self.cv_results_ = results
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = get_tags(self.estimator).target_tags.multi_output
+        return tags
+
+    def _candidates(self, scorer: Any, params: dict[str, Any]) -> list[Candidate] | None:
+        config = get_config()
+        is_routed = config["enable_metadata_routing"] and params
+        if is_routed or config["array_api_dispatch"] or hasattr(self, "_skl_callbacks"):
+            return None
+        grid = list(model_selection.ParameterGrid(self.param_grid))
+        return read_candidates(self.estimator, grid, params.keys() - {"groups"}, only_predicts(scorer))
+
+    def _folds(self, X: Any, y: Any, options: dict[str, Any]) -> list[Fold]:
+        cv = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        self.n_splits_ = cv.get_n_splits(X, y, **options)
+        folds = [Fold(number, *map(np.asarray, sides)) for number, sides in enumerate(cv.split(X, y, **options))]
+        if len(folds) != self.n_splits_:
+            raise InputError(
+                "cv.split and cv.get_n_splits return inconsistent results. "
+                f"Expected {self.n_splits_} splits, got {len(folds)}."
+            )
+        if not folds:
+            raise InputError("No fits were performed, since cv gave no splits. A generator can be used only once.")
+        return folds
+
+    def _try(self, job: Job, candidates: list[Candidate], folds: list[Fold]) -> dict[str, Any]:
+        if self.verbose:
+            fits = len(candidates) * len(folds)
+            print(f"Fitting {len(folds)} folds for each of {len(candidates)} candidates, totalling {fits} fits")
+        # scikit-learn's checks set and restore the warning filters, which on threads can leave them changed.
+        with warnings.catch_warnings():
+            found = try_all(job, candidates, folds, self.n_jobs, self.pre_dispatch)
+        outcomes = [found[key] for key in sorted(found)]
+        _warn_or_raise_about_fit_failures(outcomes, self.error_score)
+        if callable(self.scoring):
+            _insert_error_scores(outcomes, self.error_score)
+        self.multimetric_ = isinstance(outcomes[0]["test_scores"], dict)
+        if callable(self.scoring) and self.multimetric_:
+            self._check_refit_for_multimetric(outcomes[0]["test_scores"])
+        return self._format_results([candidate.parameters for candidate in candidates], len(folds), outcomes)
+
+    def _choose(self, results: dict[str, Any], metric: Any) -> None:
+        self.best_index_ = self._select_best_index(self.refit, metric, results)
+        self.best_params_ = results["params"][self.best_index_]
+        if not callable(self.refit):
+            self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+
+    def _refit(self, rows: Rows, best: Candidate) -> None:
+        estimator = clone(self.estimator).set_params(**clone(best.parameters, safe=False))
+        model, began = estimator[-1] if best.model.name else estimator, perf_counter()
+        if lends_threads := best.is_ours and self.n_jobs is not None:
+            model.n_jobs = self.n_jobs
+        estimator.fit(rows.X, rows.y, **rows.options)
+        if lends_threads:
+            model.n_jobs = best.model.template.n_jobs
+        self.best_estimator_, self.refit_time_ = estimator, perf_counter() - began
+        if hasattr(estimator, "feature_names_in_"):
+            self.feature_names_in_ = estimator.feature_names_in_

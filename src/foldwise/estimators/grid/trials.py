@@ -1,0 +1,213 @@
+"""Fit and score candidates on folds.
+
+Our engines run on the thread pool. Foreign code never overlaps itself, as it may not be safe in threads. Any candidate
+that meets an error is done again alone by scikit-learn, which reports it in its own way and spares the others.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from threading import Lock
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import config_context, get_config
+from sklearn.base import clone
+from sklearn.model_selection._validation import _fit_and_score, _score
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from foldwise.estimators.base import Run
+from foldwise.estimators.grid.candidates import Candidate, addressed_to
+from foldwise.estimators.grid.scoring import QuickScorer, only_predicts
+from foldwise.estimators.grid.stages import Rows, Stage, as_numbers, grouped, left_for_later, transformed
+from foldwise.families.base import share_threads
+from foldwise.runtime.blas import one_blas_thread
+
+# Folds are prepared until they hold this many cells, and then run together.
+_CELLS_AT_ONCE = 20_000_000
+
+# scikit-learn's record of a fit, by the numbers of its candidate and its fold.
+Results = dict[tuple[int, int], dict[str, Any]]
+
+
+class Fold(NamedTuple):
+    number: int
+    training: np.ndarray
+    held_out: np.ndarray
+
+
+@dataclass(frozen=True)
+class Job:
+    estimator: Any
+    rows: Rows  # with the options of `fit`
+    score_options: dict[str, Any]
+    scoring: Any  # as the user gave it
+    scorer: Any
+    error_score: Any
+    scores_training: bool
+    verbose: int
+    folds: int
+
+
+class _Task(NamedTuple):
+    stage: Stage
+    candidates: list[Candidate]
+    run: Run
+    seconds: float  # each candidate's share of what came before the run
+
+
+def _cells(stage: Stage) -> int:
+    X = stage.training.X
+    return X.nnz if hasattr(X, "nnz") else int(np.prod(getattr(X, "shape", 1)))
+
+
+def _names_columns(model: Any) -> bool:
+    chosen, signs = getattr(model, "categorical_features", None), getattr(model, "monotonic_cst", None)
+    return isinstance(signs, dict) or not (chosen is None or isinstance(chosen, str))
+
+
+class Trials:
+    def __init__(self, job: Job, candidates: list[Candidate], threads: int) -> None:
+        self._job, self._candidates, self._threads = job, candidates, threads
+        self._only_predicts, self._config, self._foreign = only_predicts(job.scorer), get_config(), Lock()
+        self.results: Results = {}
+        self.transformer_seconds = 0.0
+
+    @cached_property
+    def _rows(self) -> Rows:
+        rows, candidates = self._job.rows, self._candidates
+        is_plain = all(
+            one.is_ours and not one.transformers and not _names_columns(one.model.template) for one in candidates
+        )
+        if not (is_plain and self._only_predicts and rows.options.keys() <= {"sample_weight"}):
+            return rows
+        # A metric of the user's may read a series' index.
+        is_named = self._job.scoring is None or isinstance(self._job.scoring, str | list | tuple)
+        return Rows(as_numbers(rows.X), as_numbers(rows.y) if is_named else rows.y, rows.options)
+
+    def _stages(self, fold: Fold) -> Iterator[Stage]:
+        rows, job = self._rows, self._job
+        # A frame's rows keep its layout, by which sums are rounded.
+        by_column = rows.X is not job.rows.X and rows.X.ndim == 2 and not rows.X.flags.c_contiguous
+        training = rows.take(fold.training, by_column)
+        sides = fold.held_out, *[fold.training] * job.scores_training
+        scored = [rows._replace(options=job.score_options).take(side, by_column) for side in sides]
+        return transformed(Stage(fold.number, self._candidates, training, scored), self._only_predicts, job.error_score)
+
+    def run(self, folds: Iterable[Fold]) -> Results:
+        waiting: list[Stage] = []
+        for fold in (folds := list(folds)):
+            for stage in self._stages(fold):
+                self.transformer_seconds += (stage.fit_seconds + stage.score_seconds) * len(stage.candidates)
+                self._try_foreign(stage)
+                waiting += [stage] * any(candidate.is_ours for candidate in stage.candidates)
+                if sum(map(_cells, waiting)) > _CELLS_AT_ONCE:
+                    self._try_ours(waiting)
+                    waiting = []
+        self._try_ours(waiting)
+        for candidate in self._candidates:
+            for fold in folds:
+                if (candidate.number, fold.number) not in self.results:
+                    self.results[candidate.number, fold.number] = self._try_alone(candidate, fold)
+        return self.results
+
+    def _try_alone(self, candidate: Candidate, fold: Fold) -> dict[str, Any]:
+        job = self._job
+        return _fit_and_score(
+            clone(job.estimator),
+            *job.rows[:2],
+            scorer=job.scorer,
+            train=fold.training,
+            test=fold.held_out,
+            verbose=job.verbose,
+            parameters=candidate.parameters,
+            fit_params=job.rows.options,
+            score_params=job.score_options,
+            return_train_score=job.scores_training,
+            return_times=True,
+            split_progress=(fold.number, job.folds),
+            error_score=job.error_score,
+        )
+
+    def _try_foreign(self, stage: Stage) -> None:
+        for candidate in (one for one in stage.candidates if not one.is_ours):
+            with left_for_later(self._job.error_score):
+                began, (X, y, options) = perf_counter(), stage.training.fresh()
+                model = clone(candidate.model.template)
+                model.fit(X, y, **addressed_to(candidate.model.name, options))
+                self._record(stage, [candidate], [model], perf_counter() - began)
+
+    def _try_ours(self, stages: list[Stage]) -> None:
+        groups = [
+            (stage, group)
+            for stage in stages
+            for group in grouped((one for one in stage.candidates if one.is_ours), lambda one: one.model.key)
+        ]
+        is_heavy = any(_cells(stage) >= group[0].model.template._parallel_from_cells for stage, group in groups)
+        threads = self._threads if is_heavy else 1
+        if groups:
+            with one_blas_thread():
+                tasks = [task for tasks in share_threads(self._plan, groups, threads) for task in tasks]
+                share_threads(self._perform, tasks, threads)
+
+    def _plan(self, group: tuple[Stage, list[Candidate]], threads: int) -> list[_Task]:
+        (stage, candidates), began = group, perf_counter()
+        (X, y, options), templates = stage.training, [candidate.model.template for candidate in candidates]
+        options = addressed_to(candidates[0].model.name, options)
+
+        def alone(place: int) -> Run:
+            return Run([place], lambda threads: [templates[place]._spare(threads).fit(X, y, **options)])
+
+        runs: list[Run] = []
+        with left_for_later(self._job.error_score), config_context(**self._config):
+            if len(candidates) > 1 and all(
+                name == "sample_weight" and has_fit_parameter(templates[0], name) for name in options
+            ):
+                runs = templates[0]._spare(threads)._runs(templates, X, y, options.get("sample_weight"))
+            else:
+                runs = list(map(alone, range(len(candidates))))
+        seconds = (perf_counter() - began) / len(candidates)
+        return [_Task(stage, [candidates[place] for place in run.places], run, seconds) for run in runs]
+
+    def _perform(self, task: _Task, threads: int) -> None:
+        with left_for_later(self._job.error_score), config_context(**self._config):
+            began, models = perf_counter(), task.run.fit(threads)
+            self._record(task.stage, task.candidates, models, task.seconds + (perf_counter() - began) / len(models))
+
+    def _scores(self, stage: Stage, rows: Rows, candidate: Candidate, models: Sequence[Any]) -> list[Any]:
+        job = self._job
+        quick = QuickScorer(job.scoring, rows, models[0]) if candidate.is_ours and self._only_predicts else None
+
+        def score(model: Any) -> Any:
+            if quick and (found := quick.score(model)) is not None:
+                return found
+            if candidate.model.name and not self._only_predicts:
+                model = Pipeline([*stage.fitted, (candidate.model.name, model)])
+            X, y, options = rows.fresh()
+            with self._foreign:
+                return _score(model, X, y, job.scorer, options, job.error_score)
+
+        return list(map(score, models))
+
+    def _record(self, stage: Stage, candidates: list[Candidate], models: Sequence[Any], fit_seconds: float) -> None:
+        began, held_out = perf_counter(), self._scores(stage, stage.scored[0], candidates[0], models)
+        times = {
+            "fit_time": stage.fit_seconds + fit_seconds,
+            "score_time": stage.score_seconds + (perf_counter() - began) / len(models),
+        }
+        training = [self._scores(stage, rows, candidates[0], models) for rows in stage.scored[1:]]
+        for candidate, *scores in zip(candidates, held_out, *training, strict=True):
+            result = dict(zip(("test_scores", "train_scores"), scores, strict=False), fit_error=None, **times)
+            self.results[candidate.number, stage.fold] = result
+            if self._job.verbose > 1:
+                print(_progress(candidate, stage.fold, result, self._job), end="")
+
+
+def _progress(candidate: Candidate, fold: int, result: dict[str, Any], job: Job) -> str:
+    settings = ", ".join(f"{name}={value}" for name, value in sorted(candidate.parameters.items()))
+    scores = result["test_scores"] if isinstance(result["test_scores"], dict) else {"score": result["test_scores"]}
+    shown = "".join(f" {name}={score:.3f}" for name, score in scores.items()) * (job.verbose > 2)
+    seconds = result["fit_time"] + result["score_time"]
+    return f"[CV {fold + 1}/{job.folds}] END {settings};{shown} total time={seconds:.1f}s\n"
