@@ -14,10 +14,10 @@ from typing import Any
 import polars as pl
 
 import foldwise as fw
+from benchmarks.export_probes import as_doubles, at_thresholds, with_gaps_and_novelties
+from benchmarks.export_runtimes import TARGETS, Runtimes, largest_gap, postgres_server
 from benchmarks.report import progress, seconds, setting, table
 from foldwise.export import SQL_FAMILIES
-from tests.export.probes import as_doubles, at_thresholds, with_gaps_and_novelties
-from tests.export.runtimes import TARGETS, Runtimes, largest_gap, postgres_server
 
 # Mixed tables of each task. `--only` chooses among all of the folder's.
 TABLES = "^(credit_scoring|crash_deaths|hpc_jobs|soybean|hotel_rates|abalone)$"

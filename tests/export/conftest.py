@@ -3,7 +3,7 @@ from functools import cache
 
 import pytest
 
-from tests.export.runtimes import Runtimes, postgres_programs, postgres_server
+from benchmarks.export_runtimes import Runtimes, postgres_programs, postgres_server
 
 
 @pytest.fixture(scope="session")

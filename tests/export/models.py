@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 import foldwise as fw
+from benchmarks.export_runtimes import largest_gap
 from foldwise.decision import Decision
 from foldwise.families import FAMILIES
 from foldwise.families.base import Sample
@@ -14,7 +15,6 @@ from foldwise.families.blend import Blend, Member
 from foldwise.pipeline.later import labelled_rows
 from foldwise.table.options import Reading
 from foldwise.table.sources import read_table
-from tests.export.runtimes import largest_gap
 
 ROWS = 400
 TASKS = ("binary", "multiclass", "regression")

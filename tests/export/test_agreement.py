@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 import foldwise as fw
+from benchmarks.export_probes import EXTREMES, as_doubles, at_thresholds, changed, with_gaps_and_novelties
+from benchmarks.export_runtimes import TARGETS, largest_gap
 from foldwise.decision.calibrator import Calibrator
 from foldwise.decision.record import Decision, Prevalence
 from foldwise.decision.rule import Rule
@@ -15,8 +17,6 @@ from foldwise.families import FAMILIES
 from foldwise.features import TreeEncoder
 from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
 from tests.export.models import TASKS, assembled, assert_agrees, mixed_model, mixed_table, quick_fit
-from tests.export.probes import EXTREMES, as_doubles, at_thresholds, changed, with_gaps_and_novelties
-from tests.export.runtimes import TARGETS, largest_gap
 
 IN_SQL = {
     "baseline": {},
