@@ -102,9 +102,10 @@ def deciding_seconds(count: int, threads: int, rows: int = 30_000) -> tuple[floa
     record = OutOfFold(places, places % 5, 0 * places, truth, np.ones(rows), response)
     arguments = Aims(costs=1 - np.eye(count), prevalence=[1 / count] * count) if count else Aims(), target, "", training
     decision, row = decide(*arguments, record, 0, threads), response[:1]
-    apply = (lambda: decision.decide(decision.adjust(row))) if count else (lambda: decision.adjust(row))
     fitting = np.median(repeat(lambda: decide(*arguments, record, 0, threads), number=1, repeat=5))
-    return fitting, np.median(repeat(apply, number=1_000)) / 1_000
+    return fitting, np.median(
+        repeat(lambda: decision.decide(decision.adjust(row)), number=1_000)
+    ) / 1_000 if count else 0
 
 
 def run(options: Namespace) -> str:
@@ -145,7 +146,8 @@ def run(options: Namespace) -> str:
         report.table(
             ["30,000 rows", "fitting the decision", "applying it to one row"],
             [
-                (f"{count} classes" if count else "regression", report.seconds(fitting), f"{1e6 * applying:.1f} µs")
+                (f"{count} classes", report.seconds(fitting), f"{1e6 * applying:.1f} µs") if count
+                else ("regression", report.seconds(fitting), "")
                 for count, (fitting, applying) in timings.items()
             ],
         ),

@@ -59,8 +59,11 @@ class Evidence:
         return self.groups if self.groups is not None or self.appearances.max() == 1 else self.rows
 
     def folds(self, count: int, seed: int) -> list[Split]:
-        """Folds that obey groups and time, and keep a row's entries together."""
-        return Layout(self.truth, self.units, self.time).folds(count, seed)
+        """Folds that obey groups and time, and keep a row's entries together.
+
+        They are not stratified: if held-out rows mirrored the others' class counts, fitting those would seem to help.
+        """
+        return Layout(self.truth.astype(np.float64), self.units, self.time).folds(count, seed)
 
     def sureness(self, gains: np.ndarray) -> float:
         """By how many standard errors the weighted mean of `gains` exceeds 0."""

@@ -1,6 +1,6 @@
 """Everything in a model file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -73,15 +73,9 @@ class Fitted:
         return self.conformal.sets(self.respond(inputs, threads), coverage)
 
     def outcome(self, rows: Dataset, threads: int) -> Outcome:
-        """Labelled rows beside what the model says of them."""
-        response = self.respond(rows.inputs, threads)
+        """Labelled rows beside what the model says of them, weighted to the prevalence if one was stated."""
+        response, weight, prevalence = self.respond(rows.inputs, threads), rows.weight, self.decision.prevalence
+        if prevalence is not None and prevalence.real is not None:
+            weight = prevalence.weights(rows.truth, np.ones(len(rows)) if weight is None else weight)
         decided = None if self.target.task == "regression" else self.decision.decide(response)
-        return Outcome(self.target, rows.truth, response, rows.weight, decided)
-
-    def test_outcome(self, rows: Dataset, threads: int) -> Outcome:
-        """As `outcome`, with the rows weighted to any stated prevalence, at which alone the probabilities hold."""
-        outcome, prevalence = self.outcome(rows, threads), self.decision.prevalence
-        if prevalence is None or prevalence.real is None:
-            return outcome
-        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
-        return replace(outcome, weight=prevalence.weights(rows.truth, weight))
+        return Outcome(self.target, rows.truth, response, weight, decided)

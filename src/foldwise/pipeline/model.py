@@ -1,7 +1,7 @@
 """`Model` and `Audit`: thin fronts on the frozen records."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -193,7 +193,8 @@ def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads:
     novelties = Novelties(fitted)
     novelties.count(table, fields)
     novelties.warn()
-    outcome, costs = fitted.outcome(rows, thread_count(threads)), fitted.decision.rule.costs
+    outcome = replace(fitted.outcome(rows, thread_count(threads)), weight=rows.weight)  # at the rows' own base rates
+    costs = fitted.decision.rule.costs
     return score_all(outcome) | ({} if costs is None else {"cost": outcome.mean(costs[rows.truth, outcome.decisions])})
 
 
