@@ -23,8 +23,8 @@ MAX_MEMBERS = 8
 NEGLIGIBLE_GAIN = 5e-4  # a share of the loss
 _FIRST_MEMBERS = 4
 # The loss is expanded once for each of these, around the latest weights with this share spread over all candidates.
-# That keeps the centre off the pole of the log loss, where no quadratic holds.
-_SPREADS = (0.2, 0.03)
+# That keeps the centre off the pole of the log loss, where no quadratic holds. On few rows, a second step overfits.
+_SPREADS, _SPREADS_ON_FEW_ROWS, _FEW_ROWS = (0.05, 0.01), (0.02,), 1_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _select(results: Sequence[Validated], contest: Contest) -> tuple[np.ndarray,
     loss = surrogate(results, contest)
     first = np.argsort(loss.mean(loss.values), kind="stable")[:_FIRST_MEMBERS]
     average = np.bincount(first, minlength=len(results)) / len(first)
-    for spread in _SPREADS:
+    for spread in _SPREADS_ON_FEW_ROWS if len(contest.dependence.rows) < _FEW_ROWS else _SPREADS:
         centre = average + spread * loss.has_pole * (1 / len(results) - average)
         gradients, hessian = _expand(loss, centre, contest)
         by_draw = _greedy(gradients, hessian)
@@ -98,14 +98,12 @@ def _greedy(gradients: np.ndarray, hessian: np.ndarray, most: np.ndarray | None 
     for _ in range(PICKS):
         losses += gradients
         picked = losses.argmin(axis=1)
+        counts[rows, picked] += 1
+        losses += hessian[picked]
         if most is not None:
-            sizes += (is_new := counts[rows, picked] == 0)
-            counts[rows, picked] += 1
+            sizes += (is_new := counts[rows, picked] == 1)
             if (full := is_new & (sizes == most)).any():
                 losses[full[:, None] & (counts == 0)] = np.inf
-        else:
-            counts[rows, picked] += 1
-        losses += hessian[picked]
     return counts / PICKS
 
 
