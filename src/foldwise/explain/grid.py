@@ -5,6 +5,8 @@ import numpy as np
 from foldwise.fitted.regions import SHADES, Axis, Dots
 
 MAX_DOTS = 500
+FEW_DOTS = 80
+_LEVEL = 1e-6  # scores this near to each other are a level vote
 _MARGIN = 0.06
 _OUTLYING_SHARE = 0.01
 _LARGEST = 1e300  # so that the width of a range is finite
@@ -44,7 +46,20 @@ def shades_of(values: np.ndarray, outcome: Axis) -> np.ndarray:
 
 def painted(response: np.ndarray, query_of_cell: np.ndarray, outcome: Axis) -> np.ndarray:
     """`Picture.shades`, from a model's response to the queries of `grid_of`."""
-    return np.ascontiguousarray(shades_of(response.reshape(len(response), -1), outcome).T[:, query_of_cell])
+    shades = shades_of(response.reshape(len(response), -1), outcome)
+    if outcome.levels:
+        # Rounding must not turn a narrow lead into a level vote.
+        leaders = winners(response)
+        level = np.flatnonzero((leaders >= 0) & (winners(shades) < 0))
+        shades[level] = np.minimum(shades[level], SHADES - 1)
+        shades[level, leaders[level]] += 1
+    return np.ascontiguousarray(shades.T[:, query_of_cell])
+
+
+def winners(response: np.ndarray) -> np.ndarray:
+    """Each row's likeliest class, or -1 for a level vote."""
+    ordered = np.sort(response, axis=1)
+    return np.where(ordered[:, -1] - ordered[:, -2] > _LEVEL, response.argmax(axis=1), -1)
 
 
 def dots_of(
@@ -53,8 +68,10 @@ def dots_of(
     """At most `MAX_DOTS` of the rows that lie on the axes, in random order. `values` is (axes, rows)."""
     random, cells = np.random.default_rng(seed), []
     for axis, along in zip(axes, values, strict=True):
-        # A level's rows are strewn over its band, where they would otherwise hide each other.
-        spread = random.uniform(-0.35, 0.35, len(along)) * bool(axis.levels)
+        # The rows of one level, or of one whole number among few, would hide each other.
+        known = along[np.isfinite(along)]
+        is_coarse = len(along) > FEW_DOTS and axis.high - axis.low < axis.cells / 2 and not (known % 1).any()
+        spread = random.uniform(-0.35, 0.35, len(along)) * (is_coarse or bool(axis.levels))
         cells.append(np.floor(np.clip(axis.place(along + spread), -1, 1) * axis.cells))
     inside = np.all([(along >= 0) & (along < axis.cells) for axis, along in zip(axes, cells, strict=True)], axis=0)
     kept = random.permutation(np.flatnonzero(inside))[:MAX_DOTS]

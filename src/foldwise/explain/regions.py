@@ -28,7 +28,7 @@ _CELLS = {1: 256, 2: 80}  # along each axis, by the number of axes
 # A class gets at least this much of an equal share of a sample, or no boundary would show around a rare one.
 _LEAST_SHARE = 1 / 3
 # Settings that make a candidate the kind of model that it is. The others were tuned for another table.
-_CHARACTER = ("kernel", "degree", "coef0", "solver", "metric", "loss", "random_thresholds")
+_CHARACTER = ("kernel", "degree", "coef0", "solver", "metric", "loss", "random_thresholds", "pruning")
 _LANDMARKS = 48
 # Neighbours are found by a scan from this many columns on, and by a tree below. Columns of zeros change no distance,
 # and spare a fit that scanned from compiling the tree.

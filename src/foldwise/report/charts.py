@@ -1,4 +1,4 @@
-"""Scales and SVG paths. A plot is `WIDTH` by `HEIGHT` at any size on screen; its text is HTML, so that stays legible."""
+"""Scales and SVG paths. A plot is `WIDTH` by `HEIGHT` at any size; its text is HTML, and so stays legible."""
 
 import math
 from collections.abc import Sequence

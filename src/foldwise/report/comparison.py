@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
+from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted, winners
 from foldwise.fitted.regions import MAX_CLASSES, Picture, Regions
 from foldwise.report.regions import Label, regions_view
 from foldwise.report.rendering import write_page
@@ -16,7 +16,6 @@ from foldwise.store.output import PathLike, check_output
 MAX_MODELS = 12
 _MAX_QUERIES = 10
 _CELLS = {1: 512, 2: 120}
-_LEVEL = 1e-6  # scores this near to each other are a level vote
 
 Respond = Callable[[np.ndarray], Any]
 
@@ -62,10 +61,10 @@ def write_comparison(
         fits = response.shape == (len(known) + grid.shape[1], len(classes)) and np.isfinite(response).all()
         _require(fits, f"The scores of {name!r} do not fit", "a function that returns a finite score for each class")
         at_rows, at_points, at_grid = np.split(response, [len(features), len(known)])
-        right = _winners(at_rows) == truth
+        right = winners(at_rows) == truth
         scores = ({"accuracy": float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out))
         pictures.append(Picture(str(name), painted(at_grid, query_of_cell, outcome), *scores))
-        said = ["undecided" if code < 0 else quoted(classes[code]) for code in _winners(at_points)]
+        said = ["undecided" if code < 0 else quoted(classes[code]) for code in winners(at_points)]
         answers.append(", ".join(f"{short(query)} is {answer}" for query, answer in zip(queries, said, strict=True)))
     dots = dots_of(axes, outcome, features.T, truth, held_out, seed=0)
     regions = Regions(axes, outcome, tuple(pictures), dots, int((~held_out).sum()), int(held_out.sum()))
@@ -91,9 +90,3 @@ def _rows(training: tuple[Any, Any], validation: tuple[Any, Any] | None) -> tupl
         raise InputError(f"The rows cannot be read. Give {wanted}.") from error
     _require(features.shape[1] in _CELLS, f"There are {features.shape[1]} features", wanted)
     return features, np.concatenate([labels for _, labels in parts]), np.arange(len(features)) >= len(blocks[0])
-
-
-def _winners(response: np.ndarray) -> np.ndarray:
-    """Each row's class, or -1 for a level vote."""
-    ordered = np.sort(response, axis=1)
-    return np.where(ordered[:, -1] - ordered[:, -2] > _LEVEL, response.argmax(axis=1), -1)

@@ -8,6 +8,7 @@ import numpy as np
 from contourpy import contour_generator
 from markupsafe import Markup
 
+from foldwise.explain.grid import FEW_DOTS
 from foldwise.fitted.regions import SHADES, Axis, Picture, Regions
 from foldwise.report.charts import Mark, Scale, date_ticks, level_ticks, line, markers, round_ticks
 from foldwise.report.wording import short
@@ -15,7 +16,6 @@ from foldwise.report.wording import short
 SURE = (0.7, 0.9)  # the probabilities at which a class's colour deepens
 BANDS = 9  # of a regression's colours
 _LEAST_DEPTH = 0.04  # of a region that gets its class's name, as a share of the picture
-_FEW_DOTS = 80
 _LANE = 0.07  # with one feature, the room for dots beyond probabilities of 0 and 1
 
 
@@ -39,7 +39,7 @@ def regions_view(regions: Regions, rows: bool) -> dict[str, Any]:
     if len(axes) == 2:
         up = scale_of(axes[1])
     elif len(outcome.levels) == 2:
-        up = Scale.of_shares(f"response for {short(outcome.levels[1], 30)}", margin=2 * _LANE)
+        up = Scale.of_shares(f"score for {short(outcome.levels[1], 30)}", margin=2 * _LANE)
     else:
         up = scale_of(outcome)
     return {
@@ -65,8 +65,8 @@ def scale_of(axis: Axis) -> Scale:
         values, labels = (date_ticks if axis.kind == "date" else round_ticks)(axis.low, axis.high)
     ticks = [(float(place), label) for place, label in zip(axis.place(values), labels, strict=True) if 0 <= place <= 1]
     if axis.has_missing:
-        clear = (1 if axis.levels else 2) * axis.strip / axis.cells
-        ticks = [(axis.strip / axis.cells / 2, "none"), *(tick for tick in ticks if tick[0] > clear)]
+        clear = (1 if axis.levels else 2.4) * axis.strip / axis.cells
+        ticks = [(axis.strip / axis.cells / 2, "missing"), *(tick for tick in ticks if tick[0] > clear)]
     return Scale(axis.column, axis.low, axis.high, ticks)
 
 
@@ -125,7 +125,7 @@ def _seams(axes: tuple[Axis, ...]) -> Iterator[Markup]:
 
 def _dots(regions: Regions, up: Scale) -> Iterator[Mark]:
     dots, outcome, is_flat = regions.dots, regions.outcome, len(regions.axes) == 1
-    is_crowded = len(dots.outcomes) > _FEW_DOTS
+    is_crowded = len(dots.outcomes) > FEW_DOTS
     # Rows that share a cell, or a lane, are shaken apart. The shake is no part of the data.
     shake = np.random.default_rng(0).uniform(-0.5, 0.5, (2, len(dots.outcomes))) * is_crowded
     places = [(dots.cells[k] + 0.5 + shake[k]) / axis.cells for k, axis in enumerate(regions.axes)]

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
@@ -18,28 +19,30 @@ from foldwise.store.output import PathLike, replacing
 _LONGEST_TEXT = 1_000
 _FILTERS = (
     *(wording.count, wording.direction, wording.metric_name, wording.number, wording.opening, wording.percent),
-    *(wording.quoted, wording.score, wording.short, describe_settings),
+    *(wording.beside, wording.quoted, wording.score, wording.short, describe_settings),
 )
 
 
 def write_page(template: str, context: dict[str, Any], path: PathLike) -> None:
-    templates = Environment(
-        loader=PackageLoader("foldwise.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_capped,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {function.__name__: function for function in _FILTERS} | {"along": _along}
-    script, style = (_asset(name) for name in ("page.js", "page.css"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    templates.globals["view_box"] = f"0 0 {WIDTH} {HEIGHT}"
-    page = templates.get_template(template).render(
-        context, script=script, style=style, digest=digest, version=version("foldwise")
-    )
+    page = _templates().get_template(template).render(context)
     with replacing(path) as stream:
         stream.write(page.encode(errors="replace"))
+
+
+@cache
+def _templates() -> Environment:
+    loader = PackageLoader("foldwise.report")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, finalize=_capped)
+    templates.filters |= {function.__name__: function for function in _FILTERS} | {"along": _along}
+    script = _asset("page.js")
+    templates.globals |= {
+        "script": script,
+        "digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "style": _asset("page.css"),
+        "version": version("foldwise"),
+        "view_box": f"0 0 {WIDTH} {HEIGHT}",
+    }
+    return templates
 
 
 def _asset(name: str) -> Markup:

@@ -53,7 +53,9 @@ def _against_predictions(
     if bins >= 2:
         groups = np.array_split(np.argsort(outcome.response, kind="stable"), bins)
         middles = across.place([np.median(outcome.response[group]) for group in groups])
-        low, median, high = up.place([_quantiles(values[group], [0.05, 0.5, 0.95], weight[group]) for group in groups]).T
+        low, median, high = up.place(
+            [_quantiles(values[group], [0.05, 0.5, 0.95], weight[group]) for group in groups]
+        ).T
         marks += [Mark(band(middles, low, high), "area accent", "90% of rows")]
         marks += [Mark(line(middles, median), "line accent", "median")]
     marks.insert(0, Mark(markers(across.place(outcome.response[dots]), up.place(values[dots]), 5), "speck"))

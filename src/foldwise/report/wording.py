@@ -24,6 +24,14 @@ def number(value: float | None, digits: int = 3) -> str:
     return signed(f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}")
 
 
+def beside(value: float | None, typical: float) -> str:
+    """With the decimals that `typical` needs, so that a column of numbers lines up."""
+    if value is None or not 1e-3 <= abs(typical) < 1e9 or not abs(value) < 1e12:
+        return number(value)
+    decimals = max(0, 2 - math.floor(math.log10(abs(typical))))
+    return signed(f"{value:z,.{decimals}f}")
+
+
 def signed(text: str) -> str:
     return text.replace("-", "\N{MINUS SIGN}")
 
@@ -33,7 +41,7 @@ def percent(share: float | None) -> str:
     if share is None or not math.isfinite(share):
         return UNDEFINED
     gap = round(min(abs(share), abs(1 - share)), 9)
-    return f"{share:.{max(1, -math.floor(math.log10(gap)) - 1) if gap else 0}%}"
+    return f"{share:.{max(1, -math.floor(math.log10(gap)) - 2) if gap else 0}%}"
 
 
 def count(value: float) -> str:

@@ -1,0 +1,66 @@
+"""What the report adds to a run, in time and in bytes."""
+
+import subprocess
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+
+import foldwise as fw
+from benchmarks.report import progress, seconds, setting, table
+from foldwise.explain.regions import draw_regions
+
+# Rows, columns and classes, with 0 for a regression.
+CASES = {
+    "binary, 50,000 x 20": (50_000, 20, 2),
+    "26 classes, 50,000 x 20": (50_000, 20, 26),
+    "regression, 50,000 x 20": (50_000, 20, 0),
+    "binary, 500,000 x 8": (500_000, 8, 2),
+    "binary, 1,000 x 2,000": (1_000, 2_000, 2),
+}
+# In a new process, so that the imports and the templates' compilation count, as they do for `--report`.
+_WRITE = """
+import sys, time, foldwise
+model = foldwise.load(sys.argv[1])
+start = time.perf_counter()
+model.report(sys.argv[2])
+print(time.perf_counter() - start)
+"""
+
+
+def noisy_table(rows: int, columns: int, classes: int) -> pl.DataFrame:
+    """Noise makes ragged regions, which are the largest to draw."""
+    random = np.random.default_rng(0)
+    values = random.normal(size=(rows, columns))
+    target = values[:, 0] + np.sin(2 * values[:, 1]) + values[:, 2] * values[:, 3] / 2 + random.normal(size=rows)
+    if classes:
+        codes = np.searchsorted(np.quantile(target, np.arange(1, classes) / classes), target)
+        target = np.char.add("class ", codes.astype(str))
+    return pl.DataFrame(values).with_columns(target=target)
+
+
+def _measure(data: pl.DataFrame, threads: int, folder: Path) -> list[str]:
+    with patch("foldwise.pipeline.flow.draw_regions", wraps=draw_regions) as drawing:
+        fw.fit(data, "target", effort="quick", threads=threads).save(folder / "model.fw")
+    start = time.perf_counter()
+    draw_regions(*drawing.call_args.args)
+    regions = time.perf_counter() - start
+    command = [sys.executable, "-c", _WRITE, str(folder / "model.fw"), str(folder / "report.html")]
+    page = float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
+    return [seconds(regions), seconds(page), f"{(folder / 'report.html').stat().st_size / 1e6:.2f} MB"]
+
+
+def run(options: Namespace) -> str:
+    rows = []
+    with TemporaryDirectory() as folder:
+        for case, shape in CASES.items():
+            if not options.only or options.only in case:
+                rows.append([case, *_measure(noisy_table(*shape), options.threads, Path(folder))])
+                progress(*rows[-1])
+    header = ["table", "regions, inside `fit`", "writing the page", "size"]
+    return f"{setting(options.threads, ['jinja2', 'contourpy'])}\n\n{table(header, rows)}"

@@ -1,0 +1,123 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import foldwise as fw
+from foldwise.explain.grid import MAX_DOTS, grid_of, level_axis, number_axis, painted
+from foldwise.explain.regions import MAX_ROWS
+from foldwise.fitted.regions import MAX_CLASSES, SHADES
+from foldwise.store.records import encode
+
+
+def regions_of(columns, target, models=("linear", "tree"), **options):
+    options = {"effort": "quick", "folds": 2, "split": "random"} | options
+    return fw.fit(pl.DataFrame(columns), target, models=list(models), **options).fitted.regions
+
+
+def arrays_of(record):
+    arrays = []
+    return encode(record, arrays), [array.tobytes() for array in arrays]
+
+
+@pytest.mark.parametrize("positive", ["above", "below"])
+def test_regions_and_dots_lie_on_the_right_sides_of_a_known_boundary(positive):
+    a, b = np.random.default_rng(0).uniform([[0], [100]], [[1], [300]], (2, 400))
+    regions = regions_of({"a": a, "b": b}, np.where(b > 150 + 50 * a, "above", "below"), ["linear"], positive=positive)
+    assert [axis.column for axis in regions.axes] == ["a", "b"]
+    assert regions.outcome.levels[-1] == positive
+    across, up = (axis.centres() for axis in regions.axes)
+    truth = np.where(up[:, None] > 150 + 50 * across, "above", "below")
+    names = np.array(regions.outcome.levels)
+    assert (names[regions.pictures[0].shades.argmax(axis=0)] == truth).mean() > 0.96
+    assert (names[regions.dots.outcomes] == truth[regions.dots.cells[1], regions.dots.cells[0]]).mean() > 0.97
+    assert regions.pictures[0].validation["accuracy"] > 0.93
+
+
+def test_the_two_most_important_columns_are_drawn_for_every_family():
+    values = np.random.default_rng(0).normal(size=(6, 500))
+    columns = dict(zip("abcdef", values, strict=True))
+    model = fw.fit(pl.DataFrame(columns), 3 * values[4] + 2 * values[2] + values[0] / 9 > 0, effort="quick", folds=2)
+    regions, families = model.fitted.regions, set(model.leaderboard["family"]) - {"baseline", "ensemble"}
+    assert [axis.column for axis in regions.axes] == ["e", "c"]
+    assert {picture.name for picture in regions.pictures} == families
+
+
+def test_validation_scores_show_a_model_that_memorises():
+    random = np.random.default_rng(0)
+    table = pl.DataFrame({"a": random.random(300), "b": random.random(300)})
+    model = fw.fit(table, random.random(300) < 0.5, models={"tree": {"pruning": 0}}, folds=2)
+    (picture,) = model.fitted.regions.pictures
+    assert picture.training["accuracy"] > 0.95 and picture.validation["accuracy"] < 0.7
+
+
+def test_one_feature_of_a_regression_gives_its_curve():
+    x = np.random.default_rng(0).uniform(0, 10, 200)
+    regions = regions_of({"x": x}, 5 * x + 3 + np.sin(99 * x), ["linear"])
+    outcome, (shades,) = regions.outcome, regions.pictures[0].shades[0]
+    curve = outcome.low + shades / SHADES * (outcome.high - outcome.low)
+    np.testing.assert_allclose(curve[20:-20], 5 * regions.axes[0].centres()[20:-20] + 3, atol=1)
+
+
+def test_levels_and_missing_values_get_bands_of_their_own():
+    random = np.random.default_rng(0)
+    city, age = random.choice(["Oslo", "Rome", "Lima"], 600), random.uniform(20, 70, 600)
+    age[::4] = np.nan
+    target = ((city == "Rome") | np.isnan(age)) ^ (random.random(600) < 0.03)
+    regions = regions_of({"city": city, "age": age}, target, ["tree"])
+    across, up = regions.axes
+    expected = (np.array(across.levels)[across.centres().astype(int)] == "Rome") | np.isnan(up.centres())[:, None]
+    assert up.has_missing and (regions.pictures[0].shades.argmax(axis=0) == expected).mean() > 0.97
+
+
+def test_a_long_table_is_sampled_and_a_rare_class_still_shows():
+    a, b = np.random.default_rng(0).normal(size=(2, 8000))
+    regions = regions_of({"a": a, "b": b}, a + b / 2 > 2.5, ["linear"])
+    assert regions.rebalanced and regions.training_rows + regions.validation_rows < 1.2 * MAX_ROWS
+    assert len(regions.dots.outcomes) == MAX_DOTS and regions.dots.outcomes.sum() > 10
+
+
+def test_only_the_commonest_classes_are_drawn():
+    random = np.random.default_rng(0)
+    codes = np.repeat(np.arange(12), np.arange(12) * 5 + 20)
+    regions = regions_of({"a": codes + random.normal(size=len(codes))}, [f"k{code:02}" for code in codes])
+    assert regions.outcome.levels == tuple(f"k{code:02}" for code in range(12 - MAX_CLASSES, 12))
+
+
+def test_text_alone_has_no_regions():
+    notes = [f"the parcel {number} came {'late and broken' if number % 2 else 'on time'}" for number in range(80)]
+    assert regions_of({"note": notes}, np.arange(80) % 2, ["bayes"], types={"note": "text"}) is None
+
+
+def test_no_exact_value_is_kept_and_threads_change_nothing():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 150))
+    target = a * b + noise
+    one, two = (regions_of({"a": a, "b": b}, target, threads=threads) for threads in (1, 2))
+    assert arrays_of(one) == arrays_of(two)
+    arrays = []
+    encode(one, arrays)
+    assert {array.dtype.kind for array in arrays} <= set("uib")
+    assert not {end for axis in (*one.axes, one.outcome) for end in (axis.low, axis.high)} & {*a, *b, *target}
+    with pytest.raises(ValueError, match="dots"):
+        replace(one, dots=replace(one.dots, cells=one.dots.cells + np.int16(500)))
+    with pytest.raises(ValueError, match="pictures"):
+        replace(one, pictures=(replace(one.pictures[0], shades=one.pictures[0].shades[:, 1:]),))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0.0], [7.0, 7.0], [np.nan], [-1e308, 1e308], [1e18, 1e18 + 256], [0, 5e-324], [1, np.inf], [0] * 999 + [1]],
+    ids=lambda values: str(values[-2:]),
+)
+def test_any_values_get_an_axis(values):
+    axis = number_axis("x", np.array(values, float), 16)
+    assert (np.diff(axis.centres()[axis.strip :]) > 0).all()
+
+
+def test_rounding_keeps_the_leader_and_a_level_vote():
+    queries, query_of_cell = grid_of((level_axis("x", ["a", "b"], 2),))
+    assert queries.tolist() == [[0, 1]]
+    response = np.array([[0.3999, 0.4001, 0.2], [0.4, 0.4, 0.2]])
+    shades = painted(response, query_of_cell, level_axis("y", list("pqr"), 2))
+    assert shades[1, 0, 0] > shades[0, 0, 0] and shades[1, 0, 1] == shades[0, 0, 1]

@@ -1,0 +1,25 @@
+import html
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = sorted((Path(__file__).parent.parent / "examples").glob("*.py"))
+# What each page must say, in order. The figures of the first two were worked out without foldwise.
+EXPECTED = {
+    "noisy_line": ["λ = 0", "84.0% 95.8%", "λ = 1", "80.0% 100%", "100% 79.2%", "80.0% 100%"],
+    "students": [f"100% M is {answer}" for answer in ("“fail”", "“pass”", "“fail”", "undecided", "", "undecided")],
+    "leak": ["A column gives the answer away", "closing_fee", "It was dropped"],
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+def test_an_example_runs_and_writes_its_page(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path / "out")])
+    runpy.run_path(str(script), run_name="__main__")
+    pages = list((tmp_path / "out").glob("*.html"))
+    assert pages and capsys.readouterr().out
+    words = " ".join(html.unescape(re.sub("<[^>]*>", " ", pages[0].read_text("utf-8"))).split())
+    assert re.search(".*".join(map(re.escape, EXPECTED.get(script.stem, []))), words)
