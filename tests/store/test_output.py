@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from subprocess import PIPE
 
 import pytest
 
@@ -41,3 +44,32 @@ def test_an_input_is_refused_under_another_name(tmp_path, link):
 def test_an_unusable_path_is_refused(tmp_path, name, cause):
     with pytest.raises(InputError, match=cause):
         check_output(tmp_path / name)
+
+
+SAVER = """
+import os, sys
+from foldwise.store.output import replacing
+
+def wait(*_):
+    print(flush=True)
+    sys.stdin.read()
+
+if sys.argv[2] == "syncing":
+    os.fsync = wait
+with replacing(sys.argv[1]) as stream:
+    stream.write(bytes(1_000_000))
+    if sys.argv[2] == "writing":
+        wait()
+"""
+
+
+@pytest.mark.parametrize("moment", ["writing", "syncing"])
+def test_a_process_killed_while_saving_leaves_the_old_file_whole(tmp_path, moment):
+    path = tmp_path / "out"
+    path.write_bytes(b"old")
+    with subprocess.Popen([sys.executable, "-c", SAVER, path, moment], stdin=PIPE, stdout=PIPE) as saver:
+        assert saver.stdout.readline()
+        saver.kill()
+        saver.wait()
+    assert path.read_bytes() == b"old"
+    assert [file.stat().st_size for file in tmp_path.glob(".foldwise-*.tmp")] == [1_000_000]

@@ -90,7 +90,7 @@ def _question(fitted: Fitted) -> Json:
     reasons = {"type": ["integer", "null"], "minimum": 0, "maximum": MAX_REASONS}
     options = {
         "coverage": coverage | {"description": f"Adds {bounds} that holds the truth in this share of rows."},
-        "reasons": reasons | {"description": "Adds this many of the columns that moved each prediction most."},
+        "reasons": reasons | {"description": "Adds up to this many sentences on what moved each prediction."},
     }
     example = {"rows": [{column.name: _CELLS[column.kind][2] for column in fitted.schema.columns}]}
     return _object({"rows": rows}, options) | {"additionalProperties": False, "examples": [example]}
@@ -98,7 +98,7 @@ def _question(fitted: Fitted) -> Json:
 
 def _answer(fitted: Fitted) -> Json:
     amount = {"type": ["number", "null"]}  # null past the range of a float
-    reasons, warnings = _list(_list(_object({"column": _STRING, "contribution": amount}))), _list(_STRING)
+    reasons, warnings = _list(_list(_STRING)), _list(_STRING)
     if fitted.target.task == "regression":
         intervals = _list(_list(amount) | {"minItems": 2, "maxItems": 2})
         return _object(

@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any
 
 from foldwise.errors import InputError
+from foldwise.explain.reasons import top_reasons
 from foldwise.fitted.record import Fitted
 from foldwise.pipeline.later import read_rows
 from foldwise.serve.question import Question, Refusal
@@ -61,8 +62,11 @@ class Service:
             raise Refusal(str(error), "coverage") from None
         return {"sets": [list(compress(self._classes, row)) for row in chosen]}
 
-    def _reasons(self, inputs: Inputs, count: int) -> list[Any]:
-        return []
+    def _reasons(self, inputs: Inputs, count: int) -> list[list[str]]:
+        try:
+            return top_reasons(self.fitted, inputs, count, self._threads)
+        except InputError as error:
+            raise Refusal.of_rows(error) from None
 
     def warm_up(self) -> None:
         """Compile or load every kernel that a request can need, and build the search structures."""

@@ -28,10 +28,8 @@ def records_in(value: Any) -> Iterator[Any]:
     if dataclasses.is_dataclass(value):
         yield value
         value = fields_of(value)
-    if isinstance(value, dict):
-        value = tuple(value.values())
-    if isinstance(value, tuple) and value and not isinstance(value[0], str):
-        for item in value:
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else ():
+        if not isinstance(item, str | float):  # there can be very many
             yield from records_in(item)
 
 

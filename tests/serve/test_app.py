@@ -1,0 +1,134 @@
+import asyncio
+import json
+import logging
+from functools import cache
+
+import httpx
+import numpy as np
+import pytest
+
+import foldwise as fw
+from foldwise.serve.app import create_app
+from foldwise.serve.service import Service
+from tests.fitted.make_fixtures import COVERAGE, FOLDER, answers
+
+ROWS = json.loads((FOLDER / "rows.json").read_text())
+ROW, SECRET = ROWS[-3], "4111-secret"
+
+
+@cache
+def app_of(name):
+    return create_app(FOLDER / f"{name}.fw", max_body_mb=0.1)
+
+
+def ask(*requests, name="ensemble", method="POST", path="/predict"):
+    """Send the requests at once. A dict goes as JSON."""
+
+    async def send():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app_of(name)), base_url="http://test") as client:
+            bodies = [json.dumps(body) if isinstance(body, dict) else body for body in requests]
+            return await asyncio.gather(*(client.request(method, path, content=body) for body in bodies))
+
+    return asyncio.run(send())
+
+
+@pytest.mark.parametrize("name", ["ensemble", "boosting", "boosting-crosses"])
+def test_answers_are_the_models(name):
+    model = fw.load(FOLDER / f"{name}.fw")
+    found, expected = ask({"rows": ROWS, "coverage": COVERAGE, "reasons": 2}, name=name)[0].json(), answers(model, ROWS)
+    expected["reasons"] = model.explain(ROWS, reasons=2).predictions["reasons"].to_list()
+    if model.classes is not None:
+        assert found.pop("classes") == model.classes.tolist()
+        expected["sets"] = [model.classes[chosen].tolist() for chosen in expected["sets"]]
+    assert "'town' has new categories, such as 'Atlantis'" in " ".join(found.pop("warnings"))
+    assert found == expected
+
+
+def test_requests_that_arrive_together_get_their_own_answers_from_one_batch(monkeypatch):
+    bodies = [{"rows": ROWS[:3]}, {"rows": [ROW | {"size": []}]}, {"rows": ROWS[3:4]}, {"rows": ROWS[4:]}]
+    bodies = [{"rows": [row | {"price": 2.5} for row in body["rows"]]} for body in bodies]
+    alone, sizes, predict = [ask(body)[0] for body in bodies], [], Service.predict
+    monkeypatch.setattr(Service, "predict", lambda self, values: sizes.append(len(values)) or predict(self, values))
+    for one, other in zip(alone, ask(*bodies), strict=True):
+        one, other = one.json(), other.json()
+        np.testing.assert_allclose(one.pop("probabilities", 0), other.pop("probabilities", 0))
+        assert one == other
+    assert len(ROWS) in sizes
+
+
+def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):
+    app_of("ensemble")
+    predict = Service.predict
+
+    def failing(self, values):
+        if SECRET in str(values):
+            raise KeyError(str(values))
+        return predict(self, values)
+
+    monkeypatch.setattr(Service, "predict", failing)
+    caplog.set_level(logging.DEBUG)
+    rows = [ROW | {"price": 1, "town": town} for town in ("new town", SECRET)]
+    responses = ask(*({"rows": [row]} for row in rows), {"rows": [ROW | {"size": SECRET}]})
+    assert [response.status_code for response in responses] == [200, 500, 422]
+    assert "failed with KeyError" in caplog.text
+    assert SECRET not in caplog.text and "new town" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("body", "place", "cause"),
+    [
+        ({"rows": [ROW, ROW | {"size": "big"}]}, ["rows", 1, "size"], "'size' has 'big' in row 2"),
+        ({"rows": [ROW | {"seen": "2024-02-30"}]}, ["rows", 0, "seen"], "not a date"),
+        ({"rows": [ROW | {"seen": True}]}, ["rows", 0, "seen"], "not a date"),
+        ({"rows": [ROW | {"plan": {"a": 1}}]}, ["rows", 0, "plan"], "has a dict"),
+        ({"rows": [ROW, {}]}, ["rows", 1, "size"], "no column 'size'"),
+        ({"rows": [3]}, ["rows", 0], "int in row 1"),
+        ({"rows": []}, ["rows"], "empty"),
+        (ROW, ["rows"], "no list of rows"),
+        ({"rows": [ROW], "colour": 1}, ["colour"], "no option"),
+        ({"rows": [ROW], "coverage": 90}, ["coverage"], "between 0 and 1"),
+        ({"rows": [ROW], "coverage": 0.9999999}, ["coverage"], "cannot vouch"),
+        ({"rows": [ROW], "reasons": -1}, ["reasons"], "from 0 to"),
+        (b"", [], "not JSON"),
+        (b"[" * 50_000, [], "not JSON"),
+        (b'{"rows": [{"\xff": 1}]}', [], "not JSON"),
+        (b'{"rows": [{"a": "\\ud800"}]}', [], "not JSON"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_a_mistake_gets_422_with_its_place(body, place, cause):
+    (response,) = ask(body)
+    (detail,) = response.json()["detail"]
+    assert (response.status_code, detail["loc"]) == (422, ["body", *place])
+    assert cause in detail["msg"]
+
+
+@pytest.mark.parametrize("cell", [10**400, -(2**127), 2**64, 1e308, float("inf"), float("nan"), "\x00", True])
+def test_no_scalar_fails_the_server(cell):
+    bodies = [{"rows": [ROW, ROW | {name: cell}, ROW | {name: 0.5e-9}]} for name in ROW]
+    assert {response.status_code for response in ask(*bodies)} <= {200, 422}
+
+
+def test_a_body_past_the_limit_gets_413_before_it_is_read():
+    sent = []
+
+    async def endless():
+        while True:
+            sent.append(1)
+            yield b" " * 10_000
+
+    responses = ask(b" " * 100_001, endless(), {"rows": [{}] * 10_001}, {"rows": [{}] * 101, "reasons": 1})
+    assert [response.status_code for response in responses] == [413] * 4
+    assert len(sent) == 11
+
+
+def test_the_service_describes_itself_without_training_values():
+    health, model, document, page, wrong = (
+        ask(None, method="GET", path=path)[0] for path in ("/health", "/model", "/openapi.json", "/docs", "/predict")
+    )
+    assert (health.json(), page.status_code, wrong.status_code) == ({"status": "ok"}, 200, 405)
+    assert model.json()["columns"] == fw.load(FOLDER / "ensemble.fw").summary()["columns"]
+    schemas = document.json()["components"]["schemas"]
+    assert schemas["Row"]["required"] == list(ROW)
+    assert ask(schemas["Question"]["examples"][0])[0].status_code == 200
+    assert "basic" not in model.text + document.text
