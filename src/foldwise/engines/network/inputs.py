@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.network.model import Embedding, embed
-from foldwise.engines.network.steps import CHANNELS
+from foldwise.engines.network.state import CHANNELS, Curves
+from foldwise.runtime.threads import map_tasks, spans
 
-_SAMPLE_ROWS = 2048
+MOST_CURVED = 100
+_SAMPLE_ROWS, _CELLS_PER_TASK = 2048, 2_000_000
+_CYCLES, _WAVE_HEIGHT = 1.5, 0.15
 _CLIP = 3.0
 # Knots closer than this, in robust scores, count as partly the same. Otherwise a curve could tell apart values that
 # differ only by rounding, or by the fold that a target statistic came from.
@@ -20,7 +23,11 @@ class Inputs(NamedTuple):
     scores: np.ndarray  # (curved, knots): robust scores, smoothly clipped
     gaps: np.ndarray  # (curved, knots): each knot's distance from the last, as a share of the column's whole way
     plain: tuple[Embedding, ...]
-    codes: np.ndarray  # as in `steps.Rows`
+    codes: np.ndarray  # as in `state.Rows`
+
+    @property
+    def width(self) -> int:
+        return self.codes.shape[1] + (CHANNELS - 1) * len(self.curved)
 
 
 def _robust_scores(ordered: np.ndarray) -> np.ndarray:
@@ -49,32 +56,44 @@ def _place_knots(ordered: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     return knots, scores, gaps / np.maximum(gaps.sum(axis=1, keepdims=True), 1e-100)
 
 
-def prepare(features: np.ndarray, knots: int, most_curved: int, random: np.random.Generator) -> Inputs:
-    """Columns of two values become flags. The others are curved, unless there are more than `most_curved`."""
-    low, high = features.min(axis=0), features.max(axis=0)
-    is_flag = ((features == low) | (features == high)).all(axis=0)
-    numbers, flags = np.flatnonzero(~is_flag), np.flatnonzero(is_flag & ((low < high) | (low == high).all()))
+def _flags(features: np.ndarray, columns: np.ndarray, low: np.ndarray, high: np.ndarray) -> Embedding:
+    """0 or 1, less its mean in `features`."""
+    ends = np.column_stack([low[columns], high[columns]])
+    curves = (ends > ends[:, :1]) - (features[:, columns] > low[columns]).mean(axis=0)[:, None]
+    return Embedding(columns, ends, curves[:, :, None].astype(np.float32))
+
+
+def prepare(features: np.ndarray, knots: int, random: np.random.Generator, threads: int) -> Inputs:
+    """Columns of two values become flags. The others are curved, or plain if there are more than `MOST_CURVED`.
+
+    Constants are left out, unless there is nothing else.
+    """
+    parts = [slice(*span) for span in spans(len(features), _CELLS_PER_TASK // features.shape[1] + 1)]
+    ends = np.vstack(map_tasks(lambda part: [features[part].min(axis=0), features[part].max(axis=0)], parts, threads))
+    low, high = ends.min(axis=0), ends.max(axis=0)
+    between = map_tasks(lambda part: ((features[part] > low) & (features[part] < high)).any(axis=0), parts, threads)
+    is_number = np.any(between, axis=0)
+    numbers, flags = np.flatnonzero(is_number), np.flatnonzero(~is_number & ((low < high) | (low == high).all()))
     sample = features[random.choice(len(features), min(len(features), _SAMPLE_ROWS), replace=False)]
     ordered = np.sort(np.vstack([low[numbers], sample[:, numbers], high[numbers]]).T, axis=1)
     marks, scores, gaps = _place_knots(ordered, knots)
-    plain, count = [], len(numbers) if len(numbers) <= most_curved else 0
+    plain, count = [], len(numbers) if len(numbers) <= MOST_CURVED else 0
     if count < len(numbers):
         plain.append(Embedding(numbers, marks, scores[:, :, None].astype(np.float32)))
     if len(flags):
-        ends = np.column_stack([low[flags], high[flags]])
-        curves = (ends > ends[:, :1]) - (sample[:, flags] > low[flags]).mean(axis=0)[:, None]
-        plain.append(Embedding(flags, ends, curves[:, :, None].astype(np.float32)))
+        plain.append(_flags(sample, flags, low, high))
     positions = np.tile(np.arange(knots, dtype=np.float32)[:, None], (count, 1, 1))
     coding = (Embedding(numbers, marks, positions), *plain) if count else tuple(plain)
     codes = np.empty((len(features), len(numbers) + len(flags)), np.float32)
-    embed(coding, features, codes)
+    map_tasks(lambda part: embed(coding, features[part], codes[part]), parts, threads)
     return Inputs(numbers[:count], marks[:count], scores[:count], gaps[:count], tuple(plain), codes)
 
 
-def starting_shapes(inputs: Inputs, frequency: float, height: float, random: np.random.Generator) -> np.ndarray:
-    """(curved, knots, CHANNELS): the robust score, then waves of about `frequency` cycles over the column's way."""
+def starting_curves(inputs: Inputs, random: np.random.Generator) -> Curves:
+    """The robust score, then low random waves of up to about `_CYCLES` cycles over the column's way."""
     size = (len(inputs.curved), 1, CHANNELS - 1)
-    cycles = frequency * (np.arange(CHANNELS - 1) + random.uniform(0.5, 1.5, size)) / (CHANNELS - 1)
+    cycles = _CYCLES * (np.arange(CHANNELS - 1) + random.uniform(0.5, 1.5, size)) / (CHANNELS - 1)
     waves = np.cos(2 * np.pi * (cycles * inputs.gaps.cumsum(axis=1)[:, :, None] + random.random(size)))
     waves -= waves.mean(axis=1, keepdims=True)
-    return np.concatenate([inputs.scores[:, :, None], height * waves], axis=2).astype(np.float32)
+    shapes = np.concatenate([inputs.scores[:, :, None], _WAVE_HEIGHT * waves], axis=2).astype(np.float32, order="C")
+    return Curves(shapes, inputs.gaps.astype(np.float32, order="C"), np.zeros_like(shapes), np.zeros_like(shapes))

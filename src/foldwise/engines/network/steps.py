@@ -1,69 +1,24 @@
-"""Steps of training: a batch goes forward, its errors come back, and Adam moves every parameter.
+"""Steps of training: a batch goes forward, its errors come back, and Adam moves every parameter."""
 
-A *curved* column has `CHANNELS` inputs, which are learnt curves of it; a *plain* column has one, which is fixed. A
-curve is its starting shape plus a running sum of learnt rises, less that sum's mean, so it stays smooth and centred.
-Every input also has a learnt scale, kept as its logarithm.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
 
 from foldwise.engines.network.layers import LANES, ROWS, Levels, activate, apply_layer, multiply
+from foldwise.engines.network.state import CHANNELS, Curves, Pace, Rows, State
 from foldwise.runtime.elementary import exp
 from foldwise.runtime.fused import load_first, multiply_add
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import add, get, prefetch, put
 from foldwise.runtime.randomness import derive, scramble
-from foldwise.runtime.vectors import _call, convert, gather, load, maximum, select, splat, store, total
+from foldwise.runtime.vectors import _call, absolute, convert, gather, load, maximum, select, splat, store, total
 
-CHANNELS = 4
-MOMENTUM = 0.9
+_MOMENTUM, _MEMORY = 0.9, 0.95
 _PLACES = tuple(range(LANES))
-# Keeps Adam's moments clear of slow subnormal numbers where a gradient stays 0.
-_FAINT = 1e-15
+# The least gradient. It keeps unused weights and Adam's moments clear of slow subnormal numbers.
+_FAINT = 1e-12
 _LEAST_SCORE = -30.0
-
-
-class Rows(NamedTuple):
-    codes: np.ndarray  # (rows, columns) float32: curved columns as positions among their knots, then plain values
-    truth: np.ndarray  # (rows,) float32 class codes or standard scores
-    smoothing: (
-        np.ndarray
-    )  # (classes,) float32: the share of every row's label that goes to each class; empty for values
-
-
-class Curves(NamedTuple):
-    shapes: np.ndarray  # (curved columns, knots, CHANNELS) float32, at the start
-    gaps: np.ndarray  # (curved columns, knots) float32: the factor of the rise that leads to each knot
-    current: np.ndarray  # like `shapes`
-    errors: np.ndarray  # like `shapes`
-
-
-class State(NamedTuple):
-    """The flat float32 arrays hold the layers' weights, the inputs' log scales, then the rises."""
-
-    values: np.ndarray
-    gradient: np.ndarray
-    mean: np.ndarray
-    square: np.ndarray
-    scales: np.ndarray  # (inputs,)
-    units: np.ndarray  # a batch
-    errors: np.ndarray  # a batch: slopes on the way forward, and the loss's gradient on the way back
-    turned: np.ndarray  # room for one layer's weights, transposed
-    counter: np.ndarray  # uint32 0, 1, 2... for a vector's lanes
-
-
-class Pace(NamedTuple):
-    blocks: np.ndarray  # (blocks + 1,) int64: bounds of the ranges of parameters that share a rate and a decay
-    rates: np.ndarray  # (blocks,) float64
-    decays: np.ndarray  # (blocks,) float64
-    dropout: float
-    input_dropout: float
-    sharpness: float
-    memory: float  # of Adam's second moment
-    key: int
 
 
 @kernel(inner=True)
@@ -208,14 +163,15 @@ def _root(_: Any, vector: Any) -> Any:
 
 @kernel(inner=True)
 def _adam(state: State, pace: Pace, step: int, speed: float) -> None:
-    """With decoupled weight decay. Blocks are whole vectors."""
-    correction = np.sqrt(1 - pace.memory ** (step + 1.0)) / (1 - MOMENTUM ** (step + 1.0))
+    correction = np.sqrt(1 - _MEMORY ** (step + 1.0)) / (1 - _MOMENTUM ** (step + 1.0))
     for block in range(len(pace.rates)):
         rate, kept = pace.rates[block] * speed * correction, np.exp(-pace.decays[block] * speed)
+        penalty = pace.penalties[block]
         for at in range(pace.blocks[block], pace.blocks[block + 1], LANES):
-            gradient = load(state.gradient, at, LANES) + _FAINT
-            mean = load(state.mean, at, LANES) * MOMENTUM + gradient * (1 - MOMENTUM)
-            square = load(state.square, at, LANES) * pace.memory + gradient * gradient * (1 - pace.memory)
+            gradient = multiply_add(load(state.values, at, LANES), penalty, load(state.gradient, at, LANES))
+            gradient = select(absolute(gradient) < _FAINT, np.float32(_FAINT), gradient)
+            mean = load(state.mean, at, LANES) * _MOMENTUM + gradient * (1 - _MOMENTUM)
+            square = load(state.square, at, LANES) * _MEMORY + gradient * gradient * (1 - _MEMORY)
             store(state.mean, at, mean)
             store(state.square, at, square)
             store(state.values, at, load(state.values, at, LANES) * kept - mean * rate / (_root(square) + 1e-8))
@@ -225,7 +181,10 @@ def _adam(state: State, pace: Pace, step: int, speed: float) -> None:
 def take_steps(
     levels: Levels, state: State, curves: Curves, rows: Rows, pace: Pace, order: Any, speeds: Any, first: int
 ) -> float:
-    """A step for each of `speeds`, on consecutive batches of `order`. Gives the sum of what `_judge` found."""
+    """A step for each of `speeds`, on consecutive batches of `order`. Gives the mean of what `_judge` found.
+
+    The curves and scales are left up to date with the last step.
+    """
     size, loss = len(state.units), 0.0
     for step in range(len(speeds) + 1):
         _shape_inputs(levels, state, curves)
@@ -238,4 +197,4 @@ def take_steps(
         _backward(levels, state, len(curves.gaps))
         _blame_curves(rows.codes, batch, curves, state.errors, state.gradient, levels.weights[-1] + levels.widths[0])
         _adam(state, pace, first + step, speeds[step])
-    return loss
+    return loss / len(speeds)

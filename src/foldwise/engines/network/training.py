@@ -1,113 +1,130 @@
-"""Fitting a network in a fixed number of steps, so that no rows need be held out."""
+"""Fitting a network in a planned number of steps. Members differ in their seeds, and each runs on one thread."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.network.inputs import Inputs, prepare, starting_shapes
-from foldwise.engines.network.layers import LANES, ROWS, Levels, padded
+from foldwise.engines.network.inputs import Inputs, prepare, starting_curves
+from foldwise.engines.network.layers import Levels
 from foldwise.engines.network.model import Embedding, Network, Perceptron
-from foldwise.engines.network.settings import Settings
-from foldwise.engines.network.steps import CHANNELS, Curves, Pace, Rows, State, take_steps
-from foldwise.runtime.kernels import aligned_zeros, as_input
-from foldwise.runtime.threads import checkpoint, map_tasks, spans
+from foldwise.engines.network.schedule import Schedule
+from foldwise.engines.network.settings import Plan, Settings, plan
+from foldwise.engines.network.state import Curves, Rows, State
+from foldwise.engines.network.steps import take_steps
+from foldwise.runtime.kernels import as_input
+from foldwise.runtime.threads import checkpoint, map_tasks
 
-_PRODUCTS_PER_CALL = 500_000_000
-_PHASES = 20
-
-
-def _orders(weight: np.ndarray, counts: list[int], random: np.random.Generator) -> Iterator[np.ndarray]:
-    """That many rows at a time, from shuffled epochs in which each row comes as often as its weight says."""
-    bounds, left = np.cumsum(weight), np.empty(0, np.int64)
-    bounds *= len(weight) / bounds[-1]
-    for count in counts:
-        epochs = [left]
-        for _ in range(-((len(left) - count) // len(weight))):
-            repeats = np.diff(np.floor(bounds + random.random()).astype(np.int64), prepend=0)
-            epochs.append(random.permutation(np.repeat(np.arange(len(weight)), repeats)))
-        order, left = np.split(np.concatenate(epochs), [count])
-        yield order
+_SMOOTHING = 0.002
+_BIAS_SPREAD = 0.3
 
 
-def _member(inputs: Inputs, rows: Rows, weight, biases, settings: Settings, random: np.random.Generator) -> Perceptron:
-    s = settings
-    sizes = [len(inputs.curved) * CHANNELS + sum(one.width for one in inputs.plain), *[s.width] * s.depth, len(biases)]
-    levels = Levels.of(sizes)
-    shapes = starting_shapes(inputs, s.frequency, s.height, random)
-    curves = Curves(shapes, inputs.gaps.astype(np.float32), np.zeros_like(shapes), np.zeros_like(shapes))
-    count = int(levels.weights[-1] + levels.widths[0] + padded(shapes.size))
-    batch = padded(min(s.batch, len(weight)), ROWS)
-    state = State(
-        *(aligned_zeros(count, np.float32) for _ in range(4)),
-        np.zeros(levels.widths[0], np.float32),
-        levels.batch(batch),
-        levels.batch(batch),
-        aligned_zeros(int(((levels.widths[:-1] + LANES) * levels.widths[1:]).max()), np.float32),
-        np.arange(LANES, dtype=np.uint32),
-    )
-    blocks, rates, decays = [], [], []
-    for layer in range(s.depth + 1):
-        matrix, fan = levels.matrix(state.values, layer), sizes[layer]
-        if not layer:
-            fan = max(1.0, inputs.codes[:512, len(shapes) :].var(axis=0).sum() + shapes.var(axis=1).sum() / 2)
-        if layer < s.depth:
-            noise = random.standard_normal((sizes[layer], s.width), np.float32)
-            matrix[: sizes[layer], : s.width] = noise * (s.init * np.sqrt((2 if layer else 1) / fan))
-            matrix[-1, : s.width] = random.standard_normal(s.width) * 0.3
-        else:
-            matrix[-1, : len(biases)] = biases
-        blocks += [levels.weights[layer], levels.weights[layer] + matrix[:-1].size]
-        factor = s.first_rate if not layer else s.last_rate if layer == s.depth else 1
-        rates += [factor / np.sqrt(sizes[layer]), s.bias_rate]
-        decays += [1, 0]
-    blocks += [levels.weights[-1], levels.weights[-1] + levels.widths[0], count]
-    rates += [s.scale_rate, s.curve_rate]
-    decays += [s.scale_decay, s.curve_decay]
-    budget = s.work * 2.5e9 * (max(len(weight), 3000) / 3000) ** 0.6 / s.members
-    steps = max(20, int(min(max(s.epochs * len(weight) / batch, 100), budget / (levels.weights[-1] * (batch + 30)))))
-    pace = Pace(
-        np.array(blocks, np.int64), np.array(rates) * s.learning_rate,
-        np.array(decays, float) * s.weight_decay * batch / len(weight) * 10,
-        float(s.dropout), float(s.input_dropout), float(s.sharpness), s.memory, int(random.integers(2**63)),
-    )  # fmt: skip
-    calls = spans(steps, max(1, min(steps // _PHASES, _PRODUCTS_PER_CALL // int(levels.weights[-1] * batch))))
-    base, ratio = (1 - (np.exp(biases) ** 2).sum() if len(rows.smoothing) else 1.0) + 1e-9, 1.0
-    for (first, last), order in zip(calls, _orders(weight, [(b - a) * batch for a, b in calls], random), strict=True):
+class _Target(NamedTuple):
+    rows: Rows
+    weight: np.ndarray  # with a mean of 1
+    biases: np.ndarray  # the scores of the best constant prediction
+    loss: float  # its loss, as `take_steps` measures it
+
+
+class Epochs:
+    """Rows in shuffled epochs. In each, a row comes as often as its weight says, rounded up or down at random.
+
+    Weighting the losses instead would let a few heavy rows shake the steps that they fall in.
+    """
+
+    def __init__(self, weight: np.ndarray, random: np.random.Generator) -> None:
+        self._bounds, self._random, self._left = np.cumsum(weight), random, np.empty(0, np.int64)
+        self._are_equal = bool((weight == 1).all())
+
+    def take(self, count: int) -> np.ndarray:
+        parts, found = [self._left], len(self._left)
+        while found < count:
+            rows = np.arange(len(self._bounds))
+            if not self._are_equal:
+                rows = rows.repeat(np.diff((self._bounds + self._random.random()).astype(np.int64), prepend=0))
+            self._random.shuffle(rows)
+            parts.append(rows)
+            found += len(rows)
+        order = np.concatenate(parts) if len(parts) > 1 else self._left
+        self._left = order[count:]
+        return order[:count]
+
+
+def _start(matrices: list[np.ndarray], sizes: list[int], variance: float, random: np.random.Generator) -> None:
+    """Hidden layers keep the variance of their inputs, of which `variance` is the first layer's sum."""
+    for layer, matrix in enumerate(matrices[:-1]):
+        spread = np.sqrt(2 / sizes[layer] if layer else 1 / max(variance, 1))
+        matrix[: sizes[layer]] = random.standard_normal((sizes[layer], sizes[layer + 1]), np.float32) * spread
+        matrix[-1] = random.standard_normal(sizes[layer + 1]) * _BIAS_SPREAD
+
+
+def _input_variance(inputs: Inputs, curves: Curves) -> float:
+    plain = inputs.codes[:: len(inputs.codes) // 256 + 1, len(inputs.curved) :]
+    # Knots crowd the tails more than rows do, which about doubles the variance.
+    return float(plain.var(axis=0).sum() + curves.shapes.var(axis=1).sum() / 2)
+
+
+def _fit_member(
+    inputs: Inputs, target: _Target, settings: Settings, planned: Plan, random: np.random.Generator
+) -> Perceptron:
+    sizes, levels, curves = planned.sizes, Levels.of(planned.sizes), starting_curves(inputs, random)
+    state = State.zeros(levels, planned.parameters, planned.batch)
+    matrices = [levels.matrix(state.values, layer)[:, :size] for layer, size in enumerate(sizes[1:])]
+    _start(matrices, sizes, _input_variance(inputs, curves), random)
+    matrices[-1][-1] = target.biases
+    effective_rows = len(target.weight) / np.square(target.weight).mean()
+    schedule = Schedule(settings, planned, float(effective_rows), int(random.integers(2**63)))
+    epochs = Epochs(target.weight, random)
+    for first, speeds, pace in schedule.phases():
         checkpoint()
-        done = (np.arange(first, last) + 0.5) / steps
-        speeds = np.minimum(done / s.warm, (1 - done) / (1 - s.warm))
-        now = pace._replace(
-            dropout=s.dropout * ratio**s.adapt,
-            input_dropout=s.input_dropout * ratio**s.adapt,
-            decays=pace.decays * ratio**s.adapt_decay,
-        )
-        ratio = min(1.0, take_steps(levels, state, curves, rows, now, order, speeds, first) / (last - first) / base)
-    matrices = [levels.matrix(state.values, layer)[:, : sizes[layer + 1]] for layer in range(s.depth + 1)]
-    weights = [matrix[:size].copy() for matrix, size in zip(matrices, sizes, strict=False)]
+        order = epochs.take(len(speeds) * planned.batch)
+        loss = take_steps(levels, state, curves, target.rows, pace, order, speeds, first)
+        schedule.observe(first + len(speeds), loss / target.loss)
+    weights = [matrix[:size].copy() for matrix, size in zip(matrices, sizes[:-1], strict=True)]
     weights[0] *= state.scales[: sizes[0], None]
-    curved = (Embedding(inputs.curved, inputs.knots, curves.current),) if len(shapes) else ()
-    return Perceptron(
-        (*curved, *inputs.plain), tuple(weights), tuple(m[-1].copy() for m in matrices), float(s.sharpness)
-    )
+    curved = (Embedding(inputs.curved, inputs.knots, curves.current),) if len(inputs.curved) else ()
+    biases = tuple(matrix[-1].copy() for matrix in matrices)
+    return Perceptron((*curved, *inputs.plain), tuple(weights), biases, float(settings.sharpness))
 
 
-def fit(features, truth, weight, classes: int, settings: Settings, seed: int, threads: int) -> Network:
-    features = as_input(features, np.float64)
+def _classes(codes: np.ndarray, truth: np.ndarray, weight: np.ndarray, classes: int) -> _Target:
+    """Half a row more of each class gives one that has no row a small chance."""
+    shares = (np.bincount(truth, weight, classes) + 0.5) / (len(truth) + classes / 2)
+    rows = Rows(codes, truth.astype(np.float32), (shares * _SMOOTHING).astype(np.float32))
+    return _Target(rows, weight, np.log(shares), float(1 - np.square(shares).sum()) or 1.0)
+
+
+def _values(codes: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> tuple[_Target, tuple[float, ...]]:
+    """The standardised target, and the last fields of a `Network`."""
+    unit = np.abs(truth).max() or 1.0  # Squares of the target itself could overflow or vanish.
+    centre = np.average(truth / unit, weights=weight)
+    misses = truth / unit - centre
+    spread = np.sqrt(np.average(misses**2, weights=weight)) or 1.0
+    rows = Rows(codes, (misses / spread).clip(-1e6, 1e6).astype(np.float32), np.empty(0, np.float32))
+    scaling = (centre * unit, spread * unit, truth.min(), truth.max())
+    return _Target(rows, weight, np.zeros(1), 1.0), tuple(map(float, scaling))
+
+
+def fit(
+    features: np.ndarray,
+    truth: np.ndarray,
+    weight: np.ndarray | None,
+    classes: int,
+    settings: Settings,
+    seed: int,
+    threads: int,
+) -> Network:
+    """`features` are finite; `truth` holds class codes, or values if `classes` is 0; some weight is above 0."""
+    if weight is not None and not weight.all():
+        features, truth, weight = features[weight > 0], truth[weight > 0], weight[weight > 0]
     weight = np.ones(len(truth)) if weight is None else weight / weight.max()
+    weight /= weight.mean()
     random = np.random.default_rng(seed)
-    inputs = prepare(features, settings.knots, settings.most_curved, random)
-    if classes:
-        counts = np.bincount(truth, weight / weight.mean(), classes) + 0.5
-        shares = counts / counts.sum()
-        biases, target, smoothing, scaling = np.log(shares), truth, shares * settings.smoothing, ()
-    else:
-        unit = np.abs(truth).max() or 1.0  # Squares of the target itself could overflow or vanish.
-        centre = np.average(truth / unit, weights=weight)
-        spread = np.sqrt(np.average((truth / unit - centre) ** 2, weights=weight)) or 1.0
-        biases, target, smoothing = np.zeros(1), (truth / unit - centre) / spread, np.empty(0)
-        scaling = tuple(map(float, (centre * unit, spread * unit, truth.min(), truth.max())))
-    rows = Rows(inputs.codes, target.astype(np.float32), smoothing.astype(np.float32))
+    inputs = prepare(as_input(features, np.float64), settings.knots, random, threads)
+    planned = plan(settings, len(truth), inputs.width, len(inputs.curved), classes)
+    target, scaling = (
+        (_classes(inputs.codes, truth, weight, classes), ()) if classes else _values(inputs.codes, truth, weight)
+    )
     members = map_tasks(
-        lambda one: _member(inputs, rows, weight, biases, settings, one), random.spawn(settings.members), threads
+        lambda own: _fit_member(inputs, target, settings, planned, own), random.spawn(planned.members), threads
     )
     return Network(tuple(members), features.shape[1], classes, *scaling)
