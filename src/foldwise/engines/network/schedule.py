@@ -35,13 +35,20 @@ _LAST_RATE, _BIAS_RATE, _SCALE_RATE, _RISE_RATE = 3.0, 0.03, 0.15, 4.0
 # Shares of the run: the speed rises, then falls to 0; the restraint rises, so that the signal is found first.
 _WARM_SHARE, _RESTRAINT_SHARE = 0.1, 0.2
 _MEASURED_EPOCHS = 20
+# With more columns than rows any labels are soon memorised, so a low loss is no sign of little noise.
+_NOISE_WHEN_WIDE, _PENALTY_WHEN_WIDE = 1.0, 5.0
+# Counted with the rows. Without them the penalty would flatten the network on a tiny table, however clear its signal.
+_SPARE_ROWS = 250
 _PHASES, _PRODUCTS_PER_PHASE = 20, 1_000_000_000
 
 
 class Schedule:
-    """For one member. `rows` is the effective number of rows, which unequal weights lower."""
+    """For one member. `rows` is the effective number of rows, which unequal weights lower.
 
-    def __init__(self, settings: Settings, plan: Plan, rows: float, key: int) -> None:
+    `variance` is the sum of the inputs', which counts a number as about one column and a rare flag as next to none.
+    """
+
+    def __init__(self, settings: Settings, plan: Plan, rows: float, variance: float, key: int) -> None:
         outputs, levels = plan.sizes[-1], Levels.of(plan.sizes)
         restraint = _FOR_VALUES if outputs == 1 else _FOR_CLASSES
         penalty = restraint.weights * (max(outputs, 2) / 2) ** _CLASSES_POWER
@@ -53,7 +60,8 @@ class Schedule:
         blocks.append((levels.weights[-1], _SCALE_RATE, restraint.scales, 0))
         blocks.append((levels.weights[-1] + levels.widths[0], _RISE_RATE, restraint.rises, restraint.decay))
         starts, rates, penalties, decays = np.array(blocks).T
-        strength, dropout = settings.penalty / rows, float(settings.dropout)
+        wideness, dropout = variance / (variance + rows), float(settings.dropout)
+        strength = settings.penalty * (1 + _PENALTY_WHEN_WIDE * wideness**2) / (rows + _SPARE_ROWS)
         self._full = Pace(
             np.append(starts, plan.parameters).astype(np.int64),
             rates * settings.learning_rate,
@@ -65,6 +73,7 @@ class Schedule:
             key,
         )
         self._steps, self._power, self._noise = plan.steps, restraint.power, 1.0
+        self._least_noise = _NOISE_WHEN_WIDE * wideness
         self._measured_steps = max(_RESTRAINT_SHARE * plan.steps, _MEASURED_EPOCHS * rows / plan.batch)
         self._phase_steps = max(1, min(plan.steps // _PHASES, _PRODUCTS_PER_PHASE // plan.step_products))
 
@@ -83,4 +92,4 @@ class Schedule:
 
     def observe(self, steps_done: int, noise: float) -> None:
         if steps_done <= self._measured_steps:
-            self._noise = min(max(noise, 0.0), 1.0)
+            self._noise = min(max(noise, self._least_noise), 1.0)

@@ -69,10 +69,11 @@ def _fit_member(
     sizes, levels, curves = planned.sizes, Levels.of(planned.sizes), starting_curves(inputs, random)
     state = State.zeros(levels, planned.parameters, planned.batch)
     matrices = [levels.matrix(state.values, layer)[:, :size] for layer, size in enumerate(sizes[1:])]
-    _start(matrices, sizes, _input_variance(inputs, curves), random)
+    variance = _input_variance(inputs, curves)
+    _start(matrices, sizes, variance, random)
     matrices[-1][-1] = target.biases
     effective_rows = len(target.weight) / np.square(target.weight).mean()
-    schedule = Schedule(settings, planned, float(effective_rows), int(random.integers(2**63)))
+    schedule = Schedule(settings, planned, float(effective_rows), variance, int(random.integers(2**63)))
     epochs = Epochs(target.weight, random)
     for first, speeds, pace in schedule.phases():
         checkpoint()
