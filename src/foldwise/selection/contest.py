@@ -19,6 +19,9 @@ Preference = Literal["accuracy", "simple", "fast"]
 FEWEST_ROWS_TO_SCORE = 20
 DRAWS = 200
 _MOST_DRAWN_UNITS = 200
+# It is 2 for what models learn from noise and 1 for how they differ by design. On pure-noise labels, the middle brings
+# the corrected score to chance, where 1 leaves it 0.03 above and 2 takes it 0.03 below.
+_ECHO = 1.5
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,26 @@ class Contest:
         """Each fold's entries."""
         return [slice(*ends) for ends in pairwise(accumulate((len(fold.held_out) for fold in self.folds), initial=0))]
 
+    @property
+    def by_loss(self) -> bool:
+        """Whether the metric measures errors, where the others only rank or decide."""
+        return self.target.task == "regression" or self.metric in ("log_loss", "brier")
+
     @cached_property
     def pooled(self) -> bool:
         """Whether some fold is too small or too uniform to be scored alone, so that all are scored as one."""
         return any(len(self.truth[span]) < FEWEST_ROWS_TO_SCORE or not np.ptp(self.truth[span]) for span in self.spans)
+
+    @cached_property
+    def echo(self) -> float:
+        """How many times a chance pattern counts in a score, for each time that the held-out rows show it.
+
+        When two rows agree by chance, each predicts the other if both take turns to be held out. Resampling the
+        predictions sees one of the two. With one fold, or forward in time, there is only one.
+        """
+        first, last = self.folds[0], self.folds[-1]
+        take_turns = np.isin(first.held_out, last.training).any() and np.isin(last.held_out, first.training).any()
+        return _ECHO if take_turns else 1.0
 
     @cached_property
     def dependence(self) -> Dependence:

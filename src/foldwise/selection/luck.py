@@ -1,6 +1,7 @@
 """The chosen model's score without the luck of having been chosen (Tsamardinos, Greasidou and Borboudakis, 2018).
 
 The choice is made again on each bootstrap draw of the out-of-fold predictions, and scored on the units that it missed.
+The draws' deviations are widened by the contest's echo, without which about a third of the luck would stay.
 """
 
 from collections.abc import Callable, Sequence
@@ -37,4 +38,5 @@ def corrected_score(
 def _resampled(scores: Sequence[Score], counts: np.ndarray, contest: Contest) -> np.ndarray:
     units = contest.bootstrap.units
     sums = np.array([units.sums(score.influence) for score in scores])
-    return np.array([score.mean for score in scores]) + counts @ sums.T / (counts @ units.shares)[:, None]
+    deviations = counts @ sums.T / (counts @ units.shares)[:, None]
+    return np.array([score.mean for score in scores]) + np.sqrt(contest.echo) * deviations

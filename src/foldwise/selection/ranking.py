@@ -1,7 +1,7 @@
 """The leaderboard, from out-of-fold predictions alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -44,6 +44,7 @@ def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Con
     if contest.ensembles and (ensemble := make_ensemble([one.result for one in entrants], contest)):
         shown, unseen = cross_validated(ensemble.entry, contest), cross_validated(ensemble.unseen, contest)
         if shown and unseen:
+            unseen = replace(unseen, mean=shown.mean + contest.echo * (unseen.mean - shown.mean))
             entrants, shares = [*entrants, _Entrant(ensemble.entry, shown, unseen)], ensemble.shares
     sign = 1 if METRICS[contest.metric].higher_is_better else -1
     entrants.sort(key=lambda one: (-sign * one.shown.mean, one.complexity))
@@ -62,6 +63,8 @@ def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Con
         seen = fair
     corrected = corrected_score(seen, fair, partial(_choose, sign, margins, order), chosen, contest)
     corrected = sign * min(sign * corrected, sign * entrants[chosen].shown.mean)
+    if not contest.by_loss:
+        corrected = max(corrected, -1.0 if contest.metric == "mcc" else 0.0)
     standings = _standings(entrants, tied, contest)
     return Ranking(standings, tuple(failed), standings[chosen].name, shares, corrected, contest.prefer)
 

@@ -75,7 +75,7 @@ def _outcomes(result: Validated, contest: Contest) -> list[Outcome]:
     responses, spans = result.by_fold, contest.spans
     if contest.pooled:
         responses, spans = [np.concatenate(responses)], [slice(None)]
-        if result.candidate.family == "baseline" and contest.metric not in ("log_loss", "brier", "rmse", "mae", "r2"):
+        if result.candidate.family == "baseline" and not contest.by_loss:
             # Leaving a row out lowers its own class's share, so pooled shares would rank and decide every row wrongly.
             responses = [np.broadcast_to(responses[0].mean(axis=0), responses[0].shape)]
     weight = None if contest.rows.weight is None else contest.weight

@@ -1,0 +1,148 @@
+"""Seeded simulations of what the leaderboard and the test interval claim, against a truth that is known."""
+
+import re
+from argparse import Namespace
+from collections.abc import Callable
+
+import numpy as np
+
+import foldwise
+from benchmarks import report
+from benchmarks.honesty_cases import POPULATIONS, Population, contest_of, dependent_noise, layout_of, least_squares
+from foldwise.metrics import score_all
+from foldwise.selection.intervals import score_intervals
+from foldwise.selection.ranking import rank
+
+MANY_ROWS = 400_000
+ROWS, NOISE_MODELS = 200, 40
+TEST_SETS, CONTESTS, FITS = 1_500, 200, 24
+SCHEMES = ("5 folds", "repeated", "overlapping", "leave-one-out", "one fold", "groups", "time")
+
+
+def _rows_for(scheme: str) -> int:
+    return {"leave-one-out": 60, "one fold": 4 * ROWS, "groups": 2 * ROWS, "time": 4 * ROWS}.get(scheme, ROWS)
+
+
+def _claims(summary: dict) -> tuple[float, float, bool]:
+    return summary["leaderboard"][0]["cv_mean"], summary["cv_corrected"], summary["beats_baseline"]
+
+
+def on_noise(metric: str, scheme: str, runs: int) -> np.ndarray:
+    """Means of the best score, the corrected score, and the claim to beat the baseline, where chance is 0.5."""
+    claims, rows = [], _rows_for(scheme)
+    for seed in range(runs):
+        random = np.random.default_rng(seed)
+        noise = dependent_noise((rows, 1 + 3 * NOISE_MODELS), scheme, random)
+        contest = contest_of((noise[:, 0] > 0).astype(np.int64), metric, scheme, seed)
+        claims.append(
+            _claims(rank(least_squares(np.hsplit(noise[:, 1:], NOISE_MODELS), contest), [], contest).summary())
+        )
+    return np.mean(claims, axis=0)
+
+
+def fit_on_noise(metric: str, runs: int, threads: int) -> np.ndarray:
+    """The same, from the whole pipeline."""
+    claims = []
+    for seed in range(runs):
+        random = np.random.default_rng(seed)
+        table, labels = random.normal(size=(ROWS, 10)), random.permutation(ROWS) % 2
+        options = {"effort": "quick", "split": "random", "test_size": 0, "diagnostics": False}
+        claims.append(
+            _claims(foldwise.fit(table, labels, metric=metric, seed=seed, threads=threads, **options).summary())
+        )
+    return np.mean(claims, axis=0)
+
+
+def ties(metric: str, scheme: str, runs: int) -> np.ndarray:
+    """How often two equally good models are both tied, and how often a clearly worse one is.
+
+    The two see different noisy copies of the signal, which explain 72% of the target. The third's explains 18%.
+    """
+    found, rows = [], _rows_for(scheme)
+    for seed in range(runs):
+        noise = dependent_noise((rows, 14), scheme, np.random.default_rng(seed))
+        signal, blocks = noise[:, 0], np.hsplit(noise[:, 2:], 3)
+        for block, blur in zip(blocks, (0.5, 0.5, 2), strict=True):
+            block[:, 0] = signal + blur * block[:, 0]
+        truth = signal + noise[:, 1] / 3
+        truth = truth if metric in ("rmse", "mae", "r2") else (truth > 0).astype(np.int64)
+        contest = contest_of(truth, metric, scheme, seed, ensembles=False)
+        tied = rank(least_squares(blocks, contest), [], contest).tied
+        found.append(({"model_1", "model_2"} <= set(tied), "model_3" in tied))
+    return np.mean(found, axis=0)
+
+
+def coverage(case: Population, runs: int, many_rows: int = MANY_ROWS) -> dict[str, float]:
+    """For each metric, the share of test sets whose interval holds the same model's score on a great many rows."""
+    random = np.random.default_rng(0)
+    truth = score_all(case.sample(many_rows, random))
+    covered: dict[str, list[bool]] = {metric: [] for metric in truth}
+    for _ in range(runs):
+        outcome = case.sample(case.rows, random)
+        for metric, ends in score_intervals(outcome, layout_of(outcome.truth, case.kind), 0).items():
+            covered[metric].append(ends is not None and ends[0] <= truth[metric] <= ends[1])
+    return {metric: float(np.mean(found)) for metric, found in covered.items()}
+
+
+def changed_by_test_rows(threads: int, **options) -> set[str]:
+    """What differs once the labels, or the features, of a separate test table are replaced."""
+    random = np.random.default_rng(0)
+    table, test, other = random.normal(size=(3, ROWS, 5))
+    labels, test_labels = (rows[:, 0] + random.normal(size=ROWS) > 0 for rows in (table, test))
+
+    def everything(test: tuple) -> dict:
+        model = foldwise.fit(table, labels, test=test, refit="train", effort="quick", threads=threads, **options)
+        return model.summary() | {"oof": model.oof.rows(), "predictions": model.predict_proba(other).tolist()}
+
+    first, *changed = map(everything, [(test, test_labels), (test, ~test_labels), (9 * other + 5, test_labels)])
+    return {key for key, value in first.items() for run in changed if run[key] != value}
+
+
+def _noise_table(options: Namespace) -> str:
+    cases = [(metric, "5 folds") for metric in ("accuracy", "roc_auc", "balanced_accuracy")]
+    cases += [("accuracy", scheme) for scheme in SCHEMES[1:]]
+    found = {("least squares", *case): on_noise(*case, CONTESTS // 2) for case in cases}
+    for metric in ("accuracy", "roc_auc"):
+        found["`fit`", metric, "default"] = fit_on_noise(metric, FITS, options.threads)
+    rows = [[*case, f"{best:.3f}", f"{fair:.3f}", f"{beats:.0%}"] for case, (best, fair, beats) in found.items()]
+    return report.table(["models", "metric", "split", "best `cv_mean`", "`cv_corrected`", "beats the baseline"], rows)
+
+
+def _ties_table(options: Namespace) -> str:
+    metrics = "log_loss", "roc_auc", "accuracy", "rmse"
+    rows = [
+        [scheme, _rows_for(scheme), *("{:.0%} / {:.0%}".format(*ties(metric, scheme, CONTESTS)) for metric in metrics)]
+        for scheme in SCHEMES
+    ]
+    return report.table(["split", "rows", *metrics], rows)
+
+
+def _coverage_tables(options: Namespace) -> str:
+    tables: dict[tuple[str, ...], list] = {}
+    for name, case in POPULATIONS.items():
+        found = coverage(case, TEST_SETS)
+        cells = [f"{share:.1%}" if 0.92 <= share <= 0.98 else f"**{share:.1%}**" for share in found.values()]
+        tables.setdefault(tuple(found), []).append([name, case.rows, *cells])
+    return "\n\n".join(report.table(["test set", "rows", *metrics], rows) for metrics, rows in tables.items())
+
+
+def _isolation(options: Namespace) -> str:
+    changed = ", ".join(f"`{key}`" for key in sorted(changed_by_test_rows(options.threads)))
+    return f"Other labels or features in the test table changed only {changed}."
+
+
+_PARTS: dict[str, Callable[[Namespace], str]] = {
+    "Pure noise": _noise_table,
+    "Tied: both equal models / the worse one": _ties_table,
+    "Coverage of the test interval": _coverage_tables,
+    "A separate test table": _isolation,
+}
+
+
+def run(options: Namespace) -> str:
+    sections = []
+    for title, part in _PARTS.items():
+        if re.search(options.only or "", title):
+            report.progress(title)
+            sections += [f"## {title}", part(options)]
+    return "\n\n".join(sections)

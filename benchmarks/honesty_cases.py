@@ -1,0 +1,141 @@
+"""Generated rows for the honesty simulations, and cheap models that are really trained on their folds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.signal import lfilter
+from scipy.special import expit, log_ndtr, softmax
+
+from foldwise.folds import Layout, Split
+from foldwise.metrics import Outcome
+from foldwise.selection.plan import Candidate
+from foldwise.selection.ranking import Contest
+from foldwise.selection.validated import Validated
+from foldwise.table.dataset import Dataset
+from foldwise.table.target import Target
+
+GROUP_ROWS = 8
+MEMORY = 0.8  # the correlation between neighbouring rows in time
+
+
+def target_of(classes: int) -> Target:
+    task = {0: "regression", 2: "binary"}.get(classes, "multiclass")
+    return Target("y", task, np.arange(classes), 1 if classes == 2 else None)
+
+
+def dependent_noise(shape: tuple[int, ...], kind: str, random: np.random.Generator) -> np.ndarray:
+    """Standard normal values. Rows of a group share half their variance; in time, each row follows the one before."""
+    noise = random.normal(size=shape)
+    if kind == "groups":
+        shared = random.normal(size=(shape[0] // GROUP_ROWS, *shape[1:])).repeat(GROUP_ROWS, axis=0)
+        return (noise + shared) / np.sqrt(2)
+    if kind == "time":
+        noise[1:] *= np.sqrt(1 - MEMORY**2)
+        return lfilter([1], [1, -MEMORY], noise, axis=0)
+    return noise
+
+
+def layout_of(truth: np.ndarray, kind: str) -> Layout:
+    places = np.arange(len(truth))
+    return Layout(truth, places // GROUP_ROWS if kind == "groups" else None, 1.0 * places if kind == "time" else None)
+
+
+def _classified(
+    rows: int,
+    kind: str,
+    random: np.random.Generator,
+    classes: int = 2,
+    signal: float = 1,
+    lead: float = 0,
+    bold: float = 1,
+) -> Outcome:
+    """`lead` makes the first class commoner, and `bold` makes the model surer than it should be."""
+    logits = signal * dependent_noise((rows, classes), kind, random) + lead * (np.arange(classes) == 0)
+    gumbel = -np.log(-log_ndtr(dependent_noise((rows, classes), kind, random)))
+    return Outcome(target_of(classes), (logits + gumbel).argmax(axis=1), softmax(bold * logits, axis=1), None)
+
+
+def _measured(rows: int, kind: str, random: np.random.Generator, tails: int = 0, skew: float = 0) -> Outcome:
+    """Errors are normal, or Student's with `tails` degrees of freedom, or lognormal with sigma `skew`."""
+    signal, noise = dependent_noise((rows, 2), kind, random).T
+    if tails:
+        noise /= np.sqrt(random.chisquare(tails, rows) / tails)
+    if skew:
+        noise = (np.exp(skew * noise) - np.exp(skew**2 / 2)) / skew
+    return Outcome(target_of(0), 2 * signal + noise, 2 * signal, None)
+
+
+@dataclass(frozen=True)
+class Population:
+    """A model, and the rows that its test sets are drawn from."""
+
+    draw: Callable[..., Outcome]
+    rows: int
+    kind: str = "rows"  # or groups, time, weights
+
+    def sample(self, rows: int, random: np.random.Generator) -> Outcome:
+        outcome = self.draw(rows, self.kind, random)
+        return replace(outcome, weight=random.exponential(size=rows)) if self.kind == "weights" else outcome
+
+
+POPULATIONS = {
+    "binary": Population(_classified, 200),
+    "binary, few rows": Population(_classified, 40),
+    "binary, 96% right": Population(partial(_classified, signal=10), 100),
+    "binary, 99% right": Population(partial(_classified, signal=40), 400),
+    "binary, 8% positive": Population(partial(_classified, signal=1.5, lead=4), 200),
+    "binary, overconfident": Population(partial(_classified, signal=2, bold=2), 100),
+    "binary, weights": Population(_classified, 200, "weights"),
+    "binary, groups": Population(_classified, 200, "groups"),
+    "binary, time": Population(_classified, 400, "time"),
+    "3 classes, few rows": Population(partial(_classified, classes=3, signal=4), 40),
+    "5 classes": Population(partial(_classified, classes=5, signal=2, lead=2), 150),
+    "normal errors": Population(_measured, 200),
+    "normal errors, few rows": Population(_measured, 30),
+    "Student(5) errors": Population(partial(_measured, tails=5), 50),
+    "lognormal(0.5) errors": Population(partial(_measured, skew=0.5), 100),
+    "lognormal(1) errors": Population(partial(_measured, skew=1), 100),
+    "normal errors, weights": Population(_measured, 200, "weights"),
+    "normal errors, groups": Population(_measured, 200, "groups"),
+    "normal errors, time": Population(_measured, 400, "time"),
+}
+
+
+def folds_of(layout: Layout, scheme: str, seed: int) -> list[Split]:
+    if scheme == "one fold":
+        return [layout.hold_out(0.25, seed)]
+    if scheme == "overlapping":
+        return [replace(layout.hold_out(0.25, 10 * seed + turn), repeat=turn) for turn in range(10)]
+    if scheme == "repeated":
+        return [replace(fold, repeat=turn) for turn in range(3) for fold in layout.folds(5, 3 * seed + turn)]
+    return layout.folds(len(layout.truth) if scheme == "leave-one-out" else 5, seed)
+
+
+def contest_of(truth: np.ndarray, metric: str, scheme: str = "5 folds", seed: int = 0, weight=None, **terms) -> Contest:
+    """`scheme` is groups, time, or a way to split independent rows."""
+    layout, classes = layout_of(truth, scheme), truth.max() + 1 if truth.dtype.kind == "i" else 0
+    rows = Dataset(None, truth, weight, np.arange(len(truth)), layout.groups, layout.time)
+    contest = Contest(rows, folds_of(layout, scheme, seed), target_of(classes), metric, "accuracy", True, seed)
+    return replace(contest, **terms)
+
+
+def least_squares(columns: Sequence[np.ndarray], contest: Contest) -> list[Validated]:
+    """The baseline, then model_1, model_2... which each see one of the (rows, columns) blocks of equal shape."""
+    blocks, truth, by_fold = np.array(columns), contest.rows.truth, []
+    for fold in contest.folds:
+        mean, centred = truth[fold.training].mean(), blocks - blocks[:, fold.training].mean(axis=1, keepdims=True)
+        seen = centred[:, fold.training]
+        slopes = np.linalg.solve(seen.mT @ seen, seen.mT @ (truth[fold.training, None] - mean))
+        moves = np.vstack([np.zeros(len(fold.held_out)), (centred[:, fold.held_out] @ slopes)[..., 0]])
+        if contest.target.task == "regression":
+            by_fold.append(mean + moves)
+        else:
+            positive = expit(np.log(mean / (1 - mean)) + moves / (mean * (1 - mean)))
+            by_fold.append(np.stack([1 - positive, positive], axis=-1))
+    names = [("baseline", "baseline"), *((f"model_{number + 1}", "linear") for number in range(len(blocks)))]
+    return [
+        Validated(Candidate(*name, {}), list(responses), responses[0], contest.folds[0].held_out, {}, 1.0)
+        for name, *responses in zip(names, *by_fold, strict=True)
+    ]
