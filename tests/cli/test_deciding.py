@@ -31,7 +31,7 @@ def write(features, truth, _):
 
 def test_costs_are_shown_beside_constant_answers_and_predict_moves_the_model(run):
     write(*classes(400, 0, [0.5, 0.5]))
-    shown = run(*FIT, "--cost-matrix", "[[0, 1], [9, 0]]").out
+    shown = run(*FIT, "--cost-fn", "9").out
     assert all(part in shown for part in ("Rule: 1 if its probability is above 0.1,", "always 0", "always 1", "%"))
     written = pl.read_csv(
         io.StringIO(run("predict", "model.fw", "data.csv", "--prevalence", ".02", "--coverage", ".95").out)
@@ -63,6 +63,7 @@ def test_coverage_adds_the_ends_of_intervals(run):
     ("flags", "fault"),
     [
         (["--cost-matrix", "0,1;5,0"], "Write JSON"),
+        (["--cost-matrix", "[]", "--cost-fp", "1"], "Leave out"),
         (["--prevalence", "2%"], "such as 0.02"),
     ],
 )

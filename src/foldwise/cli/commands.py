@@ -1,14 +1,12 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
-import json
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from foldwise.cli.arguments import AsJson, Data, ModelFile, ModelOut, Threads, check_destination
+from foldwise.cli.arguments import AsJson, Data, ModelFile, ModelOut, Threads
 from foldwise.cli.deciding import decision_flags
 from foldwise.cli.explain import explain
 from foldwise.cli.export import export
@@ -37,20 +35,12 @@ def _options(
 
 @app.command()
 def demo(out: ModelOut = Path("demo.fw"), as_json: AsJson = False, threads: Threads = None) -> None:
-    """Run the whole job on a real table: the Wisconsin breast cancer data."""
+    """Run the whole job on a real table, the Wisconsin breast cancer data, and write the model and its report."""
     from foldwise.cli.demo import demo_table
+    from foldwise.cli.fitting import Outputs, fit_and_save
 
-    _fit_and_save(
-        out,
-        out.with_suffix(".html"),
-        True,
-        [],
-        as_json,
-        data=demo_table(),
-        target="diagnosis",
-        effort="quick",
-        threads=threads,
-    )
+    outputs = Outputs(out, out.with_name(f"{out.name.removesuffix('.fw')}.html"), True, as_json)
+    fit_and_save(outputs, [], data=demo_table(), target="diagnosis", effort="quick", threads=threads)
 
 
 @app.command()
@@ -70,11 +60,13 @@ def audit(data: Data, threads: Threads = None, as_json: AsJson = False, **option
 @with_flags(audit_flags, decision_flags, reading_flags)
 def fit(
     data: Data,
-    out: ModelOut = Path("model.fw"),
+    out: Annotated[Path | None, Option(help="Where to save the model.  [default: model.fw]", readable=False)] = None,
     report: Annotated[Path | None, Option(help="Where to write the HTML report.", readable=False)] = None,
     report_rows: Annotated[bool, Option(help="Whether the report shows a sample of rows.")] = True,
-    models: Annotated[str | None, Option(help="Families, separated by commas, or grids as JSON.")] = None,
+    models: Annotated[str | None, Option(help="Families and guests (module.Class), with commas; or JSON.")] = None,
     effort: Annotated[str, Option(help="quick, standard or thorough.")] = "standard",
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the whole fit.")] = None,
+    prefer: Annotated[str, Option(help="Among tied models: accuracy, simple or fast.")] = "accuracy",
     test: Annotated[Path | None, Option(help="A test table, in place of --test-size.", readable=False)] = None,
     refit: Annotated[str, Option(help="train ships the tested model; all adds the test rows after.")] = "auto",
     threads: Threads = None,
@@ -82,18 +74,14 @@ def fit(
     **options: Any,
 ) -> None:
     """Audit a table, then choose, test and save a model for one of its columns."""
-    options |= {"models": None if models is None else _parse_models(models), "effort": effort, "refit": refit}
-    _fit_and_save(
-        out,
-        report,
-        report_rows,
-        [data, *filter(None, [test])],
-        as_json,
-        data=data,
-        test=test,
-        threads=threads,
-        **options,
-    )
+    from foldwise.cli.fitting import Outputs, fit_and_save, has_guests, parse_models
+
+    chosen = None if models is None else parse_models(models)
+    if has_guests(chosen) and out is not None:
+        raise InputError("A guest cannot be saved, since a model file holds no code. Leave out --out, or the guest.")
+    outputs = Outputs(None if has_guests(chosen) else out or Path("model.fw"), report, report_rows, as_json)
+    options |= {"models": chosen, "effort": effort, "time_limit": time_limit, "refit": refit, "prefer": prefer}
+    fit_and_save(outputs, [data, *filter(None, [test])], data=data, test=test, threads=threads, **options)
 
 
 app.command()(predict)
@@ -125,34 +113,3 @@ def warmup() -> None:
     with reporting():
         warm_up()
     print("Every kernel is compiled.")
-
-
-def _fit_and_save(
-    out: Path, report: Path | None, report_rows: bool, inputs: list[Path], as_json: bool, **options: Any
-) -> None:
-    from foldwise import pipeline
-    from foldwise.cli.printing import print_json, print_summary
-    from foldwise.cli.progress import reporting
-    from foldwise.engines.warmup import compiling_ahead
-
-    for path in filter(None, (out, report)):
-        check_destination(path, inputs)
-    with reporting(), nullcontext() if options.get("models") else compiling_ahead():
-        model = pipeline.fit(**options)
-        model.save(out)
-        if report is not None:
-            model.report(report, rows=report_rows)
-    if as_json:
-        print_json(model.summary())
-    else:
-        print_summary(model.summary(), out)
-
-
-def _parse_models(text: str) -> Any:
-    if not text.lstrip().startswith(("{", "[")):
-        return [name.strip() for name in text.split(",")]
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        example = '{"boosting": {"max_leaves": [7, 31]}}'
-        raise InputError(f"--models is not valid JSON: {error}. Write a grid like '{example}'.") from error

@@ -16,8 +16,10 @@ _MAX_SHOWN_CLASSES, _LABEL_WIDTH = 8, 24
 
 
 def decision_flags(
-    costs: Annotated[
-        str | None, Option("--cost-matrix", metavar="JSON", help="A row of costs for each true class.")
+    cost_fp: Annotated[float | None, Option(metavar="COST", help="Of a false positive.  [default: 1]")] = None,
+    cost_fn: Annotated[float | None, Option(metavar="COST", help="Of a false negative.  [default: 1]")] = None,
+    cost_matrix: Annotated[
+        str | None, Option(metavar="JSON", help="A row of costs for each true class, or {true: {decided: cost}}.")
     ] = None,
     min_precision: Annotated[float | None, Option(metavar="SHARE", help="The precision that the rule needs.")] = None,
     min_recall: Annotated[float | None, Option(metavar="SHARE", help="The recall that the rule needs.")] = None,
@@ -25,8 +27,11 @@ def decision_flags(
     calibration: Annotated[str, Option(help="auto, none, temperature, sigmoid or isotonic.")] = "auto",
 ) -> dict[str, Any]:
     """Keywords for `fit`."""
+    costs = {name: cost for name, cost in (("fp", cost_fp), ("fn", cost_fn)) if cost is not None}
+    if costs and cost_matrix is not None:
+        raise InputError("--cost-matrix already holds every cost. Leave out --cost-fp and --cost-fn.")
     return {
-        "costs": _parsed("--cost-matrix", costs, "[[0, 1], [10, 0]]"),
+        "costs": costs or _parsed("--cost-matrix", cost_matrix, "[[0, 1], [10, 0]]"),
         "min_precision": min_precision,
         "min_recall": min_recall,
         "prevalence": parsed_prevalence(prevalence),

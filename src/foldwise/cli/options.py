@@ -40,7 +40,8 @@ def audit_flags(
         ),
     ] = None,
     split: Annotated[str, Option(help="auto, group, time, or random to declare the rows independent.")] = "auto",
-    folds: Annotated[int, Option(help="Cross-validation folds.")] = 5,
+    folds: Annotated[str | None, Option(metavar="N", help="A count, or loo.  [default: 5; fewer if large]")] = None,
+    repeats: Annotated[int | None, Option(help="Of the folds.  [default: 3 if small, or 1]")] = None,
     group: Annotated[str | None, Option(metavar="COL", help="Its values stay on one side of every split.")] = None,
     time: Annotated[str | None, Option(metavar="COL", help="Every split goes forward by it.")] = None,
     weight: Annotated[str | None, Option(metavar="COL", help="The column of row weights.")] = None,
@@ -49,7 +50,10 @@ def audit_flags(
     test_size: Annotated[float, Option(help="The share of rows to hold out; 0 trains on all.")] = 0.2,
     seed: Annotated[int, Option(help="Fixes every random choice.")] = 0,
 ) -> Keywords:
-    return locals() | {"types": _parse_types(types or [])}
+    return locals() | {
+        "types": _parse_types(types or []),
+        "folds": int(folds) if folds and folds.isdecimal() else folds,
+    }
 
 
 def with_flags(*sets: Callable[..., Keywords]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -62,7 +66,7 @@ def with_flags(*sets: Callable[..., Keywords]) -> Callable[[Callable[..., None]]
         @wraps(command)
         def run(**given: Any) -> None:
             for flags, names in shared.items():
-                given |= flags(**{name: given[name] for name in names})
+                given |= flags(**{name: given.pop(name) for name in names})
             command(**given)
 
         everything = [*own, *(parameter for parameters in shared.values() for parameter in parameters.values())]

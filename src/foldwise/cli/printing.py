@@ -17,35 +17,70 @@ from foldwise.fitted.summary import describe_settings
 from foldwise.metrics import METRICS
 
 _NAMES_IN_FULL = 50
+_ENTRIES_IN_FULL = 8
 
 
 def print_json(value: Mapping[str, Any]) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_scores(scores: Mapping[str, float | None]) -> None:
+def print_scores(scores: Mapping[str, float | None], intervals: Mapping[str, Any] | None = None) -> None:
     for name, value in scores.items():
-        print(f"  {name:<19}{_number(value)}")
+        ends = (intervals or {}).get(name)
+        print(f"  {name:<19}{_number(value)}" + (f"  ({_number(ends[0])} to {_number(ends[1])})" if ends else ""))
 
 
-def print_summary(summary: Mapping[str, Any], saved_to: Path) -> None:
+def print_summary(summary: Mapping[str, Any], saved_to: Path | None, report: Path | None) -> None:
     """Names and labels from the user's table go through `repr` and plain `print`, so they stay text."""
+    metric = summary["metric"]
+    if not summary["beats_baseline"] and len(summary["leaderboard"]) > 1:
+        _print_paragraph(summary["verdict"])
+        print()
     print_audit(summary)
-    direction = "higher" if METRICS[summary["metric"]].higher_is_better else "lower"
-    print(f"\nCross-validated {summary['metric']} ({direction} is better)")
-    Console(markup=False, highlight=False, emoji=False).print(_leaderboard(summary["leaderboard"]))
+    direction = "higher" if METRICS[metric].higher_is_better else "lower"
+    print(f"\nCross-validated {metric} ({direction} is better; = marks those tied for best)")
+    shown = _leading(summary)
+    Console(markup=False, highlight=False, emoji=False).print(_leaderboard(shown))
+    if hidden := len(summary["leaderboard"]) - len(shown):
+        print(f" and {hidden} more, which --json lists")
     for failure in summary["failed"]:
         print(f"Failed: {failure['name']} ({failure['reason']})")
-    settings = describe_settings(summary["leaderboard"][0]["settings"])
-    print(f"\nChosen: {summary['chosen']}" + (f" ({settings})" if settings else ""))
+    print()
+    _print_paragraph(summary["verdict"])
+    _print_choice(summary)
     print_decision(summary)
     if summary["test"] is None:
-        print("No rows were held out, so there is no test score.")
+        print("\nNo rows were held out, so there is no test score.")
     else:
-        print(f"\nTest scores, on {summary['rows']['test']:,} rows that played no part in the choice")
-        print_scores(summary["test"])
+        print(
+            f"\nTest scores with 95% intervals, on {summary['rows']['test']:,} rows that played no part in the choice"
+        )
+        print_scores(summary["test"], summary["test_intervals"])
     retrained = ", retrained with the test rows," if summary["refit"] == "all" else ""
-    print(f"\nSaved the model{retrained} to {saved_to}")
+    print(f"\nSaved the model{retrained} to {saved_to}" if saved_to else "\nA run with a guest saves no model.")
+    if report:
+        print(f"Wrote the report to {report}")
+
+
+def _leading(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The first few entries, the chosen one, and the best of each family."""
+    board = summary["leaderboard"]
+    families = [standing["family"] for standing in board]
+    return [
+        standing
+        for place, standing in enumerate(board)
+        if place < _ENTRIES_IN_FULL
+        or standing["name"] == summary["chosen"]
+        or standing["family"] == "guest"
+        or standing["family"] not in families[:place]
+    ]
+
+
+def _print_choice(summary: Mapping[str, Any]) -> None:
+    chosen = next(standing for standing in summary["leaderboard"] if standing["name"] == summary["chosen"])
+    settings = describe_settings(chosen["settings"])
+    _print_paragraph(f"Chosen: {chosen['name']}" + (f" ({settings})" if settings else ""))
+    print(f"With the luck of selection removed, its {summary['metric']} is {_number(summary['cv_corrected'])}.")
 
 
 def print_audit(summary: Mapping[str, Any]) -> None:
@@ -58,7 +93,10 @@ def print_audit(summary: Mapping[str, Any]) -> None:
     columns = " and ".join(map(repr, dict.fromkeys(filter(None, (split["column"], split["group"])))))
     _print_entry("Target", f"{summary['target']!r} ({task})")
     _print_entry("Split", split["kind"] + (f", by {columns}" if columns else ""))
-    _print_entry("Rows", f"{rows['train']:,} to train in {split['folds']} folds, {rows['test']:,} to test")
+    folds = f"{split['folds']} fold{'s' * (split['folds'] > 1)}" + f", {split['repeats']} times" * (
+        split["repeats"] > 1
+    )
+    _print_entry("Rows", f"{rows['train']:,} to train in {folds}, {rows['test']:,} to test")
     print(f"\nColumns ({len(summary['columns']):,} of {len(summary['types']):,} are features)")
     for kind in sorted(set(summary["types"].values())):
         names = [name for name, found in summary["types"].items() if found == kind]
@@ -76,18 +114,23 @@ def print_audit(summary: Mapping[str, Any]) -> None:
                 print(f"  {label:<28}{_number(comparison[key])}")
 
 
-def _print_entry(label: str, text: str) -> None:
+def _print_paragraph(text: str) -> None:
+    _print_entry("", text, indent=0)
+
+
+def _print_entry(label: str, text: str, indent: int = 14) -> None:
     width = max(60, shutil.get_terminal_size((120, 0)).columns)
     options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-    print(textwrap.fill(text, width, initial_indent=f"{label:<14}", subsequent_indent=" " * 14, **options))
+    print(textwrap.fill(text, width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent, **options))
 
 
 def _leaderboard(standings: list[dict[str, Any]]) -> Table:
-    table = Table("model", box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in ("mean", "standard error", "on training rows"):
+    table = Table("", "model", box=box.SIMPLE_HEAD, show_edge=False)
+    for heading in ("mean", "standard error", "on training rows", "µs a row"):
         table.add_column(heading, justify="right")
     for standing in standings:
-        table.add_row(standing["name"], *(_number(standing[key]) for key in ("cv_mean", "cv_se", "train_score")))
+        scores = (_number(standing[key]) for key in ("cv_mean", "cv_se", "train_score"))
+        table.add_row("=" * standing["tied"], standing["name"], *scores, f"{standing['prediction_cost']:.3g}")
     return table
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from foldwise.engines.trees.cart.adaboost import WeightedVote, adaboost
 from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.families.base import Fit, Problem, Sample, Settings
 from foldwise.families.parameters import SHARE, Parameter, count_from
-from foldwise.families.tree_settings import LIMITS, training_of, tree_settings
+from foldwise.families.tree_settings import LIMITS, TreeFamily, training_of, tree_settings
 from foldwise.table.target import Task
 
 _ROUNDS = {"quick": (30,), "standard": (20, 60), "thorough": (20, 60, 200)}
@@ -18,7 +19,7 @@ _DEFAULTS: Settings = {"rounds": 50, "learning_rate": 0.5, "max_depth": 2}
 _MAX_ROWS = 30_000
 
 
-class AdaBoost(Family):
+class AdaBoost(TreeFamily):
     tasks = ("binary", "multiclass")
     record_types = (WeightedVote, TreeEnsemble)
 
@@ -27,6 +28,11 @@ class AdaBoost(Family):
         depth = min(max(2, (problem.classes - 1).bit_length() + 1), 6)
         sample: Settings = {"max_rows": _MAX_ROWS} if problem.rows > _MAX_ROWS else {}
         return [{"rounds": rounds, "max_depth": depth} | sample for rounds in _ROUNDS[problem.effort]]
+
+    def work(self, problem: Problem, settings: Any) -> float:
+        given = _DEFAULTS | settings
+        rows = min(problem.rows, given.get("max_rows") or problem.rows)
+        return _rounds(settings) * (2e-4 + 1e-9 * rows * (10 + problem.columns) * (given["max_depth"] or 10))
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return LIMITS | {"rounds": count_from(1), "learning_rate": SHARE, "max_rows": count_from(2)}

@@ -12,10 +12,11 @@ Families with the same encoder are handed the same matrices, so they must not wr
 inside the functions that need them.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol, Self, TypeVar, get_args, runtime_checkable
+from typing import Any, Literal, Protocol, Self, TypeVar, get_args, runtime_checkable
 
 import numpy as np
 
@@ -23,11 +24,15 @@ from foldwise.families.parameters import Parameter
 from foldwise.features import Encoder, Matrix, TreeEncoder
 from foldwise.folds import Layout
 from foldwise.runtime.threads import map_tasks
+from foldwise.store.records import encode
 from foldwise.table.target import Task
 
 Setting = bool | int | float | str | None
 Settings = dict[str, Setting]
 Effort = Literal["quick", "standard", "thorough"]
+
+_COLUMNS_PER_CATEGORY, _COLUMNS_PER_TEXT = 8, 32
+_MICROSECONDS_PER_VALUE, _MICROSECONDS_PER_ROW = 1e-4, 0.01
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -53,6 +58,16 @@ class Problem:
     effort: Effort
     categories: int = 0  # how many of the columns are categories
     texts: int = 0  # how many are free text, which makes the matrices of `LinearEncoder` sparse
+    allowance: float = math.inf  # the work that one fit of a leading candidate can be given
+
+    @property
+    def outputs(self) -> int:
+        return self.classes if self.task == "multiclass" else 1
+
+    @property
+    def dense_columns(self) -> int:
+        """About how many columns `DenseEncoder` gives."""
+        return self.columns + _COLUMNS_PER_CATEGORY * self.categories + _COLUMNS_PER_TEXT * self.texts
 
 
 @dataclass(frozen=True)
@@ -107,10 +122,28 @@ class Family(ABC):
     tasks: tuple[Task, ...] = get_args(Task)
     encoder: type[Encoder] = TreeEncoder
     record_types: tuple[type, ...]  # every dataclass inside this family's predictors, for loading
+    shares_work = True  # if not, its candidates run as separate tasks
 
     @abstractmethod
     def portfolio(self, problem: Problem) -> list[Settings]:
         """The candidates to try when the user gives no grid. With none, the family sits this problem out."""
+
+    def reserve(self, problem: Problem) -> list[Settings]:
+        """Further candidates, best first, for as long as the family is winning and the plan has room."""
+        return []
+
+    def work(self, problem: Problem, settings: Settings) -> float:
+        """About how many seconds one core takes to fit. It is a formula, so that a plan repeats on any machine."""
+        return 1e-3 + 2e-9 * problem.rows * problem.dense_columns * problem.outputs
+
+    def prediction_cost(self, predictor: Any) -> float:
+        """About how many microseconds a row of a batch takes: by default, a multiplication for each stored value."""
+        arrays: list[np.ndarray] = []
+        encode(predictor, arrays)
+        return _MICROSECONDS_PER_ROW + _MICROSECONDS_PER_VALUE * sum(array.size for array in arrays)
+
+    def encoder_for(self, settings: Settings) -> type[Encoder]:
+        return self.encoder
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         """The settings that a user's grid may name."""
@@ -130,6 +163,10 @@ class Family(ABC):
     def settle(self, by_fold: Sequence[Settings]) -> Settings:
         """The settings for the refit, from those that one candidate ended with on each fold."""
         return by_fold[0]
+
+    def grown(self, asked: Settings, settled: Settings, growth: float) -> Settings:
+        """The settled settings of the candidate `asked`, for `growth` times as many rows as its folds had."""
+        return settled
 
 
 def share_threads(function: Callable[[Item, int], Result], items: Sequence[Item], threads: int) -> list[Result]:

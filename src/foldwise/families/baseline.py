@@ -29,6 +29,9 @@ class Baseline(Family):
         # The median is the best constant for absolute error; the mean would flatter every other model.
         return [{"median": True} if problem.metric == "mae" else {}]
 
+    def work(self, problem: Problem, settings: Settings) -> float:
+        return 0.0
+
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         return [Fit(Constant(np.asarray(_response(sample, settings))), settings) for settings in candidates]
 

@@ -1,5 +1,6 @@
 """Gradient-boosted trees. Candidates share one binning, and find their number of rounds on an inner split."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,20 +10,22 @@ from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings, boost
 from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.engines.trees.losses import Loss
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
+from foldwise.families.base import Fit, Problem, Sample, Setting, Settings, share_threads
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
+from foldwise.families.tree_settings import TreeFamily
+from foldwise.features import CrossedEncoder, Encoder
 from foldwise.table.target import Task
 
 MAX_ROUNDS = 3_000
 # A handful of watched rows can all be classed correctly, and then their loss falls for ever while the model overfits.
 MAX_ROUNDS_PER_ROW = 1.5
-LOG_LOSS_TOLERANCE = 1e-5
+LOG_LOSS_TOLERANCE = 1e-4
 WATCHED_SHARE = 0.15
 MAX_WATCHED_ROWS = 20_000
 # Rounds times learning rate without a gain before a fit stops: slow learners get more rounds to prove themselves.
 PATIENT_DISTANCE = 2.0
-# The refit has more rows than a fold's inner training set, so it can go further before it overfits.
-REFIT_EXTRA_ROUNDS = 1.2
+# With more rows a fit can go further before it overfits: its rounds grow with this power of them.
+ROUNDS_GROWTH = 0.5
 
 _PARAMETERS = {
     "rounds": count_from(1),
@@ -32,35 +35,78 @@ _PARAMETERS = {
     "min_leaf_rows": count_from(1),
     **dict.fromkeys(("l1", "l2", "min_gain", "min_hessian"), AMOUNT),
     **dict.fromkeys(("row_share", "column_share"), SHARE),
-    "random_thresholds": FLAG,
+    **dict.fromkeys(("random_thresholds", "crosses"), FLAG),
 }
+_RANDOM: Settings = {"random_thresholds": True}
+_CROSSED: Settings = {"crosses": True}
+# In the order in which each added most to an ensemble of those before it, over 44 tables.
 _SHAPES: tuple[Settings, ...] = (
+    {"max_leaves": 24, "min_leaf_rows": 3, "column_share": 0.5, **_RANDOM, **_CROSSED},
     {"max_leaves": 31, "min_leaf_rows": 10, "column_share": 0.5},
+    {"max_leaves": 31, "min_leaf_rows": 10, "column_share": 0.5, **_CROSSED},
+    {"max_leaves": 8, "min_leaf_rows": 2, "column_share": 0.5, **_RANDOM, **_CROSSED},
+    {"max_leaves": None, "max_depth": 6, "min_leaf_rows": 3, "column_share": 0.2, "l2": 5.0},
+    {"max_leaves": 12, "min_leaf_rows": 2, "column_share": 0.4, **_RANDOM},
+    {"max_leaves": 6, "min_leaf_rows": 5, "column_share": 0.3, **_CROSSED},
+    {"max_leaves": 63, "min_leaf_rows": 3, **_RANDOM},
+    {"max_leaves": 16, "min_leaf_rows": 2, "column_share": 0.12, "row_share": 0.5, "l2": 10.0, **_CROSSED},
     {"max_leaves": 6, "min_leaf_rows": 5, "column_share": 0.5},
-    {"max_leaves": 63, "min_leaf_rows": 3, "random_thresholds": True},
-    {"max_leaves": 127, "min_leaf_rows": 20, "column_share": 0.7},
-    {"max_leaves": 15, "min_leaf_rows": 3, "column_share": 0.3, "random_thresholds": True},
-    {"max_leaves": 15, "min_leaf_rows": 20},
 )
-# Slow learning and more shapes buy a little accuracy, which only cheap rounds can afford. By rows times trees a round:
-_BUDGETS = (
-    (100_000, 0.05, {"quick": 1, "standard": 3, "thorough": 6}),
-    (300_000, 0.1, {"quick": 1, "standard": 2, "thorough": 4}),
-    (np.inf, 0.15, {"quick": 1, "standard": 2, "thorough": 4}),
-)
-_RATE_FACTORS = {"quick": 2.0, "standard": 1.0, "thorough": 0.5}
+_OPENING = {"quick": 1, "standard": 2, "thorough": 4}
+# Later candidates are drawn from these, by a fixed seed.
+_CHOICES: dict[str, tuple[Setting, ...]] = {
+    "max_leaves": (4, 8, 12, 16, 24, 40, 64),
+    "min_leaf_rows": (1, 2, 3, 5, 10, 30),
+    "column_share": (0.15, 0.25, 0.4, 0.6, 1.0),
+    "row_share": (0.5, 0.7, 0.9),
+    "l2": (0.1, 1.0, 1.0, 5.0),
+    "random_thresholds": (True, False),
+    "crosses": (True, True, False),
+}
+_DRAWN = 30
+_SLOWEST_RATES = {"quick": 0.12, "standard": 0.04, "thorough": 0.02}
+_FASTEST_RATE = 0.25
+# Rounds times learning rate that a fit usually takes, patience included.
+_USUAL_DISTANCE = 14.0
+_ROWS_FOR_LARGER_TREES = 60_000
 
 
-class Boosting(Family):
+class Boosting(TreeFamily):
     record_types = (BoostedTrees, TreeEnsemble, Loss)
+    shares_work = False
 
     def portfolio(self, problem: Problem) -> list[Settings]:
-        rows_per_round = problem.rows * (problem.classes if problem.task == "multiclass" else 1)
-        rate, counts = next((rate, counts) for limit, rate, counts in _BUDGETS if rows_per_round < limit)
-        common: Settings = {"learning_rate": rate * _RATE_FACTORS[problem.effort], "row_share": 0.8, "l2": 1.0}
+        shapes = _SHAPES[1:2] if problem.effort == "quick" else _SHAPES[: _OPENING[problem.effort]]
+        return [self._sized(problem, shape) for shape in shapes]
+
+    def reserve(self, problem: Problem) -> list[Settings]:
+        random = np.random.default_rng(0)
+        drawn = [
+            {name: values[random.integers(len(values))] for name, values in _CHOICES.items()} for _ in range(_DRAWN)
+        ]
+        rest = (_SHAPES[0], *_SHAPES[2:]) if problem.effort == "quick" else _SHAPES[_OPENING[problem.effort] :]
+        return [self._sized(problem, shape) for shape in (*rest, *drawn)]
+
+    def _sized(self, problem: Problem, shape: Any) -> Settings:
+        """Slow learning buys a little accuracy, so each learns as slowly as its allowance lets it."""
+        settings: Settings = {"learning_rate": 1.0, "row_share": 0.8, "l2": 1.0, **shape}
+        if shape["max_leaves"] and problem.rows > _ROWS_FOR_LARGER_TREES:
+            settings["max_leaves"] = round(shape["max_leaves"] * (problem.rows / _ROWS_FOR_LARGER_TREES) ** 0.5)
         if problem.metric == "mae":
-            common["loss"] = "absolute_error"
-        return [common | shape for shape in _SHAPES[: counts[problem.effort]]]
+            settings["loss"] = "absolute_error"
+        rate = min(max(self.work(problem, settings) / problem.allowance, _SLOWEST_RATES[problem.effort]), _FASTEST_RATE)
+        return settings | {"learning_rate": round(rate, 2)}
+
+    def work(self, problem: Problem, settings: Any) -> float:
+        rounds = settings.get("rounds") or min(_USUAL_DISTANCE / settings.get("learning_rate", 0.1), MAX_ROUNDS)
+        most = settings.get("max_leaves", 31) or 2 ** min(settings.get("max_depth") or 10, 10)
+        leaves = max(2, min(most, problem.rows / settings.get("min_leaf_rows", 20)))
+        columns = problem.columns + 16 * problem.texts + 12 * bool(settings.get("crosses"))
+        tree = problem.rows * (8e-9 + 2.5e-10 * columns * math.log2(leaves)) + leaves * (1.2e-6 + 3e-8 * columns)
+        return 2e-3 + rounds * problem.outputs * tree
+
+    def encoder_for(self, settings: Settings) -> type[Encoder]:
+        return CrossedEncoder if settings.get("crosses") else self.encoder
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task == "regression" else {})
@@ -84,8 +130,13 @@ class Boosting(Family):
         settings = dict(by_fold[0])
         if settings.pop("best_rounds", None) is not None:
             typical = np.median(np.array([fold["best_rounds"] for fold in by_fold]))
-            settings["rounds"] = max(1, round(REFIT_EXTRA_ROUNDS * typical))
+            settings["rounds"] = max(1, round(typical))
         return settings
+
+    def grown(self, asked: Settings, settled: Any, growth: float) -> Settings:
+        if "rounds" in asked:
+            return settled
+        return settled | {"rounds": round(settled["rounds"] * (growth / (1 - WATCHED_SHARE)) ** ROUNDS_GROWTH)}
 
 
 def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, BinnedTable]:
@@ -101,7 +152,7 @@ def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sa
 
 
 def _engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:
-    given: dict[str, Any] = {name: value for name, value in settings.items() if name != "loss"}
+    given: dict[str, Any] = {name: value for name, value in settings.items() if name not in ("loss", "crosses")}
     if "rounds" in given:
         return BoostingSettings(**given, patience=None, seed=seed)
     rate = BoostingSettings(**given).learning_rate

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from foldwise.engines.trees.cart.forest import AveragedTrees, grow_forest
 from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.families.base import Fit, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, SHARE, Parameter, count_from
-from foldwise.families.tree_settings import LIMITS, class_shares, training_of, tree_settings
+from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
+from foldwise.features import CrossedEncoder, Encoder
 from foldwise.table.target import Task
 
 _TREES = {"quick": 50, "standard": 100, "thorough": 300}
+_FEWEST_TREES = 30
 # Past this many rows, leaves grow and bootstraps shrink, which bounds a tree's time and the model's size.
 _FULL_TREE_ROWS = 10_000
 _MAX_DRAWS = 100_000
@@ -20,28 +23,53 @@ _REGRESSION_COLUMN_SHARE = 0.4
 _SMOOTHING_TREES = 0.1
 
 
-class Forest(Family):
+class Forest(TreeFamily):
     record_types = (AveragedTrees, TreeEnsemble)
+    shares_work = False
 
     def portfolio(self, problem: Problem) -> list[Settings]:
-        common: Settings = {"trees": _TREES[problem.effort]}
-        leaf = math.ceil(min(problem.rows, _MAX_DRAWS) / _FULL_TREE_ROWS)
-        kinds = [common | {"min_leaf_rows": leaf + 2}]
-        if problem.effort != "quick" and problem.rows <= _MAX_DRAWS:
-            kinds.append(common | {"min_leaf_rows": leaf, "random_thresholds": True})
-        return [*kinds, common | {"min_leaf_rows": leaf}] if problem.effort == "thorough" else kinds
+        return [self._sized(problem, {"min_leaf_rows": _leaf_rows(problem) + 2}, problem.allowance / 3)]
+
+    def reserve(self, problem: Problem) -> list[Settings]:
+        leaf = _leaf_rows(problem)
+        kinds: list[Settings] = [
+            {"min_leaf_rows": leaf + 1, "random_thresholds": True, "column_share": 0.4, "crosses": True},
+            {"min_leaf_rows": leaf, "random_thresholds": True},
+            {"min_leaf_rows": leaf + 7, "column_share": 0.3, "crosses": True},
+        ]
+        return [self._sized(problem, kind, problem.allowance) for kind in kinds] if problem.rows <= _MAX_DRAWS else []
+
+    def _sized(self, problem: Problem, settings: Settings, allowance: float) -> Settings:
+        affordable = allowance / self.work(problem, settings | {"trees": 1})
+        return {"trees": int(round(min(max(affordable, _FEWEST_TREES), _TREES[problem.effort]), -1))} | settings
+
+    def work(self, problem: Problem, settings: Any) -> float:
+        columns = _column_share(settings, problem.columns, problem.classes) * problem.columns
+        tree = full_tree_work(problem, min(problem.rows, _MAX_DRAWS), columns)
+        return settings.get("trees", _TREES["standard"]) * tree * (3 if settings.get("random_thresholds") else 1.3)
+
+    def encoder_for(self, settings: Settings) -> type[Encoder]:
+        return CrossedEncoder if settings.get("crosses") else self.encoder
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
-        return LIMITS | {"trees": count_from(1), "column_share": SHARE, "random_thresholds": FLAG}
+        return LIMITS | {"trees": count_from(1), "column_share": SHARE, "random_thresholds": FLAG, "crosses": FLAG}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         return [Fit(_fit(sample, settings, seed, threads), settings) for settings in candidates]
 
 
+def _leaf_rows(problem: Problem) -> int:
+    return math.ceil(min(problem.rows, _MAX_DRAWS) / _FULL_TREE_ROWS)
+
+
+def _column_share(settings: Settings, columns: int, classes: int) -> float:
+    return float(settings.get("column_share") or (columns**-0.5 if classes else _REGRESSION_COLUMN_SHARE))
+
+
 def _fit(sample: Sample, settings: Settings, seed: int, threads: int) -> AveragedTrees:
     training, count = training_of(sample), int(settings.get("trees") or _TREES["standard"])
     rows, columns = training.features.shape
-    share = float(settings.get("column_share") or (columns**-0.5 if sample.classes else _REGRESSION_COLUMN_SHARE))
+    share = _column_share(settings, columns, sample.classes)
     is_extra = bool(settings.get("random_thresholds"))
     growth = tree_settings(settings, seed, random_thresholds=is_extra, columns=max(1, round(share * columns)))
     trees = grow_forest(training, growth, count, threads, draws=0 if is_extra else min(rows, _MAX_DRAWS)).trees

@@ -28,7 +28,6 @@ _METRICS = {"quick": ("manhattan",), "standard": ("manhattan",), "thorough": ("m
 # Rows times kept rows times columns. A larger table keeps a sample, and `max_rows` in the settings says so.
 _CELLS = {"quick": 2e10, "standard": 6e10, "thorough": 6e11}
 _MIN_KEPT_ROWS = 5000
-_COLUMNS_PER_CATEGORY, _COLUMNS_PER_TEXT = 8, 32
 _RECALL_AT_NEIGHBORS = 20
 
 
@@ -104,8 +103,9 @@ class Neighbors(Family):
     record_types = (NeighborVote, NeighborIndex, Clusters)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
-        columns = problem.columns + _COLUMNS_PER_CATEGORY * problem.categories + _COLUMNS_PER_TEXT * problem.texts
-        kept = max(_MIN_KEPT_ROWS, int(round(_CELLS[problem.effort] / (problem.rows * max(columns, 1)), -3)))
+        kept = max(
+            _MIN_KEPT_ROWS, int(round(_CELLS[problem.effort] / (problem.rows * max(problem.dense_columns, 1)), -3))
+        )
         counts = [count for count in _COUNTS[problem.effort] if count <= problem.rows / 3] or [1]
         common: Settings = {"weights": "distance", "max_rows": kept} if kept < problem.rows else {"weights": "distance"}
         return [
@@ -113,6 +113,10 @@ class Neighbors(Family):
             for metric in _METRICS[problem.effort]
             for count in counts
         ]
+
+    def work(self, problem: Problem, settings: Any) -> float:
+        searched = min(problem.rows, settings.get("max_rows") or problem.rows)
+        return 1e-3 + 4e-12 * min(problem.rows, 100_000) * searched * max(problem.dense_columns, 12)
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return _PARAMETERS

@@ -156,6 +156,13 @@ class SupportVectors(Family):
         costs = _COSTS[problem.effort][-1 if is_costly else 0 :]
         return [{"C": cost, **_method(problem.rows, problem.classes, problem.effort)} for cost in costs]
 
+    def work(self, problem: Problem, settings: Any) -> float:
+        rows = min(problem.rows, settings.get("max_rows") or problem.rows)
+        basis = settings.get("landmarks") or min(rows, _BUDGETS[_GRID_EFFORT][0])
+        return 3e-11 * rows * basis * (100 + problem.dense_columns) * (4 if "landmarks" in settings else 1) + (
+            5e-4 * problem.outputs**2
+        )
+
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return _PARAMETERS | ({"epsilon": AMOUNT} if task == "regression" else {})
 

@@ -7,9 +7,9 @@ from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
 from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.families.base import Fit, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, Parameter
-from foldwise.families.tree_settings import LIMITS, class_shares, training_of, tree_settings
+from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
 from foldwise.table.target import Task
 
 # A leaf's cost in rows' worth of the root's impurity. A split on noise gains a few of these whatever the table's
@@ -23,11 +23,14 @@ _LADDERS = {
 _SMOOTHING_ROWS = 2
 
 
-class Tree(Family):
+class Tree(TreeFamily):
     record_types = (AveragedTrees, TreeEnsemble)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         return [{"pruning": cost} for cost in _LADDERS[problem.effort]]
+
+    def work(self, problem: Problem, settings: Settings) -> float:
+        return 1e-3 + full_tree_work(problem, problem.rows, problem.columns) / len(_LADDERS[problem.effort])
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return LIMITS | {"pruning": AMOUNT}

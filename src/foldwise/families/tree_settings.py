@@ -1,12 +1,13 @@
-"""What the tree, forest and AdaBoost families share: their settings, their rows and their probabilities."""
+"""What the families of trees share: their settings, their rows and their probabilities."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.families.base import Sample, Settings
+from foldwise.families.base import Family, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, count_from
 
 LIMITS = {
@@ -15,6 +16,21 @@ LIMITS = {
     "min_leaf_rows": count_from(1),
     "entropy": FLAG,
 }
+
+
+class TreeFamily(Family):
+    """A family whose predictors hold `trees`."""
+
+    def prediction_cost(self, predictor: Any) -> float:
+        count = len(predictor.trees.outputs)
+        nodes = len(predictor.trees.nodes) / max(count, 1)
+        # Small trees are swept for many rows at once; large ones are walked, and miss the cache.
+        return 0.01 + count * math.log2(1 + nodes) * (5e-4 if nodes < 256 else 2e-3)
+
+
+def full_tree_work(problem: Problem, rows: int, columns: float) -> float:
+    """See `Family.work`: for one tree grown to the end, which looks at this many columns in each node."""
+    return rows * math.log2(2 + rows) * (3e-9 + 1.2e-9 * columns)
 
 
 def training_of(sample: Sample) -> Training:

@@ -19,6 +19,7 @@ from foldwise.table.dataset import Dataset
 _ROUGH_ROWS, _ROUGH_ROUNDS, _ROUGH_TREES = 12_000, 30, 200
 _OPERANDS, _MAX_FORMULAS, _LEAST_GAIN_SHARE = 7, 10, 0.005
 _MAX_AXES, _MAX_STATISTICS, _SHORTLIST, _MAX_OUTCOMES = 16, 8, 24, 4
+_MAX_CLASSES = 8  # with more, the noise in statistics of a few of them cost more than they gave
 _SCREENED_VALUES = 100_000
 _COARSE_STEPS, _MANY_STEPS = 12, 24
 _PRIOR_ROWS = 10
@@ -41,7 +42,7 @@ def find_crosses(
     formulas = _formulas(operands[:_OPERANDS], sample, categorical, rows, sampled, seed)
     found = [(formula, formula.values(columns)) for formula in formulas]
     # Forward in time a statistic tells which inner fold a row is in, and a model would read it as a clock.
-    if rows.time is None:
+    if rows.time is None and rough.model.loss.outputs <= _MAX_CLASSES:
         plain = [column for column in leading if column < measured or categorical[column]]
         axes = [axis for column in plain[:_MAX_AXES] for axis in _axes(column, columns[column], categorical[column])]
         residuals = _residuals(rough.model.predict(matrix), rows)

@@ -32,7 +32,8 @@ class Setup:
     split: SplitKind
     group: str | None
     time: str | None
-    folds: int
+    folds: int  # in each repeat
+    repeats: int
     seed: int
     training_rows: int
     test_rows: int
@@ -67,7 +68,8 @@ class Results:
 
     setup: Setup
     refit: Literal["train", "all"]
-    fits: int
+    source: Literal["refit", "folds"]  # of the members: "folds" if there was no time to refit them all
+    fits: int  # of candidates on folds and in refits; the baseline's folds do not count
     ranking: Ranking
     out_of_fold: OutOfFold
     test: dict[str, float | None] | None

@@ -66,7 +66,7 @@ def take_in(request: Request) -> Intake:
         if request.split == "random"
         else [*_legible(table, [name for name in request.drop if name in inputs], request)]
     )
-    group, time = _role(table, fields, request.group, "group"), _role(table, fields, request.time, "time")
+    group, time = field_for(table, fields, request.group, "group"), field_for(table, fields, request.time, "time")
     intake = Intake(
         target, labels, fields, dropped, group, time, tuple(inputs), [*_about_reading(table, target, labels)]
     )
@@ -79,7 +79,7 @@ def _field(table: Table, given: Any, role: str, kind: Kind | None) -> Field:
     return infer_fields(alone, [cells.name], {cells.name: kind} if kind else {})[0]
 
 
-def _role(table: Table, fields: list[Field], given: Any, role: str) -> Field | None:
+def field_for(table: Table, fields: list[Field], given: Any, role: str) -> Field | None:
     if given is None:
         return None
     field = next((field for field in fields if isinstance(given, str) and field.name == given), None)

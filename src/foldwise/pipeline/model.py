@@ -143,13 +143,19 @@ class Model:
         candidate: str | None = None,
         *,
         target: Any = None,
+        group: Any = None,
+        time: Any = None,
         threads: int | None = None,
         **reading: Unpack[ReadOptions],
     ) -> "Model":
-        """The same recipe and schema on new rows, or another `candidate` of the leaderboard. It has no test score."""
+        """The same recipe and schema on new rows, or another `candidate` of the leaderboard. It has no test score.
+
+        Give `target`, `group` and `time` as for `fit` if the table lacks the columns that the model was fitted with.
+        """
         from foldwise.pipeline.refitting import refit
 
-        return Model(refit(self.fitted, data, target, candidate, thread_count(threads), Reading.of(reading)))
+        roles = {"target": target, "group": group, "time": time}
+        return Model(refit(self.fitted, data, roles, candidate, thread_count(threads), Reading.of(reading)))
 
     def explain(self, data: Any = None, **options: Any) -> Any:
         """What the model relies on, and with `data` the reasons for each row's prediction."""

@@ -1,18 +1,24 @@
 """The options that `fit` and `audit` share, checked before any data is read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from foldwise.auditing.arrangement import SplitKind
 from foldwise.errors import InputError
+from foldwise.families.base import Effort
+from foldwise.selection.contest import Preference
+from foldwise.selection.plan import Models
+from foldwise.selection.validation import MAX_FOLDS
 from foldwise.table.kinds import Kind
 from foldwise.table.options import Reading
 from foldwise.table.target import Task
 
 MAX_WHOLE_NUMBER = 2**32 - 1
-MAX_FOLDS = 1_000
+_LONGEST_OPTION = 2_000
 
 SplitChoice = Literal["auto"] | SplitKind
 
@@ -28,7 +34,8 @@ class Request:
     positive: Any
     types: Mapping[str, Kind]
     split: SplitChoice
-    folds: int
+    folds: Any
+    repeats: int | None
     group: Any
     time: Any
     weight: Any
@@ -43,7 +50,10 @@ class Request:
     def __post_init__(self) -> None:
         check_choice("task", self.task, (None, *get_args(Task)))
         check_choice("split", self.split, ("auto", *get_args(SplitKind)))
-        _check_whole_number("folds", self.folds, 2, MAX_FOLDS)
+        if isinstance(self.folds, str | Real) and self.folds != "loo":
+            _check_whole_number("folds", self.folds, 2, MAX_FOLDS, ", 'loo' or a splitter")
+        if self.repeats is not None:
+            _check_whole_number("repeats", self.repeats, 1, MAX_FOLDS // 2)
         _check_whole_number("seed", self.seed, 0, MAX_WHOLE_NUMBER)
         if not isinstance(self.test_size, Real) or not 0 <= float(self.test_size) < 1:
             raise InputError(f"test_size is {self.test_size!r}. Give a share from 0 up to 1, such as 0.2.")
@@ -61,9 +71,51 @@ class Request:
                 raise InputError(f"{name!r} is the target, so it cannot be a feature, the group or the time.")
 
     @property
+    def weight_column(self) -> str | None:
+        return self.weight if isinstance(self.weight, str) else None
+
+    @property
     def named_columns(self) -> tuple[str, ...]:
         roles = _names(self.target, self.weight, self.group, self.time)
         return tuple(dict.fromkeys([*roles, *self.drop, *self.keep, *self.types]))
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What `fit` alone is asked. See it for the fields."""
+
+    models: Models
+    effort: Effort
+    time_limit: float | None
+    refit: Literal["auto", "train", "all"]
+    prefer: Preference
+    diagnostics: bool
+
+    def __post_init__(self) -> None:
+        check_choice("effort", self.effort, get_args(Effort))
+        check_choice("refit", self.refit, ("auto", "train", "all"))
+        check_choice("preference", self.prefer, get_args(Preference))
+        if self.time_limit is not None and not (isinstance(self.time_limit, Real) and 0 < self.time_limit < math.inf):
+            raise InputError(f"time_limit is {self.time_limit!r}. Give a number of seconds above 0, or leave it out.")
+
+
+def source_text(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, str]:
+    """Each option that is not at its default, as Python would spell it, or by its own name if it holds rows or code."""
+    defaults = inspect.signature(function).parameters
+    text = {}
+    for name, value in given.items():
+        is_values = name in ("group", "time", "weight") and not isinstance(value, str | None)
+        is_values |= name == "test" and value is not None
+        spelled = name if is_values or not _is_plain(value) else repr(value)
+        if name not in defaults or spelled != repr(defaults[name].default):
+            text[name] = spelled if len(spelled) <= _LONGEST_OPTION else name
+    return text
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return type(value) in (str, int, float, bool, range, type(None))
 
 
 def column_names(given: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -75,9 +127,9 @@ def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
         raise InputError(f"There is no {name} {value!r}. Choose from {', '.join(filter(None, choices))}.")
 
 
-def _check_whole_number(name: str, value: Any, least: int, most: int) -> None:
+def _check_whole_number(name: str, value: Any, least: int, most: int, others: str = "") -> None:
     if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
+        raise InputError(f"{name} is {value!r}. Give a whole number from {least} to {most:,}{others}.")
 
 
 def _names(*given: Any) -> list[str]:

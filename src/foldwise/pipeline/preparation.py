@@ -22,6 +22,7 @@ from foldwise.metrics import choose_metric
 from foldwise.pipeline.intake import Intake, take_in
 from foldwise.pipeline.options import Request
 from foldwise.pipeline.quick import QuickModel
+from foldwise.selection.validation import FOLDS, make_folds, obey
 from foldwise.table.dataset import Dataset
 from foldwise.table.schema import Schema, inputs_of
 from foldwise.table.target import Target
@@ -73,13 +74,16 @@ def prepare(request: Request) -> Prepared:
         clusters = _clusters(arrangement, request, len(truth))
         layout = arrangement.layout(truth, clusters)
         split = _rejoined(split, layout)
-    folds = _folds(layout.take(split.training), target, request.folds, request.seed)
+    folds = _folds(layout.take(split.training), intake.labels.rows[split.training], target, request)
 
     quick = QuickModel.on_sample(arrangement, intake, layout, split.training, metric, request.seed, request.threads)
     findings = [*intake.findings, *screened, *arrangement.findings, *leaks]
     if clusters is not None:
         findings.append(duplicates.describe(clusters, split.training, truth[split.training]))
     findings += _notes(arrangement, intake, split.training, quick.gains(), request)
+    if not isinstance(request.folds, int | str | None) and not obey(folds, layout.take(split.training)):
+        message = "Your folds put related rows on both sides, or train on later rows, so their scores may flatter."
+        findings.insert(0, Finding("own_folds", (), "none", message, "folds=None"))
     schema = _schema(arrangement, intake, split.training)
     identifiers = {name for finding in screened if finding.kind == "identifier" for name in finding.columns}
     setup = Setup(
@@ -88,7 +92,8 @@ def prepare(request: Request) -> Prepared:
         split=arrangement.kind,
         group=None if arrangement.group is None else arrangement.group.field.name,
         time=None if arrangement.time is None else arrangement.time.name,
-        folds=len(folds),
+        folds=sum(not fold.repeat for fold in folds),
+        repeats=folds[-1].repeat + 1,
         seed=int(request.seed),
         training_rows=len(split.training),
         test_rows=len(split.held_out),
@@ -134,19 +139,13 @@ def _rejoined(split: Split, layout: Layout) -> Split:
     return Split(np.union1d(split.training, split.held_out[known]), split.held_out[~known])
 
 
-def _folds(layout: Layout, target: Target, count: int, seed: int) -> list[Split]:
-    if len(layout.truth) < count:
-        raise InputError(
-            f"There are {len(layout.truth)} training rows for {count} folds. Add rows, or use fewer folds."
-        )
+def _folds(layout: Layout, rows: np.ndarray, target: Target, request: Request) -> list[Split]:
+    folds = make_folds(layout, rows, request.folds, request.repeats, request.seed)
     if target.task != "regression" and np.count_nonzero(np.bincount(layout.truth) > 1) < 2:
         raise InputError(
             f"Fewer than two classes of {target.name!r} have two training rows, so a fold would train on one class. "
             "Add rows of the rare classes."
         )
-    if len(folds := layout.folds(count, seed)) < 2:
-        units = "groups" if layout.time is None else "distinct times"
-        raise InputError(f"The training rows have too few {units} for two folds. Add rows, or choose another split.")
     return folds
 
 
@@ -159,7 +158,9 @@ def _notes(
     yield from find_dominant(sampled, truth[sample], gains)
     if arrangement.time is not None:
         yield from about_period(arrangement.time.take(training), truth[training], target)
-    yield from about_classes(target, truth[training], request.folds, request.task is None)
+    yield from about_classes(
+        target, truth[training], request.folds if isinstance(request.folds, int) else FOLDS, request.task is None
+    )
     yield from about_collinearity(sampled)
     yield from about_size(len(truth), len(training), len(sampled))
 

@@ -1,20 +1,22 @@
-"""The candidates to try: each family's portfolio, or the user's grid."""
+"""Who takes part: families, with the user's grids, and guests."""
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, count, product
 from typing import Any
 
 import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.families import FAMILIES
-from foldwise.families.base import Problem, Settings
+from foldwise.families.base import Family, Problem, Settings
+from foldwise.families.guest import Guest
 
-Models = str | Sequence[str] | Mapping[str, Mapping[str, Any] | None] | None
+Models = Any  # a family's name, a guest, a mapping from names to grids or guests, a list of those, or None
 
 MAX_GRID = 1_000
 
@@ -28,6 +30,11 @@ class Candidate:
     name: str
     family: str
     settings: Settings
+    guest: Family | None = None
+
+    @property
+    def learner(self) -> Family:
+        return self.guest or FAMILIES[self.family]
 
 
 @dataclass(frozen=True)
@@ -48,39 +55,69 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Entrant:
+    """A family that was asked for, or a guest."""
+
+    name: str
+    learner: Family
+    grid: list[Settings] | None = None  # the user's, in place of the family's own candidates
+
+    @property
+    def family(self) -> str:
+        return "guest" if isinstance(self.learner, Guest) else self.name
+
+
+@dataclass(frozen=True)
 class Plan:
-    candidates: list[Candidate]
-    failed: list[Failure]
+    entrants: list[Entrant]  # in the order of the families, with guests last
+    ensembles: bool
+    is_named: bool  # whether the user chose the families
 
 
 def make_plan(models: Models, problem: Problem) -> Plan:
-    """The candidates, in the order of the families. The baseline always runs."""
-    grids = {"baseline": None} | _grids(models, problem)
-    plan = Plan([], [])
-    for name in (name for name in FAMILIES if name in grids):
-        grid = grids[name]
-        group = _expand(name, grid, problem) if grid else []
-        try:
-            group = group or FAMILIES[name].portfolio(problem)
-        except Exception as error:
-            plan.failed.append(Failure.of(name, error))
-        else:
-            if not group and models is not None:
-                plan.failed.append(Failure(name, "it proposes no candidate for this table; give it a grid"))
-        for number, settings in enumerate(group, start=1):
-            plan.candidates.append(Candidate(f"{name}_{number}" if len(group) > 1 else name, name, settings))
-    return plan
+    """The baseline always runs. The ensemble does by default, or if it is named."""
+    asked = _asked(models, problem)
+    ensembles = models is None or "ensemble" in asked
+    if asked.pop("ensemble", None):
+        raise InputError("The ensemble has no settings. Give it no grid.")
+    is_named = bool(asked)
+    asked = {"baseline": None} | (asked or {name: None for name in FAMILIES if problem.task in FAMILIES[name].tasks})
+    entrants = [
+        Entrant(name, family, _expand(name, asked[name], problem) if asked[name] else None)
+        for name, family in FAMILIES.items()
+        if name in asked
+    ]
+    guests = [Entrant(name, guest, [{}]) for name, guest in asked.items() if isinstance(guest, Guest)]
+    return Plan(entrants + guests, ensembles, is_named)
 
 
-def _grids(models: Models, problem: Problem) -> dict[str, Any]:
-    suitable = [name for name, family in FAMILIES.items() if problem.task in family.tasks]
-    asked = suitable if models is None else models if isinstance(models, list | tuple | Mapping) else [models]
-    for name in asked or [models]:
-        if name not in suitable:
-            raise InputError(
-                f"There is no family {name!r} for a {problem.task} task. Choose from {', '.join(suitable)}."
-            )
-    return {str(name): asked[str(name)] if isinstance(asked, Mapping) else None for name in asked}
+def _asked(models: Models, problem: Problem) -> dict[str, Any]:
+    """Each family's grid or None, and each guest, by name."""
+    if models is None:
+        return {}
+    suitable = [*(name for name, family in FAMILIES.items() if problem.task in family.tasks), "ensemble"]
+    listed = models if isinstance(models, list | tuple) and models else [models]
+    asked: dict[str, Any] = {}
+    for item in listed:
+        pairs = item.items() if isinstance(item, Mapping) and item else [(type(item).__name__, item)]
+        for name, value in [(item, None)] if isinstance(item, str) else pairs:
+            if hasattr(value, "fit"):
+                guest = Guest(value)
+                guest.check(problem.task)
+                asked[_free_name(str(name), asked)] = guest
+            elif name in suitable:
+                asked[name] = value
+            else:
+                shown = item if value is item else name
+                choices = f"Choose from {', '.join(suitable)}, or give a scikit-learn estimator"
+                raise InputError(f"There is no family {shown!r:.60} for a {problem.task} task. {choices}.")
+    return asked
+
+
+def _free_name(name: str, taken: Mapping[str, Any]) -> str:
+    if re.fullmatch(f"({'|'.join(FAMILIES)}|ensemble)(_[0-9]+)?", name):
+        raise InputError(f"A guest cannot be called {name!r}, which is one of our names. Choose another.")
+    return next(free for free in chain([name], (f"{name}_{number}" for number in count(2))) if free not in taken)
 
 
 def _expand(family: str, grid: Any, problem: Problem) -> list[Settings]:

@@ -1,116 +1,152 @@
-"""Cross-validation of every candidate on the same folds, and the refit of one."""
+"""The search: every family's portfolio first, then more of those that are winning, while the budget lasts."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from foldwise.families import FAMILIES
-from foldwise.families.base import Sample, Trial, share_threads
-from foldwise.families.blend import Blend, Member
-from foldwise.features import Encoder, Matrix
-from foldwise.folds import Split
-from foldwise.selection.plan import Candidate, Failure
+from foldwise.families.base import Settings, share_threads
+from foldwise.runtime.threads import checkpoint
+from foldwise.selection.budget import Budget
+from foldwise.selection.clock import Clock, Deadline, within
+from foldwise.selection.contest import Contest
+from foldwise.selection.plan import Candidate, Entrant, Failure, Plan
+from foldwise.selection.prospects import Prospects, prospects_of
+from foldwise.selection.trials import Attempt, Group, Trials
 from foldwise.selection.validated import Validated
-from foldwise.table.dataset import Dataset
 
-MAX_TRAINING_SCORE_ROWS = 5_000
-
-Attempts = dict[str, Trial | Failure]  # by the candidate's name
+# Under a time limit, these run first, in this order. The others follow, cheapest first.
+_URGENT = ("baseline", "boosting", "linear", "network")
+_SMALLEST_WAVE = 4
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Search:
-    """What every fit of one run has in common."""
-
-    classes: int
-    seed: int
+    plan: Plan
+    contest: Contest
+    trials: Trials
+    budget: Budget
+    clock: Clock
     threads: int
+    results: list[Validated] = field(default_factory=list)
+    failed: list[Failure] = field(default_factory=list)
+    interrupted: bool = False
+    _proposed: Counter[str] = field(default_factory=Counter)
+    _reserves_used: Counter[str] = field(default_factory=Counter)
 
-    def cross_validate(
-        self, plan: Sequence[Candidate], rows: Dataset, folds: Sequence[Split]
-    ) -> tuple[list[Validated], list[Failure]]:
-        """A fold is encoded once for each encoder, and a family takes all its candidates through it in one call."""
-        probe = folds[0].training[rows.layout.take(folds[0].training).subset(MAX_TRAINING_SCORE_ROWS, self.seed)]
-        by_fold: list[Attempts] = [{} for _ in folds]
-        for encoder in dict.fromkeys(FAMILIES[candidate.family].encoder for candidate in plan):
-            group = [candidate for candidate in plan if FAMILIES[candidate.family].encoder is encoder]
-            for attempts, found in zip(by_fold, self._run_folds(encoder, group, rows, folds, probe), strict=True):
-                attempts |= found
-        results = [_gathered(candidate, [fold[candidate.name] for fold in by_fold], folds, probe) for candidate in plan]
-        failed = [result for result in results if isinstance(result, Failure)]
-        return [result for result in results if isinstance(result, Validated)], failed
-
-    def refit(self, shares: dict[str, float], results: Sequence[Validated], rows: Dataset) -> Blend:
-        """Fit candidates, encoding included, on all of `rows`."""
-        encoders, members = [], []
-        for result in results:
-            if (name := result.candidate.name) in shares:
-                family = FAMILIES[result.candidate.family]
-                encoder, sample = self._encode(family.encoder, rows)
-                predictor = family.fit(sample, [result.settled], self.seed, self.threads)[0].predictor
-                members.append(Member(name, result.candidate.family, shares[name], len(encoders), predictor))
-                encoders.append(encoder)
-        return Blend(tuple(encoders), tuple(members))
-
-    def _run_folds(
-        self, kind: type[Encoder], group: list[Candidate], rows: Dataset, folds: Sequence[Split], probe: np.ndarray
-    ) -> list[Attempts]:
-        families, finished = list(dict.fromkeys(candidate.family for candidate in group)), count(1)
-
-        def run_fold(fold: Split, threads: int) -> Attempts:
-            asked = np.concatenate([fold.held_out, probe]) if fold is folds[0] else fold.held_out
-            try:
-                encoder, sample = self._encode(kind, rows.take(fold.training))
-                queries = encoder.encode(rows.inputs.take(asked))
-            except Exception as error:
-                return {candidate.name: Failure.of(candidate.name, error) for candidate in group}
-            attempts: Attempts = {}
-            for name in families:
-                attempts |= self._attempt(
-                    [member for member in group if member.family == name], sample, queries, threads
-                )
-            logger.info("Cross-validating %s: %d of %d folds done", ", ".join(families), next(finished), len(folds))
-            return attempts
-
-        logger.info("Cross-validating %s", ", ".join(families))
-        return share_threads(run_fold, folds, self.threads)
-
-    def _attempt(self, group: list[Candidate], sample: Sample, queries: Matrix, threads: int) -> Attempts:
-        """If the shared call fails, each candidate tries alone, so that only those at fault are lost."""
-        shape = (queries.shape[0], self.classes) if self.classes else queries.shape[:1]
+    def run(self) -> None:
+        """Ctrl-C ends the search with what it has, unless that is only the baseline."""
         try:
-            settings = [candidate.settings for candidate in group]
-            trials = FAMILIES[group[0].family].try_out(sample, settings, queries, self.seed, threads)
-            if any(trial.response.shape != shape for trial in trials):
-                raise ValueError("its predictions have the wrong shape")
-            return {candidate.name: trial for candidate, trial in zip(group, trials, strict=True)}
-        except Exception as error:
-            failure = Failure.of(group[0].name, error)
-        if len(group) == 1:
-            return {failure.name: failure}
-        return {member.name: self._attempt([member], sample, queries, threads)[member.name] for member in group}
+            self._run_wave(self._opening(), spare=None)
+            while wave := self._next_wave():
+                self._run_wave(*wave)
+        except KeyboardInterrupt:
+            if len(self.results) < 2:
+                raise
+            logger.warning("Interrupted: finishing with the best model so far. Press Ctrl-C again to give that up.")
+            self.interrupted = True
+            self.clock.stop()
+        self.trials.release()
 
-    def _encode(self, kind: type[Encoder], rows: Dataset) -> tuple[Encoder, Sample]:
-        encoder, matrix = kind.learn(rows, self.seed)
-        categorical = encoder.categorical(matrix.shape[1])
-        return encoder, Sample(matrix, categorical, rows.truth, rows.weight, self.classes, rows.groups, rows.time)
+    def _opening(self) -> list[Group]:
+        groups: list[Group] = []
+        for entrant in self.plan.entrants:
+            try:
+                proposed = entrant.grid or entrant.learner.portfolio(self.budget.problem_for(entrant.family))
+            except Exception as error:
+                self.failed.append(Failure.of(entrant.name, error))
+                continue
+            if not proposed and self.plan.is_named:
+                self.failed.append(Failure(entrant.name, "it proposes no candidate for this table; give it a grid"))
+            is_alone = len(proposed) == 1 and not (self.budget.further and self._reserve(entrant))
+            candidates = [self._candidate(entrant, settings, is_alone) for settings in proposed]
+            groups += [candidates] if entrant.learner.shares_work and candidates else [[one] for one in candidates]
 
+        def urgency(group: Group) -> tuple[int, float]:
+            family = group[0].family
+            is_first = group is next(other for other in groups if other[0].family == family)
+            return _URGENT.index(family) if is_first and family in _URGENT else len(_URGENT), self.budget.validation(
+                group
+            )
 
-def _gathered(
-    candidate: Candidate, attempts: list[Trial | Failure], folds: Sequence[Split], probe: np.ndarray
-) -> Validated | Failure:
-    trials = [attempt for attempt in attempts if isinstance(attempt, Trial)]
-    for attempt in attempts:
-        if isinstance(attempt, Failure):
-            return attempt
-    try:
-        settled = FAMILIES[candidate.family].settle([trial.settings for trial in trials])
-    except Exception as error:
-        return Failure.of(candidate.name, error)
-    by_fold = [trial.response[: len(fold.held_out)] for trial, fold in zip(trials, folds, strict=True)]
-    return Validated(candidate, by_fold, trials[0].response[len(folds[0].held_out) :], probe, settled, 1.0)
+        return sorted(groups, key=urgency)
+
+    def _reserve(self, entrant: Entrant) -> list[Settings]:
+        return [] if entrant.grid else entrant.learner.reserve(self.budget.problem_for(entrant.family))
+
+    def _candidate(self, entrant: Entrant, settings: Settings, is_alone: bool = False) -> Candidate:
+        self._proposed[entrant.name] += 1
+        name = entrant.name if is_alone else f"{entrant.name}_{self._proposed[entrant.name]}"
+        return Candidate(name, entrant.family, settings, entrant.learner if entrant.family == "guest" else None)
+
+    def _next_wave(self) -> tuple[list[Group], float] | None:
+        """Families get work in proportion to their prospects. With it comes the work that the refit will need."""
+        used = self._reserves_used
+        room = min(self.budget.further - used.total(), max(_SMALLEST_WAVE, used.total() // 2))
+        reserves = {entrant.name: self._reserve(entrant)[used[entrant.name] :] for entrant in self.plan.entrants}
+        if room <= 0 or not any(reserves.values()) or self.clock.left() <= 0:
+            return None
+        prospects: Prospects = prospects_of(self.results, self.contest)
+        entrants = {one.name: one for one in self.plan.entrants if one.name in prospects.shares}
+        refit = self.budget.refit(prospects.members)
+        left, given = self.budget.left() - refit, {name: self.budget.taken(name) for name in entrants}
+        wave: list[Group] = []
+        while len(wave) < room and (offering := [name for name in entrants if reserves[name]]):
+            name = min(offering, key=lambda name: given[name] / prospects.shares[name])
+            offer = Candidate("", name, reserves[name].pop(0))
+            used[name] += 1
+            # A newcomer often takes the place of a member, so it adds only part of a refit.
+            work, its_refit = self.budget.validation([offer]), self.budget.refit([offer]) / 2
+            if work + its_refit <= left:
+                wave.append([self._candidate(entrants[name], offer.settings)])
+                left, refit, given[name] = left - work - its_refit, refit + its_refit, given[name] + work
+        wave.sort(key=self.budget.validation, reverse=True)
+        return (wave, refit) if wave else None
+
+    def _run_wave(self, groups: Sequence[Group], spare: float | None) -> None:
+        """`spare` is the work to leave time for. The opening has none: a model of one fold is better than no model."""
+        folds = range(len(self.trials.folds))
+        outcomes: list[dict[int, list[Attempt | Failure]]] = [{} for _ in groups]
+        seconds = [0.0] * len(groups)
+        skipped: dict[int, bool] = {}
+        deadline = Deadline(self.clock, self.budget.finishing + self.budget.seconds(spare or 0))
+
+        def run(unit: tuple[int, int], threads: int) -> None:
+            place, number = unit
+            group, began = groups[place], self.clock.elapsed()
+            if not number:
+                logger.info("Cross-validating %s", group[0].name if len(group) == 1 else group[0].family)
+            if group[0].family == "baseline" or not self.clock.is_limited:
+                outcomes[place][number] = self.trials.run(group, number, threads)
+            elif not skipped.setdefault(
+                place, spare is None and place > 1 and self._is_too_long(groups[:place], group)
+            ):
+                with within(deadline):
+                    checkpoint()
+                    outcomes[place][number] = self.trials.run(group, number, threads)
+            seconds[place] += (self.clock.elapsed() - began) * threads
+
+        try:
+            share_threads(run, [(place, number) for place in range(len(groups)) for number in folds], self.threads)
+        finally:
+            for group, by_fold, taken in zip(groups, outcomes, seconds, strict=True):
+                self._collect(group, [by_fold[number] for number in sorted(by_fold)], taken, is_opening=spare is None)
+
+    def _is_too_long(self, earlier: Sequence[Group], group: Group) -> bool:
+        leaders = [one[0] for one in earlier[: len(_URGENT)]]
+        return self.budget.validation(group) > self.budget.left() - self.budget.refit(leaders)
+
+    def _collect(self, group: Group, by_fold: list[list[Attempt | Failure]], seconds: float, is_opening: bool) -> None:
+        for place, candidate in enumerate(group):
+            if len(by_fold) < len(self.trials.folds):
+                if is_opening:
+                    self.failed.append(Failure(candidate.name, "there was no time for it"))
+                continue
+            result = self.trials.gathered(candidate, [outcomes[place] for outcomes in by_fold])
+            self.budget.record(candidate, result if isinstance(result, Validated) else None, seconds / len(group))
+            if isinstance(result, Failure):
+                self.failed.append(result)
+            else:
+                self.results.append(result)

@@ -1,10 +1,11 @@
 """Out-of-fold predictions: what the search hands to the ranking."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from foldwise.families.base import Settings
+from foldwise.families.base import Predictor, Settings
+from foldwise.features import Encoder
 from foldwise.selection.plan import Candidate
 
 
@@ -18,3 +19,4 @@ class Validated:
     in_fold_rows: np.ndarray  # the same for every candidate
     settled: Settings  # for the refit
     cost: float  # microseconds to predict a row of a batch, estimated from the model's size so that it repeats
+    models: dict[int, tuple[Encoder, Predictor]] = field(default_factory=dict)  # of some folds, by number

@@ -1,0 +1,86 @@
+"""What `foldwise fit` and `foldwise demo` do around the pipeline."""
+
+import json
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import typer
+
+from foldwise import pipeline
+from foldwise.cli.arguments import check_destination
+from foldwise.cli.printing import print_json, print_summary
+from foldwise.cli.progress import reporting
+from foldwise.engines.warmup import compiling_ahead
+from foldwise.errors import InputError
+
+_INTERRUPTED = 130  # the shell's code for Ctrl-C
+
+
+@dataclass(frozen=True)
+class Outputs:
+    model: Path | None
+    report: Path | None
+    report_rows: bool
+    as_json: bool
+
+
+def fit_and_save(outputs: Outputs, inputs: list[Path], **options: Any) -> None:
+    paths = [outputs.model, outputs.report]
+    for path in filter(None, paths):
+        check_destination(path, inputs)
+    if outputs.model and outputs.report and outputs.model.resolve() == outputs.report.resolve():
+        raise InputError(f"The model and the report would both go to {outputs.model}. Give them different names.")
+    with reporting(), nullcontext() if options.get("models") else compiling_ahead():
+        model = pipeline.fit(**options)
+        is_partial = any(finding.kind == "interrupted" for finding in model.fitted.results.setup.findings)
+        out, report = (_unused(path) if path and is_partial else path for path in paths)
+        if out is not None:
+            model.save(out)
+        if report is not None:
+            model.report(report, rows=outputs.report_rows)
+    if outputs.as_json:
+        print_json(model.summary())
+    else:
+        print_summary(model.summary(), out, report)
+    if is_partial:
+        raise typer.Exit(_INTERRUPTED)
+
+
+def _unused(path: Path) -> Path:
+    """The result of an interrupted run replaces no earlier one."""
+    others = (path.with_stem(f"{path.stem}-interrupted-{number}") for number in count(1))
+    return path if not path.exists() else next(other for other in others if not other.exists())
+
+
+def parse_models(text: str) -> Any:
+    """A name with a dot is a guest's class, and in JSON its value holds the class's arguments."""
+    if not text.lstrip().startswith(("{", "[")):
+        return [_guest(name, {}) if "." in name else name for name in map(str.strip, text.split(","))]
+    try:
+        models = json.loads(text)
+    except json.JSONDecodeError as error:
+        example = '{"boosting": {"max_leaves": [7, 31]}}'
+        raise InputError(f"--models is not valid JSON: {error}. Write a grid like '{example}'.") from error
+    if not isinstance(models, dict):
+        return models
+    return [_guest(name, value or {}) if "." in name else {name: value} for name, value in models.items()]
+
+
+def has_guests(models: Any) -> bool:
+    return isinstance(models, list) and any(hasattr(item, "fit") for item in models)
+
+
+def _guest(name: str, arguments: Any) -> Any:
+    try:
+        found = resolve_name(name)
+        if not (isinstance(found, type) and hasattr(found, "__sklearn_tags__")):
+            raise TypeError("it is not a scikit-learn estimator")
+        return found(**arguments)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The guest {name!r} cannot be made: {error}. Write one like lightgbm.LGBMClassifier."
+        ) from error

@@ -1,0 +1,99 @@
+"""Any scikit-learn estimator, on our folds. It gets the matrix of `DenseEncoder`, which every estimator can take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from foldwise.errors import InputError
+from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.features import DenseEncoder
+from foldwise.table.target import Task
+
+_CALIBRATION_FOLDS = 3
+_CLASS_WEIGHTS = ("class_weight", "scale_pos_weight", "is_unbalance")
+# Nothing is known of a guest's speed, so prefer="fast" takes any tied model of ours before it.
+_UNKNOWN_COST = 1_000.0
+
+
+@dataclass(frozen=True, eq=False)
+class Visitor:
+    """A fitted guest. It is code, not data, so it cannot go into a model file."""
+
+    estimator: Any
+    recipe: Any  # unfitted, for a refit
+    present: np.ndarray  # the codes of the classes that it was trained on
+    classes: int
+
+    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
+        if not self.classes:
+            return np.asarray(self.estimator.predict(features), np.float64).reshape(len(features))
+        probabilities = np.zeros((len(features), self.classes))
+        probabilities[:, self.present] = self.estimator.predict_proba(features)
+        return probabilities
+
+
+class Guest(Family):
+    encoder = DenseEncoder
+    record_types = ()
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def check(self, task: Task) -> None:
+        from sklearn.base import is_classifier, is_regressor
+
+        name, is_regression = type(self.estimator).__name__, task == "regression"
+        if isinstance(self.estimator, type):
+            raise InputError(f"The guest {self.estimator.__name__} is a class. Give an instance of it.")
+        if not hasattr(self.estimator, "__sklearn_tags__") or not (is_regressor if is_regression else is_classifier)(
+            self.estimator
+        ):
+            kind = "regressor" if is_regression else "classifier"
+            raise InputError(f"The guest {name} does not suit a {task} task. Give a scikit-learn {kind}.")
+
+    def portfolio(self, problem: Problem) -> list[Settings]:
+        return [{}]
+
+    def prediction_cost(self, predictor: Any) -> float:
+        return _UNKNOWN_COST
+
+    def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        from sklearn.base import clone
+        from sklearn.calibration import CalibratedClassifierCV
+
+        estimator = clone(self.estimator)
+        unset = [name for name, value in estimator.get_params().items() if value is None]
+        estimator.set_params(**{name: seed % 2**31 for name in unset if name.endswith("random_state")})
+        present, truth = np.arange(0), sample.truth
+        if sample.classes:
+            present, truth = np.unique(truth, return_inverse=True)
+            if not hasattr(estimator, "predict_proba") or _weighs_classes(estimator):
+                splits = [(fold.training, fold.held_out) for fold in sample.layout.folds(_CALIBRATION_FOLDS, seed)]
+                estimator = CalibratedClassifierCV(estimator, cv=splits)
+        # Other families read the same matrix, and a guest may write to it.
+        estimator.fit(sample.features.copy(), truth, **_weights(estimator, sample.weight))
+        return [Fit(Visitor(estimator, self.estimator, present, sample.classes), settings) for settings in candidates]
+
+
+def _weighs_classes(estimator: Any) -> bool:
+    """Class weights distort probabilities, by an amount that depends on the model."""
+    return any(
+        name.endswith(_CLASS_WEIGHTS) and value not in (None, False, 1)
+        for name, value in estimator.get_params().items()
+    )
+
+
+def _weights(estimator: Any, weight: np.ndarray | None) -> dict[str, np.ndarray]:
+    from sklearn.utils.validation import has_fit_parameter
+
+    if weight is None:
+        return {}
+    prefix = ""
+    while hasattr(estimator, "steps"):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    if not has_fit_parameter(estimator, "sample_weight"):
+        raise InputError("it takes no sample_weight, and the rows have weights")
+    return {f"{prefix}sample_weight": weight / weight.mean()}

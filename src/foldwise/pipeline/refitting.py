@@ -1,0 +1,124 @@
+"""`Model.refit`: a recipe from the leaderboard, on new rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from foldwise.auditing.arrangement import Arrangement
+from foldwise.auditing.duplicates import find_duplicates
+from foldwise.auditing.entities import Entity
+from foldwise.auditing.finding import listed
+from foldwise.errors import InputError
+from foldwise.explain.insights import examine
+from foldwise.explain.regions import draw_regions
+from foldwise.explain.study import Study
+from foldwise.families.base import share_threads
+from foldwise.families.guest import Guest, Visitor
+from foldwise.fitted.record import Fitted
+from foldwise.metrics import METRICS
+from foldwise.pipeline.choosing import fold_blends, out_of_fold
+from foldwise.pipeline.deciding import Aims, decide
+from foldwise.pipeline.forked import fork_safe
+from foldwise.pipeline.intake import field_for
+from foldwise.pipeline.later import labelled_rows
+from foldwise.selection.clock import Clock
+from foldwise.selection.contest import Contest
+from foldwise.selection.plan import Candidate, Failure
+from foldwise.selection.ranking import Ranking
+from foldwise.selection.refit import Refitter, blend_of
+from foldwise.selection.trials import Trials
+from foldwise.selection.validated import Validated
+from foldwise.selection.validation import FOLDS, capped, make_folds
+from foldwise.table.dataset import Dataset
+from foldwise.table.options import Reading
+from foldwise.table.sources import read_table
+
+
+@fork_safe
+def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, threads: int, reading: Reading) -> Fitted:
+    """`roles` may give the target, the group and the time. The recipe is validated again, for the decision alone."""
+    results, target, setup = fitted.results, fitted.target, fitted.results.setup
+    ranking = _choosing(results.ranking, name, setup.metric)
+    shares = ranking.shares(ranking.chosen)
+    candidates = [_candidate(fitted, member) for member in shares]
+    rows, classes = _rows(fitted, data, roles, reading), len(target.classes)
+
+    folds = make_folds(rows.layout, rows.rows, min(FOLDS, max(2, len(rows))), 1, setup.seed)
+    folds = capped(folds, rows.layout, "standard", FOLDS * len(rows), False, setup.seed)
+    contest = Contest(rows, folds, target, setup.metric, "accuracy", False, setup.seed)
+    trials = Trials(rows, folds, classes, setup.seed)
+    members = [(_validated(trials, one, threads), shares[one.name]) for one in candidates]
+    found = Refitter(classes, setup.seed, threads).fit(candidates, rows, Clock(None).overtime(0))
+    blend = blend_of([(one, shares[one.name], [_unless_failed(found[one.name])]) for one in candidates])
+
+    record = out_of_fold(members, contest)
+    decision = decide(Aims.of(fitted.decision), target, setup.metric, rows, record, setup.seed, threads)
+    findings = tuple(finding for finding in setup.findings if finding.kind != "no_refit")
+    setup = replace(setup, training_rows=len(rows), test_rows=0, folds=len(folds), repeats=1, findings=findings)
+    results = replace(results, setup=setup, ranking=ranking, out_of_fold=record, test=None, test_intervals=None)
+    results = replace(results, refit="train", source="refit", fits=len(candidates) * (len(folds) + 1))
+    again = Fitted(fitted.schema, target, fitted.weight_column, blend, decision, results)
+    if fitted.insights is None:
+        return again
+    study = Study(rows, fold_blends(members, contest), setup.seed, threads)
+    again = replace(again, insights=examine(again, study))
+    return replace(again, regions=draw_regions(again, study))
+
+
+def _choosing(ranking: Ranking, name: str | None, metric: str) -> Ranking:
+    if name in (None, ranking.chosen):
+        return ranking
+    means = {standing.name: standing.cv_mean for standing in ranking.leaderboard}
+    if not isinstance(name, str) or name not in means:
+        raise InputError(f"There is no candidate {name!r:.60} on the leaderboard. Choose from {listed(list(means))}.")
+    worse = min if METRICS[metric].higher_is_better else max
+    return replace(ranking, chosen=name, cv_corrected=worse(ranking.cv_corrected, means[name]), prefer="named")
+
+
+def _candidate(fitted: Fitted, name: str) -> Candidate:
+    standing = next(standing for standing in fitted.results.ranking.leaderboard if standing.name == name)
+    if standing.family != "guest":
+        return Candidate(name, standing.family, standing.settings)
+    for member in fitted.blend.members:
+        if member.name == name and isinstance(member.predictor, Visitor):
+            return Candidate(name, "guest", {}, Guest(member.predictor.recipe))
+    raise InputError(f"{name!r} was a guest, and only a chosen guest is kept. Give it to fit again, alone.")
+
+
+def _rows(fitted: Fitted, data: Any, roles: dict[str, Any], reading: Reading) -> Dataset:
+    setup, schema = fitted.results.setup, fitted.schema
+    named = {"target": fitted.target.name, "group": setup.group, "time": setup.time}
+    given = {role: named[role] if roles.get(role) is None else roles[role] for role in named}
+    names = [name for name in given.values() if isinstance(name, str)]
+    table = read_table(data, reading, schema.expected(*names, fitted.weight_column))
+    for role in ("group", "time"):
+        if isinstance(given[role], str) and given[role] not in table.columns:
+            raise InputError(f"The splits obey {given[role]!r}, which the table lacks. Add it, or give {role}=.")
+    rows, fields = labelled_rows(table, given["target"], schema, fitted.target, fitted.weight_column)
+    group, time = (field_for(table, [], given[role], role) for role in ("group", "time"))
+    arrangement = Arrangement(
+        [field.take(rows.rows) for field in fields],
+        [],
+        None if time is None else time.take(rows.rows),
+        None if group is None else Entity.of(group.take(rows.rows)),
+    )
+    is_independent = fitted.results.options.get("split") == repr("random")
+    layout = arrangement.layout(
+        rows.truth, None if is_independent else find_duplicates(arrangement.compared, len(rows))
+    )
+    if fitted.target.task != "regression" and not np.ptp(rows.truth):
+        raise InputError(f"The rows have only one class of {fitted.target.name!r}. Give rows of at least two.")
+    return replace(rows, groups=layout.groups, time=layout.time)
+
+
+def _validated(trials: Trials, candidate: Candidate, threads: int) -> Validated:
+    numbers = range(len(trials.folds))
+    outcomes = share_threads(lambda number, share: trials.run([candidate], number, share)[0], numbers, threads)
+    return _unless_failed(trials.gathered(candidate, outcomes))
+
+
+def _unless_failed(outcome: Any) -> Any:
+    if isinstance(outcome, Failure):
+        raise InputError(f"{outcome.name} cannot be fitted to these rows: {outcome.reason}. Choose another candidate.")
+    return outcome

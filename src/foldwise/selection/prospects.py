@@ -1,0 +1,40 @@
+"""Which families deserve more of the search, from the candidates so far."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from foldwise.metrics import METRICS
+from foldwise.selection.contest import Contest
+from foldwise.selection.ensemble import greedy_shares
+from foldwise.selection.plan import Candidate
+from foldwise.selection.ranking import mean_score
+from foldwise.selection.validated import Validated
+
+# A family is in reach if it has this share of the leader's gain over the baseline. Its other candidates may win.
+_IN_REACH, _SHARE_IN_REACH = 0.9, 0.1
+
+
+@dataclass(frozen=True)
+class Prospects:
+    shares: dict[str, float]  # by family, above 0; a family that cannot win has none
+    members: list[Candidate]  # what would be refitted now
+
+
+def prospects_of(results: Sequence[Validated], contest: Contest) -> Prospects:
+    sign = 1 if METRICS[contest.metric].higher_is_better else -1
+    found = ((result.candidate, mean_score(result, contest)) for result in results)
+    scores = [(candidate, sign * score) for candidate, score in found if score is not None]
+    if not scores:
+        return Prospects({}, [])
+    leader, best = max(scores, key=lambda pair: pair[1])
+    weights = (greedy_shares(results, contest) if contest.ensembles else {}) or {leader.name: 1.0}
+    baseline = next((score for candidate, score in scores if candidate.family == "baseline"), best)
+    shares: dict[str, float] = defaultdict(float)
+    for candidate, score in scores:
+        if score - baseline >= _IN_REACH * (best - baseline):
+            shares[candidate.family] = _SHARE_IN_REACH
+    members = [candidate for candidate, _ in scores if candidate.name in weights]
+    for candidate in members:
+        shares[candidate.family] += weights[candidate.name]
+    return Prospects(dict(shares), members)

@@ -1,0 +1,68 @@
+"""Blends: of candidates fitted anew on all the rows, or of the models that their folds left."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from foldwise.families.base import Predictor, share_threads
+from foldwise.families.blend import Blend, Member
+from foldwise.features import Encoder
+from foldwise.runtime.threads import checkpoint
+from foldwise.selection.clock import Deadline, within
+from foldwise.selection.encodings import Encodings, plain_kind
+from foldwise.selection.plan import Candidate, Failure
+from foldwise.table.dataset import Dataset
+
+# With more values than this, one encoding is held at a time.
+_LARGE_VALUES = 10_000_000
+
+Model = tuple[Encoder, Predictor]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Refitter:
+    classes: int
+    seed: int
+    threads: int
+
+    def fit(self, candidates: Sequence[Candidate], rows: Dataset, deadline: Deadline) -> dict[str, Model | Failure]:
+        """By name, in the order given. Those that the deadline stopped are left out."""
+        logger.info("Refitting %s on %s rows", ", ".join(one.name for one in candidates), f"{len(rows):,}")
+        found: dict[str, Model | Failure] = {}
+        batches: dict[object, list[Candidate]] = {}
+        for one in candidates:
+            kind = plain_kind(one.learner.encoder_for(one.settings), rows)
+            batches.setdefault(kind if len(rows) * rows.inputs.columns > _LARGE_VALUES else None, []).append(one)
+        with within(deadline):
+            for batch in batches.values():
+                checkpoint()
+                share_threads(
+                    partial(self._fit_one, Encodings(rows, self.classes, self.seed), found), batch, self.threads
+                )
+        return found
+
+    def _fit_one(
+        self, encodings: Encodings, found: dict[str, Model | Failure], candidate: Candidate, threads: int
+    ) -> None:
+        try:
+            encoder, sample, _ = encodings.of(candidate.learner.encoder_for(candidate.settings))
+            checkpoint()
+            fit = candidate.learner.fit(sample, [candidate.settings], self.seed, threads)[0]
+            found[candidate.name] = encoder, fit.predictor
+        except Exception as error:
+            found[candidate.name] = Failure.of(candidate.name, error)
+
+
+def blend_of(parts: Sequence[tuple[Candidate, float, Sequence[Model]]]) -> Blend:
+    """From each candidate with its share, which its models divide equally."""
+    encoders: dict[int, Encoder] = {}
+    members = []
+    for candidate, share, models in parts:
+        for encoder, predictor in models:
+            encoders[id(encoder)] = encoder
+            place = list(encoders).index(id(encoder))
+            members.append(Member(candidate.name, candidate.family, share / len(models), place, predictor))
+    return Blend(tuple(encoders.values()), tuple(members))

@@ -1,0 +1,111 @@
+"""The unit of the search: a group of candidates of one family, on one fold."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldwise.families.base import Predictor, Settings
+from foldwise.features import Encoder
+from foldwise.folds import Split
+from foldwise.selection.encodings import Encoded, Encodings
+from foldwise.selection.plan import Candidate, Failure
+from foldwise.selection.validated import Validated
+from foldwise.table.dataset import Dataset
+
+MAX_TRAINING_SCORE_ROWS = 3_000
+# Encoded folds are kept for later candidates while they hold fewer values than this.
+_KEPT_VALUES = 30_000_000
+# Fold models are kept, for diagnostics and for a run that is cut short, until they have held out this many rows.
+_ROWS_OF_KEPT_FOLDS, _MOST_KEPT_FOLDS = 2_000, 10
+
+Group = Sequence[Candidate]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One candidate on one fold."""
+
+    response: np.ndarray  # to the held-out rows, and on the last fold to the probe after them
+    settings: Settings
+    model: tuple[Encoder, Predictor] | None
+
+
+class Trials:
+    """Units may run in any order and on any thread. The last fold matters most, since in time it has the most rows."""
+
+    def __init__(self, rows: Dataset, folds: Sequence[Split], classes: int, seed: int) -> None:
+        self.rows, self.folds, self.classes, self.seed = rows, folds, classes, seed
+        training = folds[-1].training
+        self.probe = training[rows.layout.take(training).subset(MAX_TRAINING_SCORE_ROWS, seed)]
+        self.kept = self._kept_folds()
+        self._encodings: dict[int, Encodings] = {}
+        self._room = max(2, _KEPT_VALUES // (len(training) * (rows.inputs.columns + 8 * len(rows.inputs.categories))))
+        self._lock = threading.Lock()
+
+    def run(self, group: Group, number: int, threads: int) -> list[Attempt | Failure]:
+        """If the shared call fails, each candidate tries alone, so that only those at fault are lost."""
+        try:
+            encoded = self._encodings_of(number).of(group[0].learner.encoder_for(group[0].settings))
+            return [*self._attempts(group, encoded, number, threads)]
+        except Exception as error:
+            failure = Failure.of(group[0].name, error)
+        return [failure] if len(group) == 1 else [self.run([member], number, threads)[0] for member in group]
+
+    def gathered(self, candidate: Candidate, outcomes: Sequence[Attempt | Failure]) -> Validated | Failure:
+        """From one outcome for each fold."""
+        attempts = [outcome for outcome in outcomes if isinstance(outcome, Attempt)]
+        for outcome in outcomes:
+            if isinstance(outcome, Failure):
+                return outcome
+        learner, last = candidate.learner, attempts[-1]
+        assert last.model is not None
+        try:
+            settled = learner.settle([attempt.settings for attempt in attempts])
+            growth = len(self.rows) / np.mean([len(fold.training) for fold in self.folds])
+            settled = learner.grown(candidate.settings, settled, float(growth))
+            cost = float(f"{learner.prediction_cost(last.model[1]):.2g}")
+        except Exception as error:
+            return Failure.of(candidate.name, error)
+        by_fold = [one.response[: len(fold.held_out)] for one, fold in zip(attempts, self.folds, strict=True)]
+        models = {number: one.model for number, one in enumerate(attempts) if one.model is not None}
+        in_fold = last.response[len(self.folds[-1].held_out) :]
+        return Validated(candidate, by_fold, in_fold, self.probe, settled, cost, models)
+
+    def release(self) -> None:
+        self._encodings.clear()
+
+    def _attempts(self, group: Group, encoded: Encoded, number: int, threads: int) -> list[Attempt]:
+        encoder, sample, queries = encoded
+        assert queries is not None
+        settings = [candidate.settings for candidate in group]
+        trials = group[0].learner.try_out(sample, settings, queries, self.seed, threads)
+        shape = (queries.shape[0], self.classes) if self.classes else queries.shape[:1]
+        if any(trial.response.shape != shape for trial in trials):
+            raise ValueError("its predictions have the wrong shape")
+        is_kept = number in self.kept
+        return [Attempt(one.response, one.settings, (encoder, one.predictor) if is_kept else None) for one in trials]
+
+    def _encodings_of(self, number: int) -> Encodings:
+        with self._lock:
+            if number in self._encodings:
+                return self._encodings[number]
+            fold = self.folds[number]
+            asked = np.concatenate([fold.held_out, self.probe]) if number == len(self.folds) - 1 else fold.held_out
+            found = Encodings(self.rows.take(fold.training), self.classes, self.seed, self.rows.inputs.take(asked))
+            if len(self._encodings) >= self._room:
+                self._encodings.popitem()  # folds come round in a cycle, so the latest is needed last
+            self._encodings[number] = found
+            return found
+
+    def _kept_folds(self) -> list[int]:
+        kept: list[int] = []
+        held_out = 0
+        for number in reversed(range(len(self.folds))):
+            is_enough = held_out >= _ROWS_OF_KEPT_FOLDS or len(kept) == _MOST_KEPT_FOLDS
+            if is_enough or self.folds[number].repeat != self.folds[-1].repeat:
+                break
+            kept.append(number)
+            held_out += len(self.folds[number].held_out)
+        return kept
