@@ -44,10 +44,9 @@ def million_rows(threads: int) -> None:
     began = time.perf_counter()
     summary = foldwise.fit(case.X, case.y, threads=threads).summary()
     taken, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    entries, loss = len(summary["leaderboard"]), summary["test"]["log_loss"]
     print(f"A generated table of a million rows and 30 columns takes **{taken:.0f} s** and **{peak:.2f} GB** at the")
-    print(
-        f"default effort, for {len(summary['leaderboard'])} entries and a test log loss of {summary['test']['log_loss']:.4f}."
-    )
+    print(f"default effort, for {entries} entries and a test log loss of {loss:.4f}.")
 
 
 def run(options: Namespace) -> str:
@@ -73,9 +72,9 @@ def run(options: Namespace) -> str:
             row.append(f"{loss:.5g} ({'draw' if ratios[label][-1] == 1 else f'{ratio:.3f}x'}), {taken:.1f} s")
         rows.append(row)
     counts = [
-        (label, f"{sum(ratio <= 1 for ratio in found)} of {len(found)}", f"{max(found):.3f}x")
-        + tuple(f"{figure(seconds[label]):.1f} s" for figure in (median, max))
+        (label, f"{sum(ratio <= 1 for ratio in found)} of {len(found)}", f"{max(found):.3f}x", *times)
         for label, found in ratios.items()
+        for times in [[f"{figure(seconds[label]):.1f} s" for figure in (median, max)]]
     ]
     parts = [
         setting(options.threads, ["numba", "numpy"]),

@@ -67,6 +67,7 @@ def fit(
     effort: Annotated[str, Option(help="quick, standard or thorough.")] = "standard",
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the whole fit.")] = None,
     prefer: Annotated[str, Option(help="Among tied models: accuracy, simple or fast.")] = "accuracy",
+    device: Annotated[str, Option(help="cpu, or cuda for boosting and k-NN on a GPU.")] = "cpu",
     test: Annotated[Path | None, Option(help="A test table, in place of --test-size.", readable=False)] = None,
     refit: Annotated[str, Option(help="train ships the tested model; all adds the test rows after.")] = "auto",
     threads: Threads = None,
@@ -81,6 +82,7 @@ def fit(
         raise InputError("A guest cannot be saved, since a model file holds no code. Leave out --out, or the guest.")
     outputs = Outputs(None if has_guests(chosen) else out or Path("model.fw"), report, report_rows, as_json)
     options |= {"models": chosen, "effort": effort, "time_limit": time_limit, "refit": refit, "prefer": prefer}
+    options["device"] = device
     fit_and_save(outputs, [data, *filter(None, [test])], data=data, test=test, threads=threads, **options)
 
 

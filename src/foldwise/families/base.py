@@ -30,6 +30,7 @@ from foldwise.table.target import Task
 Setting = bool | int | float | str | None
 Settings = dict[str, Setting]
 Effort = Literal["quick", "standard", "thorough"]
+Device = Literal["cpu", "cuda"]
 
 _COLUMNS_PER_CATEGORY, _COLUMNS_PER_TEXT = 8, 32
 _MICROSECONDS_PER_VALUE, _MICROSECONDS_PER_ROW = 1e-4, 0.01
@@ -85,6 +86,7 @@ class Sample:
     classes: int  # 0 for regression
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
+    device: Device = "cpu"  # where the families that have a choice should work
 
     @property
     def layout(self) -> Layout:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.trees.binning import BinnedTable, bin_table
-from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings, boost
+from foldwise.engines.trees import binning, boosting
+from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings
 from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.engines.trees.losses import Loss
-from foldwise.families.base import Fit, Problem, Sample, Setting, Settings, share_threads
+from foldwise.families.base import Device, Fit, Problem, Sample, Setting, Settings, share_threads
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
 from foldwise.families.tree_settings import TreeFamily
 from foldwise.features import CrossedEncoder, Encoder
@@ -113,13 +113,14 @@ class Boosting(TreeFamily):
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         modes = {"rounds" not in settings for settings in candidates}
-        tables = {stops_early: _bin(sample, stops_early, seed, threads) for stops_early in modes}
+        bin_table, boost = _engine(sample.device)
+        tables = {stops_early: _bin(bin_table, sample, stops_early, seed, threads) for stops_early in modes}
 
         def fit_one(settings: Settings, threads: int) -> Fit:
             stops_early = "rounds" not in settings
             loss = Loss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
             rows, table = tables[stops_early]
-            result = boost(table, rows.truth, rows.weight, loss, _engine_settings(settings, rows, seed), threads)
+            result = boost(table, rows.truth, rows.weight, loss, engine_settings(settings, rows, seed), threads)
             if not stops_early:
                 return Fit(result.model, settings)
             return Fit(result.model.first(result.best_rounds), settings | {"best_rounds": result.best_rounds})
@@ -139,7 +140,16 @@ class Boosting(TreeFamily):
         return settled | {"rounds": round(settled["rounds"] * (growth / (1 - WATCHED_SHARE)) ** ROUNDS_GROWTH)}
 
 
-def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, BinnedTable]:
+def _engine(device: Device) -> tuple[Any, Any]:
+    """Its `bin_table` and its `boost`."""
+    if device == "cpu":
+        return binning.bin_table, boosting.boost
+    from foldwise.engines.device import trees
+
+    return trees.bin_table, trees.boost
+
+
+def _bin(bin_table: Any, sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, Any]:
     rows = len(sample.truth)
     watched = np.zeros(rows, dtype=bool)
     if stops_early:
@@ -151,7 +161,7 @@ def _bin(sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sa
     return sample, bin_table(sample.features, sample.categorical, watched=watched, seed=seed, threads=threads)
 
 
-def _engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:
+def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:
     given: dict[str, Any] = {name: value for name, value in settings.items() if name not in ("loss", "crosses")}
     if "rounds" in given:
         return BoostingSettings(**given, patience=None, seed=seed)

@@ -49,7 +49,7 @@ def open_search(prepared: Prepared, rows: Dataset, request: Request, brief: Brie
     predictions = sum(len(fold.held_out) for fold in folds) * max(problem.classes, 1) * candidates
     require_memory(8 * predictions, "The candidates' predictions", "Give fewer folds, classes or candidates")
     contest = Contest(rows, folds, target, setup.metric, brief.prefer, plan.ensembles, setup.seed)
-    trials = Trials(rows, folds, problem.classes, setup.seed)
+    trials = Trials(rows, folds, problem.classes, setup.seed, brief.device)
     return Search(plan, contest, trials, Budget(problem, folds, refits, clock, threads), clock, threads)
 
 
@@ -132,7 +132,7 @@ def choose(search: Search) -> Choice:
 def _refit(search: Search, members: list[tuple[Validated, float]], rows: Dataset) -> dict[str, Model | Failure]:
     settled: list[Candidate] = [replace(result.candidate, settings=result.settled) for result, _ in members]
     settled.sort(key=lambda candidate: search.budget.refit([candidate]), reverse=True)
-    refitter = Refitter(search.trials.classes, search.trials.seed, search.threads)
+    refitter = Refitter(search.trials.classes, search.trials.seed, search.threads, search.trials.device)
     return refitter.fit(settled, rows, search.clock.overtime(_REFIT_OVERTIME))
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from foldwise.explain.study import Study
-from foldwise.families.base import Effort
+from foldwise.families.base import Device, Effort
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Results
 from foldwise.metrics import score_all
@@ -66,6 +66,7 @@ def fit(
     diagnostics: bool = True,
     seed: int = 0,
     threads: int | None = None,
+    device: Device = "cpu",
     **reading: Unpack[ReadOptions],
 ) -> Model:
     """Audit the table, hold out test rows, search on the rest, refit and calibrate the best, and score it once.
@@ -101,6 +102,7 @@ def fit(
         diagnostics: Whether to store the importances, diagnoses and regions that the report shows.
         seed: Fixes every random choice. The model does not depend on `threads`.
         threads: Every allowed core by default.
+        device: "cuda" runs boosting and exact neighbour searches on a GPU.
         reading: What a file leaves open: sheet, separator, encoding, header, decimal, date_order, pad_rows and
             rename_repeats.
 
@@ -109,7 +111,7 @@ def fit(
     """
     given = {name: value for name, value in locals().items() if name not in _NOT_RECORDED} | reading
     brief, aims = (
-        Brief(models, effort, time_limit, refit, prefer, diagnostics),
+        Brief(models, effort, time_limit, refit, prefer, diagnostics, device),
         Aims(costs, min_precision, min_recall, prevalence, calibration),
     )
     request = Request(

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from foldwise.auditing.arrangement import SplitKind
 from foldwise.errors import InputError
-from foldwise.families.base import Effort
+from foldwise.families.base import Device, Effort
 from foldwise.selection.contest import Preference
 from foldwise.selection.plan import Models
 from foldwise.selection.validation import MAX_FOLDS
@@ -90,11 +90,17 @@ class Brief:
     refit: Literal["auto", "train", "all"]
     prefer: Preference
     diagnostics: bool
+    device: Device
 
     def __post_init__(self) -> None:
         check_choice("effort", self.effort, get_args(Effort))
         check_choice("refit", self.refit, ("auto", "train", "all"))
         check_choice("preference", self.prefer, get_args(Preference))
+        check_choice("device", self.device, get_args(Device))
+        if self.device == "cuda":
+            from foldwise.engines.device import require_device
+
+            require_device()
         if self.time_limit is not None and not (isinstance(self.time_limit, Real) and 0 < self.time_limit < math.inf):
             raise InputError(f"time_limit is {self.time_limit!r}. Give a number of seconds above 0, or leave it out.")
 

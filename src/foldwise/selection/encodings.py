@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from typing import NamedTuple
 
-from foldwise.families.base import Sample
+from foldwise.families.base import Device, Sample
 from foldwise.features import CrossedEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, TreeEncoder
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
@@ -17,8 +17,9 @@ class Encoded(NamedTuple):
 
 
 class Encodings:
-    def __init__(self, rows: Dataset, classes: int, seed: int, queries: Inputs | None = None) -> None:
+    def __init__(self, rows: Dataset, classes: int, seed: int, device: Device, queries: Inputs | None = None) -> None:
         self.rows, self._classes, self._seed, self._queries = rows, classes, seed, queries
+        self._device = device
         self._found: dict[type[Encoder], Encoded] = {}
         self._locks: dict[type[Encoder], threading.Lock] = defaultdict(threading.Lock)
 
@@ -39,7 +40,9 @@ class Encodings:
         else:
             encoder, matrix = kind.learn(rows, self._seed)
         categorical = encoder.categorical(matrix.shape[1])
-        sample = Sample(matrix, categorical, rows.truth, rows.weight, self._classes, rows.groups, rows.time)
+        sample = Sample(
+            matrix, categorical, rows.truth, rows.weight, self._classes, rows.groups, rows.time, self._device
+        )
         return Encoded(encoder, sample, None if self._queries is None else encoder.encode(self._queries))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from foldwise.families.base import Predictor, share_threads
+from foldwise.families.base import Device, Predictor, share_threads
 from foldwise.families.blend import Blend, Member
 from foldwise.features import Encoder
 from foldwise.runtime.threads import checkpoint
@@ -27,6 +27,7 @@ class Refitter:
     classes: int
     seed: int
     threads: int
+    device: Device = "cpu"
 
     def fit(self, candidates: Sequence[Candidate], rows: Dataset, deadline: Deadline) -> dict[str, Model | Failure]:
         """By name, in the order given. Those that the deadline stopped are left out."""
@@ -40,7 +41,9 @@ class Refitter:
             for batch in batches.values():
                 checkpoint()
                 share_threads(
-                    partial(self._fit_one, Encodings(rows, self.classes, self.seed), found), batch, self.threads
+                    partial(self._fit_one, Encodings(rows, self.classes, self.seed, self.device), found),
+                    batch,
+                    self.threads,
                 )
         return found
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.families.base import Predictor, Settings
+from foldwise.families.base import Device, Predictor, Settings
 from foldwise.features import Encoder
 from foldwise.folds import Split
 from foldwise.selection.encodings import Encoded, Encodings
@@ -35,8 +35,9 @@ class Attempt:
 class Trials:
     """Units may run in any order and on any thread. The last fold matters most, since in time it has the most rows."""
 
-    def __init__(self, rows: Dataset, folds: Sequence[Split], classes: int, seed: int) -> None:
+    def __init__(self, rows: Dataset, folds: Sequence[Split], classes: int, seed: int, device: Device = "cpu") -> None:
         self.rows, self.folds, self.classes, self.seed = rows, folds, classes, seed
+        self.device = device
         training = folds[-1].training
         self.probe = training[rows.layout.take(training).subset(MAX_TRAINING_SCORE_ROWS, seed)]
         self.kept = self._kept_folds()
@@ -93,7 +94,9 @@ class Trials:
                 return self._encodings[number]
             fold = self.folds[number]
             asked = np.concatenate([fold.held_out, self.probe]) if number == len(self.folds) - 1 else fold.held_out
-            found = Encodings(self.rows.take(fold.training), self.classes, self.seed, self.rows.inputs.take(asked))
+            found = Encodings(
+                self.rows.take(fold.training), self.classes, self.seed, self.device, self.rows.inputs.take(asked)
+            )
             if len(self._encodings) >= self._room:
                 self._encodings.popitem()  # folds come round in a cycle, so the latest is needed last
             self._encodings[number] = found
