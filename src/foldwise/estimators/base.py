@@ -31,9 +31,10 @@ class Estimator(BaseEstimator):
     _parallel_from_cells = 0
 
     @classmethod
+    @cache
     def _get_param_names(cls) -> list[str]:
         """Reading the signature anew would be most of the time that a clone takes."""
-        return sorted(_defaults(cls))
+        return super()._get_param_names()
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()`, which scikit-learn wants unchanged and under their own names."""
@@ -55,7 +56,7 @@ class Estimator(BaseEstimator):
     def _with(self, **parameters: Any) -> Self:
         """A shallow copy, with whatever has been learnt."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self) | parameters)
+        twin.__dict__.update(vars(self) | parameters)
         return twin
 
     def _spare(self, threads: int) -> Self:

@@ -88,7 +88,7 @@ class _Forest(TreeEstimator):
         training, options = self._read(X, y, sample_weight, is_first=True)
         ranked = rank_columns(training, self._splitter == "random", self._threads)
         settings = [candidate._settings(training, self._seed) for candidate in candidates]
-        counts = [int(candidate.n_estimators) for candidate in candidates]
+        counts, self._predicts_once = [int(candidate.n_estimators) for candidate in candidates], True
 
         def fit(places: list[int], threads: int) -> list[Self]:
             distinct = list(dict.fromkeys(settings[place] for place in places))

@@ -266,7 +266,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
             self.classes_: Any = list(classes)
             self._learn(features, np.column_stack(codes), max(map(len, classes)))
         else:
-            self.classes_, code = targets.encode_labels(column_or_1d(labels, warn=True))
+            self.classes_, code = targets.encode_labels(labels if labels.ndim == 1 else column_or_1d(labels, warn=True))
             self._learn(features, code, len(self.classes_))
         return self
 

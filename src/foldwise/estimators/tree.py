@@ -60,7 +60,7 @@ class _DecisionTree(TreeEstimator):
             targets.draw_seed(self.random_state),
             rank_columns(training, self.splitter == "random", self._threads),
         )
-        settings = [candidate._settings(training, seed) for candidate in candidates]
+        settings, self._predicts_once = [candidate._settings(training, seed) for candidate in candidates], True
 
         def fit(places: list[int], threads: int) -> list[Self]:
             trees = grow_trimmed(training, [settings[place] for place in places], threads, ranked)

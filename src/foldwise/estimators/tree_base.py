@@ -6,14 +6,20 @@ import numpy as np
 from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from foldwise.engines.trees import walk
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training
+from foldwise.engines.trees.search import as_matrix
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.features import TreeFeatures
 
+# Planning a sweep costs as much as walking about this many rows.
+_ROWS_TO_REPAY_A_PLAN = 4000
+
 
 class TreeEstimator(TreeFeatures, Estimator):
+    _predicts_once = False  # as a grid's candidates do
     _grown: GrownTrees
     _predictor: Any
 
@@ -39,6 +45,11 @@ class TreeEstimator(TreeFeatures, Estimator):
 
     def _response(self, X: Any) -> np.ndarray:
         features = self._features(X)
+        if self._predicts_once and len(features) < _ROWS_TO_REPAY_A_PLAN:
+            trees, divisor = self._predictor.trees, self._predictor.divisor
+            scores = np.empty((len(features), len(trees.start)))
+            walk.predict(trees.arrays, as_matrix(features), trees.columns, scores, self._threads)
+            return (scores if self._predictor.for_classes else scores[:, 0]) / divisor
         return self._predictor.predict(features, self._threads if len(features) > 1 else 1)
 
     @property

@@ -35,7 +35,7 @@ def is_ours(estimator: Any) -> bool:
     return issubclass(kind, Estimator) and kind.__module__.startswith("foldwise.")
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     """1, 1.0 and True are three settings. Other objects are alike only if they are the same one."""
     if isinstance(value, tuple | list):
         return type(value), *map(_key, value)
@@ -84,10 +84,16 @@ def read_candidates(
 
     def step_of(name: str, default: Any, parameters: dict[str, Any]) -> Step:
         origin, own = parameters.get(name, default), addressed_to(name, parameters)
-        if (key := (name, _key(origin), _keys(own))) not in made:
+        if (key := (name, _key(origin), _keys(own))) in made:
+            return made[key]
+        if not own:
             template = clone(origin, safe=False)
-            made[key] = Step(name, template.set_params(**clone(own, safe=False)) if own else template, key)
-        return made[key]
+        elif is_ours(origin) and own.keys() <= set(origin._get_param_names()):
+            # Our estimators write to no parameter, so one clone serves them all.
+            template = step_of(name, origin, {}).template._with(**own)
+        else:
+            template = clone(origin, safe=False).set_params(**clone(own, safe=False))
+        return made.setdefault(key, Step(name, template, key))
 
     candidates = []
     for number, parameters in enumerate(grid):

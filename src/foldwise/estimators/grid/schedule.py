@@ -6,7 +6,8 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
 from foldwise.estimators.grid.candidates import Candidate
-from foldwise.estimators.grid.trials import Fold, Job, Results, Trials
+from foldwise.estimators.grid.job import Fold, Job, Results
+from foldwise.estimators.grid.trials import Trials
 from foldwise.runtime.threads import thread_count
 
 # Transformers that would take this long on the remaining folds repay the start of worker processes.

@@ -15,10 +15,10 @@ from sklearn.utils.validation import _check_method_params
 from foldwise.errors import InputError
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.grid.candidates import Candidate, read_candidates
+from foldwise.estimators.grid.job import Fold, Job
 from foldwise.estimators.grid.schedule import try_all
 from foldwise.estimators.grid.scoring import only_predicts
 from foldwise.estimators.grid.stages import Rows
-from foldwise.estimators.grid.trials import Fold, Job
 
 
 class GridSearchCV(model_selection.GridSearchCV, Estimator):
@@ -62,7 +62,11 @@ class GridSearchCV(model_selection.GridSearchCV, Estimator):
         return read_candidates(self.estimator, grid, params.keys() - {"groups"}, only_predicts(scorer))
 
     def _folds(self, X: Any, y: Any, options: dict[str, Any]) -> list[Fold]:
-        cv = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        cv, classifies = 5 if self.cv is None else self.cv, is_classifier(self.estimator)
+        # Finding out that these are labels takes as long as a small fit.
+        if classifies and isinstance(cv, int) and type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU":
+            cv = model_selection.StratifiedKFold(cv)
+        cv = model_selection.check_cv(cv, y, classifier=classifies)
         self.n_splits_ = cv.get_n_splits(X, y, **options)
         folds = [Fold(number, *map(np.asarray, sides)) for number, sides in enumerate(cv.split(X, y, **options))]
         if len(folds) != self.n_splits_:

@@ -4,51 +4,30 @@ Our engines run on the thread pool. Foreign code never overlaps itself, as it ma
 that meets an error is done again alone by scikit-learn, which reports it in its own way and spares the others.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from threading import Lock
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import clone
-from sklearn.model_selection._validation import _fit_and_score, _score
+from sklearn.model_selection._validation import _score
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from foldwise.estimators.base import Run
 from foldwise.estimators.grid.candidates import Candidate, addressed_to
+from foldwise.estimators.grid.job import Fold, Job, Results
 from foldwise.estimators.grid.scoring import QuickScorer, only_predicts
 from foldwise.estimators.grid.stages import Rows, Stage, as_numbers, grouped, left_for_later, transformed
 from foldwise.families.base import share_threads
 from foldwise.runtime.blas import one_blas_thread
+from foldwise.runtime.threads import spans
 
 # Folds are prepared until they hold this many cells, and then run together.
 _CELLS_AT_ONCE = 20_000_000
-
-# scikit-learn's record of a fit, by the numbers of its candidate and its fold.
-Results = dict[tuple[int, int], dict[str, Any]]
-
-
-class Fold(NamedTuple):
-    number: int
-    training: np.ndarray
-    held_out: np.ndarray
-
-
-@dataclass(frozen=True)
-class Job:
-    estimator: Any
-    rows: Rows  # with the options of `fit`
-    score_options: dict[str, Any]
-    scoring: Any  # as the user gave it
-    scorer: Any
-    error_score: Any
-    scores_training: bool
-    verbose: int
-    folds: int
 
 
 class _Task(NamedTuple):
@@ -60,7 +39,7 @@ class _Task(NamedTuple):
 
 def _cells(stage: Stage) -> int:
     X = stage.training.X
-    return X.nnz if hasattr(X, "nnz") else int(np.prod(getattr(X, "shape", 1)))
+    return X.nnz if hasattr(X, "nnz") else math.prod(getattr(X, "shape", ()))
 
 
 def _names_columns(model: Any) -> bool:
@@ -103,33 +82,15 @@ class Trials:
                 self.transformer_seconds += (stage.fit_seconds + stage.score_seconds) * len(stage.candidates)
                 self._try_foreign(stage)
                 waiting += [stage] * any(candidate.is_ours for candidate in stage.candidates)
-                if sum(map(_cells, waiting)) > _CELLS_AT_ONCE:
+                if self._threads_for(waiting) == 1 or sum(map(_cells, waiting)) > _CELLS_AT_ONCE:
                     self._try_ours(waiting)
                     waiting = []
         self._try_ours(waiting)
         for candidate in self._candidates:
             for fold in folds:
                 if (candidate.number, fold.number) not in self.results:
-                    self.results[candidate.number, fold.number] = self._try_alone(candidate, fold)
+                    self.results[candidate.number, fold.number] = self._job.try_alone(candidate, fold)
         return self.results
-
-    def _try_alone(self, candidate: Candidate, fold: Fold) -> dict[str, Any]:
-        job = self._job
-        return _fit_and_score(
-            clone(job.estimator),
-            *job.rows[:2],
-            scorer=job.scorer,
-            train=fold.training,
-            test=fold.held_out,
-            verbose=job.verbose,
-            parameters=candidate.parameters,
-            fit_params=job.rows.options,
-            score_params=job.score_options,
-            return_train_score=job.scores_training,
-            return_times=True,
-            split_progress=(fold.number, job.folds),
-            error_score=job.error_score,
-        )
 
     def _try_foreign(self, stage: Stage) -> None:
         for candidate in (one for one in stage.candidates if not one.is_ours):
@@ -139,18 +100,26 @@ class Trials:
                 model.fit(X, y, **addressed_to(candidate.model.name, options))
                 self._record(stage, [candidate], [model], perf_counter() - began)
 
+    def _threads_for(self, stages: list[Stage]) -> int:
+        """Small fits spend their time in Python, where threads only queue for the GIL."""
+        for stage in stages:
+            if _cells(stage) >= min(one.model.template._parallel_from_cells for one in stage.candidates if one.is_ours):
+                return self._threads
+        return 1
+
     def _try_ours(self, stages: list[Stage]) -> None:
         groups = [
             (stage, group)
             for stage in stages
             for group in grouped((one for one in stage.candidates if one.is_ours), lambda one: one.model.key)
         ]
-        is_heavy = any(_cells(stage) >= group[0].model.template._parallel_from_cells for stage, group in groups)
-        threads = self._threads if is_heavy else 1
-        if groups:
+        threads = self._threads_for(stages)
+        # A plan may hold a sort or an index that is as large as its fold.
+        at_once = max(threads, _CELLS_AT_ONCE // max([1, *map(_cells, stages)]))
+        for first, last in spans(len(groups), at_once):
             with one_blas_thread():
-                tasks = [task for tasks in share_threads(self._plan, groups, threads) for task in tasks]
-                share_threads(self._perform, tasks, threads)
+                plans = share_threads(self._plan, groups[first:last], threads)
+                share_threads(self._perform, [task for plan in plans for task in plan], threads)
 
     def _plan(self, group: tuple[Stage, list[Candidate]], threads: int) -> list[_Task]:
         (stage, candidates), began = group, perf_counter()
@@ -158,7 +127,7 @@ class Trials:
         options = addressed_to(candidates[0].model.name, options)
 
         def alone(place: int) -> Run:
-            return Run([place], lambda threads: [templates[place]._spare(threads).fit(X, y, **options)])
+            return Run([place], lambda threads: [clone(templates[place])._with(n_jobs=threads).fit(X, y, **options)])
 
         runs: list[Run] = []
         with left_for_later(self._job.error_score), config_context(**self._config):
@@ -202,12 +171,4 @@ class Trials:
             result = dict(zip(("test_scores", "train_scores"), scores, strict=False), fit_error=None, **times)
             self.results[candidate.number, stage.fold] = result
             if self._job.verbose > 1:
-                print(_progress(candidate, stage.fold, result, self._job), end="")
-
-
-def _progress(candidate: Candidate, fold: int, result: dict[str, Any], job: Job) -> str:
-    settings = ", ".join(f"{name}={value}" for name, value in sorted(candidate.parameters.items()))
-    scores = result["test_scores"] if isinstance(result["test_scores"], dict) else {"score": result["test_scores"]}
-    shown = "".join(f" {name}={score:.3f}" for name, score in scores.items()) * (job.verbose > 2)
-    seconds = result["fit_time"] + result["score_time"]
-    return f"[CV {fold + 1}/{job.folds}] END {settings};{shown} total time={seconds:.1f}s\n"
+                print(self._job.progress(candidate, stage.fold, result), end="")

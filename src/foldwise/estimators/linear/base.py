@@ -128,6 +128,7 @@ class Linear(MatrixEstimator):
 
 
 class LinearRegressor(RegressorMixin, Linear):
+    _parallel_from_cells = 1_000_000
     _is_flat: bool  # whether the coefficients have no axis for the outputs
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Problem:
