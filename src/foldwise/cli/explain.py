@@ -1,8 +1,57 @@
 """`foldwise explain`."""
 
-from foldwise.cli.arguments import ModelFile
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from foldwise.cli.arguments import AsJson, ModelFile, Threads, check_destination
+from foldwise.cli.options import reading_flags, with_flags
+from foldwise.errors import InputError
+
+ROWS_PRINTED = 10
 
 
-def explain(model: ModelFile) -> None:
+@with_flags(reading_flags)
+def explain(
+    model: ModelFile,
+    data: Annotated[Path | None, Argument(metavar="[DATA]", help="Rows to explain.", readable=False)] = None,
+    rows: Annotated[int | None, Option(help="How many of the first rows.  [default: 10, or all with --out]")] = None,
+    reasons: Annotated[int, Option(help="The most reasons for each row.")] = 3,
+    label: Annotated[str | None, Option(help="The class to explain.  [default: positive, or predicted]")] = None,
+    scale: Annotated[str, Option(help="prediction, or log_odds.")] = "prediction",
+    column: Annotated[list[str] | None, Option(metavar="COL", help="Trace its partial dependence. Repeatable.")] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="The labels, if they have another name.")] = None,
+    out: Annotated[Path | None, Option(help="A CSV or Parquet file for the contributions.", readable=False)] = None,
+    json: AsJson = False,
+    threads: Threads = None,
+    **options: Any,
+) -> None:
     """Show what a model relies on, and why it predicts what it does for some rows."""
-    raise NotImplementedError
+    from foldwise.cli.printing import print_json
+    from foldwise.cli.progress import reporting
+    from foldwise.fitted.file import load_fitted
+    from foldwise.pipeline import explaining
+    from foldwise.table.writing import write_table
+
+    if out is not None:
+        if data is None:
+            raise InputError("There are no rows to write contributions for. Give DATA along with --out.")
+        check_destination(out, [model, data])
+    options |= {"target": target, "reasons": reasons, "label": label, "scale": scale, "columns": column or ()}
+    with reporting():
+        count = ROWS_PRINTED if rows is None and out is None else rows
+        explanation = explaining.explain(load_fitted(model), data, rows=count, threads=threads, **options)
+        if out is not None:
+            known = {one.name: one for one in explanation.predictions}
+            words = known.pop("reasons").list
+            known |= {
+                f"reason_{rank + 1}": words.get(rank, null_on_oob=True)
+                for rank in range(min(reasons, words.len().max() or 0))
+            }  # type: ignore[type-var, arg-type]
+            write_table([known | {f"contribution_{one.name}": one for one in explanation.contributions}], out)
+    shown = count if out is None else ROWS_PRINTED
+    if json:
+        print_json(explanation.summary(shown))
+    else:
+        print(explanation.text(shown))

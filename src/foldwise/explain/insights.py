@@ -1,9 +1,73 @@
 """The diagnostics that a run stores."""
 
+import logging
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any
+
+from foldwise.explain import diagnoses
+from foldwise.explain.background import summarise
+from foldwise.explain.coefficients import read_coefficients
+from foldwise.explain.curve import trace_learning
+from foldwise.explain.dependence import trace_leading
+from foldwise.explain.importance import by_importance, measure_importances
+from foldwise.explain.rules import read_rules
+from foldwise.explain.segments import worst_segments
 from foldwise.explain.study import Study
+from foldwise.explain.work import allowance
 from foldwise.fitted.insights import Insights
 from foldwise.fitted.record import Fitted
+from foldwise.runtime.blas import one_blas_thread
+from foldwise.runtime.threads import map_tasks
+
+CURVES = 6
+_MOST_FOLDS = 20
+# Shares of the allowance. The other parts are small.
+_IMPORTANCES, _LEARNING, _DEPENDENCE = 0.6, 0.3, 0.1
+
+logger = logging.getLogger(__name__)
 
 
+@one_blas_thread()
 def examine(fitted: Fitted, study: Study) -> Insights:
-    return Insights()
+    rows, seed, work = study.rows, study.seed, allowance(study.rows.inputs)
+    # Rows that two repeats hold out would count as independent.
+    folds = [(split, blend) for split, blend in study.folds if split.repeat == study.folds[0][0].repeat]
+    folds = folds[:: -(-len(folds) // _MOST_FOLDS)]
+    held_out = [(split.held_out, blend) for split, blend in folds]
+    importances = _attempt(
+        "importances", lambda: measure_importances(fitted, rows, held_out, _IMPORTANCES * work, seed, study.threads)
+    )
+    order = by_importance(fitted, importances)
+    parts: dict[str, Callable[[], Any]] = {
+        "learning curve": lambda: trace_learning(fitted, study, folds, _LEARNING * work),
+        "partial dependence": lambda: trace_leading(fitted, rows, order, CURVES, _DEPENDENCE * work, seed),
+        "coefficients": lambda: read_coefficients(fitted, rows, seed),
+        "rules": lambda: read_rules(fitted, rows, order, seed),
+        "worst segments": lambda: worst_segments(fitted, rows, order, seed),
+        "diagnoses": lambda: [
+            *diagnoses.about_gap(fitted),
+            *diagnoses.about_confidence(fitted),
+            *diagnoses.about_support(fitted, study),
+            *diagnoses.about_forest(study),
+        ],
+        "typical values": lambda: summarise(rows.inputs, seed),
+    }
+    results = map_tasks(lambda part: _attempt(*part), parts.items(), study.threads)
+    learning, dependence, coefficients, rules, segments, found, background = results
+    found = [*(found or ()), *(diagnoses.about_learning(learning) if learning else ())]
+    found += diagnoses.about_segments(segments or ())
+    found.sort(key=lambda diagnosis: not diagnosis.is_worry)
+    curve = learning.curve if learning else None
+    return Insights(importances, dependence or (), coefficients, rules, curve, segments or (), tuple(found), background)
+
+
+def _attempt(name: str, part: Callable[[], Any]) -> Any:
+    """A member may fail on a sample or on mixed rows, and that must not cost the user a finished model."""
+    try:
+        return part()
+    except CancelledError:
+        raise
+    except Exception as error:
+        logger.warning("The explanations lack the %s: %s", name, error, exc_info=logger.isEnabledFor(logging.DEBUG))
+        return None

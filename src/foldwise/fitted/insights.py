@@ -146,7 +146,7 @@ class Diagnosis(_Finite):
 class Background:
     """Typical values of each column taken alone, which stand in for it in sampled contributions. It holds no row."""
 
-    quantiles: np.ndarray  # (numbers and then dates, draws) float64: evenly spaced, with NaN for the missing share
+    quantiles: np.ndarray  # (numbers, dates and lengths of texts; steps) float64, with NaN for the missing share
 
     def __post_init__(self) -> None:
         require_array(self, "quantiles", np.float64, None, None)

@@ -1,0 +1,182 @@
+"""TreeSHAP (Lundberg, Erion and Lee, 2018) as an integral, which takes one pass over a tree for a vector of rows.
+
+On the way to a leaf of value v, let column j's splits pass a share p_j of the training weight, and let s_j be 1 if they
+all pass the row, else 0. With g_j(t) = t·s_j + (1 - t)·p_j, the leaf gives column i
+
+    ∫ v · Π_j g_j(t) · (s_i - p_i) / g_i(t) dt    over t from 0 to 1,
+
+a polynomial that Gauss-Legendre points integrate exactly. Going down an edge updates the *product* Π g_j at each point.
+Coming back up, the *sum* of v · Π g_j over the leaves below is credited to the edge's column, less what the last edge
+on that column will credit for the same leaves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foldwise.engines.shapley.forest import LEAF, LEVELS, MISSING_RIGHT, Forest, Paths, Surveyed
+from foldwise.runtime.fused import multiply_add
+from foldwise.runtime.kernels import aligned_zeros, kernel
+from foldwise.runtime.memory import get, put
+from foldwise.runtime.threads import map_tasks, spans
+from foldwise.runtime.vectors import load, select, splat, store
+
+_LANES = 8
+# Rows that share a node's divisions. With more, a deep path's products leave the first-level cache.
+_BLOCK = 32
+# Nodes times blocks in a task, so that Ctrl-C is seen in time; and the most rows, which bounds a wide table's copies.
+_TASK_VISITS, _TASK_ROWS = 1 << 20, 512
+
+
+class _Block(NamedTuple):
+    features: np.ndarray  # (columns, _BLOCK)
+    directions: np.ndarray  # (outputs, _BLOCK)
+    credits: np.ndarray  # (columns, _BLOCK)
+    rows: int
+
+
+class _Stack(NamedTuple):
+    """For each depth: the node, and the state of the column that was split to reach it. Depth 0 stands for none."""
+
+    nodes: np.ndarray
+    shares: np.ndarray  # p
+    passes: np.ndarray  # (depths, _BLOCK): s
+    products: np.ndarray  # (depths, points, _BLOCK)
+    sums: np.ndarray  # (depths, points, _BLOCK)
+
+
+def shapley_values(trees: Surveyed, features: np.ndarray, directions: np.ndarray, threads: int = 1) -> np.ndarray:
+    """(rows, columns): the Shapley values of each row's outputs, weighted by its (rows, outputs) `directions`.
+
+    They add up to `directions · (the trees' sum - trees.expected)`. Columns that LEVELS tests read must hold whole
+    numbers that the level sets have a bit for.
+    """
+    values = np.empty(features.shape)
+
+    def work(span: tuple[int, int]) -> None:
+        rows, depths, points = span[1] - span[0], trees.depth + 1, trees.paths.rules.shape[2]
+        blocks, along = _in_blocks(features[slice(*span)]), _in_blocks(directions[slice(*span)])
+        credits = aligned_zeros(blocks.shape, np.float64)
+        shapes = (depths,), (depths, _BLOCK), (depths, points, _BLOCK), (depths, points, _BLOCK)
+        stack = _Stack(np.zeros(depths, np.int64), *(aligned_zeros(shape, np.float64) for shape in shapes))
+        stack.shares[0] = stack.passes[0] = stack.products[0] = 1
+        _credit_rows(trees.forest, trees.paths, blocks, along, rows, stack, credits)
+        values[slice(*span)] = credits.transpose(0, 2, 1).reshape(-1, features.shape[1])[:rows]
+
+    affordable = _BLOCK * max(1, _TASK_VISITS // max(len(trees.forest.kinds), 1))
+    even = _LANES * max(1, -(-len(features) // (_LANES * threads)))
+    map_tasks(work, spans(len(features), min(affordable, even, _TASK_ROWS)), threads)
+    return values
+
+
+def _in_blocks(matrix: np.ndarray) -> np.ndarray:
+    """(blocks, columns, _BLOCK), padded with zeros."""
+    blocks = aligned_zeros((-(-len(matrix) // _BLOCK), matrix.shape[1], _BLOCK), np.float64)
+    for block, (start, stop) in zip(blocks, spans(len(matrix), _BLOCK), strict=True):
+        block[:, : stop - start] = matrix[start:stop].T
+    return blocks
+
+
+@kernel(inline=True)
+def _pass_rows(
+    forest: Forest, split: int, is_right: bool, block: _Block, passes: np.ndarray, at: int, old: int
+) -> None:
+    """Of the rows that pass at offset `old`, those that also take this side of the split."""
+    first, side = forest.columns[split] * _BLOCK, np.float64(is_right)
+    if forest.kinds[split] == LEVELS:
+        level_set = np.int64(forest.thresholds[split]) * forest.level_sets.shape[1]
+        for row in range(block.rows):
+            level = np.int64(get(block.features, first + row))
+            goes_right = get(forest.level_sets, level_set + (level >> 3)) >> (level & 7) & 1
+            put(passes, at + row, get(passes, old + row) * (goes_right == is_right))
+        return
+    missing_side = np.float64(forest.kinds[split] == MISSING_RIGHT)
+    for row in range(0, block.rows, _LANES):
+        values = load(block.features, first + row, _LANES)
+        sides = select(values > forest.thresholds[split], 1.0, select(values != values, missing_side, 0.0))
+        store(passes, at + row, select(sides == side, load(passes, old + row, _LANES), 0.0))
+
+
+@kernel(inline=True)
+def _descend(stack: _Stack, depth: int, earlier: int, ratio: float, rule: np.ndarray, points: int, rows: int) -> None:
+    before, step = stack.shares[earlier], stack.products.shape[1] * _BLOCK
+    share = stack.shares[depth] = before * ratio
+    for point in range(points):
+        t = rule[0, point]
+        inverse = 1 / (t + (1 - t) * before)
+        passing, failing = (t + (1 - t) * share) * inverse, (1 - t) * share * inverse
+        for row in range(0, rows, _LANES):
+            passed = load(stack.passes, earlier * _BLOCK + row, _LANES) > 0.0
+            passes = load(stack.passes, depth * _BLOCK + row, _LANES) > 0.0
+            factor, cell = select(passes, passing, select(passed, failing, ratio)), depth * step + point * _BLOCK + row
+            store(stack.products, cell, load(stack.products, cell - step, _LANES) * factor)
+
+
+@kernel(inline=True)
+def _value_leaf(values: np.ndarray, output: int, block: _Block, stack: _Stack, depth: int, points: int) -> None:
+    for row in range(0, block.rows, _LANES):
+        value = splat(0.0, _LANES)
+        for place in range(len(values)):
+            value = multiply_add(load(block.directions, (output + place) * _BLOCK + row, _LANES), values[place], value)
+        for point in range(points):
+            cell = (depth * stack.products.shape[1] + point) * _BLOCK + row
+            store(stack.sums, cell, load(stack.products, cell, _LANES) * value)
+
+
+@kernel(inline=True)
+def _ascend(
+    stack: _Stack, depth: int, earlier: int, is_right: bool, rule: np.ndarray, points: int, block: _Block, column: int
+) -> None:
+    before, share, step = stack.shares[earlier], stack.shares[depth], stack.sums.shape[1] * _BLOCK
+    for point in range(points):
+        t, weight = rule[0, point], rule[1, point]
+        credited = (1 - before) / (t + (1 - t) * before)
+        passing, failing = weight * ((1 - share) / (t + (1 - t) * share) - credited), weight * (1 / (t - 1) - credited)
+        for row in range(0, block.rows, _LANES):
+            passed = load(stack.passes, earlier * _BLOCK + row, _LANES) > 0.0
+            passes = load(stack.passes, depth * _BLOCK + row, _LANES) > 0.0
+            factor, cell = select(passes, passing, select(passed, failing, 0.0)), depth * step + point * _BLOCK + row
+            sums, own = load(stack.sums, cell, _LANES), column * _BLOCK + row
+            store(block.credits, own, multiply_add(sums, factor, load(block.credits, own, _LANES)))
+            store(stack.sums, cell - step, sums + load(stack.sums, cell - step, _LANES) if is_right else sums)
+
+
+@kernel(inline=True)
+def _credit_tree(forest: Forest, paths: Paths, tree: int, block: _Block, stack: _Stack) -> None:
+    root, points = forest.roots[tree], paths.points[tree]
+    rule, node, depth = paths.rules[points], root + forest.children[root], np.int64(forest.kinds[root] != LEAF)
+    stack.nodes[0] = root
+    while depth:
+        split = stack.nodes[depth - 1]
+        earlier, is_right = np.int64(paths.repeats[split]), node > root + forest.children[split]
+        _pass_rows(forest, split, is_right, block, stack.passes, depth * _BLOCK, earlier * _BLOCK)
+        _descend(stack, depth, earlier, paths.covers[node] / paths.covers[split], rule, points, block.rows)
+        if forest.kinds[node] != LEAF:
+            stack.nodes[depth] = node
+            node, depth = root + forest.children[node], depth + 1
+            continue
+        _value_leaf(forest.values[forest.children[node]], forest.outputs[tree], block, stack, depth, points)
+        while depth:
+            split = stack.nodes[depth - 1]
+            earlier, is_right = np.int64(paths.repeats[split]), node > root + forest.children[split]
+            _ascend(stack, depth, earlier, is_right, rule, points, block, forest.columns[split])
+            if not is_right:
+                node += 1
+                break
+            node, depth = split, depth - 1
+
+
+@kernel
+def _credit_rows(
+    forest: Forest,
+    paths: Paths,
+    features: np.ndarray,
+    directions: np.ndarray,
+    rows: int,
+    stack: _Stack,
+    credits: np.ndarray,
+) -> None:
+    for number in range(len(features)):
+        block = _Block(features[number], directions[number], credits[number], min(_BLOCK, rows - number * _BLOCK))
+        for tree in range(len(forest.outputs)):
+            _credit_tree(forest, paths, tree, block, stack)

@@ -1,0 +1,11 @@
+"""Explain one stump, so that the kernels are compiled."""
+
+import numpy as np
+
+from foldwise.engines.shapley.forest import LEAF, MISSING_LEFT, Forest, Surveyed
+from foldwise.engines.shapley.trees import shapley_values
+
+
+def warm_up() -> None:
+    parts = [0, 3], [0], [MISSING_LEFT, LEAF, LEAF], [0, 0, 0], [1, 0, 1], [0, 1, 1], [[0], [1]], [[0]]
+    shapley_values(Surveyed.of(Forest(*map(np.array, parts)), 1), np.ones((1, 1)), np.ones((1, 1)))

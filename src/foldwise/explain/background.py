@@ -1,0 +1,45 @@
+"""Made-up rows that stand for the training rows. Each column is drawn alone, so none of them is anybody's."""
+
+import numpy as np
+
+from foldwise.features import Encoder, Levels
+from foldwise.fitted.insights import Background
+from foldwise.table.inputs import Coded, Inputs, Words
+
+QUANTILES = 64
+_CELLS, _LEAST_ROWS, _MOST_ROWS, _MOST_WORDS = 400_000, 128, 10_000, 500
+
+
+def summarise(inputs: Inputs, seed: int) -> Background:
+    count = min(max(_CELLS // inputs.columns, _LEAST_ROWS), _MOST_ROWS, len(inputs))
+    rows = np.sort(np.random.default_rng(seed).choice(len(inputs), count, replace=False))
+    blocks = [inputs.numbers[:, rows], inputs.dates[:, rows], *(texts.lengths[rows] for texts in inputs.texts)]
+    return Background(np.ascontiguousarray(np.sort(np.vstack(blocks), axis=1)[:, _evenly(QUANTILES, count)]))
+
+
+def made_up_rows(background: Background | None, encoder: Encoder, blank: Inputs, count: int) -> Inputs:
+    """Each column's values are evenly spread. With no background, all but the categories are missing."""
+    random, numbers, dates = np.random.default_rng(0), len(blank.numbers), len(blank.dates)
+    shape = numbers + dates + len(blank.texts), 1
+    fits = background is not None and len(background.quantiles) == shape[0]
+    quantiles = background.quantiles if background and fits else np.full(shape, np.nan)
+    values = random.permuted(quantiles[:, _evenly(count, quantiles.shape[1])], axis=1)
+    texts = []
+    for vocabulary, lengths in zip(encoder.vocabularies, values[numbers + dates :], strict=True):
+        lengths = np.clip(np.nan_to_num(lengths), 0, _MOST_WORDS * bool(vocabulary.words.values))
+        starts = np.append(0, np.cumsum(lengths.astype(np.int64)))
+        texts.append(Words(_levels(vocabulary.words, starts[-1], random), starts))
+    categories = tuple(_levels(levels, count, random) for levels in encoder.levels)
+    return Inputs(values[:numbers], values[numbers : numbers + dates], blank.absolute, categories, tuple(texts))
+
+
+def _evenly(count: int, size: int) -> np.ndarray:
+    return ((np.arange(count) + 0.5) * size / max(count, 1)).astype(np.int64)
+
+
+def _levels(levels: Levels, count: int, random: np.random.Generator) -> Coded:
+    ends = np.cumsum(np.maximum(levels.counts, 0))
+    slots = np.searchsorted(ends, _evenly(count, ends[-1]), side="right")
+    used, codes = np.unique(slots, return_inverse=True)
+    values = np.array([levels.values[slot] for slot in used if slot < levels.missing], object)
+    return Coded(random.permuted(np.where(slots < levels.missing, codes, -1)).astype(np.int32), values)

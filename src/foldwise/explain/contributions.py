@@ -1,0 +1,124 @@
+"""Each column's part in a prediction, on the scale that the user sees.
+
+Every step after a member's own scores (its link, the blend's weights, the calibration) is replaced by a linear map that
+is exact between the base and the row. So the explained output becomes a *direction*, weights on a member's response,
+and the member shares out the change along it.
+"""
+
+import weakref
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logit
+
+from foldwise.explain.background import made_up_rows
+from foldwise.explain.exact import additive_of
+from foldwise.explain.importance import by_importance
+from foldwise.explain.sampled import Walks
+from foldwise.families.blend import Blend, Member
+from foldwise.fitted.record import Fitted
+from foldwise.runtime.threads import spans
+from foldwise.table.inputs import Inputs
+
+WALKS = 16
+_TYPICAL_ROWS = 256
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 10_000, 2_000_000
+_SURE = 1e-15
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """For each row, `bases` plus the sum of `parts` is `totals`."""
+
+    response: np.ndarray  # as `Fitted.respond` gives it
+    outputs: np.ndarray  # the class that is explained; 0 for a regression
+    bases: np.ndarray
+    totals: np.ndarray
+    parts: np.ndarray  # (rows, places)
+    scale: str  # probability, log_odds or target
+    sampled_share: float  # of the blend's weight
+
+
+class _Members:
+    """What is prepared once for a model. It must not refer to the `Fitted`, which would then never be freed."""
+
+    def __init__(self, fitted: Fitted, walks: int) -> None:
+        blend, blank, background = (
+            fitted.blend,
+            fitted.schema.blank_row(),
+            fitted.insights and fitted.insights.background,
+        )
+        typical = made_up_rows(background, blend.encoders[0], blank, _TYPICAL_ROWS)
+        found = [(one, additive_of(one.predictor, blend.encoders[one.encoder], typical)) for one in blend.members]
+        self.exact = [(member, additive) for member, additive in found if additive]
+        self.encoders = blend.encoders
+        self.base = sum((member.weight * additive.base for member, additive in self.exact), np.zeros(()))
+        self.walks, others = None, [member for member, additive in found if not additive]
+        self.weight = sum(member.weight for member in others)
+        if others:
+            origins = made_up_rows(background, blend.encoders[0], blank, walks)
+            order = by_importance(fitted, fitted.insights and fitted.insights.importances)
+            self.walks = Walks(_blend_of(others, blend), origins, order)
+            self.base = self.base + self.weight * self.walks.base
+
+    def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
+        parts = np.zeros((len(inputs), inputs.columns))
+        for place, encoder in enumerate(self.encoders):
+            own = [(member, additive) for member, additive in self.exact if member.encoder == place]
+            features = encoder.encode(inputs) if own else None
+            for member, additive in own:
+                parts += member.weight * additive.credit(features, directions, threads)
+        return parts + self.weight * self.walks.credit(inputs, directions, threads) if self.walks else parts
+
+
+def _blend_of(members: list[Member], blend: Blend) -> Blend:
+    used, total = sorted({member.encoder for member in members}), sum(member.weight for member in members)
+    own = (replace(member, weight=member.weight / total, encoder=used.index(member.encoder)) for member in members)
+    return Blend(tuple(blend.encoders[place] for place in used), tuple(own))
+
+
+# By the identity of a model, for as long as it lives, since a server explains one row at a time.
+_prepared: dict[tuple[int, int], _Members] = {}
+
+
+def _members(fitted: Fitted, walks: int) -> _Members:
+    if (key := (id(fitted), walks)) not in _prepared:
+        _prepared[key] = _Members(fitted, walks)
+        weakref.finalize(fitted, _prepared.pop, key, None)
+    return _prepared[key]
+
+
+def contribute(
+    fitted: Fitted, inputs: Inputs, threads: int, output: int | None = None, log_odds: bool = False, walks: int = WALKS
+) -> Contributions:
+    """Explain the class `output`: by default a binary task's positive class, or each row's predicted class."""
+    members, response, rows = _members(fitted, walks), fitted.blend.respond(inputs, threads), np.arange(len(inputs))
+    seen, task = fitted.decision.adjust(response), fitted.target.task
+    output = fitted.target.positive if output is None else output
+    outputs = (
+        fitted.decision.decide(seen) if output is None and task != "regression" else np.full(len(rows), output or 0)
+    )
+    if task == "regression":
+        bases, totals, directions = np.full(len(rows), members.base[0]), seen, np.ones((len(rows), 1))
+    else:
+        bases, totals = fitted.decision.adjust(members.base[None])[0, outputs], seen[rows, outputs]
+        directions = _through_calibration(response - members.base, outputs, totals - bases)
+    if log_odds:
+        bases, totals = np.clip([bases, totals], _SURE, 1 - _SURE)
+        moved, slopes = directions * (response - members.base), 1 / (totals * (1 - totals))
+        bases, totals, change = logit(bases), logit(totals), moved.sum(axis=1)
+        directions *= np.divide(totals - bases, change, out=slopes, where=np.abs(totals - bases) > 1e-9)[:, None]
+    parts = np.empty((len(rows), inputs.columns))
+    for span in spans(len(rows), min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns)):
+        parts[slice(*span)] = members.credit(inputs.take(np.arange(*span)), directions[slice(*span)], threads)
+    scale = "target" if task == "regression" else "log_odds" if log_odds else "probability"
+    return Contributions(seen, outputs, bases, totals, parts, scale, members.weight)
+
+
+def _through_calibration(steps: np.ndarray, outputs: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """The direction nearest to the output's own along which `steps` amount to `changes`. For two classes, a secant."""
+    rows, lengths = np.arange(len(steps)), np.square(steps).sum(axis=1)
+    excess = np.divide(changes - steps[rows, outputs], lengths, out=np.zeros(len(steps)), where=lengths > 1e-24)
+    directions = excess[:, None] * steps
+    directions[rows, outputs] += 1
+    return directions

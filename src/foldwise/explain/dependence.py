@@ -1,0 +1,98 @@
+"""Partial dependence: the mean prediction when every row is given the same value of one column."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foldwise.explain.columns import mixed, placed_columns, values_at
+from foldwise.explain.losses import weights_of
+from foldwise.explain.words import cell, output_names, roughly
+from foldwise.explain.work import row_cost
+from foldwise.fitted.insights import Dependence
+from foldwise.fitted.record import Fitted
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Coded, Inputs
+from foldwise.table.schema import Column
+
+_POINTS, _LEVELS, _CLASSES = 10, 8, 5
+_LEAST_ROWS, _MOST_ROWS = 16, 400
+_CELLS_AT_ONCE = 2_000_000
+
+
+def has_curve(column: Column) -> bool:
+    """A text has no scale, and nor has a date of which only the hour, weekday and month count."""
+    return column.kind != "text" and column.absolute
+
+
+def trace_dependence(
+    fitted: Fitted, inputs: Inputs, weight: np.ndarray, places: Sequence[int], work: float, seed: int, threads: int
+) -> tuple[Dependence, ...]:
+    """A curve for each of `places` that has two values or more in `inputs`."""
+    columns = placed_columns(fitted.schema)
+    grids = {place: grid for place in places if len(grid := _grid(values_at(inputs, place))) > 1}
+    if not grids:
+        return ()
+    owners, donors = np.repeat(list(grids), [*map(len, grids.values())]), np.concatenate(list(grids.values()))
+    count = min(max(int(work / row_cost(fitted, inputs) / len(owners)), _LEAST_ROWS), _MOST_ROWS)
+    sample, weight = _sampled(weight, count, seed)
+
+    def average(points: np.ndarray) -> np.ndarray:
+        rows, turns = np.tile(sample, len(points)), np.repeat(points, len(sample))
+        picks = {place: np.where(owners[turns] == place, donors[turns], rows) for place in set(owners[points].tolist())}
+        response = fitted.respond(mixed(inputs, rows, picks), threads).reshape(len(points), len(sample), -1)
+        return np.einsum("pro,r->po", response, weight / weight.sum())
+
+    parts = min(len(owners), -(-len(owners) * len(sample) * inputs.columns // _CELLS_AT_ONCE))
+    means = np.vstack([average(points) for points in np.array_split(np.arange(len(owners)), parts)])
+    return tuple(
+        _curve(fitted, columns[place], values_at(inputs, place), grid, means[owners == place])
+        for place, grid in grids.items()
+    )
+
+
+def trace_leading(
+    fitted: Fitted, rows: Dataset, order: Sequence[int], count: int, work: float, seed: int
+) -> tuple[Dependence, ...]:
+    columns = placed_columns(fitted.schema)
+    places = [place for place in order if has_curve(columns[place])][:count]
+    curves = trace_dependence(fitted, rows.inputs, weights_of(rows), places, work, seed, 1)
+    return tuple(curve for curve in curves if any(min(line) < max(line) for line in curve.responses))
+
+
+def _sampled(weight: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    if len(weight) <= count:
+        return np.arange(len(weight)), weight
+    return np.random.default_rng(seed).choice(len(weight), count, p=weight / weight.sum()), np.ones(count)
+
+
+def _grid(values: object) -> np.ndarray:
+    """Rows that hold the values to try: the commonest levels, or numbers at even steps of rank."""
+    if isinstance(values, Coded):
+        counts = np.bincount(values.codes + 1)
+        commonest = np.argsort(-counts, kind="stable")[: min(_LEVELS, np.count_nonzero(counts))]
+        return np.array([np.argmax(values.codes == code - 1) for code in commonest])
+    assert isinstance(values, np.ndarray)
+    ordered = np.sort(values[np.isfinite(values)])
+    points = np.unique(ordered)
+    if len(points) > _POINTS:
+        middles = (np.arange(_POINTS) + 0.5) / _POINTS
+        even = np.unique(ordered[(middles * len(ordered)).astype(int)])
+        # Where most rows share one value, the others would go unseen.
+        points = even if len(even) > _POINTS / 2 else np.union1d(even, points[(middles[::2] * len(points)).astype(int)])
+    return np.array([np.argmax(values == point) for point in points], np.int64)
+
+
+def _curve(
+    fitted: Fitted, column: Column, values: np.ndarray | Coded, grid: np.ndarray, means: np.ndarray
+) -> Dependence:
+    moving = np.sort(np.argsort(-np.ptp(means, axis=0), kind="stable")[:_CLASSES])
+    outputs, names = moving if fitted.target.positive is None else [fitted.target.positive], output_names(fitted.target)
+    if isinstance(values, Coded):
+        labels = ["(missing)" if code < 0 else str(values.values[code]) for code in values.codes[grid]]
+    else:
+        labels = [str(cell(column, values, row)) for row in grid]
+        if column.kind == "number" and len(short := [*dict.fromkeys(map(roughly, values[grid]))]) == len(grid):
+            labels = [min(pair, key=len) for pair in zip(labels, short, strict=True)]
+    positions = tuple(values[grid].tolist()) if isinstance(values, np.ndarray) and column.kind == "number" else ()
+    lines = tuple(tuple(means[:, output].tolist()) for output in outputs)
+    return Dependence(column.name, tuple(labels), positions, tuple(names[output] for output in outputs), lines)

@@ -1,0 +1,138 @@
+"""A shallow tree's leaves as rules: the shipped tree's, or those of a tree that is grown to be read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from foldwise.engines.trees.cart.forest import AveragedTrees
+from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.engines.trees.nodes import FLAG_BITS, LEAF, MISSING_RIGHT
+from foldwise.explain.columns import only, placed_columns
+from foldwise.explain.losses import validated
+from foldwise.explain.refits import best_of, fit_alone
+from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
+from foldwise.families.blend import Blend
+from foldwise.features.calendar import DAY
+from foldwise.features.sources import Sources
+from foldwise.fitted.insights import Rule, Rules
+from foldwise.fitted.record import Fitted
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Inputs
+from foldwise.table.schema import Column
+
+DEPTH, WHOLE_TREE_LEAVES = 3, 12
+_ROWS, _COLUMNS, _LEVELS_LISTED = 5_000, 12, 12
+_PRUNING, _LEAST_LEAF_SHARE = 2.0, 0.01
+
+_Turns = list[tuple[np.void, bool]]  # splits, each with whether the path goes right
+
+
+def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> Rules | None:
+    """`order` has the places of the columns, from the most important."""
+    columns, members, names = placed_columns(fitted.schema), fitted.blend.members, output_names(fitted.target)
+    if len(members) == 1 and members[0].family == "tree":
+        tree = _Reader(fitted.blend, columns, rows.inputs)
+        count = np.count_nonzero(tree.trees.nodes["test"] == LEAF)
+        is_whole = count <= WHOLE_TREE_LEAVES
+        part = "rules" if is_whole else f"first {DEPTH} levels, above its {count:,} leaves,"
+        source = f"These are the {part} of {members[0].name}, the shipped model."
+        source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
+        return Rules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
+    places = sorted([place for place in order if columns[place].kind != "text"][:_COLUMNS])
+    if not places or best_of(fitted, "tree") is None:
+        return None
+    positions, response = validated(fitted, rows, _ROWS, seed)
+    sample = replace(rows, inputs=only(rows.inputs, places)).take(positions)
+    settings = {"max_depth": DEPTH, "pruning": _PRUNING, "min_leaf_rows": max(1, int(_LEAST_LEAF_SHARE * len(sample)))}
+    blend = fit_alone(fitted, "tree", {**settings}, sample, seed, readable=True)
+    leaves = tuple(_Reader(blend, [columns[place] for place in places], sample.inputs).rules(names, DEPTH))
+    source = (
+        f"These rules are no part of the shipped model. They are from a tree of depth {DEPTH}, grown on "
+        f"{len(sample):,} training rows, which follows {_followed(blend.respond(sample.inputs, 1), response):.0%} "
+        "of the variance of the model's out-of-fold predictions."
+    )
+    return Rules(source, leaves) if len(leaves) > 1 else None
+
+
+def _followed(sketch: np.ndarray, response: np.ndarray) -> float:
+    unit = np.abs(response).max() or 1.0
+    variance = np.square(response / unit - (response / unit).mean(axis=0)).sum()
+    return max(0.0, float(1 - np.square(sketch / unit - response / unit).sum() / variance)) if variance else 0.0
+
+
+@dataclass(frozen=True)
+class _Reader:
+    blend: Blend  # of one tree
+    columns: Sequence[Column]
+    like: Inputs
+
+    @property
+    def trees(self) -> TreeEnsemble:
+        predictor = self.blend.members[0].predictor
+        assert isinstance(predictor, AveragedTrees)
+        return predictor.trees
+
+    def rules(self, names: list[str], depth: int) -> Iterator[Rule]:
+        sources, total = Sources.of(self.blend.encoders[0], self.like), self._leaves_below(0)["threshold"].sum()
+        pending: list[tuple[int, _Turns]] = [(0, [])]
+        while pending:
+            place, turns = pending.pop()
+            node = self.trees.nodes[place]
+            if node["test"] != LEAF and len(turns) < depth:
+                pending += [(node["child"] + right, [*turns, (node, right)]) for right in (True, False)]
+                continue
+            by_column: dict[int, _Turns] = {}
+            for turn in turns:
+                by_column.setdefault(int(turn[0]["test"]) >> FLAG_BITS, []).append(turn)
+            conditions = tuple(self._condition(sources, *item) for item in by_column.items())
+            leaves = self._leaves_below(place)
+            cover = leaves["threshold"].sum()
+            value = self.trees.start + (leaves["threshold"] / cover) @ self.trees.values[leaves["child"]]
+            yield Rule(conditions, names[value.argmax()], float(value.max()), float(cover / total))
+
+    def _leaves_below(self, place: int) -> np.ndarray:
+        nodes, leaves = self.trees.nodes[[place]], []
+        while len(nodes):
+            leaves.append(nodes[nodes["test"] == LEAF])
+            lefts = nodes["child"][nodes["test"] != LEAF]
+            nodes = self.trees.nodes[np.append(lefts, lefts + 1)]
+        return np.concatenate(leaves)
+
+    def _condition(self, sources: Sources, encoded: int, turns: _Turns) -> str:
+        source = sources.at(encoded)[0]
+        name, column = subject(source, self.columns), self.columns[source.places[0]]
+        if source.kind == "levels":
+            return f"{name} {self._levels(encoded, source.places[0], turns)}"
+        low = max((float(node["threshold"]) for node, right in turns if right), default=-np.inf)
+        high = min((float(node["threshold"]) for node, right in turns if not right), default=np.inf)
+        if low == np.inf:
+            return f"{name} is missing"
+        if (low, high) == (-np.inf, np.inf):
+            return f"{name} is not missing"
+        if source.kind == "cycle":
+            held = [label for value, label in enumerate(CYCLE_NAMES[source.cycle]) if low < value <= high]
+            text = f"{name} is {' to '.join(dict.fromkeys(held[:1] + held[-1:]))}"
+        elif column.kind == "boolean" and source.kind == "number":
+            text = f"{name} is {'true' if low >= 0 else 'false'}"
+        else:
+            ends = [moment(end * DAY) if source.kind == "date" else exactly(end) for end in (low, high)]
+            between = f"{ends[0]} < " * (low > -np.inf) + f"{name} <= {ends[1]}"
+            text = between if high < np.inf else f"{name} > {ends[0]}"
+        has_gaps = source.kind not in ("statistic", "length") and not all(
+            self.columns[p].complete for p in source.places
+        )
+        takes_missing = all(bool(node["test"] & MISSING_RIGHT) == right for node, right in turns)
+        return text + " (or missing)" * (has_gaps and takes_missing)
+
+    def _levels(self, encoded: int, place: int, turns: _Turns) -> str:
+        trees = self.trees
+        sides = np.unpackbits(trees.level_sets[[int(node["threshold"]) for node, _ in turns]], 1, bitorder="little")
+        passes = (sides == np.array([right for _, right in turns])[:, None]).all(axis=0)
+        codes = trees.levels[np.searchsorted(trees.category_columns, encoded), :-1]
+        # Missing and unknown levels go one way together, so the other way is the one that can be listed.
+        listed = codes[(passes[1:] != passes[0]) & ~np.isnan(codes)].astype(int)
+        known = self.blend.encoders[0].levels[place - len(self.like.numbers) - len(self.like.dates)].values
+        more = f" and {len(listed) - _LEVELS_LISTED} more" * (len(listed) > _LEVELS_LISTED)
+        verb = ("is", "is one of", "is not", "is none of")[2 * int(passes[0]) + (len(listed) > 1)]
+        return f"{verb} {', '.join(level(known[code]) for code in listed[:_LEVELS_LISTED])}{more}"

@@ -1,0 +1,55 @@
+"""Shapley values by sampling (Štrumbelj and Kononenko, 2014), for members of any kind.
+
+A *walk* starts at a made-up row and takes on the explained row's values one column at a time, in a random order. Each
+column is credited with the change that its step makes, so every walk adds up exactly. All rows take the same walks,
+so a row's result does not depend on its batch.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foldwise.explain.columns import mixed
+from foldwise.families.blend import Blend
+from foldwise.runtime.threads import spans
+from foldwise.table.inputs import Inputs
+
+# In a wider table, the less important columns take the other steps in random groups, and share the credit evenly.
+MAX_STEPS, OWN_STEPS = 64, 48
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 30_000, 4_000_000
+
+
+class Walks:
+    def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int]) -> None:
+        """A walk from each of `origins`. `order` has the places of the columns, from the most important."""
+        self._blend, self._origins, self._count = blend, origins, min(len(order), MAX_STEPS)
+        self._starts = blend.respond(origins, 1).reshape(len(origins), -1)
+        self.base = self._starts.mean(axis=0)
+        random, self._steps = np.random.default_rng(0), np.empty((len(origins), len(order)), np.int64)
+        groups = np.arange(len(order))
+        groups[OWN_STEPS:] = OWN_STEPS + groups[: max(len(order) - OWN_STEPS, 0)] % (MAX_STEPS - OWN_STEPS)
+        for walk in range(0, len(origins), 2):
+            random.shuffle(groups[OWN_STEPS:])
+            self._steps[walk, order] = random.permutation(self._count)[groups]
+        # Walking each order backwards too cancels most of its luck.
+        self._steps[1::2] = self._count - 1 - self._steps[: len(origins) - 1 : 2]
+        self._shares = np.array([1 / np.bincount(steps)[steps] for steps in self._steps]) / len(origins)
+
+    def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
+        """(rows, places), which add up to `directions · (response - base)`."""
+        walks, pool = len(self._origins), inputs.followed_by(self._origins)
+        ends = (self._blend.respond(inputs, threads).reshape(len(inputs), -1) * directions).sum(axis=1)
+        heights = np.empty((len(inputs) * walks, self._count + 1))  # for each row, its walks
+        heights[:, 0], heights[:, -1] = (directions @ self._starts.T).ravel(), np.repeat(ends, walks)
+        between = np.arange(self._count - 1)
+        at_once = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns) // self._count)
+        for span in spans(len(heights) * bool(len(between)), at_once):
+            rows, own = np.divmod(np.arange(*span), walks)
+            picks = {
+                place: np.where(steps[:, None] <= between, rows[:, None], len(inputs) + own[:, None]).ravel()
+                for place, steps in enumerate(self._steps[own].T)
+            }
+            response = self._blend.respond(mixed(pool, picks[0], picks), threads).reshape(len(rows), len(between), -1)
+            heights[slice(*span), 1:-1] = np.einsum("wso,wo->ws", response, directions[rows])
+        gains = np.diff(heights).reshape(len(inputs), walks, self._count)
+        return sum((gains[:, walk, steps] * self._shares[walk] for walk, steps in enumerate(self._steps)), np.zeros(()))

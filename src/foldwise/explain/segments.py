@@ -1,0 +1,96 @@
+"""The rows that are predicted worst, described by one column at a time."""
+
+from collections.abc import Iterator, Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from foldwise.explain.columns import placed_columns, values_at
+from foldwise.explain.losses import RowLoss, estimate, validated, weights_of
+from foldwise.explain.words import cell
+from foldwise.fitted.insights import Segment
+from foldwise.fitted.record import Fitted
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Coded, Words
+from foldwise.table.schema import Column
+
+MAX_SEGMENTS = 5
+_ROWS, _COLUMNS, _CELLS, _LEVELS, _BINS = 20_000, 100, 300_000, 30, 10
+_LEAST_ROWS = 20
+_LEAST_RATIO = 1.2  # of the scores
+_FALSE_ALARMS = 0.05  # the chance of any, among all the segments that are tried
+
+
+def worst_segments(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> tuple[Segment, ...]:
+    """At most one for each column. `order` has their places, from the most important."""
+    columns, loss, places = placed_columns(fitted.schema), RowLoss.of(fitted), order[:_COLUMNS]
+    positions, response = validated(fitted, rows, min(_ROWS, _CELLS // len(places)), seed)
+    losses, weight = loss(rows.truth[positions], response), weights_of(rows)[positions]
+    parts = np.array(
+        [np.ones(len(weight)), weight, weight * losses, *(weight**2 * losses**power for power in range(3))]
+    )
+    best, tried = [], 0
+    for place in places:
+        values = values_at(rows.inputs, place).take(positions)
+        bins, unions = _binned(values)
+        sums = unions @ np.array([np.bincount(bins, part, unions.shape[1]) for part in parts]).T
+        usable = np.flatnonzero(np.minimum(sums[:, 0], len(weight) - sums[:, 0]) >= _LEAST_ROWS)
+        tried += len(usable)
+        if len(usable):
+            (inside, variance), (outside, more) = _moments(sums[usable]), _moments(parts.sum(axis=1) - sums[usable])
+            clarity = (inside - outside) / np.sqrt(np.maximum(variance + more, 1e-300))
+            best.append((clarity.max(), columns[place], values, unions[usable[clarity.argmax()]][bins] > 0))
+    needed, found = NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(tried, 1)), []
+    for clarity, column, values, is_inside in best:
+        if clarity > needed:
+            score, others = (loss.score(estimate(losses[side], weight[side]).mean) for side in (is_inside, ~is_inside))
+            if score > _LEAST_RATIO * others:
+                condition = _condition(column, values, is_inside)
+                found.append(Segment(column.name, condition, int(is_inside.sum()), loss.metric, score, others))
+    return tuple(sorted(found, key=lambda segment: -segment.score)[:MAX_SEGMENTS])
+
+
+def _moments(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted means, and their variances."""
+    _, weight, total, squared, by_loss, by_square = sums.T
+    mean = total / weight
+    return mean, (by_square - 2 * mean * by_loss + mean**2 * squared) / weight**2
+
+
+def _binned(values: np.ndarray | Coded | Words) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's bin, and (segments, bins) flags for those that make each segment."""
+    if isinstance(values, Coded):
+        counts = np.bincount(values.codes + 1)
+        commonest = np.argsort(-counts, kind="stable")[:_LEVELS]
+        bins = np.full(len(counts), len(commonest))
+        bins[commonest] = np.arange(len(commonest))
+        return bins[values.codes + 1], np.eye(len(commonest), len(commonest) + 1)
+    numbers = values.lengths.astype(float) if isinstance(values, Words) else values
+    known = np.sort(numbers[~np.isnan(numbers)])
+    edges = np.unique(known[np.arange(1, _BINS) * len(known) // _BINS]) if len(known) else known
+    bins = np.where(np.isnan(numbers), len(edges) + 1, np.searchsorted(edges, numbers))
+    every = np.arange(len(edges) + 2)
+    firsts, lasts = np.array([*_ranges(len(edges) + 1), (every[-1], every[-1])]).T
+    return bins, ((firsts[:, None] <= every) & (every <= lasts[:, None])).astype(float)
+
+
+def _ranges(bins: int) -> Iterator[tuple[int, int]]:
+    return ((first, last) for first in range(bins) for last in range(first, min(first + 3, bins)))
+
+
+def _condition(column: Column, values: np.ndarray | Coded | Words, is_inside: np.ndarray) -> str:
+    name, members = column.name, np.flatnonzero(is_inside)
+    if isinstance(values, Words):
+        return f"{name} has {values.lengths[members].min()} to {values.lengths[members].max()} words"
+    if cell(column, values, members[0]) is None:
+        return f"{name} is missing"
+    if isinstance(values, Coded):
+        return f"{name} = {cell(column, values, members[0])}"
+    least, most = members[values[members].argmin()], members[values[members].argmax()]
+    low, high = cell(column, values, least), cell(column, values, most)
+    is_bottom, is_top = values[least] == np.nanmin(values), values[most] == np.nanmax(values)
+    if low == high:
+        return f"{name} = {low}"
+    if is_bottom and is_top:
+        return f"{name} is not missing"
+    return f"{name} >= {low}" if is_top else f"{low} <= " * (not is_bottom) + f"{name} <= {high}"

@@ -1,0 +1,116 @@
+from dataclasses import replace
+from itertools import combinations
+from math import comb
+
+import numpy as np
+import pytest
+
+from foldwise.engines.trees.binning import bin_table
+from foldwise.engines.trees.boosting import BoostingSettings, boost
+from foldwise.engines.trees.cart.forest import grow_forest
+from foldwise.engines.trees.cart.grower import grow_tree
+from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.nodes import FLAG_BITS, LEAF
+from foldwise.explain.exact import survey, tree_shap
+from tests.engines.trees.naive import _goes_right
+from tests.engines.trees.test_ensemble import awkward_rows, random_trees
+
+
+def expected_given(trees, row, known):
+    """The trees' sum when only the `known` columns are read, and other splits are averaged by cover."""
+
+    def visit(root, place):
+        node = trees.nodes[root + place]
+        if node["test"] == LEAF:
+            return trees.values[node["child"]], node["threshold"]
+        (left, on_left), (right, on_right) = (visit(root, node["child"] + side) for side in (0, 1))
+        is_known = node["test"] >> FLAG_BITS in known
+        share = _goes_right(trees, node, row) if is_known else on_right / (on_left + on_right)
+        return (1 - share) * left + share * right, on_left + on_right
+
+    scores = np.zeros(len(trees.start))
+    for root, output in zip(trees.roots, trees.outputs, strict=False):
+        scores[output : output + trees.values.shape[1]] += visit(root, 0)[0]
+    return scores
+
+
+def brute_force(trees, row):
+    """(columns, outputs), from every subset of the columns."""
+    count = trees.columns
+    subsets = [frozenset(one) for size in range(count + 1) for one in combinations(range(count), size)]
+    worth = {subset: expected_given(trees, row, subset) for subset in subsets}
+    return np.array(
+        [
+            sum(
+                (worth[one | {column}] - worth[one]) / count / comb(count - 1, len(one))
+                for one in subsets
+                if column not in one
+            )
+            for column in range(count)
+        ]
+    )
+
+
+def table(rows=300, columns=6):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(rows, columns))
+    features[:, -1] = random.integers(7, size=rows)
+    signal = features[:, 0] * features[:, 1] + features[:, 2:-1].sum(axis=1) + features[:, -1] % 3
+    features[random.random(features.shape) < 0.1] = np.nan
+    return features, np.arange(columns) == columns - 1, signal, np.digitize(signal, [0, 2])
+
+
+def fitted_trees(kind):
+    features, categorical, signal, classes = table()
+    if kind == "boosting":
+        settings = BoostingSettings(rounds=1, max_leaves=12, min_leaf_rows=3)
+        return boost(bin_table(features, categorical), classes, None, Loss("log_loss", 3), settings).model.trees
+    if kind == "forest":
+        return grow_forest(Training(features, categorical, classes, None, 3), TreeSettings(max_depth=5), 2).trees
+    return grow_tree(Training(features, categorical, signal, None, 0), TreeSettings(pruning=0.02)).trees
+
+
+def check_against_brute_force(trees, rows):
+    directions = np.random.default_rng(0).normal(size=(len(rows), len(trees.start)))
+    wanted = [brute_force(trees, row) @ direction for row, direction in zip(rows, directions, strict=True)]
+    np.testing.assert_allclose(tree_shap(trees, survey(trees), rows, directions), wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["boosting", "forest", "pruned"])
+def test_fitted_trees_match_brute_force(kind):
+    check_against_brute_force(fitted_trees(kind), table()[0][:4])
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_repeated_columns_and_awkward_values_match_brute_force(width):
+    trees = random_trees([1, 2, 5, 25], width)
+    nodes, is_leaf = trees.nodes.copy(), trees.nodes["test"] == LEAF
+    nodes["threshold"][is_leaf] = 10 ** np.random.default_rng(0).uniform(-6, 6, is_leaf.sum())
+    check_against_brute_force(replace(trees, nodes=nodes), awkward_rows(trees, 35, np.float64))
+
+
+@pytest.mark.parametrize("kind", ["boosting", "pruned"])
+def test_covers_are_the_training_rows(kind):
+    trees = fitted_trees(kind)
+    np.testing.assert_allclose(trees.start + survey(trees).expected, trees.predict(table()[0]).mean(axis=0))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 8, 9, 32, 33, 200])
+def test_deep_trees_add_up_in_any_batch_on_any_threads(rows):
+    features, categorical, signal, _ = table(1000, 25)
+    trees = grow_forest(Training(features, categorical, signal, None, 0), TreeSettings(), 2).trees
+    surveyed, ones = survey(trees), np.ones((200, 1))
+    values = tree_shap(trees, surveyed, features[:rows], ones[:rows], threads=3)
+    np.testing.assert_allclose(values.sum(axis=1) + surveyed.expected, trees.predict(features[:rows])[:, 0], atol=1e-11)
+    np.testing.assert_array_equal(values, tree_shap(trees, surveyed, features[:200], ones)[:rows])
+
+
+def test_damaged_covers_and_no_trees_still_give_numbers():
+    trees = random_trees([9, 9])
+    nodes, rows = trees.nodes.copy(), awkward_rows(trees, 9, np.float64)
+    nodes["threshold"][nodes["test"] == LEAF] = np.resize([np.nan, np.inf, -1, 0], 18)
+    for one in (replace(trees, nodes=nodes), trees.select(np.arange(0))):
+        surveyed = survey(one)
+        totals = tree_shap(one, surveyed, rows, np.ones((9, 3))).sum(axis=1) + (one.start + surveyed.expected).sum()
+        np.testing.assert_allclose(totals, one.predict(rows).sum(axis=1))
