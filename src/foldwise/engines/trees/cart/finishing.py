@@ -115,7 +115,7 @@ def place_thresholds(
         threshold = np.inf if high != high else midpoint(low, high)
         if at_random:
             # Not keyed by the node's number, which would differ between trims.
-            bits = derive(derive(derive(seed, reinterpret(threshold, np.int64)), node.test), first + tree)
+            bits = derive(derive(derive(seed, first + tree), node.test >> FLAG_BITS), reinterpret(threshold, np.int64))
             drawn = low + (high - low) * (below(bits, 2**32) * 2.0**-32)
             threshold = drawn if low <= drawn < high else threshold
         node.threshold = threshold
