@@ -1,5 +1,6 @@
 """What the report adds to a run, in time and in bytes."""
 
+import re
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ import polars as pl
 
 import foldwise as fw
 from benchmarks.report import progress, seconds, setting, table
-from foldwise.explain.regions import draw_regions
+from foldwise.explain import regions
 
 # Rows, columns and classes, with 0 for a regression.
 CASES = {
@@ -45,21 +46,21 @@ def noisy_table(rows: int, columns: int, classes: int) -> pl.DataFrame:
 
 
 def _measure(data: pl.DataFrame, threads: int, folder: Path) -> list[str]:
-    with patch("foldwise.pipeline.flow.draw_regions", wraps=draw_regions) as drawing:
+    with patch.object(regions, "draw_regions", wraps=regions.draw_regions) as drawing:
         fw.fit(data, "target", effort="quick", threads=threads).save(folder / "model.fw")
     start = time.perf_counter()
-    draw_regions(*drawing.call_args.args)
-    regions = time.perf_counter() - start
+    regions.draw_regions(*drawing.call_args.args)
+    drawn = time.perf_counter() - start
     command = [sys.executable, "-c", _WRITE, str(folder / "model.fw"), str(folder / "report.html")]
     page = float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
-    return [seconds(regions), seconds(page), f"{(folder / 'report.html').stat().st_size / 1e6:.2f} MB"]
+    return [seconds(drawn), seconds(page), f"{(folder / 'report.html').stat().st_size / 1e6:.2f} MB"]
 
 
 def run(options: Namespace) -> str:
     rows = []
     with TemporaryDirectory() as folder:
         for case, shape in CASES.items():
-            if not options.only or options.only in case:
+            if re.search(options.only or "", case):
                 rows.append([case, *_measure(noisy_table(*shape), options.threads, Path(folder))])
                 progress(*rows[-1])
     header = ["table", "regions, inside `fit`", "writing the page", "size"]

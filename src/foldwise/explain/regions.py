@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from foldwise.explain.columns import placed_columns, values_at
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
 from foldwise.explain.study import Study
 from foldwise.families import FAMILIES
@@ -18,7 +19,7 @@ from foldwise.selection.plan import Failure
 from foldwise.selection.ranking import Standing
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs
-from foldwise.table.schema import Column, Field, Schema, inputs_of
+from foldwise.table.schema import Column, Field, inputs_of
 from foldwise.table.target import Target
 
 MAX_ROWS = 1_000
@@ -56,7 +57,8 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     rows, target, rebalanced = _sampled(study.rows, fitted.target, study.seed)
     if target is None:
         return None
-    fields = [_field_of(rows.inputs, fitted.schema, column) for column in columns]
+    placed = placed_columns(fitted.schema)
+    fields = [Field(column, values_at(rows.inputs, placed.index(column))) for column in columns]
     axes, values = zip(*(_axis_of(field, _CELLS[len(fields)]) for field in fields), strict=True)
     grid, query_of_cell = grid_of(axes)
     rows = replace(rows, inputs=inputs_of(fields, len(rows)))
@@ -64,7 +66,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     split = rows.layout.hold_out(_VALIDATION_SHARE, study.seed)
     scanned = study.rows.inputs.columns >= _SCANNED_COLUMNS
     sketch = _Sketch(rows, split, queries, target, fitted.results.setup.metric, study.seed, scanned)
-    outcome = outcome_axis(target, rows.truth)
+    outcome = _outcome_axis(target, rows.truth)
     is_whole = len(columns) == len(fitted.schema.columns) and len(rows) == len(study.rows)
 
     def draw(standing: Standing) -> Picture | Failure:
@@ -83,7 +85,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     return Regions(axes, outcome, pictures, dots, *sizes, rebalanced) if pictures else None
 
 
-def outcome_axis(target: Target, truth: np.ndarray) -> Axis:
+def _outcome_axis(target: Target, truth: np.ndarray) -> Axis:
     if target.task == "regression":
         return number_axis(target.name, truth, _CELLS[1])
     return level_axis(target.name, [str(label) for label in target.classes.tolist()], _CELLS[1])
@@ -123,14 +125,6 @@ def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target 
     if target.task == "binary" or len(codes) == 2:
         return sample, Target(target.name, "binary", target.classes[codes], 1), bool((quotas > fair).any())
     return sample, replace(target, classes=target.classes[codes]), bool((quotas > fair).any())
-
-
-def _field_of(inputs: Inputs, schema: Schema, column: Column) -> Field:
-    kinds = ("number", "boolean") if column.kind in ("number", "boolean") else (column.kind,)
-    place = [other for other in schema.columns if other.kind in kinds].index(column)
-    if column.kind == "category":
-        return Field(column, inputs.categories[place])
-    return Field(column, (inputs.dates if column.kind == "date" else inputs.numbers)[place])
 
 
 def _axis_of(field: Field, cells: int) -> tuple[Axis, np.ndarray]:

@@ -14,7 +14,7 @@ from foldwise.report.wording import count, number, percent, quoted, short
 from foldwise.table.target import Target
 
 _MAX_MATRIX_CLASSES = 12
-_MAX_MIX_UPS = 8
+_MAX_MIX_UPS = 5
 _MAX_BINS, _ROWS_PER_BIN = 10, 40
 _CURVE_POINTS = 400
 _ONE_AGAINST_REST = Target("", "binary", np.arange(2), 1)
@@ -58,7 +58,9 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
         style = "line accent" if is_binary else f"line c{shape} d{shape}"
         label = "" if is_binary else short(outcome.target.classes[code], 24)
         roc.append(Mark(line(unit.place(np.append(0, alarms)), unit.place(np.append(0, recall))), style, label))
-        precision.append(Mark(line(unit.place(np.append(0, recall)), unit.place(np.append(right[0], right))), style))
+        precision.append(
+            Mark(line(unit.place(np.append(0, recall)), unit.place(np.append(right[0], right))), style, label)
+        )
         if is_binary:
             precision.insert(0, Mark(line(unit.place([0, 1]), unit.place([rate, rate])), "guide"))
     areas = [number(METRICS[name].score(outcome)) for name in ("roc_auc", "average_precision")]
@@ -88,15 +90,15 @@ def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
     note = "On the dashed line, a probability means what it says."
     if calibrator is not None and calibrator.method != "none" and fitted.decision.shift is None:
         before = _reliability(replace(outcome, response=fitted.results.out_of_fold.response))
-        curves = [(before, "faint", "before calibration"), (curves[0][0], "accent", f"{calibrator.method}, in use")]
+        curves = [(before, "faint d2", "before calibration"), (curves[0][0], "accent", f"{calibrator.method}, in use")]
         note += " The calibration was fitted on these rows."
     top = min(1.0, 1.2 * max(float(np.max(points)) for points, _, _ in curves)) or 1.0
     subject = "the likeliest class" if positive is None else short(fitted.target.classes[positive], 24)
     across = Scale.of_shares(f"probability of {subject}", top)
     marks = [Mark(line(across.place([0, top]), across.place([0, top])), "guide")]
     for points, style, label in curves:
-        marks += [Mark(line(*across.place(points)), f"line {style}", label)]
-        marks += [Mark(markers(*across.place(points), 9), f"dot {style}")]
+        said, found = across.place(points)
+        marks += [Mark(line(said, found), f"line {style}", label), Mark(markers(said, found, 9), f"dot {style}")]
     return Chart("Calibration", across, replace(across, title="how often it is true"), marks, note)
 
 
@@ -149,12 +151,12 @@ def _step(cells: np.ndarray, rows: int) -> dict[str, Any]:
     (hits, misses), (alarms, passes) = cells
     with np.errstate(invalid="ignore"):
         recall, precision, alarm_rate = hits / (hits + misses), hits / (hits + alarms), alarms / (alarms + passes)
-    places = Scale.of_shares("").place(np.nan_to_num([[alarm_rate, recall], [recall, precision]]))
+    at_alarms, at_recall, at_precision = Scale.of_shares("").place(np.nan_to_num([alarm_rate, recall, precision]))
     return {
         **dict(zip(("hits", "misses", "alarms", "passes"), map(count, rows * cells.ravel()), strict=True)),
         "recall": percent(recall),
         "precision": percent(precision),
-        "places": [markers(*places[0], 13), markers(*places[1], 13) if hits + alarms else ""],
+        "places": [markers(at_alarms, at_recall, 13), markers(at_recall, at_precision, 13) if hits + alarms else ""],
     }
 
 

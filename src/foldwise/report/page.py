@@ -14,10 +14,7 @@ from foldwise.report.regions import regions_view
 from foldwise.report.rendering import write_page
 from foldwise.report.residuals import residuals_view
 from foldwise.report.verdict import verdict_view
-from foldwise.report.wording import short
 from foldwise.store.output import PathLike, check_output
-
-_LONGEST_OPTION = 900
 
 
 def write_report(fitted: Fitted, path: PathLike, rows: bool = True) -> None:
@@ -40,19 +37,22 @@ def write_report(fitted: Fitted, path: PathLike, rows: bool = True) -> None:
         "rows": rows,
         "validated_rows": validated_rows,
         "is_weighted": bool(np.ptp(results.out_of_fold.weight)),
-        "has_axes": bool(drawable(fitted.schema)),
+        "drawable": len(drawable(fitted.schema)),
         "verdict": verdict_view(fitted, outcome),
         "regions": fitted.regions and regions_view(fitted.regions, rows),
         "board": leaderboard_view(results.ranking),
         "quality": quality,
         "reasons": explanations_view(insights, fitted.target),
-        "arguments": _arguments(fitted),
+        "target_text": repr(fitted.target.name),
+        "moved_to": _later_prevalence(fitted),
     }
     write_page("report.html", context, path)
 
 
-def _arguments(fitted: Fitted) -> list[str]:
-    """Those of the call to `fit`, as source text."""
-    options = {"data": "data", "target": repr(fitted.target.name)} | fitted.results.options
-    written = [options.pop("data"), options.pop("target"), *(f"{name}={text}" for name, text in options.items())]
-    return [short(text, _LONGEST_OPTION) for text in written]
+def _later_prevalence(fitted: Fitted) -> str | None:
+    """The argument of `with_prevalence`, if the model was moved after `fit`."""
+    prevalence, target = fitted.decision.prevalence, fitted.target
+    if prevalence is None or prevalence.real is None or "prevalence" in fitted.results.options:
+        return None
+    shares = [float(f"{share:.12g}") for share in prevalence.real]
+    return repr(shares if target.positive is None else shares[target.positive])

@@ -96,7 +96,7 @@ def _above(surface: np.ndarray, level: float) -> Markup:
     found: Any = contours.filled(level, 2)
     (points,), (starts,) = found
     rings = [] if points is None else np.split(points, starts[1:-1])
-    return Markup("").join(line(*ring.T, closed=True) for ring in rings)
+    return Markup("").join(line(ring[:, 0], ring[:, 1], closed=True) for ring in rings)
 
 
 def _labels(inside: np.ndarray, name: str) -> list[Label]:
@@ -117,10 +117,10 @@ def _labels(inside: np.ndarray, name: str) -> list[Label]:
 
 def _seams(axes: tuple[Axis, ...]) -> Iterator[Markup]:
     """Lines between levels, and beside the strip for missing values."""
-    for turn, axis in zip((1, -1), axes, strict=False):
+    for axis in axes:
         edges = np.arange(0 if axis.has_missing else 1, max(1, len(axis.levels))) + axis.low
         for place in axis.place(edges):
-            yield line(*([place, place], [0, 1])[::turn])
+            yield line([place, place], [0, 1]) if axis is axes[0] else line([0, 1], [place, place])
 
 
 def _dots(regions: Regions, up: Scale) -> Iterator[Mark]:

@@ -67,6 +67,8 @@ def _histogram(errors: np.ndarray, weight: np.ndarray, across: Scale) -> Chart:
     up = Scale.of_shares("share of rows", 1.1 * shares.max() or 1.0, margin=0)
     outline = line(np.repeat(edges, 2), up.place(np.concatenate([[0], np.repeat(shares, 2), [0]])), closed=True)
     note = f"Half of the errors are within ±{number(float(_quantiles(np.abs(errors), 0.5, weight)))}."
+    if beyond := np.count_nonzero((errors < across.low) | (errors > across.high)):
+        note += f" Rows with errors too large for these charts: {beyond:,}."
     return Chart("Sizes of the errors", across, up, [Mark(outline, "bars accent")], note)
 
 

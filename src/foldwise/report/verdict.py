@@ -1,6 +1,6 @@
 """The opening of the page: what to ship, how good it is, and what to worry about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from foldwise.auditing.finding import Finding
@@ -73,17 +73,18 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
             f"{where}, its predictions of {quoted(target.name)} are off by {said('mae')} on average. "
             f"Always answering the mean is off by about {number(spread)}."
         )
-    shares = Outcome(target, outcome.truth, outcome.response, results.out_of_fold.weight).tallies[0]
+    # Test rows have the table's own base rates, whatever prevalence was given.
+    shares = (outcome if results.test is None else replace(outcome, weight=results.out_of_fold.weight)).tallies[0]
     if target.positive is not None and (decision.rule.aim != "likeliest" or shares[target.positive] < _RARE):
         if (outcome.decisions == target.positive).any():
             return (
                 f"{where}, it finds {said('recall')} of the rows where {quoted(target.name)} is "
                 f"{quoted(target.classes[target.positive])}, and is right about {said('precision')} of those that it "
-                f"flags. Such rows are {percent(shares[target.positive])} of the table."
+                f"flags. Such rows are {percent(shares[target.positive])} of all."
             )
         return (
             f"Under its rule it almost never answers {quoted(target.classes[target.positive])}, which is "
-            f"{percent(shares[target.positive])} of the table: give costs, or choose a threshold below. "
+            f"{percent(shares[target.positive])} of all rows: give costs, or choose a threshold below. "
             f"{where}, it ranks rows with a ROC AUC of {said('roc_auc')}."
         )
     return (
@@ -118,5 +119,5 @@ def _worries(fitted: Fitted) -> list[tuple[str, str]]:
     diagnoses = fitted.insights.diagnoses if fitted.insights else ()
     worries += [(opening(one.headline).rstrip("."), one.evidence) for one in diagnoses if one.is_worry]
     if fitted.results.test is None:
-        worries.insert(0, ("There is no test score", "No held-out rows have checked this model."))
+        worries.insert(0, ("There is no test score", "These figures are from cross-validation alone."))
     return worries
