@@ -49,7 +49,7 @@ def mixed_table(task):
 
 def quick_fit(table, models=("linear",), **options):
     options = {"effort": "quick", "folds": 2, "test_size": 0, "split": "random", "threads": 1} | options
-    return fw.fit(table, "y", models=list(models), keep=[name for name in table.columns if name != "y"], **options)
+    return fw.fit(table, "y", models=models, keep=[name for name in table.columns if name != "y"], **options)
 
 
 @cache

@@ -13,6 +13,7 @@ from foldwise.decision.calibrator import Calibrator
 from foldwise.decision.record import Decision, Prevalence
 from foldwise.decision.rule import Rule
 from foldwise.export import ONNX_FAMILIES, SQL_FAMILIES
+from foldwise.export.sql.dialects import WithArrays
 from foldwise.families import FAMILIES
 from foldwise.features import TreeEncoder
 from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
@@ -69,13 +70,14 @@ def test_the_rows_at_thresholds_fall_on_both_sides():
     assert (on != above).mean() > 0.9
 
 
+@pytest.mark.parametrize("target", ["duckdb", "postgres"])
 @pytest.mark.parametrize("task", TASKS)
-def test_duckdb_walks_large_models_as_data(runtimes, task, monkeypatch):
-    monkeypatch.setattr("foldwise.export.sql.graph._DUCKDB_BRANCHES", 0)
+def test_large_models_are_walked_as_arrays(runtimes, task, target, monkeypatch):
+    monkeypatch.setattr(WithArrays, "cheap_branches", 0)
     fitted, rows = blend_of_all(task)
-    path = runtimes.write("duckdb", fitted)
-    assert "list_reduce" in path.read_text("utf-8")
-    assert_agrees(runtimes.read("duckdb", path, fitted, rows), fitted, rows)
+    path = runtimes.write(target, fitted)
+    assert "state" in path.read_text("utf-8")
+    assert_agrees(runtimes.read(target, path, fitted, rows), fitted, rows)
 
 
 def test_onnx_takes_trees_in_groups_and_any_number_of_rows_in_batches(runtimes, monkeypatch):

@@ -9,9 +9,10 @@ import numpy as np
 from foldwise.export.forest import Forest
 from foldwise.export.graph import Block, Graph, Operation
 from foldwise.export.refusals import Obstacle
-from foldwise.export.sql import cases, walks
-from foldwise.export.sql.dialects import Dialect, DuckDB, PostgreSQL
+from foldwise.export.sql import cases
+from foldwise.export.sql.dialects import Dialect, PostgreSQL, WithArrays
 from foldwise.export.sql.steps import Expression, Steps
+from foldwise.export.sql.walks import Walks
 
 _TEMPLATES = {
     "add": "({0} + {1})",
@@ -39,8 +40,6 @@ _GUARDS = {
     "divide": _SIZES.format("/", "-"),
 }
 _TERMS = 40  # in one sum or call, since each is a level of the expression's tree
-# DuckDB plans a branch twenty times slower than the others do. Past this many, models are written as data.
-_DUCKDB_BRANCHES = 20_000
 
 
 class SqlGraph(Graph):
@@ -102,8 +101,8 @@ class SqlGraph(Graph):
         return (result.of("abs") < math.inf).then(result, math.nan)
 
     def lookup(self, key: Block, keys: np.ndarray, table: np.ndarray) -> Block:
-        if self._prefers_data(table.size):
-            return self._block(walks.lookup(self.steps, key.handle[0], keys, table))
+        if walks := self._walks_for(table.size):
+            return self._block(walks.lookup(key.handle[0], keys, table))
         self._spend(np.count_nonzero(table))
         return self._block([cases.lookup(self.steps, key.handle[0], keys, values) for values in table.T])
 
@@ -117,10 +116,12 @@ class SqlGraph(Graph):
 
     def trees(self, features: Block, forest: Forest) -> Block:
         branches = cases.count_branches(forest)
-        if self._prefers_data(branches):
-            return self._block(walks.sums(self.steps, features.handle, forest))
-        self._spend(branches)
-        return self._block([self._reduced(terms, "sum") for terms in cases.sums(self.steps, features.handle, forest)])
+        if walks := self._walks_for(branches):
+            sums = walks.sums(features.handle, forest)
+        else:
+            self._spend(branches)
+            sums = cases.sums(self.steps, features.handle, forest)
+        return self._block([self._reduced(terms, "sum") for terms in sums])
 
     def finish(self, prediction: Block, probabilities: Block, classes: np.ndarray) -> bytes:
         answer = prediction.handle[0]
@@ -172,8 +173,12 @@ class SqlGraph(Graph):
         template = f"({' + '.join(places)})" if to == "sum" else f"{self.dialect.largest}({', '.join(places)})"
         return self.steps.of(template, *terms)
 
-    def _prefers_data(self, branches: int) -> bool:
-        return isinstance(self.dialect, DuckDB) and branches > _TERMS and self._branches + branches > _DUCKDB_BRANCHES
+    def _walks_for(self, branches: int) -> Walks | None:
+        """None if that many more branches are to be written out."""
+        dialect = self.dialect
+        if isinstance(dialect, WithArrays) and branches > max(_TERMS, dialect.cheap_branches - self._branches):
+            return Walks(self.steps, dialect)
+        return None
 
     def _spend(self, branches: int) -> None:
         self._branches += branches

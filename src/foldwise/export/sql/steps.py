@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from foldwise.export.refusals import Obstacle
 from foldwise.export.sql.dialects import Dialect
 
-_SHORT = 48  # characters that are cheaper to repeat than to pass on
+# An expression of this many characters is repeated, not passed on. The later figures save columns on a wide table.
+_SHORT = (64, 160, 1_000)
 _MAX_DEPTH = 6  # of operations in one expression, for SQLite's parser
 # Later work waits for the next step once one has this many new columns, by when earlier columns may have been dropped.
 _NEW_COLUMNS = 300
-# Planning a step copies all those before it in PostgreSQL, unless it is materialised.
-_COSTLY_STEP = 100_000
 
 
 @dataclass(eq=False)
@@ -62,8 +61,11 @@ class Steps:
         """`table` is its name, after its schema if it has one."""
         dialect = self.dialect
         selected = [f"{one.column()} AS {dialect.output_name(name)}" for name, one in outputs.items()]
-        steps = self._steps(list(outputs.values()))
-        if (width := max(map(len, [*steps, selected]))) > dialect.max_columns:
+        for short in _SHORT:
+            steps = self._steps(list(outputs.values()), short)
+            if (width := max(map(len, [*steps, selected]))) <= dialect.max_columns:
+                break
+        else:
             cause = f"the query needs {width:,} columns at once, and {dialect.title} allows {dialect.max_columns:,}"
             raise Obstacle(cause, "Fit with fewer columns or classes, or export to DuckDB or ONNX")
         steps[1:1] = [["*"]] * dialect.padding
@@ -71,13 +73,13 @@ class Steps:
         before, parts = f"{'.'.join(map(dialect.name, table))} AS source", []
         for number, columns in enumerate(steps, 1):
             body = f"SELECT {', '.join(columns or ['1 AS one'])}\n  FROM {before}{dialect.fence}"
-            before, is_stored = f"{prefix}_{number}", dialect.padding and len(body) > _COSTLY_STEP
-            parts.append(f"{before} AS {'MATERIALIZED ' * bool(is_stored and number > dialect.padding)}(\n  {body}\n)")
+            before = f"{prefix}_{number}"
+            parts.append(f"{before} AS (\n  {body}\n)")
         return f"WITH {', '.join(parts)}\nSELECT {', '.join(selected)}\nFROM {before}\n"
 
-    def _steps(self, outputs: list[Expression]) -> list[list[str]]:
+    def _steps(self, outputs: list[Expression], short: int) -> list[list[str]]:
         """The select list of each step. The first reads the table."""
-        sources, texts = set(self._sources.values()), self._columns(outputs)
+        sources, texts = set(self._sources.values()), self._columns(outputs, short)
         made: dict[Expression, int] = {}
         last_use: dict[Expression, int] = {}
         new: defaultdict[int, list[str]] = defaultdict(list)
@@ -97,7 +99,7 @@ class Steps:
                 passed[later].append(column.name)
         return [names + new[step] for step, names in enumerate(passed)]
 
-    def _columns(self, outputs: list[Expression]) -> dict[Expression, tuple[str, set[Expression]]]:
+    def _columns(self, outputs: list[Expression], short: int) -> dict[Expression, tuple[str, set[Expression]]]:
         """Each column's text and the columns that it reads, in the order in which they were made."""
         uses = Counter(outputs)
         for expression in reversed(self._expressions.values()):
@@ -112,7 +114,7 @@ class Steps:
             text = text if expression.is_final else text.format(*(operand[0] for operand in operands))
             needs = set[Expression]().union(*(operand[1] for operand in operands))
             depth = max((operand[2] + 1 for operand in operands), default=0)
-            is_costly = depth >= _MAX_DEPTH or (uses[expression] > 1 and len(text) > _SHORT)
+            is_costly = depth >= _MAX_DEPTH or (uses[expression] > 1 and len(text) > short)
             if expression.is_column or (is_costly and operands):
                 columns[expression] = text, needs
                 written[expression] = expression.name, {expression}, 0

@@ -1,44 +1,81 @@
-"""Large trees and tables for DuckDB: lists of numbers, and a short loop that walks them.
+"""Large trees and tables as arrays of numbers, and a short loop that walks them, for the databases with arrays.
 
-A walker's state is a split's number times 65,536 plus the place of the feature that it tests. A leaf's is negative.
+A walker's state is a split's number times 65,536 plus the place of the feature that it tests. A leaf's is minus the
+place of its first value. Places count from 1.
 """
 
 import numpy as np
 
 from foldwise.export.forest import Forest
 from foldwise.export.sql.cases import WORD, masks
+from foldwise.export.sql.dialects import WithArrays
 from foldwise.export.sql.steps import Expression, Steps
 
-_PLACE_BITS = 16  # enough, since a query has fewer columns than half of that
+_PLACE_BITS = 16  # a query has fewer columns than half of what these can count
 
 
-def _data(steps: Steps, values: np.ndarray) -> Expression:
-    """A string is parsed far faster than a list. As a subquery it is built once, and not again for each batch."""
-    text = ",".join(repr(value).removesuffix(".0") for value in values.ravel().tolist())
-    return steps.final(f"(SELECT CAST('[{text}]' AS {'DOUBLE' if values.dtype.kind == 'f' else 'BIGINT'}[]))")
+class Walks:
+    def __init__(self, steps: Steps, dialect: WithArrays) -> None:
+        self.steps, self.dialect = steps, dialect
 
+    def _data(self, values: np.ndarray) -> Expression:
+        """A string is parsed far faster than an array. As a subquery it is built once, not for each batch of rows."""
+        text = ",".join(repr(value).removesuffix(".0") for value in values.ravel().tolist())
+        kind, (left, right) = self.dialect.double if values.dtype.kind == "f" else "BIGINT", self.dialect.brackets
+        return self.steps.final(f"(SELECT CAST('{left}{text}{right}' AS {kind}[]))")
 
-def lookup(steps: Steps, key: Expression, keys: np.ndarray, table: np.ndarray) -> list[Expression]:
-    place = steps.of("list_position({0}, CAST({1} AS BIGINT))", _data(steps, keys), key)
-    place.column()
-    values = _data(steps, table.T)
-    return [
-        steps.of(f"coalesce({{0}}[{{1}} + {first}], 0)", values, place) for first in range(0, table.size, len(keys))
-    ]
+    def lookup(self, key: Expression, keys: np.ndarray, table: np.ndarray) -> list[Expression]:
+        steps, values = self.steps, self._data(table.T)
+        place = steps.of("array_position({0}, CAST({1} AS BIGINT))", self._data(keys), key)
+        place.column()
+        firsts = range(0, table.size, len(keys))
+        return [steps.of(f"coalesce({{0}}[{{1}} + {first}], 0)", values, place) for first in firsts]
 
+    def sums(self, features: list[Expression], forest: Forest) -> list[list[Expression]]:
+        """For each output, the terms that add up to it."""
+        splits, width = forest.splits, forest.values.shape[1]
+        # What the splits test: numbers before categories, and a column twice if its missing values go both ways.
+        tests, shape = (forest.level_set >= 0, forest.column, forest.missing_right), (2, len(features), 2)
+        codes, places = np.unique(np.ravel_multi_index([one[splits] for one in tests], shape), return_inverse=True)
+        is_category, columns, missing_right = np.unravel_index(codes, shape)
+        states = -1 - forest.child * width
+        states[splits] = (np.arange(1, len(splits) + 1) << _PLACE_BITS) + places + 1
+        depths = np.bincount(np.concatenate([np.unique(forest.tree[layer]) for layer in forest.layers]))
 
-def _features(steps: Steps, features: list[Expression], kinds: np.ndarray) -> Expression:
-    """A list of each column that is tested, twice if missing values go both ways. NaN is above all else in DuckDB."""
-    used = [features[column] for column in kinds[:, 1]]
-    fillers = ["CAST('NaN' AS DOUBLE)" if missing_right else "CAST('-inf' AS DOUBLE)" for missing_right in kinds[:, 2]]
-    cells = [f"coalesce({one.column()}, {filler})" for one, filler in zip(used, fillers, strict=True)]
-    return steps.final(f"[{', '.join(cells)}]", *used)
+        arrays = [self._data(array) for array in (states[forest.children(splits)], *_bounds(forest))]
+        arrays.append(self._row([features[column] for column in columns], missing_right))
+        step = self._step(*(one.name for one in arrays), numbers=int((is_category == 0).sum()))
+        values, terms = self._data(forest.values), [list[Expression]() for _ in forest.start]
+        for output in np.unique(forest.outputs):
+            own = forest.outputs == output
+            starts = self._data(states[forest.roots[own]]), self._data(depths[own])
+            leaves = self.steps.final(self.dialect.walk(starts[0].name, starts[1].name, step), *starts, *arrays)
+            for offset in range(width):
+                total = self.dialect.total(leaves.name, f"{values.name}[{offset} - leaf]")
+                terms[output + offset].append(self.steps.final(total, leaves, values))
+        return terms
+
+    def _row(self, features: list[Expression], missing_right: np.ndarray) -> Expression:
+        """In both databases, NaN is above every other number."""
+        fillers = [f"CAST('{text}' AS {self.dialect.double})" for text in ("-inf", "NaN")]
+        cells = [
+            f"coalesce({one.column()}, {fillers[side]})" for one, side in zip(features, missing_right, strict=True)
+        ]
+        return self.steps.final(f"ARRAY[{', '.join(cells)}]", *features)
+
+    def _step(self, children: str, bounds: str, words: str, row: str, numbers: int) -> str:
+        place, split = f"(state & {2**_PLACE_BITS - 1})", f"(state >> {_PLACE_BITS})"
+        value, bound = f"{row}[{place}]", f"{bounds}[{split}]"
+        word = f"{words}[CAST({bound} + floor({value} / {WORD}) AS INTEGER)]"
+        bit = f"({word} >> (CAST({value} AS INTEGER) % {WORD})) & 1"
+        side = f"CASE WHEN {place} <= {numbers} THEN CAST({value} > {bound} AS INTEGER) ELSE {bit} END"
+        return f"{children}[2 * {split} - 1 + {side}]"
 
 
 def _bounds(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
-    """Each split's threshold or, for a category, where its masks start; and those masks."""
-    splits, words = forest.splits, [np.zeros(1, np.int64)]
-    bounds, first = forest.threshold[splits], 2
+    """Each split's threshold or, for a category, the place of its first mask; and those masks."""
+    splits, words = forest.splits, [np.zeros(0, np.int64)]
+    bounds, first = forest.threshold[splits], 1
     for column in forest.bins:
         own = forest.column[splits] == column
         sets, places = np.unique(forest.level_set[splits[own]], return_inverse=True)
@@ -47,38 +84,3 @@ def _bounds(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
         words.append(table.ravel())
         first += table.size
     return bounds, np.concatenate(words)
-
-
-def sums(steps: Steps, features: list[Expression], forest: Forest) -> list[Expression]:
-    splits, width = forest.splits, forest.values.shape[1]
-    codes = ((forest.level_set[splits] >= 0) * len(features) + forest.column[splits]) * 2 + forest.missing_right[splits]
-    distinct, places = np.unique(codes, return_inverse=True)
-    kinds = np.column_stack(np.unravel_index(distinct, (2, len(features), 2)))  # numbers first, then categories
-    states = -1 - forest.child * width
-    states[splits] = (np.arange(1, len(splits) + 1) << _PLACE_BITS) + places + 1
-    depths = np.bincount(np.concatenate([np.unique(forest.tree[layer]) for layer in forest.layers]))
-
-    lists = [_data(steps, array) for array in (states[forest.children(splits)], *_bounds(forest))]
-    lists.append(_features(steps, features, kinds))
-    children, bounds, words, row = (one.name for one in lists)
-    place, split = f"(state & {2**_PLACE_BITS - 1})", f"(state >> {_PLACE_BITS})"
-    is_right, numbers = f"{row}[{place}] > {bounds}[{split}]", np.count_nonzero(kinds[:, 0] == 0)
-    if numbers < len(kinds):
-        level = f"CAST({row}[{place}] AS BIGINT)"
-        bit = f"({words}[CAST({bounds}[{split}] AS BIGINT) + {level} // {WORD}] >> ({level} % {WORD})) & 1"
-        is_right = f"CASE WHEN {place} <= {numbers} THEN {is_right} ELSE ({bit}) = 1 END"
-    step = f"CASE WHEN state < 0 THEN state ELSE {children}[2 * {split} - 1 + CAST({is_right} AS BIGINT)] END"
-
-    values, totals = _data(steps, forest.values), [steps.of("0e0")] * len(forest.start)
-    for output in np.unique(forest.outputs):
-        own = forest.outputs == output
-        roots = _data(steps, states[forest.roots[own]])
-        reach = _data(steps, depths[own])
-        walk = f"list_reduce(range({reach.name}[tree]), lambda state, depth: {step}, root)"
-        leaves = steps.final(f"list_transform({roots.name}, lambda root, tree: {walk})", roots, reach, *lists)
-        for offset in range(width):
-            text = f"list_sum(list_transform({leaves.name}, lambda leaf: {values.name}[{offset} - leaf]))"
-            totals[output + offset] = steps.of(
-                "({0} + {1})", totals[output + offset], steps.final(text, leaves, values)
-            )
-    return totals
