@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -252,3 +253,9 @@ def test_progress_has_a_line_for_each_fit(capsys):
     assert heading == "Fitting 3 folds for each of 2 candidates, totalling 6 fits"
     assert len(lines) == 6
     assert sorted(lines)[0].startswith("[CV 1/3] END max_depth=1; score=0.")
+
+
+def test_the_manuals_example_runs(capsys):
+    page = (Path(__file__).parents[3] / "docs" / "estimators" / "grid-search.md").read_text("utf-8")
+    exec(page.partition("```python\n")[2].partition("```")[0], {})
+    assert "logisticregression__C" in capsys.readouterr().out
