@@ -21,7 +21,7 @@ NAME = "ensemble"
 PICKS = 40
 MAX_MEMBERS = 8
 NEGLIGIBLE_GAIN = 5e-4  # a share of the loss
-_FIRST_MEMBERS = 4
+_FIRST_MEMBERS = 4  # the first weights are even over the best few, among those with at most twice the least loss
 # The loss is expanded once for each of these, around the latest weights with this share spread over all candidates.
 # That keeps the centre off the pole of the log loss, where no quadratic holds. On few rows, a second step overfits.
 _SPREADS, _SPREADS_ON_FEW_ROWS, _FEW_ROWS = (0.05, 0.01), (0.02,), 1_000
@@ -60,7 +60,8 @@ def make_ensemble(results: Sequence[Validated], contest: Contest) -> Ensemble | 
 def _select(results: Sequence[Validated], contest: Contest) -> tuple[np.ndarray, np.ndarray]:
     """The (candidates,) weights, and (units, candidates) weights from only the draws that missed each unit."""
     loss = surrogate(results, contest)
-    first = np.argsort(loss.mean(loss.values), kind="stable")[:_FIRST_MEMBERS]
+    alone = loss.mean(loss.values)
+    first = np.argsort(alone, kind="stable")[: np.clip(np.sum(alone <= 2 * alone.min()), 1, _FIRST_MEMBERS)]
     average = np.bincount(first, minlength=len(results)) / len(first)
     for spread in _SPREADS_ON_FEW_ROWS if len(contest.dependence.rows) < _FEW_ROWS else _SPREADS:
         centre = average + spread * loss.has_pole * (1 / len(results) - average)

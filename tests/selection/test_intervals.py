@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.honesty_cases import POPULATIONS, layout_of, target_of
+from foldwise.folds import Layout
+from foldwise.metrics import Outcome, score_all
+from foldwise.selection.intervals import score_intervals
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def _intervals(outcome, kind="rows"):
+    return score_intervals(outcome, layout_of(outcome.truth, kind), 0)
+
+
+def _right_but_for(mistakes, rows):
+    truth = np.arange(rows) % 2
+    positive = np.where((truth == 1) != (np.arange(rows) < mistakes), 0.9, 0.1)
+    return Outcome(target_of(2), truth, np.column_stack([1 - positive, positive]), None)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 5, 12])
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_intervals_of_tiny_and_degenerate_sets_hold_their_scores(rows, classes):
+    random = np.random.default_rng(rows)
+    for turn in range(12):
+        truth = random.integers(0, classes, rows) if classes else random.integers(0, 2, rows) * 1.0
+        guess = truth if turn % 3 == 0 else truth[::-1] if turn % 3 == 1 else truth * 0
+        weight = None if turn % 2 else 10 ** random.uniform(-6, 6, rows)
+        outcome = Outcome(target_of(classes), truth, np.eye(classes)[guess] if classes else guess, weight)
+        scores = score_all(outcome)
+        for metric, ends in _intervals(outcome, "time" if turn > 5 else "rows").items():
+            if rows == 1 or scores[metric] is None:
+                assert ends is None
+            elif weight is None or ends is not None:
+                assert ends[0] <= scores[metric] <= ends[1], metric
+                assert type(ends[0]) is float
+
+
+@pytest.mark.parametrize(("mistakes", "rows"), [(0, 50), (2, 200), (30, 100)])
+def test_accuracy_is_close_to_jeffreys_interval(mistakes, rows):
+    low, high = stats.beta.interval(0.95, rows - mistakes + 0.5, mistakes + 0.5)
+    assert _intervals(_right_but_for(mistakes, rows))["accuracy"] == pytest.approx((low, high), abs=0.3 * (high - low))
+
+
+def test_a_perfect_score_on_few_rows_is_not_certain():
+    intervals = _intervals(_right_but_for(0, 30))
+    assert all(high - low > 0.01 for low, high in intervals.values())
+
+
+def test_copies_of_a_row_in_one_group_do_not_narrow_an_interval():
+    outcome = POPULATIONS["normal errors"].sample(100, np.random.default_rng(0))
+    copies = Outcome(outcome.target, outcome.truth.repeat(9), outcome.response.repeat(9), None)
+    grouped = score_intervals(copies, Layout(copies.truth, np.arange(100).repeat(9)), 0)
+    for metric, ends in _intervals(outcome).items():
+        assert grouped[metric] == pytest.approx(ends)
+        assert np.ptp(_intervals(copies)[metric]) < np.ptp(ends) / 2
