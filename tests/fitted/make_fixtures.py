@@ -122,7 +122,7 @@ def _with_crosses(fitted, data):
 
 
 def _with_others(fitted, data):
-    """A search's ensemble is too large to keep. As there, some encoders learned from the same rows, and some did not."""
+    """A search's ensemble is too large to keep. Of these encoders, all but one learned from the same rows."""
     others = [_fit(data, "left", "linear"), _fit(data, "left", "bayes"), _fit(data[:600], "left", "forest")]
     encoders, members = [], []
     for share, one in zip((0.4, 0.3, 0.1, 0.2), (fitted, *others), strict=True):

@@ -10,7 +10,7 @@ import logging
 import os
 import random
 import tracemalloc
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -114,21 +114,29 @@ def use(path):
     return True
 
 
-@pytest.fixture
-def watched():
-    logging.disable(logging.WARNING)
-    for path in FOLDER.glob("*.fw"):  # so that no kernel is compiled while memory is watched
-        assert use(path)
+def could_be_large(value):
+    if isinstance(value, np.ndarray):
+        return max(value.shape, default=0) > 10_000 or (value.dtype.kind in "iu" and value.max(initial=0) > 10_000)
+    return isinstance(value, int) and value > 1000
+
+
+@contextmanager
+def little_memory():
+    """Unlike the process's size, this also sees memory that is never touched. It slows Python fivefold."""
     tracemalloc.start()
-    yield
-    tracemalloc.stop()
-    logging.disable(logging.NOTSET)
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_no_field_can_do_harm(tmp_path, watched):
+def test_no_field_can_do_harm(tmp_path, caplog):
+    caplog.set_level(logging.ERROR, "foldwise")
     generator, places, failures, outcomes = random.Random(0), {}, [], []
     for path in sorted(FOLDER.glob("*.fw"), key=lambda path: path.stat().st_size):
+        assert use(path)  # which also compiles the kernels, before memory is watched
         for record in records(tree := opened(path)):
             for name, value in record["fields"].items():
                 is_empty = not (value.size if isinstance(value, np.ndarray) else value)
@@ -138,10 +146,9 @@ def test_no_field_can_do_harm(tmp_path, watched):
     for key, (path, tree, fields, name) in places.items():
         options = list(changes(before := fields[name], generator))
         for fields[name] in generator.sample(options, min(CHANGES_PER_FIELD, len(options))):
-            tracemalloc.reset_peak()
             try:
-                outcomes.append(use(seal(tmp_path / "model.fw", body_of(tree))))
-                assert tracemalloc.get_traced_memory()[1] < MOST_BYTES + tracemalloc.get_traced_memory()[0]
+                with little_memory() if could_be_large(fields[name]) else nullcontext():
+                    outcomes.append(use(seal(tmp_path / "model.fw", body_of(tree))))
             except Exception as error:
                 failures.append(f"{path.name}: {key[0]}.{name} = {fields[name]!r:.50}: {error!r:.100}")
         fields[name] = before
@@ -161,8 +168,6 @@ def test_a_cut_or_a_flipped_bit_is_refused_and_resealing_it_does_no_harm(tmp_pat
         use(seal(path, damaged[HEADER.size :]))
 
 
-def test_deep_nesting_and_shared_arrays_are_refused(tmp_path):
-    tree = opened(FOLDER / "baseline.fw")
-    shared = body_of(tree).replace(b'{"array": 1}', b'{"array": 0}')
-    for body in (b"[" * 100_000, b'{"mapping": {"a": ' * 400 + b"1" + b"}}" * 400, shared):
+def test_deep_nesting_is_refused(tmp_path):
+    for body in (b"[" * 100_000, b'{"mapping": {"a": ' * 400 + b"1" + b"}}" * 400):
         assert not use(seal(tmp_path / "model.fw", body))

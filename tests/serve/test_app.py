@@ -6,6 +6,7 @@ from functools import cache
 import httpx
 import numpy as np
 import pytest
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
 import foldwise as fw
 from foldwise.serve.app import create_app
@@ -21,11 +22,12 @@ def app_of(name):
     return create_app(FOLDER / f"{name}.fw", max_body_mb=0.1)
 
 
-def ask(*requests, name="ensemble", method="POST", path="/predict"):
+def ask(*requests, app=None, method="POST", path="/predict"):
     """Send the requests at once. A dict goes as JSON."""
 
     async def send():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app_of(name)), base_url="http://test") as client:
+        transport = httpx.ASGITransport(app or app_of("ensemble"))
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
             bodies = [json.dumps(body) if isinstance(body, dict) else body for body in requests]
             return await asyncio.gather(*(client.request(method, path, content=body) for body in bodies))
 
@@ -35,7 +37,10 @@ def ask(*requests, name="ensemble", method="POST", path="/predict"):
 @pytest.mark.parametrize("name", ["ensemble", "boosting", "boosting-crosses"])
 def test_answers_are_the_models(name):
     model = fw.load(FOLDER / f"{name}.fw")
-    found, expected = ask({"rows": ROWS, "coverage": COVERAGE, "reasons": 2}, name=name)[0].json(), answers(model, ROWS)
+    found, expected = (
+        ask({"rows": ROWS, "coverage": COVERAGE, "reasons": 2}, app=app_of(name))[0].json(),
+        answers(model, ROWS),
+    )
     expected["reasons"] = model.explain(ROWS, reasons=2).predictions["reasons"].to_list()
     if model.classes is not None:
         assert found.pop("classes") == model.classes.tolist()
@@ -46,7 +51,6 @@ def test_answers_are_the_models(name):
 
 def test_requests_that_arrive_together_get_their_own_answers_from_one_batch(monkeypatch):
     bodies = [{"rows": ROWS[:3]}, {"rows": [ROW | {"size": []}]}, {"rows": ROWS[3:4]}, {"rows": ROWS[4:]}]
-    bodies = [{"rows": [row | {"price": 2.5} for row in body["rows"]]} for body in bodies]
     alone, sizes, predict = [ask(body)[0] for body in bodies], [], Service.predict
     monkeypatch.setattr(Service, "predict", lambda self, values: sizes.append(len(values)) or predict(self, values))
     for one, other in zip(alone, ask(*bodies), strict=True):
@@ -67,7 +71,7 @@ def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):
 
     monkeypatch.setattr(Service, "predict", failing)
     caplog.set_level(logging.DEBUG)
-    rows = [ROW | {"price": 1, "town": town} for town in ("new town", SECRET)]
+    rows = [ROW | {"town": town} for town in ("new town", SECRET)]
     responses = ask(*({"rows": [row]} for row in rows), {"rows": [ROW | {"size": SECRET}]})
     assert [response.status_code for response in responses] == [200, 500, 422]
     assert "failed with KeyError" in caplog.text
@@ -79,6 +83,7 @@ def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):
     [
         ({"rows": [ROW, ROW | {"size": "big"}]}, ["rows", 1, "size"], "'size' has 'big' in row 2"),
         ({"rows": [ROW | {"seen": "2024-02-30"}]}, ["rows", 0, "seen"], "not a date"),
+        ({"rows": [ROW | {"seen": "01/02/2024"}]}, ["rows", 0, "seen"], "two readings. Send a JSON number or an ISO"),
         ({"rows": [ROW | {"seen": True}]}, ["rows", 0, "seen"], "not a date"),
         ({"rows": [ROW | {"plan": {"a": 1}}]}, ["rows", 0, "plan"], "has a dict"),
         ({"rows": [ROW, {}]}, ["rows", 1, "size"], "no column 'size'"),
@@ -120,6 +125,15 @@ def test_a_body_past_the_limit_gets_413_before_it_is_read():
     responses = ask(b" " * 100_001, endless(), {"rows": [{}] * 10_001}, {"rows": [{}] * 101, "reasons": 1})
     assert [response.status_code for response in responses] == [413] * 4
     assert len(sent) == 11
+
+
+def test_added_middleware_sees_predictions_too():
+    app = create_app(FOLDER / "baseline.fw")
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["test"])
+    statuses = [
+        ask({"rows": [ROW]}, app=app, path=f"http://{host}/predict")[0].status_code for host in ("test", "other")
+    ]
+    assert statuses == [200, 400]
 
 
 def test_the_service_describes_itself_without_training_values():

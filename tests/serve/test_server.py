@@ -6,7 +6,8 @@ import re
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+import time
+from contextlib import suppress
 from http.client import HTTPResponse
 
 import httpx
@@ -24,16 +25,20 @@ MODEL, ROW = str(FOLDER / "ensemble.fw"), json.loads((FOLDER / "rows.json").read
 EXAMPLES = int(os.environ.get("FOLDWISE_FUZZ", 15))
 
 
-@contextmanager
-def serving(*flags):
-    command = [sys.executable, "-m", "foldwise", "serve", MODEL, "--port", "0", *flags]
+@pytest.fixture(scope="module")
+def serving():
+    """The last test to use it stops it."""
+    command = [sys.executable, "-m", "foldwise", "serve", MODEL, "--port", "0", "--workers", "2"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
             address = next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))
             assert address.startswith("http://127.0.0.1:")
-            transport = httpx.HTTPTransport(retries=7)  # it waits longer before each
-            with httpx.Client(base_url=address, transport=transport, timeout=120, trust_env=False) as client:
-                assert client.get("/health").status_code == 200
+            with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
+                while server.poll() is None:
+                    with suppress(httpx.ConnectError):
+                        assert client.get("/health").status_code == 200
+                        break
+                    time.sleep(0.05)
                 yield server, client
         finally:
             with suppress(psutil.NoSuchProcess):
@@ -41,45 +46,43 @@ def serving(*flags):
                     process.kill()
 
 
-def test_schemathesis_finds_no_server_error_and_nothing_undocumented():
-    with serving() as (_, client):
-        schema = schemathesis.openapi.from_url(str(client.base_url.join("/openapi.json")))
-        statuses = set()
-        for mode in schemathesis.GenerationMode:
+def test_schemathesis_finds_no_server_error_and_nothing_undocumented(serving):
+    _, client = serving
+    schema = schemathesis.openapi.from_url(str(client.base_url.join("/openapi.json")))
+    statuses = set()
+    for mode in schemathesis.GenerationMode:
 
-            @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
-            @given(schema["/predict"]["POST"].as_strategy(generation_mode=mode))
-            def check(case):
-                response = case.call()
-                statuses.add(response.status_code)
-                case.validate_response(
-                    response, checks=[not_a_server_error, status_code_conformance, response_schema_conformance]
-                )
+        @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
+        @given(schema["/predict"]["POST"].as_strategy(generation_mode=mode))
+        def check(case):
+            response = case.call()
+            statuses.add(response.status_code)
+            case.validate_response(
+                response, checks=[not_a_server_error, status_code_conformance, response_schema_conformance]
+            )
 
-            check()
-        assert statuses >= {200, 422}
+        check()
+    assert statuses >= {200, 422}
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no signal that asks a process to stop")
-def test_workers_finish_a_request_in_flight_when_stopped_and_log_no_cell():
+def test_workers_finish_a_request_in_flight_when_stopped_and_log_no_cell(serving):
     body = json.dumps({"rows": [ROW | {"town": "secret"}]}).encode()
-    with serving("--workers", "2") as (server, client):
-        assert client.post("/predict?town=secret", json={"rows": [ROW | {"size": "secret"}]}).status_code == 422
-        address = client.base_url.host, client.base_url.port
-        with socket.create_connection(address) as connection:
-            head = (
-                f"POST /predict HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
-            )
-            connection.sendall(head.encode())
-            assert connection.recv(100).startswith(b"HTTP/1.1 100")
-            server.terminate()
-            with pytest.raises(subprocess.TimeoutExpired):  # the supervisor looks for signals twice a second
-                server.wait(1)
-            connection.sendall(body)
-            (response := HTTPResponse(connection)).begin()
-            assert len(json.load(response)["predictions"]) == 1
-        assert "secret" not in server.communicate(timeout=60)[0]
-        assert server.returncode == 0
+    server, client = serving
+    assert client.post("/predict?town=secret", json={"rows": [ROW | {"size": "secret"}]}).status_code == 422
+    address = client.base_url.host, client.base_url.port
+    with socket.create_connection(address) as connection:
+        head = f"POST /predict HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
+        connection.sendall(head.encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        server.terminate()
+        with pytest.raises(subprocess.TimeoutExpired):  # the supervisor looks for signals twice a second
+            server.wait(1)
+        connection.sendall(body)
+        (response := HTTPResponse(connection)).begin()
+        assert len(json.load(response)["predictions"]) == 1
+    assert "secret" not in server.communicate(timeout=60)[0]
+    assert server.returncode == 0
 
 
 def test_a_mistake_at_the_start_is_one_line(capsys, monkeypatch):

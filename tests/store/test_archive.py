@@ -1,11 +1,13 @@
 import hashlib
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pytest
 
 from foldwise import InputError
 from foldwise.store.archive import FORMAT_VERSION, HEADER, MAGIC, load_record, save_record
+from foldwise.store.records import MAX_DEPTH, MAX_USES
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,26 @@ def test_a_valid_checksum_does_not_excuse_wrong_contents(path, old, new):
     rewrite(path, old, new)
     with pytest.raises(InputError, match="is damaged"):
         load_record(path, Root, [Leaf])
+
+
+def test_equal_arrays_are_saved_once_but_cannot_be_used_without_end(path):
+    save_record(Root(tuple(Leaf(np.arange(1000), 1000) for _ in range(MAX_USES + 1)), {}), path)
+    assert path.read_bytes().count(b"NUMPY") == 2
+    assert all((leaf.nodes == np.arange(1000)).all() for leaf in load_record(path, Root, [Leaf]).leaves)
+    rewrite(path, b'{"array": 1}', b'{"array": 0}')
+    with pytest.raises(InputError, match=r"Leaf\.nodes has a wrong"):
+        load_record(path, Root, [Leaf])
+
+
+@dataclass(frozen=True)
+class Chain:
+    rest: "Chain | None"
+
+
+def test_records_cannot_nest_without_end(path):
+    save_record(reduce(lambda rest, _: Chain(rest), range(MAX_DEPTH + 1), None), path)
+    with pytest.raises(InputError, match="nested too deeply"):
+        load_record(path, Chain, [])
 
 
 def test_only_the_given_types_are_built(path):

@@ -89,7 +89,7 @@ def outcome(read, *arguments):
 @given(data=st.data())
 def test_every_spelling_reads_as_it_does_in_a_table(kind, spelling, data):
     schema, height = (
-        Schema((Column("a", kind, spelling), Column("b", kind, spelling)), ()),
+        Schema((Column("a", kind, spelling), Column("b", kind, data.draw(st.sampled_from([spelling, None])))), ()),
         data.draw(st.integers(1, 2)),
     )
     sorts = st.sampled_from([STRINGS.get(kind, ANY_STRING)] * len(TYPED) + TYPED)

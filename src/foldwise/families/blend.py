@@ -1,12 +1,14 @@
 """What ships: fitted candidates with their encoders, and the weights that average their responses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from foldwise.families.base import Predictor
+from foldwise.families.knn import NeighborVote, _predict_together
 from foldwise.features import Encoder, Matrix
 from foldwise.runtime.threads import spans
 from foldwise.store.records import are_equal
@@ -44,13 +46,15 @@ class Blend:
     @cached_property
     def _kinships(self) -> list[list[int]]:
         """The encoders' places, in groups that take the same first steps."""
-        steps = [(encoder.calendar, encoder.levels, encoder.vocabularies) for encoder in self.encoders]
-        groups: dict[int, list[int]] = {}
-        for place, own in enumerate(steps):
-            groups.setdefault(next((first for first in groups if are_equal(steps[first], own)), place), []).append(
-                place
-            )
-        return list(groups.values())
+        return _equal_places([(encoder.calendar, encoder.levels, encoder.vocabularies) for encoder in self.encoders])
+
+    @cached_property
+    def _teams(self) -> list[list[list[Member]]]:
+        """For each encoder, its members. Those that ask the same neighbours are together, and all others alone."""
+        teams: list[list[list[Member]]] = [[] for _ in self.encoders]
+        for places in _equal_places([_shared_work(member, place) for place, member in enumerate(self.members)]):
+            teams[self.members[places[0]].encoder].append([self.members[place] for place in places])
+        return teams
 
     @cached_property
     def known_levels(self) -> list[frozenset[str | None]]:
@@ -58,15 +62,26 @@ class Blend:
         columns = zip(*(self.encoders[group[0]].levels for group in self._kinships), strict=True)
         return [frozenset([None]).union(*(known.values for known in column)) for column in columns]
 
-    def encoded(self, inputs: Inputs) -> Iterator[tuple[Member, Matrix]]:
-        """Each member with its matrix. No step of the encoding runs twice."""
+    def _matrices(self, inputs: Inputs) -> Iterator[tuple[list[Member], Matrix]]:
         for group in self._kinships:
             cells = self.encoders[group[0]].cells(inputs)
             for place in group:
                 features = self.encoders[place].encode(inputs, cells)
-                for member in self.members:
-                    if member.encoder == place:
-                        yield member, features
+                for team in self._teams[place]:
+                    yield team, features
+
+    def encoded(self, inputs: Inputs) -> Iterator[tuple[Member, Matrix]]:
+        """Each member with its matrix. No step of the encoding runs twice."""
+        return ((member, features) for team, features in self._matrices(inputs) for member in team)
+
+    def responses(self, inputs: Inputs, threads: int) -> Iterator[tuple[Member, np.ndarray]]:
+        """What each member says. No search for neighbours runs twice."""
+        for team, features in self._matrices(inputs):
+            if len(team) == 1:
+                yield team[0], team[0].predictor.predict(features, threads)
+            else:
+                votes: list[Any] = [member.predictor for member in team]
+                yield from zip(team, _predict_together(votes, features, threads), strict=True)
 
     def respond(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""
@@ -74,6 +89,20 @@ class Blend:
             parts = (inputs.take(np.arange(*span)) for span in spans(len(inputs), ROWS_AT_ONCE))
             return np.concatenate([self.respond(part, threads) for part in parts])
         total = np.zeros(())
-        for member, features in self.encoded(inputs):
-            total = total + member.weight * member.predictor.predict(features, threads)
+        for member, response in self.responses(inputs, threads):
+            total = total + member.weight * response
         return total
+
+
+def _shared_work(member: Member, place: int) -> tuple[Any, ...]:
+    vote = member.predictor
+    if isinstance(vote, NeighborVote):
+        return member.encoder, vote.classes, vote.targets, vote.row_weights, vote.index
+    return (place,)
+
+
+def _equal_places(records: Sequence[Any]) -> list[list[int]]:
+    groups: dict[int, list[int]] = {}
+    for place, own in enumerate(records):
+        groups.setdefault(next((first for first in groups if are_equal(records[first], own)), place), []).append(place)
+    return list(groups.values())

@@ -118,6 +118,9 @@ class DenseEncoder(Encoder):
     def __post_init__(self) -> None:
         if self.indicators < 0 or not self.summaries.fit_together(self.levels):
             raise ValueError("the encoder's statistics or indicators do not fit its levels")
+        statistics = sum(table.shape[1] for table in (*self.summaries.effects, *self.summaries.projections))
+        if self.scaler.gappy[::-1][:statistics].any():
+            raise ValueError("a statistic is never missing")
 
     @classmethod
     def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:

@@ -59,9 +59,8 @@ def _require_finite(fitted: Fitted) -> None:
 
 def _try_blank_row(fitted: Fitted) -> None:
     row, shape = fitted.schema.blank_row(), (1, *fitted.response_shape)
-    for member, features in fitted.blend.encoded(row):
-        if member.predictor.predict(features, 1).shape != shape:
-            raise ValueError("a predictor does not fit the target")
+    if any(response.shape != shape for _, response in fitted.blend.responses(row, 1)):
+        raise ValueError("a predictor does not fit the target")
     response = fitted.respond(row, 1)
     if not np.isfinite(response).all() or (fitted.response_shape and not np.isclose(response.sum(), 1)):
         raise ValueError("its predictions are not numbers or probabilities")

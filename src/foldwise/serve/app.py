@@ -80,7 +80,8 @@ class _App(FastAPI):
         return self._document
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_prediction = scope.get("method") == "POST" and scope["path"] == "/predict"
+        # Middleware that a user has added, say to check a key, must see every request.
+        is_prediction = scope.get("method") == "POST" and scope["path"] == "/predict" and not self.user_middleware
         await (self._predict if is_prediction else super().__call__)(scope, receive, send)
 
 

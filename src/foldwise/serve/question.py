@@ -1,5 +1,6 @@
 """The body of a request to /predict."""
 
+import re
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -7,6 +8,7 @@ from pydantic_core import from_json
 from foldwise.table.cells import CellError
 
 MAX_ROWS, MAX_EXPLAINED_ROWS, MAX_REASONS = 10_000, 100, 100
+_FLAG_AS_CURE = re.compile(r"(Respell it, or c|C)hoose with --[-\w ,.]+$")  # a client has no flags
 
 
 class Question(NamedTuple):
@@ -26,7 +28,8 @@ class Refusal(Exception):
     def of_rows(cls, error: ValueError) -> "Refusal":
         if not isinstance(error, CellError):
             return cls(str(error), "rows")
-        return cls(str(error), "rows", error.row, *([] if error.column is None else [error.column]))
+        message = _FLAG_AS_CURE.sub("Send a JSON number or an ISO date.", str(error))
+        return cls(message, "rows", error.row, *([] if error.column is None else [error.column]))
 
     def body(self) -> dict[str, Any]:
         """In the shape of FastAPI's own errors, which generated clients expect."""

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from foldwise.errors import InputError
 from foldwise.store.output import PathLike, replacing
-from foldwise.store.records import decode, encode
+from foldwise.store.records import MAX_USES, as_tree, decode
 
 MAGIC = b"FOLDWISE"
 FORMAT_VERSION = 1
@@ -27,16 +27,32 @@ _MOST_DIMENSIONS, _LARGEST_EMPTY_SHAPE = 4, 1 << 16
 Record = TypeVar("Record")
 
 
+class _Arrays:
+    """The arrays in their saved form. Equal ones are kept once, since several members may hold the same rows."""
+
+    def __init__(self) -> None:
+        self.saved: list[bytes] = []
+        self._places: dict[bytes, tuple[int, int]] = {}  # the latest position, and how often it is used
+
+    def store(self, array: np.ndarray) -> int:
+        npy.write_array(stream := io.BytesIO(), np.asarray(array, order="C"), version=(2, 0), allow_pickle=False)
+        content = stream.getvalue()
+        place, uses = self._places.get(content, (0, MAX_USES))
+        if uses == MAX_USES:
+            place, uses = len(self.saved), 0
+            self.saved.append(content)
+        self._places[content] = place, uses + 1
+        return place
+
+
 def save_record(record: object, path: PathLike) -> None:
     """Write a frozen dataclass to `path`, atomically."""
-    arrays: list[np.ndarray] = []
-    body = io.BytesIO()
-    body.write(json.dumps(encode(record, arrays), allow_nan=False).encode() + b"\n")
-    for array in arrays:
-        npy.write_array(body, np.asarray(array, order="C"), version=(2, 0), allow_pickle=False)
+    arrays, checksum = _Arrays(), hashlib.sha256()
+    parts = [json.dumps(as_tree(record, arrays.store), allow_nan=False).encode() + b"\n", *arrays.saved]
+    for part in parts:
+        checksum.update(part)
     with replacing(path) as stream:
-        stream.write(HEADER.pack(MAGIC, FORMAT_VERSION, hashlib.sha256(body.getbuffer()).digest()))
-        stream.write(body.getbuffer())
+        stream.writelines([HEADER.pack(MAGIC, FORMAT_VERSION, checksum.digest()), *parts])
 
 
 def load_record(path: PathLike, root: type[Record], parts: Iterable[type]) -> Record:

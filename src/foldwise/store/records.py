@@ -7,13 +7,14 @@ invariants in `__post_init__`, so nothing that was decoded is unchecked.
 import dataclasses
 import math
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 MAX_DEPTH = 16  # of records inside records
+MAX_USES = 16  # of one array. With no limit, a small file could cause any amount of work.
 
 field_hints = cache(get_type_hints)
 
@@ -35,23 +36,32 @@ def records_in(value: Any) -> Iterator[Any]:
 
 def encode(value: Any, arrays: list[np.ndarray]) -> Any:
     """Return `value` as a JSON tree, moving its arrays to `arrays`."""
+
+    def store(array: np.ndarray) -> int:
+        arrays.append(array)
+        return len(arrays) - 1
+
+    return as_tree(value, store)
+
+
+def as_tree(value: Any, store: Callable[[np.ndarray], int]) -> Any:
+    """Return `value` as a JSON tree, with the position that `store` gives in place of each array."""
     if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
+        return {"array": store(value)}
     if dataclasses.is_dataclass(value):
         fields = fields_of(value)
-        return {"type": type(value).__name__, "fields": {name: encode(item, arrays) for name, item in fields.items()}}
+        return {"type": type(value).__name__, "fields": {name: as_tree(item, store) for name, item in fields.items()}}
     if isinstance(value, dict):
-        return {"mapping": {key: encode(item, arrays) for key, item in value.items()}}
+        return {"mapping": {key: as_tree(item, store) for key, item in value.items()}}
     if isinstance(value, tuple):
-        return [encode(item, arrays) for item in value]
+        return [as_tree(item, store) for item in value]
     return value.item() if isinstance(value, np.generic) else value
 
 
 def are_equal(first: Any, second: Any) -> bool:
     """Whether two records, or parts of records, hold the same values."""
-    if isinstance(first, np.ndarray):
-        return np.array_equal(first, second)
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return first is second or np.array_equal(first, second)
     if dataclasses.is_dataclass(first):
         return type(first) is type(second) and all(
             map(are_equal, fields_of(first).values(), fields_of(second).values())
@@ -65,14 +75,14 @@ def decode(tree: Any, root: type, arrays: Sequence[np.ndarray], allowed: Iterabl
     """Rebuild what `encode` took apart, or raise. Records of different types may share a name: the field decides."""
     decoder = _Decoder(arrays, allowed)
     record = decoder.build(tree, root, "the root", 0)
-    if decoder.unused:
+    if not all(decoder.uses):
         raise ValueError("an array belongs to no record")
     return record
 
 
 class _Decoder:
     def __init__(self, arrays: Sequence[np.ndarray], allowed: Iterable[type]) -> None:
-        self.unused = dict(enumerate(arrays))  # if one could be used twice, a small file could cause any amount of work
+        self._arrays, self.uses = arrays, [0] * len(arrays)
         self._types: dict[str, list[type]] = {}
         for record_type in allowed:
             self._types.setdefault(record_type.__name__, []).append(record_type)
@@ -88,8 +98,10 @@ class _Decoder:
                     return tuple(self.build(*pair, place, depth) for pair in zip(node, hints, strict=True))
                 case {"mapping": dict(items)} if kind is dict:
                     return {key: self.build(item, arguments[1], place, depth) for key, item in items.items()}
-                case {"array": int(index)} if kind is np.ndarray and index in self.unused:
-                    return self.unused.pop(index)
+                case {"array": int(index)} if kind is np.ndarray and 0 <= index < len(self.uses):
+                    self.uses[index] += 1
+                    if self.uses[index] <= MAX_USES:
+                        return self._arrays[index]
                 case {"type": str(name), "fields": dict(fields)} if kind is not Literal:
                     if name not in self._types:
                         raise ValueError(f"it holds an unknown type, {name!r:.60}")

@@ -17,7 +17,8 @@ from foldwise.table.values import BOOLEAN_LEVELS, MISSING_MARKERS, WHOLE_NUMBER
 
 _LONGEST = MAX_CELL_BYTES // 4  # characters that cannot pass the limit
 _WHOLE_NUMBER = re.compile(WHOLE_NUMBER)
-_DIGITS = re.compile(r" *[-+]?\d{1,99}(\.\d{1,99})?([eE][-+]?\d{1,3})? *", re.ASCII)
+_POINTED = re.compile(r" *[-+]?\d{1,99}(\.\d{1,99})?([eE][-+]?\d{1,3})? *", re.ASCII)
+_WITH_COMMA = re.compile(r" *[-+]?\d{1,99}(,(\d\d?|\d{4,99}))? *", re.ASCII)  # 1,234 could be either
 _CLOCK = r"((?:[T ](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:[0-5]\d)?)?)"
 _YEAR_FIRST = re.compile(rf"[12]\d{{3}}-\d\d-\d\d{_CLOCK}", re.ASCII)
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2([12]\d{{3}}){_CLOCK}", re.ASCII)
@@ -40,8 +41,8 @@ def number(cell: Any, has_point: bool = True) -> float:
     if type(cell) is int and cell.bit_length() < 1024:
         return float(cell)
     if type(cell) is str:
-        if (match := _DIGITS.fullmatch(cell)) and (has_point or not match[1]):
-            return float(cell)
+        if (_POINTED if has_point else _WITH_COMMA).fullmatch(cell):
+            return float(cell.replace(",", "."))
     elif isinstance(cell, bool | float | Decimal) or (isinstance(cell, np.generic) and cell.dtype.kind in "biuf"):
         return float(cell)
     return _missing(cell)

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+from foldwise.features.bundle import Bundle
+from foldwise.features.crosses import Axis, Formula, Statistic
+
+RANDOM = np.random.default_rng(0)
+FIRST, SECOND = Axis(0, -1.0, 0.5, 4), Axis(2, 0.0, 1.0, 2)
+CROSSES = [
+    Formula("ratio", 0, 1),
+    Statistic((FIRST, SECOND), np.array([0, 4, 7, 14]), RANDOM.normal(size=(4, 3))),
+    Formula("product", 1, 2),
+    Statistic((SECOND,), np.array([0, 2]), RANDOM.normal(size=(2, 1))),
+    Formula("ratio", 2, 0),
+    Statistic((SECOND, FIRST), np.array([0, 1, 13]), RANDOM.normal(size=(3, 2))),
+    Formula("difference", 2, 1),
+]
+
+
+@pytest.mark.parametrize("crosses", [CROSSES, CROSSES[::2], CROSSES[1::2], []])
+def test_a_bundle_equals_its_crosses_one_at_a_time(crosses):
+    columns = np.random.default_rng(1).choice([*np.arange(-1.5, 2.5, 0.25), np.nan, np.inf, -1e308], (3, 2000))
+    expected = np.vstack([columns[:0], *(cross.values(columns) for cross in crosses)])
+    np.testing.assert_array_equal(Bundle(crosses).values(columns), expected)
