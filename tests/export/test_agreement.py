@@ -13,7 +13,8 @@ from foldwise.decision.calibrator import Calibrator
 from foldwise.decision.record import Decision, Prevalence
 from foldwise.decision.rule import Rule
 from foldwise.export import ONNX_FAMILIES, SQL_FAMILIES
-from foldwise.export.sql.dialects import WithArrays
+from foldwise.export.sql.arrays import SQLiteArrays
+from foldwise.export.sql.walks import Walks
 from foldwise.families import FAMILIES
 from foldwise.features import TreeEncoder
 from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
@@ -70,10 +71,11 @@ def test_the_rows_at_thresholds_fall_on_both_sides():
     assert (on != above).mean() > 0.9
 
 
-@pytest.mark.parametrize("target", ["duckdb", "postgres"])
+@pytest.mark.parametrize("target", TARGETS[1:])
 @pytest.mark.parametrize("task", TASKS)
 def test_large_models_are_walked_as_arrays(runtimes, task, target, monkeypatch):
-    monkeypatch.setattr(WithArrays, "cheap_branches", 0)
+    monkeypatch.setattr(Walks, "cheap_branches", 0)
+    monkeypatch.setattr(SQLiteArrays, "least_branches_of_tree", 0)
     fitted, rows = blend_of_all(task)
     path = runtimes.write(target, fitted)
     assert "state" in path.read_text("utf-8")

@@ -10,6 +10,7 @@ import pytest
 from benchmarks.export_runtimes import TARGETS
 from foldwise import InputError
 from foldwise.engines.trees.nodes import LEAF, NODE
+from foldwise.export.sql.arrays import SQLiteArrays
 from foldwise.export.sql.dialects import SQLite
 from tests.export.models import assembled, assert_agrees, mixed_model, mixed_table, quick_fit
 
@@ -60,6 +61,15 @@ def wide():
 def test_a_wide_table_stays_within_the_limit_on_columns(runtimes, target):
     fitted, rows = wide()
     assert_agrees(runtimes.run(target, fitted, rows), fitted, rows)
+
+
+def test_sqlite_parses_a_walk_over_many_columns(runtimes, monkeypatch):
+    monkeypatch.setattr(SQLiteArrays, "suit", lambda *_: True)
+    cells = np.random.default_rng(0).integers(0, 4, size=(200, 200))
+    table = pl.DataFrame(cells).with_columns(pl.first().cast(pl.String) + "x", y=cells[:, :2].sum(axis=1) % 3)
+    fitted = assembled(quick_fit(table, ["baseline"]).fitted, table, ("forest", {"trees": 20}))
+    query = runtimes.write("sqlite", fitted).read_text("utf-8")
+    assert_agrees(runtimes.query("sqlite", f"SELECT * FROM ({query})", table[:9]), fitted, table[:9])
 
 
 def test_a_table_that_is_too_wide_is_refused(runtimes, monkeypatch):

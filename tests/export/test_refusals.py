@@ -47,7 +47,7 @@ def test_a_refusal_names_the_best_entry_that_works_and_the_call_that_gets_it(tmp
     ("settings", "cause"), [({"metric": ["cosine"]}, "cosine distance"), ({"recall": [0.9]}, "approximate k-NN")]
 )
 def test_neighbours_with_no_exact_form(tmp_path, settings, cause):
-    message = refused(quick_fit(rings(), {"knn": settings}).fitted, tmp_path / "model.onnx")
+    message = refused(quick_fit(rings().with_columns(y=pl.first()), {"knn": settings}).fitted, tmp_path / "model.onnx")
     assert cause in message
     assert "No other model" in message
 

@@ -12,23 +12,24 @@ from foldwise.export.sql.steps import Expression, Steps
 WORD = 62  # bins in one mask, which then fits a signed 64-bit integer
 _TREES_PER_COLUMN = 40
 _BIT = "CASE WHEN {{0}} BETWEEN {0} AND {1} THEN CAST(1 AS BIGINT) << CAST({{0}} - {0} AS INTEGER) ELSE 0 END"
-_WAYS = 12  # of each level of a search
+_WAYS = 16  # of each level of a search. Three levels then reach all of a row, and SQLite can parse that many.
+
+
+def search(key: str, pairs: list[tuple[int, str]], otherwise: str) -> str:
+    """What is paired with the key, in logarithmic time. The keys ascend."""
+    if len(pairs) <= _WAYS:
+        branches = [f"WHEN {key} = {one} THEN {value}" for one, value in pairs]
+    else:
+        size = -(-len(pairs) // _WAYS)
+        parts = [pairs[first : first + size] for first in range(0, len(pairs), size)]
+        branches = [f"WHEN {key} <= {part[-1][0]} THEN {search(key, part, otherwise)}" for part in parts]
+    return f"CASE {' '.join(branches)} ELSE {otherwise} END" if pairs else otherwise
 
 
 def lookup(steps: Steps, key: Expression, keys: np.ndarray, values: np.ndarray) -> Expression:
-    """A search that takes logarithmic time, and gives 0 for any other key."""
-    name, literal = key.column(), steps.dialect.literal
-
-    def search(pairs: list[tuple[int, float]]) -> str:
-        if len(pairs) <= _WAYS:
-            branches = [f"WHEN {name} = {one} THEN {literal(value)}" for one, value in pairs]
-        else:
-            size = -(-len(pairs) // _WAYS)
-            parts = [pairs[first : first + size] for first in range(0, len(pairs), size)]
-            branches = [f"WHEN {name} <= {part[-1][0]} THEN {search(part)}" for part in parts]
-        return f"CASE {' '.join(branches)} ELSE {literal(0.0)} END" if pairs else literal(0.0)
-
-    return steps.final(search([pair for pair in zip(keys.tolist(), values.tolist(), strict=True) if pair[1]]), key)
+    literal = steps.dialect.literal
+    pairs = [(one, literal(value)) for one, value in zip(keys.tolist(), values.tolist(), strict=True) if value]
+    return steps.final(search(key.column(), pairs, literal(0.0)), key)
 
 
 def masks(goes_right: np.ndarray) -> np.ndarray:

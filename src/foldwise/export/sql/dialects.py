@@ -23,7 +23,7 @@ class Dialect(ABC):
     fence = ""  # ends a step, so that its expressions are not copied into each later use
     padding = 0  # steps that only pass rows on
     max_columns: int
-    max_branches: int  # of all CASE expressions, for each of which the planner needs time and memory
+    max_branches = 300_000  # of all CASE expressions, for each of which the planner needs time and memory
     max_nesting = 100  # of CASE in CASE
 
     def name(self, name: str) -> str:
@@ -74,33 +74,9 @@ class Dialect(ABC):
         """Since 1970, whatever the session's time zone. Text that is not ISO 8601 is an error."""
 
 
-class WithArrays(Dialect):
-    """A database that plans a large CASE slowly, but can walk trees that are written as arrays."""
-
-    brackets: tuple[str, str]
-    max_branches = 300_000
-    cheap_branches = 20_000  # past this many, arrays are used wherever they can be
-
-    @abstractmethod
-    def walk(self, roots: str, depths: str, step: str) -> str:
-        """An array of where each walker ends, if `step` replaces its `state` until that is negative."""
-
-    @abstractmethod
-    def total(self, leaves: str, value: str) -> str:
-        """The sum of `value` over each `leaf` of an array."""
-
-
-class DuckDB(WithArrays):
+class DuckDB(Dialect):
     title = "DuckDB"
     max_columns = 10_000
-    brackets = "[", "]"
-
-    def walk(self, roots: str, depths: str, step: str) -> str:
-        move = f"lambda state, depth: CASE WHEN state < 0 THEN state ELSE {step} END"
-        return f"list_transform({roots}, lambda root, tree: list_reduce(range({depths}[tree]), {move}, root))"
-
-    def total(self, leaves: str, value: str) -> str:
-        return f"list_sum(list_transform({leaves}, lambda leaf: {value}))"
 
     def literal(self, value: float) -> str:
         if not math.isfinite(value):
@@ -116,7 +92,7 @@ class DuckDB(WithArrays):
         )
 
 
-class PostgreSQL(WithArrays):
+class PostgreSQL(Dialect):
     title = "PostgreSQL"
     double = "float8"
     # The planner takes a limit that it cannot see for a tenth of the rows and cost. After the padding, no table looks
@@ -124,15 +100,7 @@ class PostgreSQL(WithArrays):
     fence = " LIMIT (SELECT NULL::bigint)"
     padding = 8
     max_columns = 1_664
-    brackets = "{", "}"
     _NAME_BYTES = 63
-
-    def walk(self, roots: str, depths: str, step: str) -> str:
-        states = f"SELECT unnest({roots}) UNION ALL SELECT {step} FROM walk WHERE state >= 0"
-        return f"ARRAY(WITH RECURSIVE walk(state) AS ({states}) SELECT state FROM walk WHERE state < 0)"
-
-    def total(self, leaves: str, value: str) -> str:
-        return f"(SELECT sum({value}) FROM unnest({leaves}) AS leaf)"
 
     def output_name(self, name: str) -> str:
         if self.folded(name) != name:

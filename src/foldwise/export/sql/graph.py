@@ -10,9 +10,9 @@ from foldwise.export.forest import Forest
 from foldwise.export.graph import Block, Graph, Operation
 from foldwise.export.refusals import Obstacle
 from foldwise.export.sql import cases
-from foldwise.export.sql.dialects import Dialect, PostgreSQL, WithArrays
+from foldwise.export.sql.arrays import WALKS, NativeArrays
+from foldwise.export.sql.dialects import Dialect, PostgreSQL
 from foldwise.export.sql.steps import Expression, Steps
-from foldwise.export.sql.walks import Walks
 
 _TEMPLATES = {
     "add": "({0} + {1})",
@@ -46,6 +46,7 @@ class SqlGraph(Graph):
     def __init__(self, dialect: Dialect, table: Sequence[str], carried: Sequence[str]) -> None:
         self.dialect, self.table, self.carried = dialect, table, carried
         self.steps = Steps(dialect)
+        self._walks = WALKS[type(dialect)](self.steps)
         self._branches = 0
 
     def number(self, column: str) -> Block:
@@ -101,8 +102,8 @@ class SqlGraph(Graph):
         return (result.of("abs") < math.inf).then(result, math.nan)
 
     def lookup(self, key: Block, keys: np.ndarray, table: np.ndarray) -> Block:
-        if walks := self._walks_for(table.size):
-            return self._block(walks.lookup(key.handle[0], keys, table))
+        if isinstance(self._walks, NativeArrays) and self._walks.suit(table.size, self._branches):
+            return self._block(self._walks.lookup(key.handle[0], keys, table))
         self._spend(np.count_nonzero(table))
         return self._block([cases.lookup(self.steps, key.handle[0], keys, values) for values in table.T])
 
@@ -116,8 +117,8 @@ class SqlGraph(Graph):
 
     def trees(self, features: Block, forest: Forest) -> Block:
         branches = cases.count_branches(forest)
-        if walks := self._walks_for(branches):
-            sums = walks.sums(features.handle, forest)
+        if self._walks.suit(branches, self._branches, forest):
+            sums = self._walks.sums(features.handle, forest)
         else:
             self._spend(branches)
             sums = cases.sums(self.steps, features.handle, forest)
@@ -172,13 +173,6 @@ class SqlGraph(Graph):
         places = [f"{{{place}}}" for place in range(len(terms))]
         template = f"({' + '.join(places)})" if to == "sum" else f"{self.dialect.largest}({', '.join(places)})"
         return self.steps.of(template, *terms)
-
-    def _walks_for(self, branches: int) -> Walks | None:
-        """None if that many more branches are to be written out."""
-        dialect = self.dialect
-        if isinstance(dialect, WithArrays) and branches > max(_TERMS, dialect.cheap_branches - self._branches):
-            return Walks(self.steps, dialect)
-        return None
 
     def _spend(self, branches: int) -> None:
         self._branches += branches

@@ -1,86 +1,101 @@
-"""Large trees and tables as arrays of numbers, and a short loop that walks them, for the databases with arrays.
+"""Large trees and tables as arrays of numbers, and a short loop that walks them.
 
-A walker's state is a split's number times 65,536 plus the place of the feature that it tests. A leaf's is minus the
-place of its first value. Places count from 1.
+A walker's state is a split's number times 65,536 plus the place of the feature that it tests. A leaf's is minus its row
+of values. Numbers, places and rows count from 1, and those for numbers come before those for categories.
 """
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
 from foldwise.export.forest import Forest
 from foldwise.export.sql.cases import WORD, masks
-from foldwise.export.sql.dialects import WithArrays
 from foldwise.export.sql.steps import Expression, Steps
 
 _PLACE_BITS = 16  # a query has fewer columns than half of what these can count
+_FEW_BRANCHES = 40
+# From the text of a place to that of the element there.
+Array = Callable[[str], str]
 
 
-class Walks:
-    def __init__(self, steps: Steps, dialect: WithArrays) -> None:
-        self.steps, self.dialect = steps, dialect
+class Walks(ABC):
+    """The loop, in terms of a database's own arrays and iteration."""
 
-    def _data(self, values: np.ndarray) -> Expression:
-        """A string is parsed far faster than an array. As a subquery it is built once, not for each batch of rows."""
-        text = ",".join(repr(value).removesuffix(".0") for value in values.ravel().tolist())
-        kind, (left, right) = self.dialect.double if values.dtype.kind == "f" else "BIGINT", self.dialect.brackets
-        return self.steps.final(f"(SELECT CAST('{left}{text}{right}' AS {kind}[]))")
+    cheap_branches = 20_000  # past this many in a query, CASE takes the planner too long
+    fillers: tuple[str, str]  # below and above every threshold
 
-    def lookup(self, key: Expression, keys: np.ndarray, table: np.ndarray) -> list[Expression]:
-        steps, values = self.steps, self._data(table.T)
-        place = steps.of("array_position({0}, CAST({1} AS BIGINT))", self._data(keys), key)
-        place.column()
-        firsts = range(0, table.size, len(keys))
-        return [steps.of(f"coalesce({{0}}[{{1}} + {first}], 0)", values, place) for first in firsts]
+    def __init__(self, steps: Steps) -> None:
+        self.steps, self.dialect = steps, steps.dialect
+
+    def suit(self, branches: int, spent: int, forest: Forest | None = None) -> bool:
+        """Whether to use arrays for trees, or else for a table, with that many branches."""
+        return branches > max(_FEW_BRANCHES, self.cheap_branches - spent)
+
+    @abstractmethod
+    def _arrays(self, table: np.ndarray, needs: list[Expression]) -> list[Array]:
+        """An array of each of a table's columns. The columns that they read are added to `needs`."""
+
+    @abstractmethod
+    def _row(self, cells: list[str], features: list[Expression], needs: list[Expression]) -> Array:
+        """As `_arrays`, for cells that are made of `features`."""
+
+    @abstractmethod
+    def _walk(self, roots: np.ndarray, depths: np.ndarray, step: str, needs: list[Expression]) -> str:
+        """A list of where each walker ends, if `step` replaces its `state` until that is negative."""
+
+    @abstractmethod
+    def _total(self, leaves: str, values: Array) -> str: ...
 
     def sums(self, features: list[Expression], forest: Forest) -> list[list[Expression]]:
         """For each output, the terms that add up to it."""
-        splits, width = forest.splits, forest.values.shape[1]
-        # What the splits test: numbers before categories, and a column twice if its missing values go both ways.
+        splits = forest.splits[np.lexsort([forest.column[forest.splits], forest.level_set[forest.splits] >= 0])]
+        # A column is tested in two places if its missing values go both ways.
         tests, shape = (forest.level_set >= 0, forest.column, forest.missing_right), (2, len(features), 2)
         codes, places = np.unique(np.ravel_multi_index([one[splits] for one in tests], shape), return_inverse=True)
-        is_category, columns, missing_right = np.unravel_index(codes, shape)
-        states = -1 - forest.child * width
+        states = -1 - forest.child
         states[splits] = (np.arange(1, len(splits) + 1) << _PLACE_BITS) + places + 1
         depths = np.bincount(np.concatenate([np.unique(forest.tree[layer]) for layer in forest.layers]))
 
-        arrays = [self._data(array) for array in (states[forest.children(splits)], *_bounds(forest))]
-        arrays.append(self._row([features[column] for column in columns], missing_right))
-        step = self._step(*(one.name for one in arrays), numbers=int((is_category == 0).sum()))
-        values, terms = self._data(forest.values), [list[Expression]() for _ in forest.start]
+        needs: list[Expression] = []
+        _, columns, sides = np.unravel_index(codes, shape)
+        used = [features[column] for column in columns]
+        cells = [f"coalesce({one.column()}, {self.fillers[side]})" for one, side in zip(used, sides, strict=True)]
+        side = self._side(forest, splits, self._row(cells, used, needs), needs)
+        (children,) = self._arrays(states[forest.children(splits)].reshape(-1, 1), needs)
+        step = children(f"2 * (state >> {_PLACE_BITS}) - 1 + {side}")
+
+        stored: list[Expression] = []
+        values, terms = self._arrays(forest.values, stored), [list[Expression]() for _ in forest.start]
         for output in np.unique(forest.outputs):
-            own = forest.outputs == output
-            starts = self._data(states[forest.roots[own]]), self._data(depths[own])
-            leaves = self.steps.final(self.dialect.walk(starts[0].name, starts[1].name, step), *starts, *arrays)
-            for offset in range(width):
-                total = self.dialect.total(leaves.name, f"{values.name}[{offset} - leaf]")
-                terms[output + offset].append(self.steps.final(total, leaves, values))
+            own, all_needs = forest.outputs == output, needs.copy()
+            walk = self._walk(states[forest.roots[own]], depths[own], step, all_needs)
+            leaves = self.steps.final(walk, *all_needs)
+            for offset, array in enumerate(values):
+                terms[output + offset].append(self.steps.final(self._total(leaves.name, array), leaves, *stored))
         return terms
 
-    def _row(self, features: list[Expression], missing_right: np.ndarray) -> Expression:
-        """In both databases, NaN is above every other number."""
-        fillers = [f"CAST('{text}' AS {self.dialect.double})" for text in ("-inf", "NaN")]
-        cells = [
-            f"coalesce({one.column()}, {fillers[side]})" for one, side in zip(features, missing_right, strict=True)
-        ]
-        return self.steps.final(f"ARRAY[{', '.join(cells)}]", *features)
-
-    def _step(self, children: str, bounds: str, words: str, row: str, numbers: int) -> str:
-        place, split = f"(state & {2**_PLACE_BITS - 1})", f"(state >> {_PLACE_BITS})"
-        value, bound = f"{row}[{place}]", f"{bounds}[{split}]"
-        word = f"{words}[CAST({bound} + floor({value} / {WORD}) AS INTEGER)]"
-        bit = f"({word} >> (CAST({value} AS INTEGER) % {WORD})) & 1"
-        side = f"CASE WHEN {place} <= {numbers} THEN CAST({value} > {bound} AS INTEGER) ELSE {bit} END"
-        return f"{children}[2 * {split} - 1 + {side}]"
+    def _side(self, forest: Forest, splits: np.ndarray, row: Array, needs: list[Expression]) -> str:
+        """1 if the walker goes right, and else 0."""
+        split, value = f"(state >> {_PLACE_BITS})", row(f"(state & {2**_PLACE_BITS - 1})")
+        numbers, branches = int((forest.level_set[splits] < 0).sum()), []
+        if numbers:
+            (thresholds,) = self._arrays(forest.threshold[splits[:numbers], None], needs)
+            branches.append(f"WHEN {split} <= {numbers} THEN CAST({value} > {thresholds(split)} AS INTEGER)")
+        if numbers < len(splits):
+            (firsts,), (words,) = (self._arrays(one[:, None], needs) for one in _words(forest, splits[numbers:]))
+            word = words(f"{firsts(f'{split} - {numbers}')} + CAST(floor({value} / {WORD}) AS INTEGER)")
+            branches.append(f"WHEN {split} > {numbers} THEN ({word} >> (CAST({value} AS INTEGER) % {WORD})) & 1")
+        return f"CASE {' '.join(branches)} END"
 
 
-def _bounds(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
-    """Each split's threshold or, for a category, the place of its first mask; and those masks."""
-    splits, words = forest.splits, [np.zeros(0, np.int64)]
-    bounds, first = forest.threshold[splits], 1
+def _words(forest: Forest, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For splits on categories, in the order of their columns: the place of each one's first mask, and the masks."""
+    firsts, words, first = [], [], 1
     for column in forest.bins:
-        own = forest.column[splits] == column
-        sets, places = np.unique(forest.level_set[splits[own]], return_inverse=True)
+        sets, places = np.unique(forest.level_set[splits[forest.column[splits] == column]], return_inverse=True)
         table = masks(forest.goes_right(sets, column))
-        bounds[own] = first + places * table.shape[1]
+        firsts.append(first + places * table.shape[1])
         words.append(table.ravel())
         first += table.size
-    return bounds, np.concatenate(words)
+    return np.concatenate(firsts), np.concatenate(words)
