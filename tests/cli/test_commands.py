@@ -65,7 +65,7 @@ def test_json_is_the_summary_and_flags_reach_it(run):
     grid = '{"boosting": {"rounds": [3, 6]}}'
     summary = json.loads(run(*FIT, "--json", "--models", grid, "--types", "size=category", "--folds", "3").out)
     assert summary == fw.load("model.fw").summary()
-    assert (summary["columns"]["size"], summary["fits"]) == ("category", 3 * 3 + 1)
+    assert (summary["columns"]["size"], summary["fits"]) == ("category", 2 * 3 + 1)
 
 
 def test_demo(run, monkeypatch):
@@ -113,14 +113,14 @@ def test_ctrl_c_is_a_quiet_exit_with_no_file(run, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("foldwise.families.boosting.boost", interrupt)
+    monkeypatch.setattr("foldwise.engines.trees.boosting.boost", interrupt)
     assert "Traceback" not in run(*FIT, code=130).err
     assert not Path("model.fw").exists()
 
 
 def test_long_work_shows_progress_on_stderr(run, monkeypatch):
     monkeypatch.setattr("foldwise.cli.progress.SECONDS_BETWEEN_LINES", 0)
-    assert "boosting: 5 of 5 folds done" in run(*FIT).err
+    assert "Cross-validating boosting" in run(*FIT).err
 
 
 def test_commands_import_only_what_they_use(run):

@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -23,14 +24,14 @@ def customers(rows=400, seed=0):
 
 @pytest.fixture(scope="module")
 def model():
-    return fw.fit(customers(), "churn", models="boosting")
+    return fw.fit(customers(), "churn", models="boosting", folds=5)
 
 
 def test_boosting_beats_the_baseline_and_the_test_rows_agree(model):
     summary = json.loads(json.dumps(model.summary(), allow_nan=False))
     assert (summary["task"], summary["metric"], summary["positive"]) == ("binary", "log_loss", "yes")
     assert summary["rows"] == {"train": 320, "test": 80}
-    assert summary["fits"] == 5 * len(summary["leaderboard"]) + 1
+    assert summary["fits"] == 5 * (len(summary["leaderboard"]) - 1) + 1
     assert summary["chosen"] == model.leaderboard["name"][0] != "baseline"
     assert model.leaderboard["cv_mean"].is_sorted()
     assert summary["test"]["roc_auc"] > 0.85
@@ -55,11 +56,15 @@ def test_the_seed_fixes_the_file_for_any_thread_count_and_no_global_state_moves(
     assert before == (random.getstate(), pickle.dumps(np.random.get_state()))
 
 
-def test_test_rows_change_nothing_but_the_test_scores():
+def test_test_rows_change_nothing_but_the_test_scores(tmp_path):
     garbage = customers(seed=2).with_columns(age=pl.col("age") * 1e6, plan=pl.lit("unheard of"))
     first, second = (fw.fit(customers(), "churn", test=test, models=SMALL) for test in (customers(seed=1), garbage))
     assert first.summary()["test"] != second.summary()["test"]
-    assert first.summary() | {"test": None} == second.summary() | {"test": None}
+    scores = dict.fromkeys(("test", "test_interval", "test_intervals"))
+    assert first.summary() | scores == second.summary() | scores
+    for name, one in {"first": first, "second": second}.items():
+        fw.Model(replace(one.fitted, results=first.fitted.results)).save(tmp_path / name)
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
     np.testing.assert_array_equal(first.predict_proba(garbage), second.predict_proba(garbage))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from foldwise import InputError
+from foldwise.families import FAMILIES
 from foldwise.families.base import Problem
 from foldwise.selection.plan import make_plan
 
@@ -11,14 +12,20 @@ PROBLEM = Problem("binary", "log_loss", rows=1_000, columns=10, classes=2, effor
 
 
 def test_a_grid_is_every_combination_and_the_baseline_always_runs():
-    plan = make_plan({"boosting": {"max_leaves": np.array([4, 8]), "l2": [0.0, 1.0], "rounds": 5}}, PROBLEM).candidates
-    assert [candidate.name for candidate in plan] == ["baseline", *(f"boosting_{number}" for number in range(1, 5))]
-    assert plan[2].settings == {"max_leaves": 4, "l2": 1.0, "rounds": 5}
+    plan = make_plan({"boosting": {"max_leaves": np.array([4, 8]), "l2": [0.0, 1.0], "rounds": 5}}, PROBLEM)
+    baseline, boosting = plan.entrants
+    assert (baseline.name, len(boosting.grid), plan.ensembles) == ("baseline", 4, False)
+    assert boosting.grid[1] == {"max_leaves": 4, "l2": 1.0, "rounds": 5}
 
 
-def test_more_effort_is_more_candidates():
+def test_the_ensemble_alone_stands_for_every_family():
+    assert make_plan("ensemble", PROBLEM) == make_plan(None, PROBLEM)
+
+
+def test_more_effort_is_more_work():
     quick, standard, thorough = (
-        len(make_plan(None, replace(PROBLEM, effort=effort)).candidates) for effort in ("quick", "standard", "thorough")
+        sum(family.work(problem, one) for family in FAMILIES.values() for one in family.portfolio(problem))
+        for problem in (replace(PROBLEM, effort=effort) for effort in ("quick", "standard", "thorough"))
     )
     assert quick < standard < thorough
 

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from foldwise.features import Axis, CrossedEncoder, Formula, Statistic, TreeEncoder
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Inputs
+
+ROWS = 4_000
+
+
+def rows_of(numbers, truth, **layout):
+    return Dataset(Inputs.of(len(truth), numbers), truth, None, np.arange(len(truth)), **layout)
+
+
+def of_kind(encoder, kind):
+    return [cross for cross in encoder.crosses if isinstance(cross, kind)]
+
+
+@pytest.fixture(scope="module")
+def grid():
+    """Each cell of the first two columns has an effect of its own."""
+    random = np.random.default_rng(0)
+    numbers = random.integers(0, 15, (3, ROWS))
+    effects = random.normal(size=(15, 15))[numbers[0], numbers[1]]
+    return numbers, effects, effects + random.normal(size=ROWS)
+
+
+def test_the_ratio_behind_a_target_is_found():
+    numbers = np.random.default_rng(0).uniform(1, 5, (4, ROWS))
+    rows = rows_of(numbers, numbers[1] / numbers[3])
+    encoder, matrix = CrossedEncoder.learn(rows, 0)
+    assert (encoder.crosses[0].operation, set(encoder.crosses[0].columns)) == ("ratio", {1, 3})
+    np.testing.assert_array_equal(matrix[:, :5], encoder.encode(rows.inputs)[:, :5])
+    np.testing.assert_array_equal(matrix[:, :4], TreeEncoder.learn(rows, 0)[1])
+
+
+def test_a_cells_statistic_is_found_and_holds_no_rows_own_label(grid):
+    numbers, effects, truth = grid
+    encoder, matrix = CrossedEncoder.learn(rows_of(numbers, truth), 0)
+    assert set(of_kind(encoder, Statistic)[0].columns) == {0, 1}
+    column = encoder.width + len(of_kind(encoder, Formula))
+    trained, later = matrix[:, column], encoder.encode(rows_of(numbers, truth).inputs)[:, column]
+    assert np.corrcoef(trained, effects)[0, 1] > 0.7
+    assert abs(np.corrcoef(trained, truth - effects)[0, 1]) < 0.04 < np.corrcoef(later, truth - effects)[0, 1]
+
+
+def test_noise_and_splits_in_time_get_no_statistics(grid):
+    numbers, effects, truth = grid
+    for rows in (rows_of(numbers, truth - effects), rows_of(numbers, truth, time=np.arange(float(ROWS)))):
+        assert not of_kind(CrossedEncoder.learn(rows, 0)[0], Statistic)
+
+
+def test_odd_values_are_missing_or_neutral():
+    columns = np.array([[1, 0, np.nan, np.inf, 1e308, -3], [0, 0, 1, 1, 1e-9, 2.0]])
+    np.testing.assert_array_equal(Formula("ratio", 0, 1).values(columns), [[np.nan] * 5 + [-1.5]])
+    statistic = Statistic((Axis(0, -0.5, 1.0, 3),), np.array([1, 2]), np.array([[7.0], [8.0]]))
+    np.testing.assert_array_equal(statistic.values(columns), [[7, 0, 0, 0, 0, 0]])
