@@ -4,25 +4,80 @@ from collections.abc import Sequence
 from typing import Any
 
 from foldwise.engines.network import settings as engine
+from foldwise.engines.network.inputs import MOST_CURVED
 from foldwise.engines.network.model import Embedding, Network, Perceptron
+from foldwise.engines.network.state import CHANNELS
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
+from foldwise.families.parameters import Parameter
 from foldwise.features import DenseEncoder
+from foldwise.table.target import Task
+
+# Ordered by about what each added to a blend with boosting and the earlier ones, over many tables.
+_KINDS: list[Settings] = [
+    {},
+    {"depth": 3, "sharpness": 4, "penalty": 0.5, "dropout": 0.05},
+    {"width": 128, "depth": 3, "dropout": 0.25},
+    {"learning_rate": 0.12, "penalty": 0.6, "dropout": 0.05},
+    {"penalty": 2.5},
+    {"penalty": 0.35, "dropout": 0.05},
+    {"depth": 1, "width": 128, "dropout": 0.3},
+]
+_OPENING = 2
+_LONG_KINDS: list[Settings] = [{"width": 256, "depth": 3, "dropout": 0.3}, {"sharpness": 2, "dropout": 0.25}]
+_WORKS = (0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10)
+_QUICK_WORK, _USUAL_WORK = 0.2, 3
+# With less work than this, a wider network learns less than the usual one.
+_WIDE_FROM_WORK = 2
+_SECONDS_PER_PRODUCT, _SECONDS_PER_MEMBER, _SECONDS_PER_VALUE = 2.1e-11, 3e-3, 1e-8
+_MICROSECONDS_PER_WEIGHT, _MICROSECONDS_PER_COLUMN = 1e-5, 5e-3
+
+
+def _within(name: str) -> Parameter:
+    (least, most), is_count = engine.LIMITS[name], name in engine.COUNTS
+    return Parameter(
+        f"a {'whole ' * is_count}number from {least:,} to {most:,}",
+        lambda value: type(value) in ((int,) if is_count else (int, float)) and least <= value <= most,
+    )
 
 
 class Networks(Family):
     encoder = DenseEncoder
     record_types = (Network, Perceptron, Embedding)
+    shares_work = False
 
     def portfolio(self, problem: Problem) -> list[Settings]:
-        return [{"width": 64, "work": 0.2}] if problem.effort == "quick" else [{"width": 128}]
+        if problem.effort == "quick":
+            return [self._sized(problem, {}, problem.allowance, _QUICK_WORK)]
+        most = 1 if problem.effort == "standard" else _USUAL_WORK
+        return [self._sized(problem, kind, problem.allowance, most) for kind in _KINDS[:_OPENING]]
 
     def reserve(self, problem: Problem) -> list[Settings]:
-        """Further candidates for longer runs, best first."""
-        return [{"depth": 3, "work": 3.0}, {"width": 256, "depth": 3, "work": 10.0}]
+        usual = [self._sized(problem, kind, problem.allowance, _USUAL_WORK) for kind in _KINDS[_OPENING:]]
+        longer = [self._sized(problem, kind, 2 * problem.allowance, _WORKS[-1]) for kind in _LONG_KINDS]
+        return usual + longer
+
+    def _sized(self, problem: Problem, kind: Settings, allowance: float, most: float) -> Settings:
+        """With as much work as the allowance has room for."""
+        fitting = [one for one in _WORKS if one <= most and self.work(problem, kind | {"work": one}) <= allowance]
+        work = max(fitting, default=_WORKS[0])
+        kept = {name: value for name, value in kind.items() if name != "width" or work >= _WIDE_FROM_WORK}
+        return kept | {"work": work}
 
     def work(self, problem: Problem, settings: Any) -> float:
-        """About how many seconds one core takes to fit `problem.rows` rows."""
-        return 0.15 * settings.get("work", 1.0) * (max(problem.rows, 3000) / 3000) ** 0.6
+        # Each category has a target statistic, which is a number like any other.
+        curved = problem.columns if problem.columns <= MOST_CURVED else 0
+        inputs = problem.dense_columns + (CHANNELS - 1) * curved
+        planned = engine.plan(engine.Settings(**settings), problem.rows, inputs, curved, problem.classes)
+        member = _SECONDS_PER_MEMBER + _SECONDS_PER_PRODUCT * planned.steps * planned.step_products
+        return planned.members * member + _SECONDS_PER_VALUE * problem.rows * problem.dense_columns
+
+    def prediction_cost(self, predictor: Network) -> float:
+        weights = sum(layer.size for member in predictor.members for layer in member.weights)
+        columns = len(predictor.members) * predictor.columns
+        return _MICROSECONDS_PER_WEIGHT * weights + _MICROSECONDS_PER_COLUMN * columns
+
+    def parameters(self, task: Task) -> dict[str, Parameter]:
+        return {name: _within(name) for name in engine.LIMITS}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         from foldwise.engines.network.training import fit

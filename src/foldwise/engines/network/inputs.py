@@ -35,11 +35,14 @@ def _robust_scores(ordered: np.ndarray) -> np.ndarray:
     values = ordered / np.maximum(-ordered[:, :1], ordered[:, -1:])
     low, middle, high = (values[:, [round(share * (values.shape[1] - 1))]] for share in (0.25, 0.5, 0.75))
     values = values - middle
-    # Where most values are equal, the quartiles say nothing about the others.
-    spread = np.maximum((high - low) / 1.35, np.median(np.abs(values), axis=1, keepdims=True))
-    spread = np.where(spread > 1e-100, spread, values.std(axis=1, keepdims=True) + 1e-100)
-    scores = values / spread
-    return scores / np.sqrt(1 + (scores / _CLIP) ** 2)
+    distances = np.sort(np.abs(values), axis=1)
+    spread = np.maximum((high - low) / 1.35, distances[:, [distances.shape[1] // 2]])
+    # Where most values are equal, the quartiles say nothing: take the deviation, unless a few wild values make it.
+    middle_of_others = (distances.shape[1] + (distances == 0).sum(axis=1, keepdims=True)) // 2
+    fallback = np.minimum(
+        values.std(axis=1, keepdims=True), 2 * np.take_along_axis(distances, middle_of_others, axis=1)
+    )
+    return values / np.hypot(np.where(spread > 0, spread, fallback), values / _CLIP)
 
 
 def _place_knots(ordered: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

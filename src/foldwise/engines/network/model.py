@@ -1,4 +1,4 @@
-"""A fitted network.
+"""A fitted network. Each member computes, in float32:
 
 inputs = the embeddings' outputs, side by side
 hidden = activation(previous @ weights[i] + biases[i]),  activation(x) = x * clip(1/2 + sharpness * x, 0, 1)

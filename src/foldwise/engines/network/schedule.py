@@ -26,9 +26,9 @@ class _Restraint(NamedTuple):
     power: float  # of the noise, by which penalties shrink
 
 
-# For values, a penalty in proportion to the noise is a fixed prior. The numbers are a search's, over 26 tables.
+# For values, a penalty in proportion to the noise is a fixed prior. The numbers come from a search on many tables.
 _FOR_VALUES = _Restraint(weights=60, scales=0.3, rises=0.05, decay=0, input_dropout=0, power=1.05)
-_FOR_CLASSES = _Restraint(weights=42, scales=0.4, rises=0.3, decay=24, input_dropout=0.6, power=0.5)
+_FOR_CLASSES = _Restraint(weights=42, scales=0.4, rises=0.3, decay=24, input_dropout=0.25, power=0.5)
 _DROPOUT_POWER, _DECAY_POWER, _CLASSES_POWER = 0.6, 0.25, -0.6
 # Multiples of the learning rate. A layer's weights have it over the root of their inputs.
 _LAST_RATE, _BIAS_RATE, _SCALE_RATE, _RISE_RATE = 3.0, 0.03, 0.15, 4.0
@@ -36,6 +36,7 @@ _LAST_RATE, _BIAS_RATE, _SCALE_RATE, _RISE_RATE = 3.0, 0.03, 0.15, 4.0
 _WARM_SHARE, _RESTRAINT_SHARE = 0.1, 0.2
 _MEASURED_EPOCHS = 20
 # With more columns than rows any labels are soon memorised, so a low loss is no sign of little noise.
+# Deep networks get less of this penalty, as they go flat sooner.
 _NOISE_WHEN_WIDE, _PENALTY_WHEN_WIDE = 1.0, 5.0
 # Counted with the rows. Without them the penalty would flatten the network on a tiny table, however clear its signal.
 _SPARE_ROWS = 250
@@ -61,7 +62,11 @@ class Schedule:
         blocks.append((levels.weights[-1] + levels.widths[0], _RISE_RATE, restraint.rises, restraint.decay))
         starts, rates, penalties, decays = np.array(blocks).T
         wideness, dropout = variance / (variance + rows), float(settings.dropout)
-        strength = settings.penalty * (1 + _PENALTY_WHEN_WIDE * wideness**2) / (rows + _SPARE_ROWS)
+        strength = (
+            settings.penalty
+            * (1 + _PENALTY_WHEN_WIDE * (wideness / max(settings.depth - 1, 1)) ** 2)
+            / (rows + _SPARE_ROWS)
+        )
         self._full = Pace(
             np.append(starts, plan.parameters).astype(np.int64),
             rates * settings.learning_rate,

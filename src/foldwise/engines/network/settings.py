@@ -9,7 +9,19 @@ from typing import NamedTuple
 from foldwise.engines.network.layers import ROWS, Levels, padded
 from foldwise.engines.network.state import CHANNELS
 
-MOST_WIDTH, MOST_DEPTH, MOST_MEMBERS, MOST_KNOTS, MOST_WORK = 1024, 8, 64, 256, 1000
+# The least and the most that each setting may be.
+LIMITS: dict[str, tuple[float, float]] = {
+    "width": (1, 1024),
+    "depth": (1, 8),
+    "members": (1, 64),
+    "work": (0.001, 1000),
+    "learning_rate": (0.0001, 1),
+    "penalty": (0, 1000),
+    "dropout": (0, 0.9),
+    "sharpness": (0.01, 100),
+    "knots": (2, 256),
+}
+COUNTS = ("width", "depth", "members", "knots")
 
 # At work=1, the products for a table of up to this many rows. They grow fourfold for each tenfold in rows.
 _PRODUCTS, _PRODUCTS_TO_ROWS, _GROWTH = 7e9, 3000, 0.6
@@ -24,7 +36,7 @@ _NARROW_TO_CLASSES = 4
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves the choice to `plan`."""
+    """None leaves the choice to `plan`. docs/estimators/network.md says what each one means."""
 
     width: int | None = None
     depth: int = 2
@@ -32,7 +44,7 @@ class Settings:
     work: float = 1.0
     learning_rate: float = 0.05
     penalty: float = 1.0
-    dropout: float = 0.05
+    dropout: float = 0.15
     sharpness: float = 0.5
     knots: int = 48
 
@@ -56,7 +68,7 @@ def plan(settings: Settings, rows: int, inputs: int, curved: int, classes: int) 
     step += curved * (batch * _PER_CURVE + settings.knots * _PER_KNOT)
     affordable = settings.work * _PRODUCTS * max(rows / _PRODUCTS_TO_ROWS, 1) ** _GROWTH / step
     useful = max((_EPOCHS_FOR_CLASSES if classes else _EPOCHS_FOR_VALUES) * rows / batch, _SHORT_RUN)
-    most_members = min(_MEMBERS * settings.work**0.5, MOST_MEMBERS)
+    most_members = min(_MEMBERS * settings.work**0.5, LIMITS["members"][1])
     members = settings.members or max(1, round(min(affordable / useful, most_members)))
     steps = max(int(min(useful, affordable / members)), _FEWEST_STEPS)
     return Plan(sizes, parameters, batch, steps, members, step)

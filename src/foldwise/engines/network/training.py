@@ -11,6 +11,7 @@ from foldwise.engines.network.schedule import Schedule
 from foldwise.engines.network.settings import Plan, Settings, plan
 from foldwise.engines.network.state import Curves, Rows, State
 from foldwise.engines.network.steps import take_steps
+from foldwise.errors import InputError
 from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import checkpoint, map_tasks
 
@@ -32,15 +33,15 @@ class Epochs:
     """
 
     def __init__(self, weight: np.ndarray, random: np.random.Generator) -> None:
-        self._bounds, self._random, self._left = np.cumsum(weight), random, np.empty(0, np.int64)
+        self._weight, self._random, self._left = weight, random, np.empty(0, np.int64)
         self._are_equal = bool((weight == 1).all())
 
     def take(self, count: int) -> np.ndarray:
         parts, found = [self._left], len(self._left)
         while found < count:
-            rows = np.arange(len(self._bounds))
+            rows = np.arange(len(self._weight))
             if not self._are_equal:
-                rows = rows.repeat(np.diff((self._bounds + self._random.random()).astype(np.int64), prepend=0))
+                rows = rows.repeat((self._weight + self._random.random(len(rows))).astype(np.int64))
             self._random.shuffle(rows)
             parts.append(rows)
             found += len(rows)
@@ -79,6 +80,8 @@ def _fit_member(
         checkpoint()
         order = epochs.take(len(speeds) * planned.batch)
         loss = take_steps(levels, state, curves, target.rows, pace, order, speeds, first)
+        if not np.isfinite(loss):
+            raise InputError("The network's training diverged. Lower learning_rate, or raise penalty.")
         schedule.observe(first + len(speeds), loss / target.loss)
     weights = [matrix[:size].copy() for matrix, size in zip(matrices, sizes[:-1], strict=True)]
     weights[0] *= state.scales[: sizes[0], None]
