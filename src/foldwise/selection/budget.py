@@ -52,15 +52,16 @@ class Budget:
         self._folds = len(folds)
         self._whole = problem
         fold_rows = max(len(fold.training) for fold in folds)
-        fits = len(folds) + refits * problem.rows / fold_rows
-        self._on_fold = replace(problem, rows=fold_rows, allowance=self._total / fits / _LEADING_CANDIDATES)
+        fits = len(folds) * fold_rows / problem.rows + refits
+        self._on_fold = replace(problem, rows=fold_rows)
+        self._allowance = self._total / fits / _LEADING_CANDIDATES
         self._expected: Counter[str] = Counter()
         self._taken: Counter[str] = Counter()
         self.further = _FURTHER_CANDIDATES_IN_TIME if clock.is_limited else _FURTHER_CANDIDATES[problem.effort]
 
     def problem_for(self, family: str) -> Problem:
-        """A fold's, with the allowance in the family's own estimates."""
-        return replace(self._on_fold, allowance=self._on_fold.allowance / self._correction(family))
+        """With the allowance in the family's own estimates."""
+        return replace(self._whole, allowance=self._allowance / self._correction(family))
 
     def validation(self, candidates: Iterable[Candidate]) -> float:
         """The work of all their folds."""
