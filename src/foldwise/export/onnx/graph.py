@@ -119,9 +119,15 @@ class OnnxGraph(Graph):
         return (result.of("abs") < np.inf).then(result, np.nan)
 
     def lookup(self, key: Block, keys: np.ndarray, table: np.ndarray) -> Block:
-        places: Any = self.node("Cast", key.filled(keys.min(initial=0) - 1), to=INT64)
-        listed = {"keys_int64s": [*keys.tolist(), keys.min(initial=0) - 1], "values_int64s": range(len(keys) + 1)}
-        places = self.node("LabelEncoder", places, domain=ML, default_int64=len(keys), **listed)
+        absent = int(keys.min(initial=0)) - 1  # listed too, since the operator needs a key
+        places = self.node(
+            "LabelEncoder",
+            self.node("Cast", key.filled(absent), to=INT64),
+            domain=ML,
+            keys_int64s=[*keys.tolist(), absent],
+            values_int64s=range(len(keys) + 1),
+            default_int64=len(keys),
+        )
         padded = np.vstack([table, np.zeros(table.shape[1])])
         return self.block(table.shape[1], "Gather", padded, self.node("Squeeze", places, [1]))
 

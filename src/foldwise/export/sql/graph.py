@@ -104,7 +104,7 @@ class SqlGraph(Graph):
     def lookup(self, key: Block, keys: np.ndarray, table: np.ndarray) -> Block:
         if isinstance(self._walks, NativeArrays) and self._walks.suit(table.size, self._branches):
             return self._block(self._walks.lookup(key.handle[0], keys, table))
-        self._spend(np.count_nonzero(table))
+        self._spend(int(np.count_nonzero(table)))
         return self._block([cases.lookup(self.steps, key.handle[0], keys, values) for values in table.T])
 
     def reduce(self, block: Block, to: Literal["sum", "largest"]) -> Block:
@@ -156,7 +156,7 @@ class SqlGraph(Graph):
         return self._block([expression for block in blocks for expression in block.handle])
 
     def _linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block:
-        self._spend(np.count_nonzero(weights))
+        self._spend(int(np.count_nonzero(weights)))
         sums = []
         for row, intercept in zip(weights.tolist(), intercepts, strict=True):
             pairs = zip(row, block.handle, strict=True)
