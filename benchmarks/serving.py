@@ -22,8 +22,9 @@ from fastapi import FastAPI
 from benchmarks.report import progress, seconds, setting, table
 
 TABLES = ("adult", "hotel_rates", "ames_housing", "food_reviews")
-KINDS = {"boosting": {"models": "boosting"}, "default": {}}
-ROWS, CONNECTIONS, LOAD_SECONDS = 500, (1, 64), 2
+# Forward in time, boosting alone can lose to the baseline, which would then be timed in its place.
+KINDS = {"boosting": {"models": "boosting", "split": "random"}, "default": {}}
+ROWS, CONNECTIONS, LOAD_SECONDS = 500, (1, 8, 64), 2
 _WRK_SCRIPT = """
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"

@@ -83,7 +83,7 @@ def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):
     [
         ({"rows": [ROW, ROW | {"size": "big"}]}, ["rows", 1, "size"], "'size' has 'big' in row 2"),
         ({"rows": [ROW | {"seen": "2024-02-30"}]}, ["rows", 0, "seen"], "not a date"),
-        ({"rows": [ROW | {"seen": "01/02/2024"}]}, ["rows", 0, "seen"], "two readings. Send a JSON number or an ISO"),
+        ({"rows": [ROW | {"price": "2,5"}, ROW | {"price": "1.5"}]}, ["rows", 1, "price"], "way. Send a JSON number"),
         ({"rows": [ROW | {"seen": True}]}, ["rows", 0, "seen"], "not a date"),
         ({"rows": [ROW | {"plan": {"a": 1}}]}, ["rows", 0, "plan"], "has a dict"),
         ({"rows": [ROW, {}]}, ["rows", 1, "size"], "no column 'size'"),
