@@ -27,6 +27,7 @@ from foldwise.selection.contest import Contest
 from foldwise.selection.plan import Candidate, Failure
 from foldwise.selection.ranking import Ranking
 from foldwise.selection.refit import Refitter, blend_of
+from foldwise.selection.standings import NAMED
 from foldwise.selection.trials import Trials
 from foldwise.selection.validated import Validated
 from foldwise.selection.validation import FOLDS, capped, make_folds
@@ -73,7 +74,7 @@ def _choosing(ranking: Ranking, name: str | None, metric: str) -> Ranking:
     if not isinstance(name, str) or name not in means:
         raise InputError(f"There is no candidate {name!r:.60} on the leaderboard. Choose from {listed(list(means))}.")
     worse = min if METRICS[metric].higher_is_better else max
-    return replace(ranking, chosen=name, cv_corrected=worse(ranking.cv_corrected, means[name]), prefer="named")
+    return replace(ranking, chosen=name, cv_corrected=worse(ranking.cv_corrected, means[name]), prefer=NAMED)
 
 
 def _candidate(fitted: Fitted, name: str) -> Candidate:

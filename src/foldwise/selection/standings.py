@@ -6,6 +6,7 @@ from typing import Any
 from foldwise.families.base import Settings
 from foldwise.selection.plan import Failure
 
+NAMED = "named"  # in place of a preference, where the user picked the entry for a refit
 _MOST_NAMED = 3
 _REASONS = {"accuracy": "has the best mean", "simple": "is the simplest", "fast": "predicts fastest"}
 
@@ -39,7 +40,7 @@ class Ranking:
         names = {standing.name for standing in self.leaderboard}
         if not self.leaderboard or not self.leaderboard[0].tied:
             raise ValueError("the leaderboard has no best model")
-        if not names >= {self.chosen, *self.ensemble} or self.prefer not in _REASONS:
+        if not names >= {self.chosen, *self.ensemble} or self.prefer not in (*_REASONS, NAMED):
             raise ValueError("the choice does not fit the leaderboard")
         shares = self.ensemble.values()
         if "ensemble" in names and not (abs(sum(shares) - 1) < 1e-9 and min(shares) > 0):
@@ -61,6 +62,9 @@ class Ranking:
     @property
     def verdict(self) -> str:
         """One or two sentences, which name a best model only if there is no tie."""
+        if self.prefer == NAMED:
+            standing = "tied for best" if self.choice.tied else f"behind {self.leaderboard[0].name} by more than luck"
+            return f"{self.chosen} was asked for by name. In the search it was {standing}."
         tied, reason = self.tied, _REASONS[self.prefer]
         if len(self.leaderboard) == 1:
             return f"Only {self.chosen} was ranked, so there is nothing to compare it with."
