@@ -18,7 +18,8 @@ def leaderboard_view(ranking: Ranking) -> dict[str, Any]:
     leading = [standing for standing in ranking.leaderboard if standing.name in names][:_MAX_ROWS]
     gaps = [abs(standing.cv_mean - leading[0].cv_mean) for standing in leading]
     # A straggler on the scale would squeeze the contenders' error bars into a dot.
-    near = [one for one, gap in zip(leading, gaps, strict=True) if one.tied or gap <= _STRAGGLING * median(gaps)]
+    reach = _STRAGGLING * max(median(gaps), _ERRORS * leading[0].cv_se)
+    near = [standing for standing, gap in zip(leading, gaps, strict=True) if standing.tied or gap <= reach]
     values = [standing.cv_mean + side * _ERRORS * standing.cv_se for standing in near for side in (-1, 1)]
     values += [standing.train_score for standing in near if standing.train_score is not None]
     typical = median(abs(standing.cv_mean) for standing in near)

@@ -79,8 +79,8 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
         if (outcome.decisions == target.positive).any():
             return (
                 f"{where}, it finds {said('recall')} of the rows where {quoted(target.name)} is "
-                f"{quoted(target.classes[target.positive])}, and is right about {said('precision')} of those that it "
-                f"flags. Such rows are {percent(shares[target.positive])} of all."
+                f"{quoted(target.classes[target.positive])}, which are {percent(shares[target.positive])} of all. "
+                f"Of the rows that it flags, {said('precision')} are right."
             )
         return (
             f"Under its rule it almost never answers {quoted(target.classes[target.positive])}, which is "
