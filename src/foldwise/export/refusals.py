@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from foldwise.errors import InputError
+from foldwise.families import FAMILIES
 from foldwise.families.base import Settings
 from foldwise.fitted.record import Fitted
 
@@ -43,7 +44,8 @@ def refusal(fitted: Fitted, form: str, families: Collection[str], obstacle: Obst
     start = f"Cannot export {ranking.chosen} to {form}: {obstacle.cause}."
     if obstacle.cure:
         return InputError(f"{start} {obstacle.cure}.")
-    usable = [family for family in families if not (obstacle.is_size and family in _LARGE_FAMILIES)]
+    usable = [family for family in families if fitted.target.task in FAMILIES[family].tasks]
+    usable = [family for family in usable if not (obstacle.is_size and family in _LARGE_FAMILIES)]
     fitting = {
         one.name for one in ranking.leaderboard if one.family in usable and not _inexact(one.family, one.settings)
     }
@@ -57,6 +59,6 @@ def refusal(fitted: Fitted, form: str, families: Collection[str], obstacle: Obst
         return InputError(f"{start}\nNo other model on the leaderboard can be exported: {again}.")
     scores = f"{fitted.results.setup.metric} {best.cv_mean:.4g} against {ranking.choice.cv_mean:.4g}"
     return InputError(
-        f"{start}\nThe best entry that can be exported is {best.name} ({scores}): "
+        f"{start}\nThe best {'small ' * obstacle.is_size}entry that can be exported is {best.name} ({scores}): "
         f"use model.refit(data, candidate={best.name!r}), or {again}."
     )
