@@ -28,8 +28,8 @@ _WORKS = (0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10)
 _QUICK_WORK, _USUAL_WORK = 0.2, 3
 # With less work than this, a wider network learns less than the usual one.
 _WIDE_FROM_WORK = 2
-_SECONDS_PER_PRODUCT, _SECONDS_PER_MEMBER, _SECONDS_PER_VALUE = 2.1e-11, 3e-3, 1e-8
-_MICROSECONDS_PER_WEIGHT, _MICROSECONDS_PER_COLUMN = 1e-5, 5e-3
+_SECONDS_PER_PRODUCT, _SECONDS_PER_MEMBER, _SECONDS_PER_VALUE = 2.4e-11, 3e-3, 2e-8
+_MICROSECONDS_PER_WEIGHT, _MICROSECONDS_PER_COLUMN = 1.2e-5, 8e-3
 
 
 def _within(name: str) -> Parameter:

@@ -13,28 +13,38 @@ import numpy as np
 from foldwise.engines.network.layers import ROWS, Levels, forward, padded
 from foldwise.engines.shapes import require, require_array
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
-from foldwise.runtime.memory import get, put
+from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks, spans
+from foldwise.runtime.vectors import maximum, minimum
 
 _BLOCK_ROWS, _TASK_PRODUCTS = 128, 200_000_000
+_SEARCHES = 16
 
 
 @kernel
-def _interpolate(features: Any, columns: Any, knots: Any, curves: Any, out: np.ndarray, start: int) -> None:
-    count, channels = curves.shape[1], curves.shape[2]
-    for row in range(len(features)):
+def _interpolate(features: Any, columns: Any, knots: Any, curves: Any, out: Any, start: int, lows: Any) -> None:
+    """Rows search a column's knots side by side, as many as `lows` has room for, so that none waits for another."""
+    count, channels, stride = curves.shape[1], curves.shape[2], features.shape[1]
+    for first in range(0, len(features), len(lows)):
+        rows = min(len(lows), len(features) - first)
         for place in range(len(columns)):
-            value, low, left = get(features, row * features.shape[1] + get(columns, place)), place * count, count - 1
+            cell, left = first * stride + get(columns, place), count - 1
+            for row in range(rows):
+                put(lows, row, place * count)
             while left > 1:
                 half = left >> 1
-                low, left = low + half * (get(knots, low + half) <= value), left - half
-            below, above = get(knots, low), get(knots, low + 1)
-            # Halves, since the difference of two finite floats can overflow.
-            part = (value / 2 - below / 2) / (above / 2 - below / 2)
-            share = np.float32(min(part, 1.0) if part > 0 else 0.0)
-            for channel in range(channels):
-                first, second = get(curves, low * channels + channel), get(curves, (low + 1) * channels + channel)
-                put(out, row * out.shape[1] + start + place * channels + channel, first + share * (second - first))
+                left -= half
+                for row in range(rows):
+                    add(lows, row, half * (get(knots, get(lows, row) + half) <= get(features, cell + row * stride)))
+            for row in range(rows):
+                low, to = get(lows, row), (first + row) * out.shape[1] + start + place * channels
+                # Halves, since the difference of two finite floats can overflow.
+                value, below = get(features, cell + row * stride) / 2, get(knots, low) / 2
+                part = (value - below) / (get(knots, low + 1) / 2 - below)
+                share = np.float32(minimum(maximum(part, 0.0), 1.0))  # The NaN of a repeated knot becomes 0.
+                for channel in range(channels):
+                    before, after = get(curves, low * channels + channel), get(curves, (low + 1) * channels + channel)
+                    put(out, to + channel, before + share * (after - before))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +79,9 @@ class Embedding:
 
 def embed(embeddings: tuple[Embedding, ...], features: np.ndarray, out: np.ndarray) -> None:
     """Write the outputs to the first columns of `out`. `features` is float64, from `as_input`."""
-    start = 0
+    start, lows = 0, np.empty(_SEARCHES, np.int64)
     for one in embeddings:
-        _interpolate(features, one.columns, one.knots, one.curves, out, start)
+        _interpolate(features, one.columns, one.knots, one.curves, out, start, lows)
         start += one.width
 
 

@@ -28,16 +28,20 @@ class _Restraint(NamedTuple):
 
 # For values, a penalty in proportion to the noise is a fixed prior. The numbers come from a search on many tables.
 _FOR_VALUES = _Restraint(weights=60, scales=0.3, rises=0.05, decay=0, input_dropout=0, power=1.05)
-_FOR_CLASSES = _Restraint(weights=42, scales=0.4, rises=0.3, decay=24, input_dropout=0.25, power=0.5)
+_FOR_CLASSES = _Restraint(weights=42, scales=0.4, rises=0.3, decay=24, input_dropout=1, power=0.5)
 _DROPOUT_POWER, _DECAY_POWER, _CLASSES_POWER = 0.6, 0.25, -0.6
 # Multiples of the learning rate. A layer's weights have it over the root of their inputs.
 _LAST_RATE, _BIAS_RATE, _SCALE_RATE, _RISE_RATE = 3.0, 0.03, 0.15, 4.0
 # Shares of the run: the speed rises, then falls to 0; the restraint rises, so that the signal is found first.
 _WARM_SHARE, _RESTRAINT_SHARE = 0.1, 0.2
 _MEASURED_EPOCHS = 20
+# Inputs are dropped less on tables of fewer columns than this, where others cannot stand in for them.
+_REDUNDANT_COLUMNS = 60
 # With more columns than rows any labels are soon memorised, so a low loss is no sign of little noise.
 # Deep networks get less of this penalty, as they go flat sooner.
-_NOISE_WHEN_WIDE, _PENALTY_WHEN_WIDE = 1.0, 5.0
+_WIDE_POWER, _PENALTY_WHEN_WIDE = 0.7, 1.0
+# Between these numbers of columns the penalty grows, since each column is likely to matter less.
+_FEW_COLUMNS, _MANY_COLUMNS, _COLUMNS_POWER = 12, 120, 0.35
 # Counted with the rows. Without them the penalty would flatten the network on a tiny table, however clear its signal.
 _SPARE_ROWS = 250
 _PHASES, _PRODUCTS_PER_PHASE = 20, 1_000_000_000
@@ -62,23 +66,21 @@ class Schedule:
         blocks.append((levels.weights[-1] + levels.widths[0], _RISE_RATE, restraint.rises, restraint.decay))
         starts, rates, penalties, decays = np.array(blocks).T
         wideness, dropout = variance / (variance + rows), float(settings.dropout)
-        strength = (
-            settings.penalty
-            * (1 + _PENALTY_WHEN_WIDE * (wideness / max(settings.depth - 1, 1)) ** 2)
-            / (rows + _SPARE_ROWS)
-        )
+        strength = settings.penalty / (rows + _SPARE_ROWS)
+        strength *= np.clip(variance / _FEW_COLUMNS, 1, _MANY_COLUMNS / _FEW_COLUMNS) ** _COLUMNS_POWER
+        strength *= 1 + _PENALTY_WHEN_WIDE * (wideness / max(settings.depth - 1, 1)) ** 2
         self._full = Pace(
             np.append(starts, plan.parameters).astype(np.int64),
             rates * settings.learning_rate,
             penalties * strength,
             decays * strength * settings.learning_rate * np.sqrt(plan.batch),
             dropout,
-            dropout * restraint.input_dropout,
+            dropout * restraint.input_dropout * min(variance / _REDUNDANT_COLUMNS, 1),
             float(settings.sharpness),
             key,
         )
         self._steps, self._power, self._noise = plan.steps, restraint.power, 1.0
-        self._least_noise = _NOISE_WHEN_WIDE * wideness
+        self._least_noise = wideness**_WIDE_POWER
         self._measured_steps = max(_RESTRAINT_SHARE * plan.steps, _MEASURED_EPOCHS * rows / plan.batch)
         self._phase_steps = max(1, min(plan.steps // _PHASES, _PRODUCTS_PER_PHASE // plan.step_products))
 

@@ -122,8 +122,8 @@ def _backward(levels: Levels, state: State, curved: int) -> None:
             for output in range(outputs):
                 column = gather(values, weights + unit * outputs + output, _PLACES, outputs)
                 store(state.turned, output * (wanted + LANES) + unit, column)
-        turned, shape = (np.int64(0), wanted + LANES), (rows, outputs, wanted, np.bool_(True))
-        multiply(errors, (above, stride, one), state.turned, turned, errors, (below, stride), shape)
+        turned, scaled = (np.int64(0), wanted + LANES), (rows, outputs, wanted, np.bool_(True))
+        multiply(errors, (above, stride, one), state.turned, turned, errors, (below, stride), scaled)
     # Scaling an input is scaling its weights, so the gradient of a log scale follows from theirs.
     for unit in range(levels.widths[0]):
         sums = splat(np.float32(0), LANES)
