@@ -1,11 +1,12 @@
 """Columns generated from other columns, which trees could only approach by many splits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from foldwise.features.encoders import Matrix, TreeEncoder
+from foldwise.features.encoders import Matrix, Start, TreeEncoder
 from foldwise.features.shapes import require_array
 from foldwise.table.dataset import Dataset
 
@@ -88,12 +89,13 @@ class CrossedEncoder(TreeEncoder):
     crosses: tuple[Formula | Statistic, ...]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not all(0 <= column < self.width for cross in self.crosses for column in cross.columns):
             raise ValueError("a cross reads a column that is not there")
 
     @classmethod
-    def learn(cls, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
-        return cls.extend(*TreeEncoder.learn(rows, seed), rows, seed)
+    def learn(cls, rows: Dataset, seed: int, start: Start | None = None) -> tuple[Self, Matrix]:
+        return cls.extend(*TreeEncoder.learn(rows, seed, start), rows, seed)
 
     @classmethod
     def extend(cls, plain: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
@@ -107,8 +109,14 @@ class CrossedEncoder(TreeEncoder):
     def categorical(self, width: int) -> np.ndarray:
         return np.append(super().categorical(self.width), np.zeros(width - self.width, bool))
 
+    @cached_property
+    def _bundle(self) -> Any:
+        from foldwise.features.bundle import Bundle
+
+        return Bundle(self.crosses)
+
     def _encode(self, cells: Any) -> Matrix:
         columns = super()._encode(cells).T
         if len(columns) != self.width:
             raise ValueError("the crosses do not fit the columns")
-        return np.vstack([columns, *(cross.values(columns) for cross in self.crosses)]).T
+        return np.concatenate([columns, self._bundle.values(columns)]).T

@@ -25,6 +25,19 @@ MAX_CODES_WHEN_CROWDED = 32
 MAX_INDICATORS, MIN_INDICATORS, INDICATOR_CELLS = 64, 8, 30_000_000
 
 
+Start = tuple[tuple[Calendar, tuple[Levels, ...], tuple[Vocabulary, ...]], Cells]
+
+
+def start_from(inputs: Inputs) -> Start:
+    """What every encoder learns first, and the rows after those steps."""
+    shared = (
+        Calendar.learn(inputs),
+        tuple(map(Levels.learn, inputs.categories)),
+        tuple(map(Vocabulary.learn, inputs.texts)),
+    )
+    return shared, cells_of(inputs, *shared)
+
+
 @dataclass(frozen=True)
 class Encoder(ABC):
     """A frozen dataclass that a family names as its encoding."""
@@ -34,15 +47,9 @@ class Encoder(ABC):
     vocabularies: tuple[Vocabulary, ...]
 
     @classmethod
-    def learn(cls, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
+    def learn(cls, rows: Dataset, seed: int, start: Start | None = None) -> tuple[Self, Matrix]:
         """The encoder, and the matrix to train on. That is cross-fitted, so `encode` would not give it."""
-        inputs = rows.inputs
-        shared = (
-            Calendar.learn(inputs),
-            tuple(map(Levels.learn, inputs.categories)),
-            tuple(map(Vocabulary.learn, inputs.texts)),
-        )
-        return cls._learn(shared, cells_of(inputs, *shared), rows, seed)
+        return cls._learn(*(start or start_from(rows.inputs)), rows, seed)
 
     def cells(self, inputs: Inputs) -> Cells:
         """The first steps of `encode`, which are the same for encoders that learned from the same rows."""

@@ -8,8 +8,7 @@ import numpy as np
 from foldwise.auditing.arrangement import SplitKind
 from foldwise.auditing.finding import Finding
 from foldwise.selection.plan import Failure
-from foldwise.selection.ranking import RECORD_TYPES as RANKING_TYPES
-from foldwise.selection.ranking import Ranking
+from foldwise.selection.standings import Ranking, Standing
 from foldwise.table.kinds import Kind
 
 
@@ -77,4 +76,4 @@ class Results:
     options: dict[str, str]  # the source text of each option that `fit` was given, to repeat the run
 
 
-RECORD_TYPES = (Comparison, Failure, Finding, OutOfFold, Results, Setup, *RANKING_TYPES)
+RECORD_TYPES = (Comparison, Failure, Finding, OutOfFold, Results, Setup, Ranking, Standing)

@@ -1,6 +1,5 @@
-"""From a table to a tested model."""
+"""From a table to a tested model. The names load on first use, so that predicting does not import the search."""
 
-from foldwise.pipeline.flow import audit, fit
-from foldwise.pipeline.model import Audit, Model, load
+import lazy_loader
 
-__all__ = ["Audit", "Model", "audit", "fit", "load"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from foldwise.families.base import Device, Sample
 from foldwise.features import CrossedEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, TreeEncoder
+from foldwise.features.cells import Cells, cells_of
+from foldwise.features.encoders import Start, start_from
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 
@@ -20,8 +22,9 @@ class Encodings:
     def __init__(self, rows: Dataset, classes: int, seed: int, device: Device, queries: Inputs | None = None) -> None:
         self.rows, self._classes, self._seed, self._queries = rows, classes, seed, queries
         self._device = device
+        self._first: tuple[Start, Cells | None] | None = None
         self._found: dict[type[Encoder], Encoded] = {}
-        self._locks: dict[type[Encoder], threading.Lock] = defaultdict(threading.Lock)
+        self._locks: dict[type, threading.Lock] = defaultdict(threading.Lock)
 
     def of(self, kind: type[Encoder]) -> Encoded:
         kind = plain_kind(kind, self.rows)
@@ -31,19 +34,27 @@ class Encodings:
             return self._found[kind]
 
     def _learn(self, kind: type[Encoder]) -> Encoded:
-        rows = self.rows
+        rows, (start, cells) = self.rows, self._shared()
         encoder: Encoder
         if kind is CrossedEncoder:
             plain = self.of(TreeEncoder)
             assert isinstance(plain.encoder, TreeEncoder)
             encoder, matrix = CrossedEncoder.extend(plain.encoder, plain.sample.features, rows, self._seed)
         else:
-            encoder, matrix = kind.learn(rows, self._seed)
+            encoder, matrix = kind.learn(rows, self._seed, start)
         categorical = encoder.categorical(matrix.shape[1])
         sample = Sample(
             matrix, categorical, rows.truth, rows.weight, self._classes, rows.groups, rows.time, self._device
         )
-        return Encoded(encoder, sample, None if self._queries is None else encoder.encode(self._queries))
+        return Encoded(encoder, sample, None if self._queries is None else encoder.encode(self._queries, cells))
+
+    def _shared(self) -> tuple[Start, Cells | None]:
+        """The steps that all encodings take, for the training rows and for the queries."""
+        with self._locks[Encoder]:
+            if self._first is None:
+                start = start_from(self.rows.inputs)
+                self._first = start, None if self._queries is None else cells_of(self._queries, *start[0])
+            return self._first
 
 
 def plain_kind(kind: type[Encoder], rows: Dataset) -> type[Encoder]:

@@ -18,9 +18,7 @@ from foldwise.selection.standings import Ranking, Standing
 from foldwise.selection.ties import tie_margins
 from foldwise.selection.validated import Validated
 
-__all__ = ["RECORD_TYPES", "Contest", "Ranking", "Standing", "mean_score", "rank"]
-
-RECORD_TYPES = (Ranking, Standing)
+__all__ = ["Contest", "Ranking", "Standing", "mean_score", "rank"]
 
 
 @dataclass(frozen=True)
