@@ -72,6 +72,14 @@ def test_they_add_up_through_calibration(task, calibration):
     check_adds_up(fit(rows, targets[task], ["linear"], calibration=calibration), rows.head(30))
 
 
+def test_generated_columns_credit_the_columns_that_they_come_from():
+    features = np.random.default_rng(0).uniform(1, 9, (400, 3))
+    model = fit(features, features[:, 0] / features[:, 1], {"boosting": {"crosses": [True], "rounds": [30]}})
+    assert model.fitted.blend.encoders[0].crosses
+    first, second, unused = np.abs(check_adds_up(model, features[:50]).contributions.to_numpy()).mean(axis=0)
+    assert min(first, second) > 10 * unused
+
+
 def test_a_linear_model_gives_each_coefficient_times_the_distance_from_the_mean():
     model = fit(STUDENTS, MARKS, {"linear": {"penalty": [0]}}, task="regression")
     explanation = check_adds_up(model, STUDENTS)
@@ -92,11 +100,11 @@ def test_sampling_agrees_with_the_exact_answer():
     hidden = with_predictor(model, Opaque(model.fitted.blend.members[0].predictor.predict))
     exact, sampled = model.explain(rows), check_adds_up(hidden, rows, samples=256)
     assert (exact.summary()["sampled_share"], sampled.summary()["sampled_share"]) == (0, 1)
-    # The exact way halves the part of the gap between two dates, where sampling asks which of them is unusual.
-    first, second = (
-        one.contributions.with_columns(joined=pl.col("joined") + pl.col("paid")) for one in (sampled, exact)
+    # The two dates take one step, and share it evenly.
+    halves = (pl.col("joined") + pl.col("paid")) / 2
+    np.testing.assert_allclose(
+        sampled.contributions, exact.contributions.with_columns(joined=halves, paid=halves), atol=0.05
     )
-    np.testing.assert_allclose(first.drop("paid"), second.drop("paid"), atol=0.05)
 
 
 def test_sampling_splits_an_interaction_evenly_and_gives_an_unused_column_nothing():

@@ -215,3 +215,8 @@ def test_damaged_records_are_refused():
         Importance("age", np.nan, 0.0)
     with pytest.raises(ValueError, match="responses"):
         replace(Dependence("age", ("1",), (1.0,), ("yes",), ((0.5,),)), responses=((0.5, 0.6),))
+
+
+def test_dates_that_keep_close_are_shuffled_together():
+    found = {one.column: one.mean for one in shop_model("regression", "linear").fitted.insights.importances.columns}
+    assert found["joined"] == pytest.approx(found["paid"]) and abs(found["paid"]) < found["member"] / 2

@@ -43,13 +43,7 @@ def explain(
         count = ROWS_PRINTED if rows is None and out is None else rows
         explanation = explaining.explain(load_fitted(model), data, rows=count, threads=threads, **options)
         if out is not None:
-            known = {one.name: one for one in explanation.predictions}
-            words = known.pop("reasons").list
-            known |= {
-                f"reason_{rank + 1}": words.get(rank, null_on_oob=True)
-                for rank in range(min(reasons, words.len().max() or 0))
-            }  # type: ignore[type-var, arg-type]
-            write_table([known | {f"contribution_{one.name}": one for one in explanation.contributions}], out)
+            write_table([explanation.columns_to_write()], out)
     shown = count if out is None else ROWS_PRINTED
     if json:
         print_json(explanation.summary(shown))

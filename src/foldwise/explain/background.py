@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from foldwise.explain.columns import date_leaders
 from foldwise.features import Encoder, Levels
 from foldwise.fitted.insights import Background
+from foldwise.fitted.record import Fitted
 from foldwise.table.inputs import Coded, Inputs, Words
 
 QUANTILES = 64
@@ -14,16 +16,26 @@ def summarise(inputs: Inputs, seed: int) -> Background:
     count = min(max(_CELLS // inputs.columns, _LEAST_ROWS), _MOST_ROWS, len(inputs))
     rows = np.sort(np.random.default_rng(seed).choice(len(inputs), count, replace=False))
     blocks = [inputs.numbers[:, rows], inputs.dates[:, rows], *(texts.lengths[rows] for texts in inputs.texts)]
-    return Background(np.ascontiguousarray(np.sort(np.vstack(blocks), axis=1)[:, _evenly(QUANTILES, count)]))
+    quantiles = np.sort(np.vstack(blocks), axis=1)[:, _evenly(QUANTILES, count)]
+    return Background(np.ascontiguousarray(quantiles), date_leaders(inputs))
 
 
-def made_up_rows(background: Background | None, encoder: Encoder, blank: Inputs, count: int) -> Inputs:
-    """Each column's values are evenly spread. With no background, all but the categories are missing."""
+def background_of(fitted: Fitted) -> Background:
+    """The stored one or, if the run had no time for it, one in which all but the categories are missing."""
+    blank, stored = fitted.schema.blank_row(), fitted.insights and fitted.insights.background
+    lines, dates = blank.columns - len(blank.categories), len(blank.dates)
+    if stored and (len(stored.quantiles), len(stored.date_leaders)) == (lines, dates):
+        return stored
+    return Background(np.full((lines, 1), np.nan), np.arange(dates))
+
+
+def made_up_rows(background: Background, encoder: Encoder, blank: Inputs, count: int) -> Inputs:
+    """Each column's values are evenly spread."""
     random, numbers, dates = np.random.default_rng(0), len(blank.numbers), len(blank.dates)
-    shape = numbers + dates + len(blank.texts), 1
-    fits = background is not None and len(background.quantiles) == shape[0]
-    quantiles = background.quantiles if background and fits else np.full(shape, np.nan)
-    values = random.permuted(quantiles[:, _evenly(count, quantiles.shape[1])], axis=1)
+    lines, steps = background.quantiles.shape
+    ranks = random.permuted(np.tile(_evenly(count, steps), (lines, 1)), axis=1)
+    ranks[numbers : numbers + dates] = ranks[numbers + background.date_leaders]
+    values = np.take_along_axis(background.quantiles, ranks, axis=1)
     texts = []
     for vocabulary, lengths in zip(encoder.vocabularies, values[numbers + dates :], strict=True):
         lengths = np.clip(np.nan_to_num(lengths), 0, _MOST_WORDS * bool(vocabulary.words.values))

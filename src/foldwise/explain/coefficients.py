@@ -80,9 +80,7 @@ def _member(fitted: Fitted) -> _Shown | None:
         return None
     member = max(members, key=lambda member: member.weight)
     source = f"These are the coefficients of {member.name}, " + (
-        "the shipped model."
-        if len(fitted.blend.members) == 1
-        else f"which is {member.weight:.0%} of the shipped model."
+        "the shipped model." if member.weight == 1 else f"which is {member.weight:.0%} of the shipped model."
     )
     source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
     encoder = fitted.blend.encoders[member.encoder]
@@ -134,7 +132,7 @@ def _described(
     chosen: Sequence[tuple[int, int, float, float]], terms: Terms, sample: Dataset, target: Target
 ) -> Iterator[Coefficient]:
     numbers, weight, names = terms.numbers, weights_of(sample), output_names(target)
-    factors = inflation_factors(numbers) if numbers.shape[1] <= min(_MOST_COMPARED, len(sample) / 2) else []
+    factors = inflation_factors(numbers) if numbers.shape[1] <= min(_MOST_COMPARED, len(sample) / 2) else np.empty(0)
     for output, term, value, standardised in chosen:
         outcome = sample.truth == output if target.task != "regression" else sample.truth
         cells, is_compared = terms.compared(term)
@@ -148,8 +146,8 @@ def _described(
         ]
         ratio = None if target.task == "regression" else odds_ratio(value)
         vif = float(factor) if np.isfinite(factor) else None
-        numbers_shown = float(value) + 0.0, float(standardised) + 0.0, ratio, vif
-        yield Coefficient(*terms.named(term), names[output], *numbers_shown, " ".join(filter(None, notes)))
+        (column, name), note = terms.named(term), " ".join(filter(None, notes))
+        yield Coefficient(column, name, names[output], float(value) + 0.0, float(standardised) + 0.0, ratio, vif, note)
 
 
 def _clear_sign(cells: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> int:

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations, islice
 
 import numpy as np
 
+from foldwise.features.calendar import MAX_GAPS
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.schema import Column, Schema
 
 _RANKS = {"number": 0, "boolean": 0, "date": 1, "category": 2, "text": 3}
+_CLOSE_GAP = 0.3  # its spread, over that of the dates themselves
+_LINKED_ROWS = 2_000
 
 
 def placed_columns(schema: Schema) -> list[Column]:
@@ -51,3 +55,24 @@ def only(inputs: Inputs, places: Sequence[int]) -> Inputs:
         categories=tuple(inputs.categories[place] for place in np.flatnonzero(categories)),
         texts=(),
     )
+
+
+def date_leaders(inputs: Inputs) -> np.ndarray:
+    """For each date, one of those that it keeps close to, as a delivery does to its order; or else itself.
+
+    The gap between two dates is a feature. Taking one of such a pair from another row would make it absurd, and a
+    model's answer to that says nothing. So they are always moved together.
+    """
+    dates, leaders = inputs.dates[:, :: -(-len(inputs) // _LINKED_ROWS)], np.arange(len(inputs.dates))
+    for first, second in islice(combinations(range(len(dates)), 2), MAX_GAPS):
+        pair = dates[[first, second]][:, np.isfinite(dates[[first, second]]).all(axis=0)]
+        if pair.size and np.std(pair[1] - pair[0]) < _CLOSE_GAP * pair.std(axis=1).min():
+            leaders[leaders == leaders[second]] = leaders[first]
+    return leaders
+
+
+def companions(like: Inputs, leaders: np.ndarray) -> np.ndarray:
+    """For each place, one that stands for all that move with it."""
+    places = np.arange(like.columns)
+    places[len(like.numbers) :][: len(leaders)] = len(like.numbers) + leaders
+    return places

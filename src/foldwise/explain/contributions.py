@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from foldwise.explain.background import made_up_rows
+from foldwise.explain.background import background_of, made_up_rows
+from foldwise.explain.columns import companions
 from foldwise.explain.exact import additive_of
 from foldwise.explain.importance import by_importance
 from foldwise.explain.sampled import Walks
@@ -43,11 +44,7 @@ class _Members:
     """What is prepared once for a model. It must not refer to the `Fitted`, which would then never be freed."""
 
     def __init__(self, fitted: Fitted, walks: int) -> None:
-        blend, blank, background = (
-            fitted.blend,
-            fitted.schema.blank_row(),
-            fitted.insights and fitted.insights.background,
-        )
+        blend, blank, background = fitted.blend, fitted.schema.blank_row(), background_of(fitted)
         typical = made_up_rows(background, blend.encoders[0], blank, _TYPICAL_ROWS)
         found = [(one, additive_of(one.predictor, blend.encoders[one.encoder], typical)) for one in blend.members]
         self.exact = [(member, additive) for member, additive in found if additive]
@@ -57,8 +54,8 @@ class _Members:
         self.weight = sum(member.weight for member in others)
         if others:
             origins = made_up_rows(background, blend.encoders[0], blank, walks)
-            order = by_importance(fitted, fitted.insights and fitted.insights.importances)
-            self.walks = Walks(_blend_of(others, blend), origins, order)
+            order = by_importance(fitted, fitted.insights.importances if fitted.insights else None)
+            self.walks = Walks(_blend_of(others, blend), origins, order, companions(blank, background.date_leaders))
             self.base = self.base + self.weight * self.walks.base
 
     def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A learning curve. Its last point is a member that the folds have fitted already, and the others are cheap samples."""
+"""A learning curve, from fits on samples. A member of the model adds a last point, which the folds have fitted."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,53 +18,55 @@ from foldwise.folds import Split
 from foldwise.selection.ranking import Standing
 from foldwise.table.dataset import Dataset
 
-_LEAST_ROWS, _LEAST_ROWS_OF_CLASS, _POINTS = 20, 3, 3
-_WIDEST_STEP = 16  # from the largest sample to all rows
+_LEAST_ROWS, _LEAST_ROWS_OF_CLASS = 20, 3
+_MEMBER_STEPS, _OUTSIDER_STEPS = (2, 4, 8, 16), (1, 2, 4, 8)  # from the largest sample to all rows
 _SCORED_ROWS, _LEAST_SCORED_ROWS, _TRAINING_ROWS_SCORED = 4_000, 300, 400
-# Loss above its floor is taken to fall as rows^-_DECAY, between a linear model's 1 and a flexible model's 1/2 or less.
-_DECAY = 0.75
-_MOST_SHORTFALL = 0.25  # of the chosen model's gain over the baseline
+# Loss above its floor falls as rows^-decay: with a decay of 1 for a linear model, and about 1/2 for a flexible one.
+_DECAYS = 1.0, 0.5
+# Measured: on samples, these take so many times the work that their families plan for.
+_OVERRUNS = {"boosting": 2, "adaboost": 3}
+_MOST_SHORTFALL = 0.15  # of the chosen model's gain over the baseline
 
 
 @dataclass(frozen=True)
 class Learning:
     curve: LearningCurve
-    gain: Estimate  # the share of the validation score that twice the rows would take off
+    # The share of the validation score that twice the table's rows would take off, by each of the decays.
+    least_gain: Estimate
+    most_gain: Estimate
 
 
 def trace_learning(fitted: Fitted, study: Study, folds: Sequence[tuple[Split, Blend]], work: float) -> Learning | None:
-    """For the best member that `work` can afford, on as many folds as it can."""
+    """For the first of the leading candidates that `work` can afford, on as many folds as it can."""
     rows = min(len(split.training) for split, _ in folds)
-    for standing in _leading_members(fitted):
+    least = max(_LEAST_ROWS, _LEAST_ROWS_OF_CLASS * len(fitted.target.classes))
+    for standing in _leading(fitted):
         each = standing.prediction_cost + encoding_cost(study.rows.inputs)
         scored = min(max(int(work / 16 / each), _LEAST_SCORED_ROWS), _SCORED_ROWS)
         scoring = (min(scored, len(folds[0][0].held_out)) + min(rows, _TRAINING_ROWS_SCORED)) * each
-        for sizes in _ladders(rows, max(_LEAST_ROWS, _LEAST_ROWS_OF_CLASS * len(fitted.target.classes))):
+        for sizes in _ladders(rows, least, is_member=_alone(folds[0][1], standing) is not None):
             cost = sum(_fit_cost(fitted, standing, study.rows, size) + scoring for size in sizes)
             if cost <= work:
                 return _trace(fitted, study, folds[-int(work / cost) :], standing, sizes, scored)
     return None
 
 
-def _ladders(rows: int, least: int) -> list[list[int]]:
+def _ladders(rows: int, least: int, is_member: bool) -> Iterator[list[int]]:
     """Sets of sample sizes, from the dearest."""
-    ladders, step = [], 2
-    while step <= _WIDEST_STEP:
-        sizes = [rows // step // min(step, 3) ** power for power in range(_POINTS)][::-1]
-        ladders += [kept for kept in (sizes, sizes[1:]) if kept[0] >= least]
-        step *= 2
-    return ladders
+    for step in _MEMBER_STEPS if is_member else _OUTSIDER_STEPS:
+        sizes = [rows // step // min(max(step, 2), 3) ** power for power in (2, 1, 0)]
+        yield from (kept for kept in (sizes, sizes[is_member:]) if kept[0] >= least)
 
 
-def _leading_members(fitted: Fitted) -> Iterator[Standing]:
-    """From the best. A weak member's curve would be flat whether or not the model could use more rows."""
+def _leading(fitted: Fitted) -> list[Standing]:
+    """Members first. A weak candidate's curve would be flat whether or not the model could use more rows."""
     ranking = fitted.results.ranking
     shares, chosen = ranking.shares(ranking.chosen), ranking.choice
     baseline = next((one for one in ranking.leaderboard if one.family == "baseline"), chosen)
-    for one in ranking.leaderboard:
-        is_near = abs(one.cv_mean - chosen.cv_mean) <= _MOST_SHORTFALL * abs(baseline.cv_mean - chosen.cv_mean)
-        if one.name in shares and one.family in FAMILIES and one.family != "baseline" and (is_near or one.tied):
-            yield one
+    reach = _MOST_SHORTFALL * abs(baseline.cv_mean - chosen.cv_mean)
+    near = [one for one in ranking.leaderboard if one.tied or abs(one.cv_mean - chosen.cv_mean) <= reach]
+    ours = [one for one in near if one.family in FAMILIES and one.family != "baseline"]
+    return sorted(ours, key=lambda one: one.name not in shares)
 
 
 def _fit_cost(fitted: Fitted, standing: Standing, table: Dataset, rows: int) -> float:
@@ -77,12 +79,13 @@ def _fit_cost(fitted: Fitted, standing: Standing, table: Dataset, rows: int) -> 
     problem, words = Problem(target.task, fitted.results.setup.metric, *shape), words_in_row(inputs)  # type: ignore[arg-type]
     encoding = 1_000 + 0.02 * rows * width + (10_000 + 2 * rows * words) * bool(words)
     crossing = (10_000 + 4 * rows) * problem.outputs * bool(standing.settings.get("crosses"))
-    return encoding + crossing + 1e6 * FAMILIES[standing.family].work(problem, _settings(standing))
+    fitting = 1e6 * FAMILIES[standing.family].work(problem, _settings(standing))
+    return encoding + crossing + fitting * _OVERRUNS.get(standing.family, 1)
 
 
-def _alone(blend: Blend, standing: Standing) -> Blend:
-    member = next(member for member in blend.members if member.name == standing.name)
-    return Blend((blend.encoders[member.encoder],), (replace(member, weight=1.0, encoder=0),))
+def _alone(blend: Blend, standing: Standing) -> Blend | None:
+    member = next((member for member in blend.members if member.name == standing.name), None)
+    return Blend((blend.encoders[member.encoder],), (replace(member, weight=1.0, encoder=0),)) if member else None
 
 
 def _settings(standing: Standing) -> Settings:
@@ -90,6 +93,18 @@ def _settings(standing: Standing) -> Settings:
     return {
         name: value for name, value in standing.settings.items() if (standing.family, name) != ("boosting", "rounds")
     }
+
+
+def _models(
+    fitted: Fitted, study: Study, fold: tuple[Split, Blend], standing: Standing, sizes: list[int]
+) -> Iterator[tuple[np.ndarray, Blend]]:
+    """Each with the positions of its training rows."""
+    training = fold[0].training
+    for size in sizes:
+        used = training[study.rows.layout.take(training).subset(size, study.seed)]
+        yield used, fit_alone(fitted, standing.family, _settings(standing), study.rows.take(used), study.seed)
+    if member := _alone(fold[1], standing):
+        yield training, member
 
 
 def _trace(
@@ -101,35 +116,30 @@ def _trace(
     scored: int,
 ) -> Learning:
     rows, loss, random = study.rows, RowLoss.of(fitted), np.random.default_rng(study.seed)
-    training, validation, weights = [], [], []
-    for split, blend in folds:
-        held, weight = drawn(rows, split.held_out, scored, random)
-        layout, own, others = rows.layout.take(split.training), [], []
-        for size in (*sizes, len(split.training)):
-            used = split.training[layout.subset(size, study.seed)]
-            model = _alone(blend, standing)
-            if size < len(split.training):
-                model = fit_alone(fitted, standing.family, _settings(standing), rows.take(used), study.seed)
+    by_fold, weights = [], []
+    for fold in folds:
+        (held, weight), points = drawn(rows, fold[0].held_out, scored, random), []
+        for used, model in _models(fitted, study, fold, standing, sizes):
             probe, probe_weight = drawn(rows, used, _TRAINING_ROWS_SCORED, random)
             asked = np.append(probe, held)
             losses = loss(rows.truth[asked], model.respond(rows.inputs.take(asked), 1))
-            own.append(estimate(losses[: len(probe)], probe_weight).mean)
-            others.append(losses[len(probe) :])
-        training.append(own)
-        validation.append(others)
+            points.append([len(used), estimate(losses[: len(probe)], probe_weight).mean, *losses[len(probe) :]])
+        by_fold.append(np.array(points))
         weights.append(weight)
-    losses, weight = np.hstack(validation), np.concatenate(weights)
-    counts = (*sizes, round(np.mean([len(split.training) for split, _ in folds])))
+    counts, training = np.mean([points[:, :2] for points in by_fold], axis=0).T
+    losses, weight = np.hstack([points[:, 2:] for points in by_fold]), np.concatenate(weights)
     means = [estimate(line, weight).mean for line in losses]
-    lines = (tuple(map(loss.score, line)) for line in (np.mean(training, axis=0), means))
-    curve = LearningCurve(standing.name, loss.metric, counts, next(lines), next(lines))
-    fall, last = _fall_on_doubling(np.array(counts[-3:]), losses[-3:], weight), curve.validation[-1] or 1.0
-    gain = (curve.validation[-1] - loss.score(max(means[-1] - fall.mean, 0))) / last
-    return Learning(curve, Estimate(gain, (loss.score(means[-1] + fall.error) - curve.validation[-1]) / last))
+    scores = tuple(map(loss.score, training)), tuple(map(loss.score, means))
+    curve = LearningCurve(standing.name, loss.metric, tuple(map(round, counts.tolist())), *scores)
+    shares, last, gains = counts[-3:] / len(folds[0][0].training), scores[1][-1], []
+    for decay in _DECAYS:
+        fall = _fall_on_doubling(shares, losses[-3:], weight, decay)
+        gain, error = last - loss.score(max(means[-1] - fall.mean, 0)), loss.score(means[-1] + fall.error) - last
+        gains.append(Estimate(gain / (last or 1.0), error / (last or 1.0)))
+    return Learning(curve, *sorted(gains))
 
 
-def _fall_on_doubling(counts: np.ndarray, losses: np.ndarray, weight: np.ndarray) -> Estimate:
-    """A line through each row's losses against rows^-_DECAY, extended. It is linear in them, and so has an error."""
-    scarcity = (counts / counts[-1]) ** -_DECAY
-    centred = scarcity - scarcity.mean()
-    return estimate((1 - 2**-_DECAY) * (centred @ losses) / (centred @ centred), weight)
+def _fall_on_doubling(shares: np.ndarray, losses: np.ndarray, weight: np.ndarray, decay: float) -> Estimate:
+    """Of a line through each row's losses against `shares`^-decay. It is linear in them, and so has an error."""
+    centred = shares**-decay - (shares**-decay).mean()
+    return estimate((1 - 2**-decay) * (centred @ losses) / (centred @ centred), weight)

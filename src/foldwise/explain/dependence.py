@@ -1,6 +1,7 @@
 """Partial dependence: the mean prediction when every row is given the same value of one column."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -65,13 +66,12 @@ def _sampled(weight: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.
     return np.random.default_rng(seed).choice(len(weight), count, p=weight / weight.sum()), np.ones(count)
 
 
-def _grid(values: object) -> np.ndarray:
+def _grid(values: Any) -> np.ndarray:
     """Rows that hold the values to try: the commonest levels, or numbers at even steps of rank."""
     if isinstance(values, Coded):
         counts = np.bincount(values.codes + 1)
         commonest = np.argsort(-counts, kind="stable")[: min(_LEVELS, np.count_nonzero(counts))]
         return np.array([np.argmax(values.codes == code - 1) for code in commonest])
-    assert isinstance(values, np.ndarray)
     ordered = np.sort(values[np.isfinite(values)])
     points = np.unique(ordered)
     if len(points) > _POINTS:
@@ -82,9 +82,7 @@ def _grid(values: object) -> np.ndarray:
     return np.array([np.argmax(values == point) for point in points], np.int64)
 
 
-def _curve(
-    fitted: Fitted, column: Column, values: np.ndarray | Coded, grid: np.ndarray, means: np.ndarray
-) -> Dependence:
+def _curve(fitted: Fitted, column: Column, values: Any, grid: np.ndarray, means: np.ndarray) -> Dependence:
     moving = np.sort(np.argsort(-np.ptp(means, axis=0), kind="stable")[:_CLASSES])
     outputs, names = moving if fitted.target.positive is None else [fitted.target.positive], output_names(fitted.target)
     if isinstance(values, Coded):
@@ -93,6 +91,6 @@ def _curve(
         labels = [str(cell(column, values, row)) for row in grid]
         if column.kind == "number" and len(short := [*dict.fromkeys(map(roughly, values[grid]))]) == len(grid):
             labels = [min(pair, key=len) for pair in zip(labels, short, strict=True)]
-    positions = tuple(values[grid].tolist()) if isinstance(values, np.ndarray) and column.kind == "number" else ()
+    positions = tuple(values[grid].tolist()) if column.kind == "number" else ()
     lines = tuple(tuple(means[:, output].tolist()) for output in outputs)
     return Dependence(column.name, tuple(labels), positions, tuple(names[output] for output in outputs), lines)

@@ -77,17 +77,17 @@ def _restraints(fitted: Fitted, gap: float) -> Iterator[str]:
 
 
 def about_learning(learning: Learning) -> Iterator[Diagnosis]:
-    curve, (gain, error) = learning.curve, learning.gain
+    curve, least, most = learning.curve, learning.least_gain, learning.most_gain
     steps = ", ".join(
         f"{roughly(score)} with {rows:,}" for rows, score in zip(curve.rows, curve.validation, strict=True)
     )
     evidence = f"The validation {curve.metric} of {curve.model} is {steps} training rows."
-    if gain > max(WORTHWHILE_GAIN, 2 * error):
-        evidence += f" At that pace, twice the rows would take off about {gain:.0%}."
+    if least.mean > max(WORTHWHILE_GAIN / 2, 2 * least.error) and most.mean > WORTHWHILE_GAIN:
+        evidence += f" At that pace, doubling the table would take off {least.mean:.0%} to {most.mean:.0%}."
         remedies = ("Collect or label more rows.", "Once the test score is known, train on all rows: refit='all'.")
         yield Diagnosis("more_rows", False, "More rows would help.", evidence, remedies)
-    elif gain + error < WORTHWHILE_GAIN:
-        evidence += f" At that pace, twice the rows would take off under {WORTHWHILE_GAIN:.0%}."
+    elif most.mean + most.error < WORTHWHILE_GAIN:
+        evidence += f" At that pace, doubling the table would take off under {WORTHWHILE_GAIN:.0%}."
         remedies = (_MORE_COLUMNS, "Search more widely: effort='thorough'.")
         yield Diagnosis("enough_rows", False, "More rows of the same kind would help little.", evidence, remedies)
 

@@ -14,7 +14,7 @@ from foldwise.fitted.insights import Diagnosis, Insights, plain
 from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 
-_TYPES = {str: pl.String, int: pl.Int64, tuple[str, ...]: pl.List(pl.String)}
+_TYPES: dict[Any, Any] = {str: pl.String, int: pl.Int64, tuple[str, ...]: pl.List(pl.String)}
 _ROWS_PRINTED = 10
 
 
@@ -52,7 +52,7 @@ class Explanation:
     @property
     def predictions(self) -> pl.DataFrame:
         """For each row: prediction, output (the class or target that is explained), base, value, undecided, reasons."""
-        known = {"base": pl.Float64, "value": pl.Float64, "undecided": pl.Boolean, "reasons": pl.List(pl.String)}
+        known: Any = {"base": pl.Float64, "value": pl.Float64, "undecided": pl.Boolean, "reasons": pl.List(pl.String)}
         return pl.DataFrame(self._by_row(), schema_overrides=known)
 
     @property
@@ -105,6 +105,13 @@ class Explanation:
             "sampled_share": found.sampled_share if found else None,
             "rows": [dict(zip(by_row, row, strict=True)) for row in zip(*by_row.values(), strict=True)],
         }
+
+    def columns_to_write(self) -> dict[str, pl.Series]:
+        """What `foldwise explain --out` holds: `predictions` with a column for each reason, then the contributions."""
+        known = {column.name: column for column in self.predictions}
+        words, most = known.pop("reasons").list, max(map(len, self._by_row()["reasons"]), default=0)
+        reasons = {f"reason_{rank + 1}": words.get(rank, null_on_oob=True) for rank in range(most)}
+        return known | reasons | {f"contribution_{column.name}": column for column in self.contributions}
 
     def text(self, rows: int | None = _ROWS_PRINTED) -> str:
         return as_text(self.summary(rows), len(self.explained.reasons) if self.explained else 0)

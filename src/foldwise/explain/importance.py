@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.explain.columns import mixed, placed_columns
+from foldwise.explain.columns import companions, date_leaders, mixed, placed_columns
 from foldwise.explain.losses import RowLoss, drawn, estimate
 from foldwise.explain.screen import promising
 from foldwise.explain.work import row_cost
@@ -18,7 +18,7 @@ from foldwise.table.dataset import Dataset
 # Columns are screened, rather than give each fewer rows than this.
 _ROWS_BEFORE_COLUMNS = 240
 _ALWAYS_MEASURED, _LEAST_COLUMNS = 40, 20
-_LEAST_ROWS, _MOST_ROWS, _MOST_SHUFFLES = 60, 10_000, 5
+_LEAST_ROWS, _MOST_ROWS, _MOST_SHUFFLES = 120, 10_000, 5
 _TASK_ROWS, _TASK_CELLS = 4_000, 500_000
 _UNSHUFFLED = -1
 
@@ -64,15 +64,15 @@ def measure_importances(
 
 def _all_losses(trials: list[_Trial], rows: Dataset, places: np.ndarray, loss: RowLoss, threads: int) -> np.ndarray:
     """(places, rows of all trials): the mean loss over the shuffles."""
+    leaders = companions(rows.inputs, date_leaders(rows.inputs))
 
     def run(task: tuple[_Trial, np.ndarray]) -> np.ndarray:
         trial, own = task
         positions = np.broadcast_to(trial.positions, (len(own), *trial.donors.shape))
-        is_turn = np.eye(len(own), dtype=bool)[:, :, None, None]
+        turns = np.append(leaders, _UNSHUFFLED)[own]
         picks = {
-            place: np.where(is_turn[turn], trial.donors, positions).ravel()
-            for turn, place in enumerate(own.tolist())
-            if place != _UNSHUFFLED
+            place: np.where((turns == leaders[place])[:, None, None], trial.donors, positions).ravel()
+            for place in np.flatnonzero(np.isin(leaders, turns)).tolist()
         }
         response = trial.blend.respond(mixed(rows.inputs, positions.ravel(), picks), 1)
         return loss(rows.truth[positions.ravel()], response).reshape(positions.shape).mean(axis=1)

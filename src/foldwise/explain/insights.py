@@ -23,7 +23,7 @@ from foldwise.runtime.threads import map_tasks
 CURVES = 6
 _MOST_FOLDS = 20
 # Shares of the allowance. The other parts are small.
-_IMPORTANCES, _LEARNING, _DEPENDENCE = 0.6, 0.3, 0.1
+_IMPORTANCES, _LEARNING, _DEPENDENCE = 0.65, 0.27, 0.08
 
 logger = logging.getLogger(__name__)
 

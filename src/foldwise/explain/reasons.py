@@ -40,7 +40,7 @@ def _rivals(fitted: Fitted, shares: np.ndarray) -> Iterator[tuple[int, int, int]
     decided, nudged = fitted.decision.decide(shares), shares.copy()
     nudged[np.arange(len(shares)), decided] *= 1 - BOUNDARY
     rivals = fitted.decision.decide(nudged / nudged.sum(axis=1, keepdims=True))
-    return ((row, decided[row], rivals[row]) for row in np.flatnonzero(decided != rivals))
+    return ((row, decided[row], rivals[row]) for row in np.flatnonzero(decided != rivals).tolist())
 
 
 def _votes(fitted: Fitted, inputs: Inputs, threads: int) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""A shallow tree's leaves as rules: the shipped tree's, or those of a tree that is grown to be read."""
+"""A shallow tree's leaves as rules: the shipped tree's, or those of a tree that imitates the model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +9,10 @@ from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.engines.trees.nodes import FLAG_BITS, LEAF, MISSING_RIGHT
 from foldwise.explain.columns import only, placed_columns
-from foldwise.explain.losses import validated
+from foldwise.explain.losses import validated, weights_of
 from foldwise.explain.refits import best_of, fit_alone
 from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
+from foldwise.families.base import Settings
 from foldwise.families.blend import Blend
 from foldwise.features.calendar import DAY
 from foldwise.features.sources import Sources
@@ -23,7 +24,7 @@ from foldwise.table.schema import Column
 
 DEPTH, WHOLE_TREE_LEAVES = 3, 12
 _ROWS, _COLUMNS, _LEVELS_LISTED = 5_000, 12, 12
-_PRUNING, _LEAST_LEAF_SHARE = 2.0, 0.01
+_LEAST_VARIANCE_SHARE, _LEAST_LEAF_SHARE, _CLASSES_OF_ROW = 0.01, 0.01, 3
 
 _Turns = list[tuple[np.void, bool]]  # splits, each with whether the path goes right
 
@@ -40,25 +41,37 @@ def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -
         source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
         return Rules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
     places = sorted([place for place in order if columns[place].kind != "text"][:_COLUMNS])
-    if not places or best_of(fitted, "tree") is None:
+    if not places or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == "baseline":
         return None
     positions, response = validated(fitted, rows, _ROWS, seed)
     sample = replace(rows, inputs=only(rows.inputs, places)).take(positions)
-    settings = {"max_depth": DEPTH, "pruning": _PRUNING, "min_leaf_rows": max(1, int(_LEAST_LEAF_SHARE * len(sample)))}
-    blend = fit_alone(fitted, "tree", {**settings}, sample, seed, readable=True)
+    blend = _imitation(fitted, sample, response, seed)
     leaves = tuple(_Reader(blend, [columns[place] for place in places], sample.inputs).rules(names, DEPTH))
+    if len(leaves) < 2:
+        return None
+    unit = np.abs(response).max()
+    left = np.square(blend.respond(sample.inputs, 1) / unit - response / unit).sum() / len(sample)
+    followed = max(0, 1 - left / (response / unit).var(axis=0).sum())
     source = (
-        f"These rules are no part of the shipped model. They are from a tree of depth {DEPTH}, grown on "
-        f"{len(sample):,} training rows, which follows {_followed(blend.respond(sample.inputs, 1), response):.0%} "
-        "of the variance of the model's out-of-fold predictions."
+        f"These rules are no part of the shipped model. They are from a tree of depth {DEPTH} that imitates its "
+        f"out-of-fold predictions for {len(sample):,} rows, and follows {followed:.0%} of their variance."
     )
-    return Rules(source, leaves) if len(leaves) > 1 else None
+    return Rules(source, leaves)
 
 
-def _followed(sketch: np.ndarray, response: np.ndarray) -> float:
-    unit = np.abs(response).max() or 1.0
-    variance = np.square(response / unit - (response / unit).mean(axis=0)).sum()
-    return max(0.0, float(1 - np.square(sketch / unit - response / unit).sum() / variance)) if variance else 0.0
+def _imitation(fitted: Fitted, sample: Dataset, response: np.ndarray, seed: int) -> Blend:
+    """A tree of the responses. One of the labels would spend its few splits on their noise."""
+    if fitted.target.task == "regression":
+        rows, share_of_impurity = replace(sample, truth=response), 1.0
+    else:  # a row stands for each of its likeliest classes, with that probability as its weight
+        likeliest = np.argsort(-response, axis=1, kind="stable")[:, :_CLASSES_OF_ROW]
+        weight = (np.take_along_axis(response, likeliest, axis=1) + 1e-9) * weights_of(sample)[:, None]
+        copies = sample.take(np.repeat(np.arange(len(sample)), likeliest.shape[1]))
+        rows = replace(copies, truth=likeliest.ravel(), weight=weight.ravel())
+        share_of_impurity = response.var(axis=0).sum() / max(1 - np.square(response.mean(axis=0)).sum(), 1e-12)
+    settings: Settings = {"max_depth": DEPTH, "min_leaf_rows": max(1, int(_LEAST_LEAF_SHARE * len(rows)))}
+    settings["pruning"] = float(_LEAST_VARIANCE_SHARE * share_of_impurity * len(rows))
+    return fit_alone(fitted, "tree", settings, rows, seed, readable=True)
 
 
 @dataclass(frozen=True)

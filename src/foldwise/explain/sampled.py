@@ -20,8 +20,8 @@ _ROWS_AT_ONCE, _CELLS_AT_ONCE = 30_000, 4_000_000
 
 
 class Walks:
-    def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int]) -> None:
-        """A walk from each of `origins`. `order` has the places of the columns, from the most important."""
+    def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int], leaders: np.ndarray) -> None:
+        """A walk from each of `origins`. `order` has the places from the most important; each steps with its leader."""
         self._blend, self._origins, self._count = blend, origins, min(len(order), MAX_STEPS)
         self._starts = blend.respond(origins, 1).reshape(len(origins), -1)
         self.base = self._starts.mean(axis=0)
@@ -33,6 +33,7 @@ class Walks:
             self._steps[walk, order] = random.permutation(self._count)[groups]
         # Walking each order backwards too cancels most of its luck.
         self._steps[1::2] = self._count - 1 - self._steps[: len(origins) - 1 : 2]
+        self._steps = self._steps[:, leaders]
         self._shares = np.array([1 / np.bincount(steps)[steps] for steps in self._steps]) / len(origins)
 
     def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:

@@ -5,14 +5,17 @@ from foldwise.fitted.record import Fitted
 from foldwise.table.inputs import Inputs
 
 # A run's allowance grows with its table, so that small ones stay quick.
-_LEAST, _FOR_EACH_CELL, _MOST = 40_000, 2.5, 500_000
+_LEAST, _FOR_EACH_CELL, _FOR_EACH_WORD, _MOST = 70_000, 4.0, 2.0, 750_000
 # What a row costs to copy, encode and score.
 _ROW, _NUMBER, _OTHER_COLUMN, _WORD, _CLASS = 0.2, 0.012, 0.08, 0.2, 0.01
 _GUEST = 20  # a guess; the leaderboard assumes the worst of them, which would leave too few rows to measure on
 
 
 def allowance(inputs: Inputs) -> float:
-    return min(_LEAST + _FOR_EACH_CELL * len(inputs) * inputs.columns + words_in_row(inputs) * len(inputs), _MOST)
+    return min(
+        _LEAST + _FOR_EACH_CELL * len(inputs) * inputs.columns + _FOR_EACH_WORD * words_in_row(inputs) * len(inputs),
+        _MOST,
+    )
 
 
 def words_in_row(inputs: Inputs) -> float:

@@ -96,7 +96,7 @@ class Rule(_Finite):
 
     conditions: tuple[str, ...]  # all of which hold, such as "age > 40"
     output: str  # the leaf's likeliest class, or the target
-    value: float  # that class's share of the leaf, or the target's mean
+    value: float  # that class's probability in the leaf, or the target's mean
     share: float  # of the rows
 
 
@@ -147,10 +147,12 @@ class Background:
     """Typical values of each column taken alone, which stand in for it in sampled contributions. It holds no row."""
 
     quantiles: np.ndarray  # (numbers, dates and lengths of texts; steps) float64, with NaN for the missing share
+    date_leaders: np.ndarray  # (dates,) int64: dates with the same one keep close to each other
 
     def __post_init__(self) -> None:
         require_array(self, "quantiles", np.float64, None, None)
         require(self, "quantiles", self.quantiles.shape[1])
+        require_array(self, "date_leaders", np.int64, None, below=self.date_leaders.size)
 
 
 @dataclass(frozen=True)
