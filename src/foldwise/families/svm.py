@@ -71,7 +71,8 @@ def _exact_path(kernel: Kernel, sample: Sample, epsilon: float, costs: list[floa
                 )
             else:
                 machine = machines.regress(kernel, rows, truth, cost * weights, epsilon, limits, threads, machine)
-            results.append((machine.expansion, machine.converged))
+            # Sums in 32 bits would differ from an export's by more than it promises.
+            results.append((replace(machine.expansion, is_single=False), machine.converged))
         return results
 
     return path

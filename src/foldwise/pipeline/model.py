@@ -1,6 +1,7 @@
 """`Model` and `Audit`: thin fronts on the frozen records."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
@@ -169,11 +170,17 @@ class Model:
 
         write_report(self.fitted, path, rows)
 
-    def export(self, path: PathLike, dialect: str = "duckdb", table: str = "rows") -> None:
+    def export(
+        self,
+        path: PathLike,
+        dialect: str = "duckdb",
+        table: str | Sequence[str] = "rows",
+        carry: str | Sequence[str] = (),
+    ) -> None:
         """Write the whole model as ONNX or as one SQL query, by the suffix of `path`."""
         from foldwise.export import export
 
-        export(self.fitted, path, dialect, table)
+        export(self.fitted, path, dialect, table, carry)
 
     def __repr__(self) -> str:
         return as_line(self.fitted)
