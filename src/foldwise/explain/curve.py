@@ -25,6 +25,8 @@ _SCORED_ROWS, _LEAST_SCORED_ROWS, _TRAINING_ROWS_SCORED = 4_000, 300, 400
 _DECAYS = 1.0, 0.5
 # Measured: on samples, these take so many times the work that their families plan for.
 _OVERRUNS = {"boosting": 2, "adaboost": 3}
+# On a small share of the rows, a booster loses far more to their scarcity than to a high learning rate.
+_HASTY_SHARE, _HASTY_RATE = 0.25, 0.15
 _MOST_SHORTFALL = 0.15  # of the chosen model's gain over the baseline
 
 
@@ -45,9 +47,10 @@ def trace_learning(fitted: Fitted, study: Study, folds: Sequence[tuple[Split, Bl
         scored = min(max(int(work / 16 / each), _LEAST_SCORED_ROWS), _SCORED_ROWS)
         scoring = (min(scored, len(folds[0][0].held_out)) + min(rows, _TRAINING_ROWS_SCORED)) * each
         for sizes in _ladders(rows, least, is_member=_alone(folds[0][1], standing) is not None):
-            cost = sum(_fit_cost(fitted, standing, study.rows, size) + scoring for size in sizes)
+            sampled = _for_samples(standing, sizes[-1] / rows)
+            cost = sum(_fit_cost(fitted, sampled, study.rows, size) + scoring for size in sizes)
             if cost <= work:
-                return _trace(fitted, study, folds[-int(work / cost) :], standing, sizes, scored)
+                return _trace(fitted, study, folds[-int(work / cost) :], sampled, sizes, scored)
     return None
 
 
@@ -79,7 +82,7 @@ def _fit_cost(fitted: Fitted, standing: Standing, table: Dataset, rows: int) -> 
     problem, words = Problem(target.task, fitted.results.setup.metric, *shape), words_in_row(inputs)  # type: ignore[arg-type]
     encoding = 1_000 + 0.02 * rows * width + (10_000 + 2 * rows * words) * bool(words)
     crossing = (10_000 + 4 * rows) * problem.outputs * bool(standing.settings.get("crosses"))
-    fitting = 1e6 * FAMILIES[standing.family].work(problem, _settings(standing))
+    fitting = 1e6 * FAMILIES[standing.family].work(problem, standing.settings)
     return encoding + crossing + fitting * _OVERRUNS.get(standing.family, 1)
 
 
@@ -88,11 +91,14 @@ def _alone(blend: Blend, standing: Standing) -> Blend | None:
     return Blend((blend.encoders[member.encoder],), (replace(member, weight=1.0, encoder=0),)) if member else None
 
 
-def _settings(standing: Standing) -> Settings:
-    """A booster's rounds were chosen for all the rows, so each sample finds its own."""
-    return {
-        name: value for name, value in standing.settings.items() if (standing.family, name) != ("boosting", "rounds")
-    }
+def _for_samples(standing: Standing, share: float) -> Standing:
+    """A booster's rounds were chosen for all the rows, so each sample finds its own. `share` is the largest one's."""
+    if standing.family != "boosting":
+        return standing
+    settings = {name: value for name, value in standing.settings.items() if name != "rounds"}
+    if share <= _HASTY_SHARE:
+        settings["learning_rate"] = max(float(settings.get("learning_rate") or 0), _HASTY_RATE)
+    return replace(standing, settings=settings)
 
 
 def _models(
@@ -102,7 +108,7 @@ def _models(
     training = fold[0].training
     for size in sizes:
         used = training[study.rows.layout.take(training).subset(size, study.seed)]
-        yield used, fit_alone(fitted, standing.family, _settings(standing), study.rows.take(used), study.seed)
+        yield used, fit_alone(fitted, standing.family, standing.settings, study.rows.take(used), study.seed)
     if member := _alone(fold[1], standing):
         yield training, member
 
