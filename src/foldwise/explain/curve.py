@@ -10,7 +10,7 @@ from foldwise.explain.refits import dense_width, fit_alone
 from foldwise.explain.study import Study
 from foldwise.explain.work import encoding_cost, words_in_row
 from foldwise.families import FAMILIES
-from foldwise.families.base import Problem, Settings
+from foldwise.families.base import Problem
 from foldwise.families.blend import Blend
 from foldwise.fitted.insights import LearningCurve
 from foldwise.fitted.record import Fitted

@@ -82,11 +82,14 @@ def about_learning(learning: Learning) -> Iterator[Diagnosis]:
         f"{roughly(score)} with {rows:,}" for rows, score in zip(curve.rows, curve.validation, strict=True)
     )
     evidence = f"The validation {curve.metric} of {curve.model} is {steps} training rows."
+    # A jagged curve can have a level trend, so the last step must be level too.
+    doublings = np.log2(curve.rows[-1] / curve.rows[-2])
+    is_level = abs(curve.validation[-2] - curve.validation[-1]) <= WORTHWHILE_GAIN * doublings * curve.validation[-1]
     if least.mean > max(WORTHWHILE_GAIN / 2, 2 * least.error) and most.mean > WORTHWHILE_GAIN:
         evidence += f" At that pace, doubling the table would take off {least.mean:.0%} to {most.mean:.0%}."
         remedies = ("Collect or label more rows.", "Once the test score is known, train on all rows: refit='all'.")
         yield Diagnosis("more_rows", False, "More rows would help.", evidence, remedies)
-    elif most.mean + most.error < WORTHWHILE_GAIN:
+    elif is_level and most.mean + most.error < WORTHWHILE_GAIN:
         evidence += f" At that pace, doubling the table would take off under {WORTHWHILE_GAIN:.0%}."
         remedies = (_MORE_COLUMNS, "Search more widely: effort='thorough'.")
         yield Diagnosis("enough_rows", False, "More rows of the same kind would help little.", evidence, remedies)
