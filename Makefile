@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/foldwise demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -rs
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -33,7 +33,7 @@ Effort = Literal["quick", "standard", "thorough"]
 Device = Literal["cpu", "cuda"]
 
 _COLUMNS_PER_CATEGORY, _COLUMNS_PER_TEXT = 8, 32
-_MICROSECONDS_PER_VALUE, _MICROSECONDS_PER_ROW = 1e-4, 0.01
+_MICROSECONDS_PER_VALUE, _MICROSECONDS_PER_ROW = 1.5e-5, 0.01
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -24,10 +24,12 @@ from foldwise.table.target import Task
 _Path = Callable[[np.ndarray], list[tuple[Expansion, bool]]]
 
 _MAX_LANDMARKS = 2048
+_POSITIVE = Parameter("a number above 0", lambda value: AMOUNT.accepts(value) and value > 0)
 _PARAMETERS = {
-    "C": Parameter("a number above 0", lambda value: AMOUNT.accepts(value) and value > 0),
+    "C": _POSITIVE,
     "kernel": one_of("rbf", "linear", "poly"),
     "gamma": Parameter("scale, or a number", lambda value: AMOUNT.accepts(value) or one_of("scale").accepts(value)),
+    "gamma_factor": _POSITIVE,
     "degree": count_from(1),
     "coef0": AMOUNT,
     "solver": one_of("exact", "nystrom"),
@@ -37,6 +39,7 @@ _PARAMETERS = {
     "max_rows": count_from(2).or_none(),
 }
 _COSTS = {"quick": (1.0,), "standard": (1.0, 8.0), "thorough": (0.3, 1.0, 3.0, 10.0, 30.0)}
+_FURTHER = ((4.0, 0.2), (30.0, 0.2), (60.0, 0.04), (2.0, 3.0))  # C, and the factor on gamma
 # The most rows for the exact solver; beyond them, the landmarks and the most rows for Nyström's method.
 _BUDGETS = {"quick": (2000, 128, 10_000), "standard": (5000, 256, 20_000), "thorough": (15_000, 512, 60_000)}
 _GRID_EFFORT = "thorough"
@@ -80,7 +83,7 @@ def _exact_path(kernel: Kernel, sample: Sample, epsilon: float, costs: list[floa
 
 def _path(sample: Sample, settings: dict[str, Any], costs: list[float], seed: int, threads: int) -> _Path:
     rows, epsilon = np.asarray(sample.features), float(settings.get("epsilon", 0.1))
-    gamma = gamma_for(settings.get("gamma", "scale"), rows)
+    gamma = gamma_for(settings.get("gamma", "scale"), rows) * settings.get("gamma_factor", 1)
     kernel = Kernel(settings.get("kernel", "rbf"), gamma, settings.get("degree", 3), float(settings.get("coef0", 0)))
     if settings["solver"] == "exact":
         return _exact_path(kernel, sample, epsilon, costs, threads)
@@ -156,6 +159,10 @@ class SupportVectors(Family):
         is_costly = problem.classes > _NYSTROM_TO_CLASSES and problem.effort != "thorough"
         costs = _COSTS[problem.effort][-1 if is_costly else 0 :]
         return [{"C": cost, **_method(problem.rows, problem.classes, problem.effort)} for cost in costs]
+
+    def reserve(self, problem: Problem) -> list[Settings]:
+        first = self.portfolio(problem)[:1]
+        return [settings | {"C": cost, "gamma_factor": factor} for settings in first for cost, factor in _FURTHER]
 
     def work(self, problem: Problem, settings: Any) -> float:
         rows = min(problem.rows, settings.get("max_rows") or problem.rows)

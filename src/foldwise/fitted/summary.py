@@ -43,6 +43,7 @@ def run_summary(fitted: Fitted) -> dict[str, Any]:
         "members_from": results.source,
         "fits": results.fits,
         "decision": fitted.decision.summary(),
+        "insights": fitted.insights and fitted.insights.summary(),
         "test": None if results.test is None else dict(results.test),
         "test_interval": ends and ends.get(results.setup.metric),
         "test_intervals": ends,

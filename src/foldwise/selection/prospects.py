@@ -11,8 +11,9 @@ from foldwise.selection.plan import Candidate
 from foldwise.selection.ranking import mean_score
 from foldwise.selection.validated import Validated
 
-# A family is in reach if it has this share of the leader's gain over the baseline. Its other candidates may win.
-_IN_REACH, _SHARE_IN_REACH = 0.9, 0.1
+# A family is in reach if it has this share of the leader's gain over the baseline, less an allowance for luck that
+# falls with the root of the rows. Its other candidates may win.
+_IN_REACH, _LUCK, _SHARE_IN_REACH = 0.9, 5.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def prospects_of(results: Sequence[Validated], contest: Contest) -> Prospects:
     baseline = next((score for candidate, score in scores if candidate.family == "baseline"), best)
     shares: dict[str, float] = defaultdict(float)
     for candidate, score in scores:
-        if score - baseline >= _IN_REACH * (best - baseline):
+        if score - baseline >= (_IN_REACH - _LUCK / len(contest.rows) ** 0.5) * (best - baseline):
             shares[candidate.family] = _SHARE_IN_REACH
     members = [candidate for candidate, _ in scores if candidate.name in weights]
     for candidate in members:
