@@ -24,6 +24,7 @@ MAX_CODES_WHEN_CROWDED = 32
 # One-hot columns for each category. Long tables get fewer, so that a fold's matrix stays near this many cells.
 MAX_INDICATORS, MIN_INDICATORS, INDICATOR_CELLS = 64, 8, 30_000_000
 
+_VALUES_AT_ONCE = 1 << 18  # so that scaling makes no copy of a large table
 
 Start = tuple[tuple[Calendar, tuple[Levels, ...], tuple[Vocabulary, ...]], Cells]
 
@@ -105,7 +106,7 @@ class TreeEncoder(Encoder):
 
     def _join(self, cells: Cells, summaries: list[np.ndarray]) -> np.ndarray:
         codes = np.where(cells.slots < self._coded_levels, cells.slots, np.nan)
-        matrix = np.concatenate([*cells.amounts, cells.cycles, *summaries, codes])
+        matrix = _stacked([*cells.amounts, cells.cycles, *summaries, codes])
         # Engines need a column, so rows that teach nothing get one of zeros.
         return (np.ascontiguousarray(matrix) if len(matrix) else np.zeros((1, matrix.shape[1]))).T
 
@@ -132,7 +133,7 @@ class DenseEncoder(Encoder):
     @classmethod
     def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
         summaries, blocks = Summaries.learn(rows, shared[1], cells.slots, cls._summarised(cells), seed)
-        numbers = np.concatenate([*cells.amounts, *blocks])
+        numbers = _stacked([*cells.amounts, *blocks])
         affordable = INDICATOR_CELLS // (len(rows) * max(1, len(cells.slots)))
         indicators = min(MAX_INDICATORS, max(MIN_INDICATORS, affordable))
         encoder = cls(shared[0], shared[1], shared[2], summaries, Scaler.learn(numbers), indicators)
@@ -154,9 +155,12 @@ class DenseEncoder(Encoder):
         return Codebook.of(tables), np.cumsum([scores, *self.calendar.periods, *(table.max() + 1 for table in tables)])
 
     def _join(self, cells: Cells, numbers: np.ndarray) -> Matrix:
-        (codebook, starts), scores = self._indicators, np.concatenate(self.scaler.filled(numbers))
-        matrix = np.zeros((scores.shape[1], max(1, starts[-1])))  # engines need a column
-        matrix[:, : len(scores)] = scores.T
+        (codebook, starts), (columns, rows) = self._indicators, numbers.shape
+        matrix = np.zeros((rows, max(1, starts[-1])))  # engines need a column
+        step = 1 + _VALUES_AT_ONCE // (1 + columns)
+        for first in range(0, rows, step):
+            scores = np.concatenate(self.scaler.filled(numbers[:, first : first + step]))
+            matrix[first : first + step, : len(scores)] = scores.T
         codes = _codes(cells, codebook)
         places = codes + starts[:-1] + np.arange(0, matrix.size, matrix.shape[1])[:, None]
         matrix.reshape(-1)[places[codes >= 0]] = 1
@@ -223,6 +227,12 @@ class BayesEncoder(Encoder):
             sizes,
             terms if terms is not None and terms.shape[1] else None,
         )
+
+
+def _stacked(blocks: list[np.ndarray]) -> np.ndarray:
+    """A table of numbers alone is not copied."""
+    filled = [block for block in blocks if len(block)]
+    return filled[0] if len(filled) == 1 else np.concatenate(blocks)
 
 
 def _codes(cells: Cells, codebook: Codebook) -> np.ndarray:
