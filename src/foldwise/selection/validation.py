@@ -16,7 +16,7 @@ FOLDS, MAX_FOLDS = 5, 1_000
 SMALL_ROWS, REPEATS = 500, 3
 # By default, folds stop once they have held out this many rows, and train on no more than a multiple of it.
 _VALIDATED_ROWS = {"quick": 8_000, "standard": 12_000, "thorough": 60_000}
-_ALL_FOLDS_ROWS = 5_000
+_ALL_FOLDS_ROWS, _FEWEST_SAMPLED_ROWS = 5_000, 50_000
 _LARGEST_HELD_OUT, _LARGEST_TRAINING = 3, 20
 
 
@@ -51,19 +51,23 @@ def capped(
         # A score rests on the rows outside the commonest class, so a rare outcome needs all the rows there are.
         others = 1 - np.bincount(layout.truth).max() / len(layout.truth)
         enough = max(enough, int(enough / 20 / max(others, 1e-9)))
-    fewest = FOLDS if len(layout.truth) <= _ALL_FOLDS_ROWS and not is_hurried else 1
-    count = max(fewest, min(math.ceil(enough / size), int(affordable_rows / len(folds[-1].training))))
-    if count > FOLDS:
-        count -= count % FOLDS
-    most_training = int(min(_LARGEST_TRAINING * enough, max(3 * affordable_rows, SMALL_ROWS if is_hurried else 50_000)))
+    # In time, each fold is another period, and one period can mislead however many rows it has.
+    is_whole = layout.time is not None or (len(layout.truth) <= _ALL_FOLDS_ROWS and not is_hurried)
+    needed = min(math.ceil(enough / size), max(1, int(affordable_rows / len(folds[-1].training))))
+    count = max(needed, FOLDS if is_whole else 1)
+    kept = folds[-(count if count < FOLDS else count - count % FOLDS) :]
+    affordable = max(3 * affordable_rows, SMALL_ROWS if is_hurried else _FEWEST_SAMPLED_ROWS)
+    most_training = int(max(SMALL_ROWS, min(_LARGEST_TRAINING * enough, affordable) * min(1, needed / len(kept))))
+    most_held_out = min(_LARGEST_HELD_OUT * enough * min(needed, len(kept)) // len(kept), most_training)
 
     def sampled(positions: np.ndarray, most: int) -> np.ndarray:
         return positions[layout.take(positions).subset(most, seed)]
 
-    most_held_out, first = min(_LARGEST_HELD_OUT * enough, most_training), folds[-count:][0].repeat
     return [
-        Split(sampled(fold.training, most_training), sampled(fold.held_out, most_held_out), fold.repeat - first)
-        for fold in folds[-count:]
+        Split(
+            sampled(fold.training, most_training), sampled(fold.held_out, most_held_out), fold.repeat - kept[0].repeat
+        )
+        for fold in kept
     ]
 
 
