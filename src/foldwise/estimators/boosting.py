@@ -12,6 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from foldwise.engines.device import require_device
 from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting import BoostingResult, boost
 from foldwise.engines.trees.losses import Loss
@@ -36,6 +37,13 @@ class _Rows(NamedTuple):
             return self
         kept = self.weight > 0
         return _Rows(self.features[kept], self.target[kept], self.weight[kept])
+
+
+def _device_trees() -> Any:
+    require_device()
+    from foldwise.engines.device import trees
+
+    return trees
 
 
 class _Boosting(TreeFeatures, Estimator):
@@ -64,6 +72,7 @@ class _Boosting(TreeFeatures, Estimator):
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, validation: tuple[Any, Any, Any], resumes: bool
     ) -> tuple[_Rows, BinnedTable, Loss]:
+        make_table = _device_trees().bin_table if self.device == "cuda" else bin_table
         if not resumes:
             self.__dict__.pop("_result", None)
             self._seed = targets.draw_seed(self.random_state)
@@ -73,7 +82,7 @@ class _Boosting(TreeFeatures, Estimator):
         if resumes and loss != self._result.model.loss:
             raise InputError("The loss has changed since the last fit. Set warm_start=False to start again.")
         rows, watched = self._hold_out(rows, *validation)
-        table = bin_table(
+        table = make_table(
             rows.features,
             self._category_mask(self.n_features_in_),
             watched=watched,
@@ -86,7 +95,7 @@ class _Boosting(TreeFeatures, Estimator):
 
     def _boost(self, rows: _Rows, table: BinnedTable, loss: Loss, resumes: bool = False) -> Self:
         is_judged = self.do_early_stopping_ and self.scoring != "loss"
-        result = boost(
+        result = (_device_trees().boost if self.device == "cuda" else boost)(
             table,
             rows.target,
             rows.weight,
@@ -185,6 +194,8 @@ class _Boosting(TreeFeatures, Estimator):
         return lambda raw: (score(raw, *sides[0]), score(raw, *sides[1]))
 
     def _raw(self, features: np.ndarray) -> np.ndarray:
+        if self.device == "cuda":
+            return _device_trees().predict(self._result.model.trees, features)
         return self._result.model.trees.predict(features, self._threads if len(features) > 1 else 1)
 
     def _raw_for(self, X: Any) -> np.ndarray:
@@ -218,10 +229,12 @@ class HistGradientBoostingClassifier(ClassifierMixin, _Boosting):
     - `random_thresholds`: try one random threshold of each column, as extra trees do.
     - `start_score`: the raw score before the first tree, by default the best constant.
     - `n_jobs`: threads, by default every allowed core. The model does not depend on it.
+    - `device`: "cuda" fits and predicts on a GPU. It may be changed after fitting.
     """
 
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
+        "device": [StrOptions({"cpu", "cuda"})],
         "loss": [StrOptions({"log_loss"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
@@ -257,6 +270,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, _Boosting):
         random_thresholds: bool = False,
         start_score: Any = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -310,6 +324,7 @@ class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
 
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
+        "device": [StrOptions({"cpu", "cuda"})],
         "loss": [StrOptions({"squared_error", "absolute_error", "quantile", "poisson", "gamma"})],
         "quantile": [Interval(Real, 0, 1, closed="both"), None],
     }
@@ -345,6 +360,7 @@ class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
         random_thresholds: bool = False,
         start_score: Any = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 

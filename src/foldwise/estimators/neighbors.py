@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, _fit
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_y, check_consistent_length, check_is_fitted, column_or_1d
 
+from foldwise.engines.device import require_device
 from foldwise.engines.neighbors import clustering
 from foldwise.engines.neighbors.index import Batch, NeighborIndex
 from foldwise.engines.neighbors.voting import Ballot, poll, without_self
@@ -36,7 +37,15 @@ _SEARCH_CONSTRAINTS = {
     "n_jobs": [Integral, None],
     "recall": [Interval(Real, 0, 1, closed="right"), None],
     "random_state": ["random_state"],
+    "device": [StrOptions({"cpu", "cuda"})],
 }
+
+
+def _device_search() -> Any:
+    require_device()
+    from foldwise.engines.device import neighbors
+
+    return neighbors
 
 
 class _Neighbors(MultiOutputMixin, Estimator):
@@ -48,6 +57,8 @@ class _Neighbors(MultiOutputMixin, Estimator):
         power = _POWERS.get(self.metric, self.p)
         if power is None:
             raise InputError("metric='minkowski' needs a power. Set p.")
+        if self.device == "cuda":
+            _device_search().check_searchable(power, self.recall)
         names = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
         self.effective_metric_ = self.metric if self.metric in _POWERS else names.get(power, "minkowski")
         self.effective_metric_params_ = {"p": power, "w": None} if self.effective_metric_ == "minkowski" else {}
@@ -59,6 +70,12 @@ class _Neighbors(MultiOutputMixin, Estimator):
             index = clustering.approximate(index, self.n_neighbors or 1, self.recall, seed, self._threads)
         self._index, self.n_samples_fit_ = index, len(index.rows)
         self.recall_ = 1.0 if index.clusters is None else index.clusters.recall
+
+    def _searcher(self) -> NeighborIndex:
+        """The index on the chosen device. A copy on a GPU is kept with what the index has built, and never pickled."""
+        if self.device != "cuda":
+            return self._index
+        return self._index._once("device", lambda: _device_search().on_device(self._index))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
@@ -89,10 +106,10 @@ class _Neighbors(MultiOutputMixin, Estimator):
         queries = self._queries(X)
         count = self._count(n_neighbors, queries is None)
         if queries is None:
-            found = self._index.search(self._index.rows, count + 1, self._threads)
+            found = self._searcher().search(self._index.rows, count + 1, self._threads)
             _, distances, rows = without_self(Batch(np.arange(self.n_samples_fit_), *found))
         else:
-            distances, rows = self._index.search(queries, count, self._threads)
+            distances, rows = self._searcher().search(queries, count, self._threads)
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
@@ -105,6 +122,7 @@ class NearestNeighbors(_Neighbors):
 
     - `recall`: search approximately, finding about this share of the `n_neighbors` nearest. `recall_` is as measured.
     - `random_state` seeds the clusters of an approximate index.
+    - `device`: "cuda" searches on a GPU, with the same answers. It may be changed after fitting.
     """
 
     _parameter_constraints: ClassVar = {**_SEARCH_CONSTRAINTS, "radius": [Interval(Real, 0, None, closed="both"), None]}
@@ -122,6 +140,7 @@ class NearestNeighbors(_Neighbors):
         n_jobs: int | None = None,
         recall: float | None = None,
         random_state: Any = 0,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -139,7 +158,9 @@ class NearestNeighbors(_Neighbors):
             raise InputError(f"radius must be a number that is not negative, not {reach!r}.")
         asked = self._index.rows if queries is None else queries
         distances, rows = np.empty(len(asked), object), np.empty(len(asked), object)
-        batches = self._index.search_until(asked, _FIRST_TRY_IN_RADIUS, lambda far: far[:, -1] > reach, self._threads)
+        batches = self._searcher().search_until(
+            asked, _FIRST_TRY_IN_RADIUS, lambda far: far[:, -1] > reach, self._threads
+        )
         for batch in batches:
             for query, far, near in zip(*(without_self(batch) if queries is None else batch), strict=True):
                 distances[query], rows[query] = far[far <= reach], near[far <= reach]
@@ -190,6 +211,7 @@ class _Voters(_Neighbors):
         prototypes: int | None = None,
         recall: float | None = None,
         random_state: Any = 0,
+        device: str = "cpu",
     ) -> None:
         self._keep(locals())
 
@@ -221,7 +243,7 @@ class _Voters(_Neighbors):
         return Ballot(self._count(None, is_self), self.weights or "uniform", self.ties == "all")
 
     def _ask(self, queries: np.ndarray | None, ballots: list[Ballot]) -> list[np.ndarray]:
-        return poll(self._index, self._targets, self._class_count, queries, ballots, self._threads)
+        return poll(self._searcher(), self._targets, self._class_count, queries, ballots, self._threads)
 
     def _poll(self, X: Any) -> np.ndarray:
         queries = self._queries(X)
@@ -251,7 +273,8 @@ class _Voters(_Neighbors):
 class KNeighborsClassifier(ClassifierMixin, _Voters):
     """A vote of the nearest rows. A level vote goes to the class that comes first in `classes_`.
 
-    The parameters up to `n_jobs` are scikit-learn's; `NearestNeighbors` describes `recall` and `random_state`.
+    The parameters up to `n_jobs` are scikit-learn's; `NearestNeighbors` describes `recall`, `random_state`
+    and `device`.
 
     - `ties`: of rows tied at the k-th distance, "first" takes the earliest until there are k, and "all" lets all vote.
     - `prototypes`: keep about this many cluster means in place of the rows. Rare classes are kept whole.

@@ -9,7 +9,7 @@ import numpy as np
 from foldwise.engines.neighbors.index import Clusters, NeighborIndex
 from foldwise.engines.neighbors.voting import Ballot, poll
 from foldwise.engines.shapes import require, require_array
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings, Trial
+from foldwise.families.base import Device, Family, Fit, Problem, Sample, Settings, Trial
 from foldwise.families.parameters import SHARE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder
 from foldwise.table.target import Task
@@ -52,17 +52,28 @@ class NeighborVote:
             require_array(self, "row_weights", np.float64, rows)
 
     def predict(self, features: Any, threads: int = 1) -> np.ndarray:
-        return _predict_together([self], features, threads)[0]
+        return _predict_together([self], self.index, features, threads)[0]
 
 
-def _predict_together(models: Sequence[NeighborVote], features: np.ndarray, threads: int) -> list[np.ndarray]:
+def _predict_together(
+    models: Sequence[NeighborVote], index: NeighborIndex, features: np.ndarray, threads: int
+) -> list[np.ndarray]:
     first, ballots = models[0], [Ballot(model.count, model.weights, model.ties_vote) for model in models]
-    answers = poll(first.index, first.targets, first.classes, features, ballots, threads, first.row_weights)
+    answers = poll(index, first.targets, first.classes, features, ballots, threads, first.row_weights)
     if not first.classes:
         return answers
     totals = np.bincount(first.targets, first.row_weights, first.classes)
     prior = totals / totals.sum()
     return [(shares * model.count + prior) / (model.count + 1) for model, shares in zip(models, answers, strict=True)]
+
+
+def _searcher(index: NeighborIndex, device: Device) -> NeighborIndex:
+    """A device's copy of the rows lasts for one search, and the models keep the ordinary index."""
+    if device == "cpu":
+        return index
+    from foldwise.engines.device.neighbors import on_device
+
+    return on_device(index)
 
 
 def _groups(
@@ -130,7 +141,9 @@ class Neighbors(Family):
     ) -> list[Trial]:
         trials = {}
         for group in _groups(sample, candidates, seed, threads):
-            for place, response in zip(group, _predict_together(list(group.values()), queries, threads), strict=True):
+            models = list(group.values())
+            responses = _predict_together(models, _searcher(models[0].index, sample.device), queries, threads)
+            for place, response in zip(group, responses, strict=True):
                 trials[place] = Trial(response, candidates[place], group[place])
         return [trials[place] for place in range(len(candidates))]
 

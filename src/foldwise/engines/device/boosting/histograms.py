@@ -1,0 +1,116 @@
+"""The first three steps of growth: count in shared memory, sum into a node's slot, and choose its split."""
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.device.boosting.jobs import piece_of, share_of
+from foldwise.engines.device.boosting.state import Jobs, Rows
+from foldwise.engines.device.launching import THREADS, Kernel, cuda, device_function
+from foldwise.engines.device.porting import portable
+from foldwise.engines.trees.boosting import frontier as plans
+from foldwise.engines.trees.boosting import gain, splitting
+from foldwise.engines.trees.boosting.state import LANES, Frontier, Table
+from foldwise.engines.trees.search import BINS
+
+# A block counts two groups: 32 KB, within the 48 KB that every device gives without asking.
+GROUPS_PER_BLOCK = 2
+_WIDTH = GROUPS_PER_BLOCK * LANES
+_COUNTED_CELLS, _GROUP_CELLS, _RANKS = BINS * _WIDTH, BINS * LANES, 2 * BINS * LANES
+_LOW = 2**32 - 1
+
+_may_split = portable(plans.may_split)
+_terms_for = portable(gain.terms_for)
+_scan_numbers = portable(splitting.scan_numbers)
+_scan_levels = portable(splitting.scan_levels)
+
+
+@Kernel
+def interleave(table: Table) -> None:
+    for row in range(cuda.grid(1), len(table.words), cuda.gridsize(1)):
+        for group in range(len(table.groups)):
+            word = np.int64(0)
+            for lane in range(table.groups[group].width):
+                word |= np.int64(table.columns[table.lane_columns[group, lane], row]) << 8 * lane
+            table.words[row, group] = word
+
+
+@device_function
+def _count_row(lows: Any, highs: Any, word: int, packed: int) -> None:
+    """Shared memory adds 32 bits in hardware but 64 only in a loop, so the carry goes by hand."""
+    thread = cuda.threadIdx.x
+    for step in range(LANES):
+        # Neighbouring threads start at different lanes, and so in different banks.
+        lane = (step + thread // GROUPS_PER_BLOCK) % LANES
+        cell = (word >> 8 * lane & 255) * _WIDTH + thread % GROUPS_PER_BLOCK * LANES + lane
+        before = np.int64(cuda.atomic.add(lows, cell, np.uint32(packed & _LOW)))
+        cuda.atomic.add(highs, cell, np.uint32((packed >> 32) + (before + (packed & _LOW) >> 32) & _LOW))
+
+
+@Kernel
+def count(words: Any, groups: Any, rows: Rows, jobs: Jobs, nodes: Any, slots: Any) -> None:
+    """Neighbouring blocks take the same rows for different groups, so that one fetch serves them all."""
+    lows = cuda.shared.array(_COUNTED_CELLS, np.uint32)
+    highs = cuda.shared.array(_COUNTED_CELLS, np.uint32)
+    thread, sets = cuda.threadIdx.x, (len(groups) + GROUPS_PER_BLOCK - 1) // GROUPS_PER_BLOCK
+    base = cuda.blockIdx.x % sets * GROUPS_PER_BLOCK
+    cells = _WIDTH * max(groups[base].bins, groups[min(base + 1, len(groups) - 1)].bins)
+    group = base + thread % GROUPS_PER_BLOCK
+    first, last, low, high = share_of(jobs, cuda.blockIdx.x // sets, cuda.gridDim.x // sets)
+    for index in range(first, last):
+        for cell in range(thread, cells, THREADS):
+            lows[cell] = highs[cell] = 0
+        cuda.syncthreads()
+        start, stop = piece_of(jobs, index, low, high)
+        order, sums = rows.order[jobs.parts[index].side], slots[nodes[jobs.parts[index].node].slot]
+        if group < len(groups):
+            for place in range(start + thread // GROUPS_PER_BLOCK, stop, THREADS // GROUPS_PER_BLOCK):
+                row = np.uint32(order[place])
+                _count_row(lows, highs, words[row, group], rows.packed[row])
+        cuda.syncthreads()
+        for cell in range(thread, cells, THREADS):
+            total = np.int64(highs[cell]) << 32 | np.int64(lows[cell])
+            if total:
+                offset = groups[base + cell % _WIDTH // LANES].offset
+                cuda.atomic.add(sums, offset + cell // _WIDTH * LANES + cell % LANES, total)
+
+
+@device_function
+def _scan(rules: Any, progress: Any, table: Table, group: int, node: Any, allowed: Any, sums: Any, offer: Any) -> None:
+    ranks = cuda.shared.array(_RANKS, np.int32)
+    offer.total = node.split.total
+    if node.parent < 0:
+        offer.total = 0
+        for level in range(table.groups[group].bins):
+            offer.total += sums[level * LANES]
+    terms = _terms_for(rules, progress, offer.total, node.lower, node.upper)
+    smoothing = rules.level_smoothing * rules.hessian_unit * progress.hessian_scale
+    _scan_numbers(rules, terms, table, group, sums, allowed, node, ranks, offer)
+    for lane in range(table.groups[group].width):
+        column = table.lane_columns[group, lane]
+        if table.about[column].categorical and allowed[group * LANES + lane]:
+            _scan_levels(rules.plain, terms, smoothing, column, sums[lane:], table.about[column].bins, ranks, offer)
+
+
+@Kernel
+def choose(rules: Any, progress: Any, table: Table, frontier: Frontier, slots: Any, offers: Any) -> None:
+    """A block for each node and group. It finishes a sibling by subtraction, and one thread scans its shared copy."""
+    sums = cuda.shared.array(_GROUP_CELLS, np.int64)
+    for task in range(cuda.blockIdx.x, progress[0].batch * 2 * len(table.groups), cuda.gridDim.x):
+        index, side, group = task // len(table.groups) // 2, task // len(table.groups) % 2, task % len(table.groups)
+        entry, offset = frontier.batch[index], table.groups[group].offset
+        if side and entry.derived < 0:
+            continue
+        node = frontier.nodes[entry.derived if side else entry.built]
+        own, built = slots[node.slot][offset:], slots[frontier.nodes[entry.built].slot][offset:]
+        for cell in range(cuda.threadIdx.x, table.groups[group].bins * LANES, THREADS):
+            if side:
+                own[cell] -= built[cell]
+            sums[cell] = own[cell]
+        cuda.syncthreads()
+        if cuda.threadIdx.x == 0:
+            offer = offers[group, index, side]
+            offer.gain, offer.column = -np.inf, 0
+            if _may_split(rules[0], node):
+                _scan(rules[0], progress[0], table, group, node, frontier.allowed[index, side], sums, offer)
+        cuda.syncthreads()

@@ -1,0 +1,54 @@
+"""Prediction with a thread for each row."""
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.device.binning import count_below
+from foldwise.engines.device.launching import Kernel, cuda, device_function, using_device
+from foldwise.engines.device.memory import Zeros, pieces, place, read
+from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, NODE, Trees
+from foldwise.engines.trees.search import Matrix
+
+# The same bytes, with a promise that lets each field be read in one piece.
+_ALIGNED_NODE = np.dtype(NODE.descr, align=True)
+
+
+def predict(ensemble: TreeEnsemble, features: np.ndarray) -> np.ndarray:
+    """The same bits as `ensemble.predict`."""
+    if features.ndim != 2 or features.shape[1] != ensemble.columns:
+        raise ValueError(f"The trees take {ensemble.columns} columns, not an array of shape {features.shape}.")
+    scores = np.empty((len(features), len(ensemble.start)))
+    with using_device():
+        trees = place(ensemble.arrays._replace(nodes=ensemble.arrays.nodes.view(_ALIGNED_NODE)), "Prediction")
+        for start, stop, matrix in pieces(features):
+            piece, sums = place((matrix, Zeros(scores[start:stop].shape, np.float64)), "Prediction")
+            _walk.over(stop - start, trees, piece, sums)()
+            scores[start:stop] = read(sums)
+    return scores
+
+
+@device_function
+def _goes_right(trees: Trees, node: Any, value: float) -> bool:
+    if node.test & CATEGORY:
+        levels = trees.levels[count_below(trees.category_columns, np.int64(node.test >> FLAG_BITS))]
+        found = count_below(levels, value)
+        level = found + 1 if levels[found] == value else 0
+        return trees.level_sets[np.int64(node.threshold), level >> 3] >> (level & 7) & 1 != 0
+    return value > node.threshold or (value != value and node.test & MISSING_RIGHT != 0)
+
+
+@Kernel
+def _walk(trees: Trees, matrix: Matrix, scores: Any) -> None:
+    for row in range(cuda.grid(1), len(scores), cuda.gridsize(1)):
+        for output in range(len(trees.start)):
+            scores[row, output] = trees.start[output]
+        for tree in range(len(trees.outputs)):
+            root = trees.roots[tree]
+            node = trees.nodes[root]
+            while node.test != LEAF:
+                value = matrix.values[row * matrix.row_step + np.int64(node.test >> FLAG_BITS) * matrix.column_step]
+                node = trees.nodes[root + node.child + _goes_right(trees, node, np.float64(value))]
+            for output in range(trees.values.shape[1]):
+                scores[row, trees.outputs[tree] + output] += trees.values[node.child, output]
