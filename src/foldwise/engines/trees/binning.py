@@ -73,7 +73,7 @@ def bin_table(
     if levels is not None:
         bins.levels[bins.categorical] = levels
         bins.counts[bins.categorical] = (~np.isnan(levels)).sum(axis=1)
-    table = BinnedTable(bins, aligned_zeros((columns, -(-rows // BLOCK) * BLOCK), np.uint8), watched)
+    table = blank_table(bins, watched)
     strangers = _fill(matrix, everything, table, threads, by_level=len(sample) < len(training))
     if len(sample) < len(training):
         # The sample missed a value of a column that has few, and a rare flag must keep its own bin. Columns are
@@ -83,6 +83,17 @@ def bin_table(
         _find_bins(matrix, training, missed, max_bins, bins, threads)
         _fill(matrix, again, table, threads, by_level=False)
     return table
+
+
+def apply_bins(features: np.ndarray, bins: Bins, threads: int = 1) -> BinnedTable:
+    """Bin `features` by edges that were found on other rows."""
+    table = blank_table(bins, np.zeros(len(features), bool))
+    _fill(as_matrix(features), np.arange(len(bins.counts)), table, threads, by_level=False)
+    return table
+
+
+def blank_table(bins: Bins, watched: np.ndarray) -> BinnedTable:
+    return BinnedTable(bins, aligned_zeros((len(bins.counts), -(-len(watched) // BLOCK) * BLOCK), np.uint8), watched)
 
 
 def _find_bins(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, max_bins: int, bins: Bins, threads: int) -> None:

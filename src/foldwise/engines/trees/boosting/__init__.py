@@ -1,7 +1,8 @@
 """Newton boosting on histograms.
 
 In the order that data flows: `gradients`, then for each batch of nodes `histogram` (per shard, then summed),
-`splitting` and `partition`, then `leaves`. `grower` orders these steps; `leader` and `rounds` drive it from Python.
+`splitting` and `partition`, then `leaves`. `grower` orders these steps; `leader` and `rounds` drive it from Python,
+and `parts` does so on each of several machines.
 """
 
 from foldwise.engines.trees.boosting.rounds import BoostedTrees, BoostingResult, boost

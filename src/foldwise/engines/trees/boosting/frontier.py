@@ -25,12 +25,13 @@ def _take_slot(rules: Any, progress: Any, nodes: np.ndarray, free: np.ndarray, h
     if progress.free_slots:
         progress.free_slots -= 1
         return free[progress.free_slots]
-    victim = -1
+    victim, lowest = -1, np.inf
     for slot in range(rules.slots):
-        if holders[slot] >= 0 and (
-            victim < 0 or _priority(rules, nodes, holders[slot]) <= _priority(rules, nodes, holders[victim])
-        ):
-            victim = slot
+        if holders[slot] >= 0:
+            # Ties go by node, since the parts of a table keep one node in different slots.
+            priority = _priority(rules, nodes, holders[slot])
+            if victim < 0 or priority < lowest or (priority == lowest and holders[slot] > holders[victim]):
+                victim, lowest = slot, priority
     nodes[holders[victim]].slot, holders[victim] = -1, -1
     return victim
 
@@ -91,9 +92,9 @@ def plan_splits(rules: Any, progress: Any, table: Table, frontier: Frontier) -> 
 
 
 @kernel(inner=True)
-def plan_histograms(rules: Any, progress: Any, table: Table, frontier: Frontier, ranges: np.ndarray) -> int:
-    """Keep the entries that need a histogram, give them slots and columns, and count the rows of the sharded ones."""
-    nodes, kept, sharded_rows = frontier.nodes[progress.root :], 0, 0
+def plan_histograms(rules: Any, progress: Any, table: Table, frontier: Frontier, ranges: np.ndarray) -> bool:
+    """Keep the entries that need a histogram, give them slots and columns, and say whether any is sharded."""
+    nodes, kept, is_sharded = frontier.nodes[progress.root :], 0, False
     for index in range(progress.batch):
         parent, built = frontier.batch[index].parent, frontier.batch[index].built
         built, derived = (built, -1) if parent < 0 else (np.int64(nodes[parent].child), nodes[parent].child + 1)
@@ -103,7 +104,10 @@ def plan_histograms(rules: Any, progress: Any, table: Table, frontier: Frontier,
                 nodes[node].rows += ranges[shard, node, 1] - ranges[shard, node, 0]
         if derived >= 0 and nodes[derived].rows < nodes[built].rows:
             built, derived = derived, built
-        if not may_split(rules, nodes[built if derived < 0 else derived]) or progress.nodes >= 2 * rules.max_leaves - 1:
+        # A part does not yet know how many rows the others have.
+        larger = nodes[built if derived < 0 else derived]
+        is_needed = larger.depth < rules.max_depth if rules.pauses else may_split(rules, larger)
+        if not is_needed or progress.nodes >= 2 * rules.max_leaves - 1:
             if parent >= 0:
                 _release(progress, frontier.free_slots, nodes[parent])
             continue
@@ -112,13 +116,13 @@ def plan_histograms(rules: Any, progress: Any, table: Table, frontier: Frontier,
         nodes[built].slot = _take_slot(rules, progress, nodes, frontier.free_slots, frontier.slot_nodes)
         entry = frontier.batch[kept]
         entry.built, entry.derived, entry.sharded = built, derived, nodes[built].rows >= rules.shard_from_rows
-        sharded_rows += nodes[built].rows * entry.sharded
+        is_sharded |= entry.sharded
         for side in range((1 + (derived >= 0)) * rules.restricts_columns):
             node, allowed = derived if side else built, frontier.allowed[kept, side]
             allow_columns(rules, table.about, table.interactions, nodes, node, frontier.shuffled, allowed)
         kept += 1
     progress.batch = kept
-    return sharded_rows
+    return is_sharded
 
 
 @kernel(inner=True)

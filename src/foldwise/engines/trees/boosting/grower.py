@@ -217,6 +217,8 @@ def _advance(state: State, task: int) -> None:
         progress.work += rules.rows * (progress.phase == PLANT)
         if progress.phase <= UPDATE:
             _perform(state, task)
+        if rules.pauses >> progress.phase & 1:
+            progress.work = _WORK_BETWEEN_RETURNS
         if rules.meetings >> progress.phase & 1:
             break
 

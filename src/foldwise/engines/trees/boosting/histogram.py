@@ -58,13 +58,14 @@ def accumulate(
     base, step = panel * table.columns.shape[1] + first - panel, min(PANEL, len(table.groups) - panel)
     scales = make_pairs(progress.gradient_scale, progress.hessian_scale)
     key, count_bits, gradient_shift, dither = progress.key, rules.count_bits, rules.gradient_shift, rules.dither
+    first_row = np.uint32(rules.first_row)
     # The CPU fetches ahead by itself where a node has rows in most cache lines.
     is_sparse = count * rules.shards * _DENSE_STEP < rules.rows or step > _DENSE_STEP
     for start in range(0, count, CHUNK):
         chunk, size = rows[start:], min(CHUNK, count - start)
         # Copy the chunk's words and sums, so that each group's pass reads them in order.
         for index in range(0, size, 8):
-            eight, numbers = load_indices(chunk, index, 8), load(chunk, index, 8)
+            eight, numbers = load_indices(chunk, index, 8), load(chunk, index, 8) + first_row
             for later in range(index + _AHEAD, index + _AHEAD + 8 * (not start)):
                 prefetch(table.words, base + np.int64(get(chunk, later)) * step)
                 prefetch(pairs, get(chunk, later))

@@ -34,7 +34,7 @@ class Leader:
                 self._collect(full)
                 self._phases[full] = NEW_TREE
             self._work[:] = 0
-            work(self._state, board, 0)
+            self._advance(board)
             checkpoint()
 
     def finish(self) -> tuple[TreeEnsemble, np.ndarray]:
@@ -47,6 +47,9 @@ class Leader:
         order = np.argsort(gains)
         totals = np.bincount(columns[order], gains[order], trees.columns).astype(np.float64)
         return trees if self._growers == 1 else trees.select(np.argsort(numbers)), totals
+
+    def _advance(self, board: np.ndarray) -> None:
+        work(self._state, board, 0)
 
     def _refit(self) -> None:
         state, progress, tasks = self._state, self._state.progress[0], len(self._phases)

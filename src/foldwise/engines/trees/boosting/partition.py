@@ -26,7 +26,7 @@ def plant(rules: Any, progress: Any, roles: np.ndarray, rows: Rows, shard: int) 
     """Put a shard's rows in the root, as counted rows or passengers."""
     order, spare = rows.order[shard], rows.spare[shard]
     key, limit = derive(derive(rules.seed, progress.round), -1), np.int64(rules.row_share * 2**32)
-    counted = passengers = 0
+    counted, passengers, first_row = 0, 0, rules.first_row
     for first in range(shard * rules.stripe, rules.rows, rules.shards * rules.stripe):
         stop = min(first + rules.stripe, rules.rows)
         if rules.all_counted:
@@ -37,7 +37,7 @@ def plant(rules: Any, progress: Any, roles: np.ndarray, rows: Rows, shard: int) 
         for row in range(first, stop):
             counts = get(roles, row) == TRAINING
             if limit < 2**32:
-                counts &= below(derive(key, row), 2**32) < limit
+                counts &= below(derive(key, first_row + row), 2**32) < limit
             put(order, counted, row)
             put(spare, passengers, row)
             counted += counts

@@ -1,5 +1,7 @@
 """The settings in the kernel's terms, fitted to the size and scale of the data."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from foldwise.engines.trees.binning import BinnedTable
@@ -33,6 +35,27 @@ _MEETINGS = {
 }
 
 
+class Totals(NamedTuple):
+    """What the rules need to know of all the training rows."""
+
+    rows: int
+    mean_weight: float
+    size: float  # of the target, where the gradient has its scale
+    hessian_size: float
+
+    @classmethod
+    def of(cls, training: np.ndarray, target: np.ndarray, weight: np.ndarray | None, loss: Loss) -> Self:
+        size = 1.0
+        if loss.kind in (SQUARED, POISSON):
+            size = max(float(target.max(where=training, initial=0)), -float(target.min(where=training, initial=0)))
+        return cls(
+            int(training.sum()),
+            1.0 if weight is None else float(weight.mean(where=training)),
+            size,
+            float(target.mean(where=training)) if loss.kind == POISSON else 1.0,
+        )
+
+
 def tree_limits(settings: BoostingSettings, rows: int) -> tuple[int, int, int, int]:
     """The least rows in a leaf, the greatest depth, the leaves that those two allow, and the most leaves."""
     min_leaf_rows, max_depth = min(settings.min_leaf_rows, rows), min(settings.max_depth or rows, rows)
@@ -47,19 +70,15 @@ def make_rules(
     loss: Loss,
     settings: BoostingSettings,
     sharing: Sharing,
+    totals: Totals | None = None,
 ) -> np.ndarray:
-    rows, columns, training = len(target), len(table.columns), ~table.watched
-    counted = int(training.sum())
+    rows, columns = len(target), len(table.columns)
+    counted, mean_weight, size, hessian_size = totals or Totals.of(~table.watched, target, weight, loss)
     min_leaf_rows, max_depth, possible_leaves, max_leaves = tree_limits(settings, counted)
     shards = sharing.split_by(BY_ROWS)
     count_bits, gradient_shift, dither = packing.layout(counted, min_leaf_rows)
-    mean_weight = 1.0 if weight is None else float(weight.mean(where=training))
-    size = 1.0
-    if loss.kind in (SQUARED, POISSON):
-        size = max(float(target.max(where=training, initial=0)), -float(target.min(where=training, initial=0))) or 1.0
     # Powers of two change no digit.
-    weight_unit, size_unit = 2.0 ** -np.frexp(mean_weight)[1], 2.0 ** -np.frexp(size)[1]
-    hessian_size = float(target.mean(where=training)) if loss.kind == POISSON else 1.0
+    weight_unit, size_unit = 2.0 ** -np.frexp(mean_weight)[1], 2.0 ** -np.frexp(size or 1.0)[1]
     runs = -(-rows // RUN)
     stripes = (
         sharing.tasks * max(1, min(_STRIPES_PER_SHARD, runs // (4 * sharing.tasks))) if shards > 1 else sharing.tasks
@@ -79,7 +98,7 @@ def make_rules(
         "max_depth": max_depth,
         "min_leaf_rows": min_leaf_rows,
         "max_path_columns": settings.max_path_columns or columns,
-        "all_counted": counted == rows and settings.row_share == 1,
+        "all_counted": not table.watched.any() and settings.row_share == 1,
         "plain": not (settings.l1 or settings.random_thresholds or any(settings.monotonic or ())),
         "restricts_columns": bool(settings.column_share < 1 or settings.interactions or settings.max_path_columns),
         "leaf_limit_binds": max_leaves < possible_leaves,

@@ -3,6 +3,7 @@
 Terms:
 - A *task* is one thread's part of the work; `sharing.py` says how it is divided.
 - A *shard* is one task's rows: stripes that are dealt in turn, so that sorted tables stay balanced.
+- A *part* is one machine's consecutive rows, where several machines hold a table between them; see `parts.py`.
 - A *passenger* is a row that is watched or left out of a round's sample. It is partitioned, but never counted.
 - A *group* is up to LANES columns of similar bin counts. One word holds a row's bins for a group, and one vector
   holds a bin's sums for it. A *panel* is up to PANEL groups, whose words for a row fill one cache line.
@@ -51,6 +52,8 @@ RULES = record(
     rows="i8", stripe="i8", shards="i8", shard_from_rows="i8", max_nodes="i8", batch_size="i8", slots="i8",
     # `meetings` has a bit for each phase that all tasks must finish before any goes on.
     output_step="i8", meetings="i8",
+    # Only for a part: its place in the whole table, and a bit for each phase whose sums Python must complete.
+    first_row="i8", pauses="i8",
 )  # fmt: skip
 PROGRESS = _in_whole_lines(
     phase="i8", batch="i8", output="i8", root="i8", key="u8",

@@ -8,7 +8,7 @@ from foldwise.engines.trees import heap
 from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import state as layout
 from foldwise.engines.trees.boosting.arrangement import arrange
-from foldwise.engines.trees.boosting.rules import make_rules, tree_limits
+from foldwise.engines.trees.boosting.rules import Totals, make_rules, tree_limits
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.sharing import BY_CLASSES, BY_COLUMNS, BY_ROWS, Sharing, choose_sharing
 from foldwise.engines.trees.boosting.state import CHUNK, LANES, OVERRUN, PANEL, RUN
@@ -31,16 +31,22 @@ def allocate(
     loss: Loss,
     settings: BoostingSettings,
     threads: int,
+    whole: Totals | None = None,
 ) -> layout.State:
-    columns, leaves = len(table.columns), tree_limits(settings, int((~table.watched).sum()))[-1]
+    """For a part of a table, give the `whole`. Parts with equal `threads` lay out their histograms alike."""
+    totals = whole or Totals.of(~table.watched, target, weight, loss)
+    columns, leaves = len(table.columns), tree_limits(settings, totals.rows)[-1]
     group_bins = (np.sort(table.bins.counts)[::-LANES] + 1).tolist()
     sharing = choose_sharing(len(target), columns, group_bins, leaves, loss.outputs, threads)
-    rules = make_rules(table, target, weight, loss, settings, sharing)
+    sharing = Sharing(BY_ROWS, threads) if whole else sharing
+    rules = make_rules(table, target, weight, loss, settings, sharing, totals)
     arranged = arrange(table, settings, sharing.scanners, threads)
 
     rule, tasks, growers = rules[0], sharing.tasks, sharing.split_by(BY_CLASSES)
     size = int(arranged.groups["bins"].sum()) * LANES
-    batch = rule["batch_size"] = 1 if rule["leaf_limit_binds"] else max(1, min(_MAX_BATCH, _BATCH_BYTES // (size * 8)))
+    # The batch decides how nodes are numbered, so it must not follow `size`, which depends on the tasks.
+    fitting = _BATCH_BYTES // (sum(group_bins) * LANES * 8)
+    batch = rule["batch_size"] = 1 if rule["leaf_limit_binds"] else max(1, min(_MAX_BATCH, fitting))
     slots = rule["slots"] = max(2 * batch + 1, min(leaves, _MAX_SLOTS, HISTOGRAM_BYTES // (growers * size * 8)))
     progress = aligned_zeros(tasks, layout.PROGRESS)
     progress["output"] = np.arange(tasks) % growers
