@@ -11,7 +11,7 @@ from foldwise.cli.deciding import decision_flags
 from foldwise.cli.explain import explain
 from foldwise.cli.export import export
 from foldwise.cli.options import audit_flags, reading_flags, with_flags
-from foldwise.cli.predict import predict
+from foldwise.cli.predict import Scheduler, predict
 from foldwise.cli.serve import serve
 from foldwise.errors import InputError
 
@@ -68,6 +68,7 @@ def fit(
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the whole fit.")] = None,
     prefer: Annotated[str, Option(help="Among tied models: accuracy, simple or fast.")] = "accuracy",
     device: Annotated[str, Option(help="cpu, or cuda for boosting and k-NN on a GPU.")] = "cpu",
+    scheduler: Scheduler = None,
     test: Annotated[Path | None, Option(help="A test table, in place of --test-size.", readable=False)] = None,
     refit: Annotated[str, Option(help="train ships the tested model; all adds the test rows after.")] = "auto",
     threads: Threads = None,
@@ -76,14 +77,17 @@ def fit(
 ) -> None:
     """Audit a table, then choose, test and save a model for one of its columns."""
     from foldwise.cli.fitting import Outputs, fit_and_save, has_guests, parse_models
+    from foldwise.cluster.sources import as_one_table
 
     chosen = None if models is None else parse_models(models)
     if has_guests(chosen) and out is not None:
         raise InputError("A guest cannot be saved, since a model file holds no code. Leave out --out, or the guest.")
     outputs = Outputs(None if has_guests(chosen) else out or Path("model.fw"), report, report_rows, as_json)
     options |= {"models": chosen, "effort": effort, "time_limit": time_limit, "refit": refit, "prefer": prefer}
-    options["device"] = device
-    fit_and_save(outputs, [data, *filter(None, [test])], data=data, test=test, threads=threads, **options)
+    options |= {"device": device, "scheduler": scheduler}
+    fit_and_save(
+        outputs, [as_one_table(path) for path in (data, test) if path], data=data, test=test, threads=threads, **options
+    )
 
 
 app.command()(predict)
@@ -95,10 +99,11 @@ def evaluate(model: ModelFile, data: Data, as_json: AsJson = False, threads: Thr
     """Score a model on a table that has the target column."""
     from foldwise.cli.printing import print_json, print_scores
     from foldwise.cli.progress import reporting
+    from foldwise.cluster.sources import as_one_table
     from foldwise.pipeline import load
 
     with reporting():
-        scores = load(model).evaluate(data, threads=threads, **options)
+        scores = load(model).evaluate(as_one_table(data), threads=threads, **options)
     (print_json if as_json else print_scores)(scores)
 
 

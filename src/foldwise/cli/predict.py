@@ -10,7 +10,8 @@ from typer import Option
 from foldwise.cli.arguments import Data, ModelFile, Threads, check_destination
 from foldwise.cli.deciding import PrevalenceFlag, parsed_prevalence
 from foldwise.cli.options import reading_flags, with_flags
-from foldwise.errors import InputError
+
+Scheduler = Annotated[str | None, Option(help="local, or the address of a Dask scheduler, to work on a cluster.")]
 
 
 @with_flags(reading_flags)
@@ -24,19 +25,21 @@ def predict(
     ] = None,
     prevalence: PrevalenceFlag = None,
     threads: Threads = None,
+    scheduler: Scheduler = None,
     **options: Any,
 ) -> None:
     """Write one row of predictions for each row of a table, which need not fit in memory."""
     from foldwise.cli.progress import reporting
+    from foldwise.cluster.sources import as_one_table
     from foldwise.fitted.file import load_fitted
-    from foldwise.pipeline.later import batches
-    from foldwise.pipeline.model import Model, coverage_columns, prediction_columns, warn_of_time
+    from foldwise.pipeline.model import Model, warn_of_time
+    from foldwise.pipeline.predicting import Question
     from foldwise.runtime.threads import thread_count
     from foldwise.table.options import Reading
     from foldwise.table.writing import Batch, write_csv, write_table
 
     if out is not None:
-        check_destination(out, [model, data])
+        check_destination(out, [model, as_one_table(data)])
     stdout = sys.stdout.buffer  # a spinner puts a stand-in there
 
     def answers() -> Iterator[Batch]:
@@ -45,16 +48,8 @@ def predict(
             fitted = Model(fitted).with_prevalence(parsed_prevalence(prevalence)).fitted
         if coverage is not None:
             warn_of_time(fitted)
-        for table, inputs in batches(fitted, data, Reading(**options), carry or ()):
-            response = fitted.respond(inputs, cores)
-            predictions = prediction_columns(fitted, response)
-            if coverage is not None:
-                predictions |= coverage_columns(fitted, inputs, response, cores, coverage)
-            for name in predictions.keys() & set(carry or ()):
-                raise InputError(
-                    f"Cannot carry {name!r}: the output has a column of that name. Rename it in the input."
-                )
-            yield {name: table.column(name).values for name in carry or ()} | predictions
+        question = Question(fitted, Reading(**options), carry or (), coverage)
+        yield from question.answers(data, cores) if scheduler is None else question.answers_on(scheduler, data, cores)
 
     with reporting():
         if out is None:

@@ -1,7 +1,8 @@
 """From audited rows to the chosen model: set up the search, rank, and refit."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from foldwise.table.dataset import Dataset
 from foldwise.table.limits import require_memory
 from foldwise.table.target import Target
 
+if TYPE_CHECKING:
+    from foldwise.cluster.connection import Cluster
+
 _REFIT_OVERTIME = 0.04  # of the time limit
 _CANDIDATES_OF_A_FAMILY = 6
 
@@ -37,8 +41,19 @@ def problem_of(rows: Dataset, target: Target, metric: str, effort: Effort) -> Pr
     return Problem(target.task, metric, *shape)
 
 
-def open_search(prepared: Prepared, rows: Dataset, request: Request, brief: Brief, clock: Clock, refits: int) -> Search:
-    target, setup, folds, threads = prepared.intake.target, prepared.setup, prepared.folds, request.threads
+def open_search(
+    prepared: Prepared,
+    rows: Dataset,
+    request: Request,
+    brief: Brief,
+    clock: Clock,
+    refits: int,
+    cluster: "Cluster | None",
+) -> Search:
+    target, setup, folds = prepared.intake.target, prepared.setup, prepared.folds
+    threads = request.threads if cluster is None else sum(cluster.workers().values())
+    if clock.is_limited:  # the refit has only this machine's threads
+        refits *= math.ceil(threads / request.threads)
     problem = problem_of(rows, target, setup.metric, brief.effort)
     problem = replace(problem, effort=effort_within(problem, clock, threads))
     plan = make_plan(brief.models, problem)
@@ -50,7 +65,12 @@ def open_search(prepared: Prepared, rows: Dataset, request: Request, brief: Brie
     require_memory(8 * predictions, "The candidates' predictions", "Give fewer folds, classes or candidates")
     contest = Contest(rows, folds, target, setup.metric, brief.prefer, plan.ensembles, setup.seed)
     trials = Trials(rows, folds, problem.classes, setup.seed, brief.device)
-    return Search(plan, contest, trials, Budget(problem, folds, refits, clock, threads), clock, threads)
+    budget = Budget(problem, folds, refits, clock, threads)
+    if cluster is not None:
+        from foldwise.cluster.trials import RemoteTrials, units_at_once
+
+        trials, threads = RemoteTrials(cluster, trials), units_at_once(threads, clock.is_limited)
+    return Search(plan, contest, trials, budget, clock, threads)
 
 
 @dataclass(frozen=True)
@@ -61,6 +81,7 @@ class Choice:
     ranking: Ranking
     members: list[tuple[Validated, float]]
     refitted: dict[str, Model]  # a member that is not here is the mean of its fold models
+    threads: int  # of this machine
 
     @property
     def source(self) -> Literal["refit", "folds"]:
@@ -104,7 +125,7 @@ class Choice:
 
     def retrained(self, fitted: Fitted, rows: Dataset) -> Fitted:
         """With the members fitted again on `rows`, or as it is, with a finding, if they cannot all be."""
-        found, results = _refit(self.search, self.members, rows), fitted.results
+        found, results = _refit(self.search, self.members, rows, self.threads), fitted.results
         models = {name: model for name, model in found.items() if not isinstance(model, Failure)}
         if len(models) == len(self.members):
             results = replace(results, refit="all", source="refit", fits=results.fits + len(models))
@@ -115,24 +136,26 @@ class Choice:
         return replace(fitted, results=replace(results, setup=setup))
 
 
-def choose(search: Search) -> Choice:
+def choose(search: Search, threads: int) -> Choice:
     """A candidate whose refit fails leaves the leaderboard, and the choice is made again."""
     while True:
         ranking = rank(search.results, search.failed, search.contest)
         shares = ranking.shares(ranking.chosen)
         members = [(one, shares[one.candidate.name]) for one in search.results if one.candidate.name in shares]
-        found = _refit(search, members, search.contest.rows)
+        found = _refit(search, members, search.contest.rows, threads)
         if not (failures := [one for one in found.values() if isinstance(one, Failure)]):
             models = {name: model for name, model in found.items() if not isinstance(model, Failure)}
-            return Choice(search, ranking, members, models)
+            return Choice(search, ranking, members, models, threads)
         search.failed += sorted(failures, key=lambda failure: failure.name)
         search.results = [one for one in search.results if not isinstance(found.get(one.candidate.name), Failure)]
 
 
-def _refit(search: Search, members: list[tuple[Validated, float]], rows: Dataset) -> dict[str, Model | Failure]:
+def _refit(
+    search: Search, members: list[tuple[Validated, float]], rows: Dataset, threads: int
+) -> dict[str, Model | Failure]:
     settled: list[Candidate] = [replace(result.candidate, settings=result.settled) for result, _ in members]
     settled.sort(key=lambda candidate: search.budget.refit([candidate]), reverse=True)
-    refitter = Refitter(search.trials.classes, search.trials.seed, search.threads, search.trials.device)
+    refitter = Refitter(search.trials.classes, search.trials.seed, threads, search.trials.device)
     return refitter.fit(settled, rows, search.clock.overtime(_REFIT_OVERTIME))
 
 

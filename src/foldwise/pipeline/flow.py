@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
+from foldwise.cluster import cluster_for
+from foldwise.cluster.sources import as_one_table, is_dask_frame, is_folder
 from foldwise.explain.study import Study
 from foldwise.families.base import Device, Effort
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Results
-from foldwise.metrics import score_all
+from foldwise.folds import Layout
+from foldwise.metrics import Outcome, score_all
 from foldwise.pipeline.choosing import choose, open_search
 from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.forked import fork_safe
@@ -29,8 +32,12 @@ from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.sources import read_table
 from foldwise.table.target import Task
 
-# The model is the same wherever its rows came from, and on any number of threads.
-_NOT_RECORDED = ("data", "target", "threads", "reading")
+if TYPE_CHECKING:
+    from foldwise.cluster.connection import Cluster
+    from foldwise.pipeline.sharded import Sharded
+
+# The model is the same wherever its rows came from, and on any threads or workers.
+_NOT_RECORDED = ("data", "target", "threads", "scheduler", "reading")
 _DIAGNOSTIC_OVERTIME = 0.06  # of the time limit
 
 
@@ -67,12 +74,13 @@ def fit(
     seed: int = 0,
     threads: int | None = None,
     device: Device = "cpu",
+    scheduler: Any = None,
     **reading: Unpack[ReadOptions],
 ) -> Model:
     """Audit the table, hold out test rows, search on the rest, refit and calibrate the best, and score it once.
 
     Args:
-        data: A path or a glob, an array, or a pandas, Polars or Arrow table.
+        data: A path, a glob or a folder of Parquet files; an array; or a pandas, Polars, Arrow or Dask table.
         target: A column's name, or one value for each row.
         task: Inferred from the target by default.
         metric: What candidates are ranked by; log_loss or rmse by default.
@@ -103,6 +111,8 @@ def fit(
         seed: Fixes every random choice. The model does not depend on `threads`.
         threads: Every allowed core by default.
         device: "cuda" runs boosting and exact neighbour searches on a GPU.
+        scheduler: "local", a Dask scheduler's address, or a `Client`. Its workers run the search, to the same result.
+            A large folder or Dask data frame stays on them: the search sees a sample, and boosting then all rows.
         reading: What a file leaves open: sheet, separator, encoding, header, decimal, date_order, pad_rows and
             rename_repeats.
 
@@ -118,12 +128,15 @@ def fit(
         data, target, task, metric, positive, types or {}, split, folds, repeats, group, time, weight,
         column_names(drop), column_names(keep), test, test_size, seed, thread_count(threads), Reading.of(reading),
     )  # fmt: skip
-    with Clock(time_limit).running() as clock:
-        return Model(_learn(request, brief, aims, clock, source_text(fit, given)))
+    with Clock(time_limit).running() as clock, cluster_for(scheduler, request.threads, data) as cluster:
+        return Model(_learn(request, brief, aims, clock, cluster, source_text(fit, given)))
 
 
-def _learn(request: Request, brief: Brief, aims: Aims, clock: Clock, options: dict[str, str]) -> Fitted:
-    prepared = prepare(request)
+def _learn(
+    request: Request, brief: Brief, aims: Aims, clock: Clock, cluster: "Cluster | None", options: dict[str, str]
+) -> Fitted:
+    sharded = _sharded(cluster, request, brief)  # then `prepared` is a sample, and only `sharded` sees all rows
+    prepared, brief = (sharded.prepared, sharded.brief) if sharded else (_prepared(request), brief)
     target, setup, seed, threads = prepared.intake.target, prepared.setup, prepared.setup.seed, request.threads
     aims.check(target)
     retrains = brief.refit == "all" or (brief.refit == "auto" and setup.split == "time")
@@ -131,20 +144,26 @@ def _learn(request: Request, brief: Brief, aims: Aims, clock: Clock, options: di
     test_rows = _test_rows(prepared, request, training, retrains)
     retrains = retrains and test_rows is not None
 
-    search = open_search(prepared, training, request, brief, clock, refits=1 + retrains)
+    search = open_search(prepared, training, request, brief, clock, 1 + retrains, cluster)
     search.run()
-    choice = choose(search)
+    choice = choose(search, threads)
     out_of_fold = choice.out_of_fold()
     decision = decide(aims, target, setup.metric, training, out_of_fold, seed, threads)
     results = Results(
         choice.noted(setup), "train", choice.source, choice.fits, choice.ranking, out_of_fold, None, None, options
     )
     fitted = Fitted(prepared.schema, target, request.weight_column, choice.blend, decision, results)
-    if test_rows is not None:
-        fitted = _tested(fitted, test_rows, request)
+    if sharded:
+        fitted = sharded.trained(fitted, choice)
+    if sharded and test_rows is not None and request.test is None:
+        fitted = _tested(fitted, *sharded.outcome(fitted), seed)
+    elif test_rows is not None:
+        fitted = _tested(fitted, fitted.outcome(test_rows, threads), test_rows.layout, seed)
     if brief.diagnostics:
         fitted = _diagnosed(fitted, Study(training, choice.fold_blends(), seed, threads), clock)
-    if retrains and test_rows is not None:
+    if retrains and sharded:
+        fitted = sharded.trained(fitted, choice, with_test_rows=True)
+    elif retrains and test_rows is not None:
         everything = np.arange(len(prepared.layout.truth))
         rows = prepared.rows(everything) if request.test is None else training.followed_by(test_rows)
         fitted = choice.retrained(fitted, rows)
@@ -178,8 +197,20 @@ def audit(
         data, target, task, metric, positive, types or {}, split, folds, repeats, group, time, weight,
         column_names(drop), column_names(keep), None, test_size, seed, thread_count(threads), Reading.of(reading),
     )  # fmt: skip
-    prepared = prepare(request)
+    prepared = _prepared(request)
     return Audit(prepared.intake.target, prepared.schema, prepared.setup)
+
+
+def _prepared(request: Request) -> Prepared:
+    return prepare(replace(request, data=as_one_table(request.data)))
+
+
+def _sharded(cluster: "Cluster | None", request: Request, brief: Brief) -> "Sharded | None":
+    if cluster is None or not (is_folder(request.data) or is_dask_frame(request.data)):
+        return None
+    from foldwise.pipeline.sharded import Sharded
+
+    return Sharded.of(cluster, request, brief)
 
 
 def _test_rows(prepared: Prepared, request: Request, training: Dataset, retrains: bool) -> Dataset | None:
@@ -187,16 +218,15 @@ def _test_rows(prepared: Prepared, request: Request, training: Dataset, retrains
         return prepared.rows(prepared.test_split.held_out) if len(prepared.test_split.held_out) else None
     schema, target, arrangement = prepared.schema, prepared.intake.target, prepared.arrangement
     data, labels = request.test if isinstance(request.test, tuple) and len(request.test) == 2 else (request.test, None)
-    table = read_table(data, request.reading, schema.expected(target.name, request.weight_column))
+    table = read_table(as_one_table(data), request.reading, schema.expected(target.name, request.weight_column))
     rows = labelled_rows(table, labels, schema, target, request.weight_column)[0]
     group = None if arrangement.group is None else arrangement.group.field
     return placed_after(rows, table, training, group, arrangement.time) if retrains else rows
 
 
-def _tested(fitted: Fitted, rows: Dataset, request: Request) -> Fitted:
-    outcome = fitted.outcome(rows, request.threads)
-    intervals = score_intervals(outcome, rows.layout, request.seed)
-    setup = replace(fitted.results.setup, test_rows=len(rows))
+def _tested(fitted: Fitted, outcome: Outcome, layout: Layout, seed: int) -> Fitted:
+    intervals = score_intervals(outcome, layout, seed)
+    setup = replace(fitted.results.setup, test_rows=len(outcome.truth))
     return replace(
         fitted, results=replace(fitted.results, setup=setup, test=score_all(outcome), test_intervals=intervals)
     )

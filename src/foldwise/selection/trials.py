@@ -45,6 +45,10 @@ class Trials:
         self._room = max(2, _KEPT_VALUES // (len(training) * (rows.inputs.columns + 8 * len(rows.inputs.categories))))
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A worker's copy starts with no encodings."""
+        return Trials, (self.rows, self.folds, self.classes, self.seed, self.device)
+
     def run(self, group: Group, number: int, threads: int) -> list[Attempt | Failure]:
         """If the shared call fails, each candidate tries alone, so that only those at fault are lost."""
         try:

@@ -1,0 +1,23 @@
+"""Work on a Dask cluster. This module and `sources` are all that is imported unless a cluster is used."""
+
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+from foldwise.cluster.sources import is_dask_frame
+from foldwise.extras import require
+
+if TYPE_CHECKING:
+    from foldwise.cluster.connection import Cluster
+
+
+def cluster_for(scheduler: Any, threads: int, data: Any = None) -> AbstractContextManager["Cluster | None"]:
+    """Without a scheduler, a Dask data frame goes where Dask would compute it: to the default client, if any."""
+    if scheduler is None and is_dask_frame(data):
+        with suppress(ValueError):
+            scheduler = require("distributed", "dask").default_client()
+    if scheduler is None:
+        return nullcontext()
+    require("distributed", "dask")
+    from foldwise.cluster.connection import connected
+
+    return connected(scheduler, threads)

@@ -1,0 +1,65 @@
+"""Boosting on rows that stay on the workers: one long task on each, which holds a shard."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from distributed import Future, get_worker, secede
+
+from foldwise.cluster.connection import Cluster
+from foldwise.cluster.links import Door, linked
+from foldwise.cluster.pieces import deal
+from foldwise.cluster.tasks import cancellable, unique_name
+from foldwise.engines.trees.binning import Bins, blank_table
+from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings
+from foldwise.engines.trees.boosting.parts import boost_part
+from foldwise.engines.trees.losses import Loss
+
+# Consecutive rows: their bins as (columns, rows) uint8, their target, and their weights if any.
+Chunk = tuple[np.ndarray, np.ndarray, np.ndarray | None]
+Job = tuple[Loss, BoostingSettings]
+
+
+@dataclass(frozen=True)
+class Trained:
+    models: list[BoostedTrees]
+    rows: int
+    meetings: int  # of the first worker with the others
+    bytes_sent: int  # by that worker
+
+
+def boost_sharded(cluster: Cluster, chunks: Sequence[Future], bins: Bins, jobs: Sequence[Job]) -> Trained:
+    """For each job, the model that `boost` would fit to all the chunks in order, or else a `ClusterError`."""
+    counts = cluster.results([cluster.submit("count", _count, chunk) for chunk in chunks])
+    shards: dict[str, list[Future]] = {}
+    for chunk, count, address in zip(chunks, counts, deal(counts, cluster.workers()), strict=True):
+        if count:
+            shards.setdefault(address, []).append(chunk)
+    door, addresses = Door(unique_name("door")), list(shards)
+    with cluster.installed(door):
+        futures = [
+            cluster.submit("boost", partial(_boost, door.name, addresses, rank, bins, jobs), shard, workers=[address])
+            for rank, (address, shard) in enumerate(shards.items())
+        ]
+        trained: Trained = pickle.loads(cluster.results(futures, needed=addresses)[0])
+    return trained
+
+
+def _count(chunk: Chunk) -> int:
+    return len(chunk[1])
+
+
+def _boost(door: str, addresses: list[str], rank: int, bins: Bins, jobs: Sequence[Job], shard: list[Chunk]) -> bytes:
+    secede()  # or two fits at once could each hold a thread that the other waits for
+    with cancellable(), linked(door, addresses, rank) as links:
+        columns, targets, weights = zip(*shard, strict=True)
+        target = np.concatenate(targets, dtype=np.float64)
+        weight = None if weights[0] is None else np.concatenate(weights)
+        table = blank_table(bins, np.zeros(len(target), bool))
+        np.concatenate(columns, axis=1, out=table.columns[:, : len(target)])
+        threads = get_worker().state.nthreads
+        models = [boost_part(table, target, weight, loss, settings, threads, links) for loss, settings in jobs]
+        trained = Trained(models, sum(links.gather(len(target))), links.meetings, links.bytes_sent)
+    return b"" if rank else pickle.dumps(trained)

@@ -1,0 +1,57 @@
+"""Random choices of rows that any machine makes alike, since they are functions of a row's values or position."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import numpy as np
+import polars as pl
+
+from foldwise.table.cells import Table
+from foldwise.table.schema import Column, Field, read_field
+from foldwise.table.values import as_levels, simplified
+
+# Each use of chance has a stream of its own.
+SAMPLE, THINNING, TEST = range(3)
+
+
+def mixed(keys: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function."""
+    bits = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> 31
+
+
+def draws(keys: np.ndarray, seed: int, stream: int) -> np.ndarray:
+    """A number from 0 up to 1 for each key."""
+    return (mixed(mixed(keys) ^ np.uint64(stream << 32 | int(seed))) >> 11) * 2.0**-53
+
+
+def plain_field(table: Table, name: str) -> Field:
+    """A column whose type is not yet known."""
+    cells = table.column(name)
+    return read_field(cells, Column(name, "number" if simplified(cells).dtype.is_numeric() else "category"))
+
+
+def value_keys(field: Field) -> np.ndarray:
+    """uint64 keys that are equal where the cells are. Polars' own hashes may differ between machines."""
+    values = as_levels(field.values) if isinstance(field.values, pl.Series) else field.values
+    if isinstance(values, np.ndarray):
+        return np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
+    digests = b"".join(blake2b(value.encode(), digest_size=8).digest() for value in values.values)
+    return np.append(np.frombuffer(digests, "<u8"), np.uint64(0))[values.codes]
+
+
+def row_keys(fields: Iterable[Field], rows: int) -> np.ndarray:
+    keys = np.zeros(rows, np.uint64)
+    for field in fields:
+        keys = mixed(keys ^ value_keys(field))
+    return keys
+
+
+def places_in(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of `keys` are in `ordered`, and where those are."""
+    places = np.searchsorted(ordered, keys)
+    found = np.flatnonzero(places < len(ordered))
+    found = found[ordered[places[found]] == keys[found]]
+    return found, places[found]

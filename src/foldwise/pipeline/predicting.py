@@ -1,0 +1,86 @@
+"""The rows that `foldwise predict` writes, a batch at a time, from this machine or from a cluster."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+from foldwise.cluster.sources import as_one_table, is_folder
+from foldwise.errors import InputError
+from foldwise.fitted.record import Fitted
+from foldwise.pipeline.later import batches
+from foldwise.pipeline.model import coverage_columns, prediction_columns
+from foldwise.table.options import Reading
+from foldwise.table.writing import Batch
+
+_FILES_AHEAD = 2  # for each thread of the cluster
+_MOST_WARNINGS = 10
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Question:
+    fitted: Fitted
+    reading: Reading
+    carry: Sequence[str]
+    coverage: float | None
+
+    def answers(self, data: Any, threads: int) -> Iterator[Batch]:
+        fitted = self.fitted
+        for table, inputs in batches(fitted, as_one_table(data), self.reading, self.carry):
+            response = fitted.respond(inputs, threads)
+            predictions = prediction_columns(fitted, response)
+            if self.coverage is not None:
+                predictions |= coverage_columns(fitted, inputs, response, threads, self.coverage)
+            for name in predictions.keys() & set(self.carry):
+                raise InputError(
+                    f"Cannot carry {name!r}: the output has a column of that name. Rename it in the input."
+                )
+            yield {name: table.column(name).values for name in self.carry} | predictions
+
+    def answers_on(self, scheduler: Any, folder: Any, threads: int) -> Iterator[Batch]:
+        """In the order of the files. The workers stay only a few files ahead, so nothing holds all the answers."""
+        from foldwise.cluster import cluster_for
+
+        if not is_folder(folder):
+            raise InputError("A cluster predicts a folder of Parquet files. Give one, or leave out the scheduler.")
+        with cluster_for(scheduler, threads) as cluster:
+            from foldwise.cluster.pieces import pieces_of
+
+            assert cluster is not None
+            ask, files = partial(_answer_file, cluster.share(self)), deque(pieces_of(folder))
+            ahead, running = _FILES_AHEAD * sum(cluster.workers().values()), deque[Any]()
+            warned, is_empty = 0, True
+            while files or running:
+                while files and len(running) < ahead:
+                    running.append(cluster.submit("predict", ask, files.popleft()))
+                found, warnings = cluster.results([running.popleft()])[0]
+                for warning in warnings:
+                    if (warned := warned + 1) <= _MOST_WARNINGS:
+                        logger.warning("%s", warning)
+                is_empty &= not found
+                yield from found
+        if warned > _MOST_WARNINGS:
+            logger.warning("The other files gave %s more warnings.", warned - _MOST_WARNINGS)
+        if is_empty:
+            raise InputError(f"There are no rows in {str(folder)!r}. Give a table with at least one row.")
+
+
+def _answer_file(shared: Any, path: Path) -> tuple[list[Batch], list[str]]:
+    """With the warnings, which the user would not see in a worker's log."""
+    from foldwise.cluster.pieces import has_rows
+
+    log, thread = BufferingHandler(2**31), threading.get_ident()
+    log.addFilter(lambda record: record.thread == thread)
+    logging.getLogger("foldwise").addHandler(log)
+    try:
+        found = list(shared.get().answers(path, 1)) if has_rows(path) else []
+    finally:
+        logging.getLogger("foldwise").removeHandler(log)
+    return found, [f"{path.name}: {record.getMessage()}" for record in log.buffer]
