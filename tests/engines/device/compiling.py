@@ -30,7 +30,7 @@ USES = {
 def compile_kernel(kernel, arguments, found):
     signature = (numba.typeof(arguments),)
     if (kernel, signature) not in found:
-        options = {"device": False, "abi": "numba", "cc": (9, 0), "launch_bounds": kernel.threads}
+        options = {"device": False, "abi": "numba", "cc": (9, 0), "launch_bounds": kernel.bounds}
         ptx, _ = cuda.compile(kernel.dispatcher.py_func, signature, **options)
         linker = Linker(
             ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch="sm_90", verbose=True, no_cache=True)

@@ -14,6 +14,8 @@ from foldwise.engines.device.primitives import round_strictly
 
 # The simulator starts a Python thread for each of these.
 THREADS = 4 if SIMULATED else 256
+# For kernels whose threads need so many registers that one block of THREADS would fill a processor.
+FEW_THREADS = 4 if SIMULATED else 64
 _SIMULATED_BLOCKS = 2
 _BLOCKS_PER_PROCESSOR = 4
 _turn = threading.RLock()
@@ -39,6 +41,8 @@ class Kernel:
 
         self.name = entry.__name__ = entry.__qualname__ = function.__name__
         self.threads = threads
+        # It gets only as many registers as let all `resident_blocks` run at once.
+        self.bounds = (threads, _BLOCKS_PER_PROCESSOR)
         if SIMULATED:
             # The simulator replaces `cuda` in the launched function's globals, for the whole launch.
             self.dispatcher = cuda.jit(
@@ -46,7 +50,7 @@ class Kernel:
             )
         else:
             # Optimising at link time would fuse products and sums after all.
-            self.dispatcher = cuda.jit(entry, lto=False, launch_bounds=threads)
+            self.dispatcher = cuda.jit(entry, lto=False, launch_bounds=self.bounds)
 
     def bind(self, blocks: int, *arguments: Any) -> Callable[[], None]:
         """A launch that can be repeated without working out the arguments' types again."""

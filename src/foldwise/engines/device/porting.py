@@ -39,7 +39,7 @@ def _ported_names(scope: dict[str, Any], names: Sequence[str]) -> dict[str, Any]
 def _ported(value: Any, names: Sequence[str]) -> Any:
     if isinstance(value, CPUDispatcher):
         return portable(value)
-    if isinstance(value, ModuleType) and value.__name__.partition(".")[0] in ("foldwise", "numpy"):
+    if isinstance(value, ModuleType) and value.__name__.partition(".")[0] in ("foldwise", "math", "numpy"):
         module = ModuleType(value.__name__)
         vars(module).update(_ported_names(vars(value), names))
         return module

@@ -1,5 +1,6 @@
 """The device's versions of those primitives whose CPU form would be refused or slow."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,16 @@ def _unary(name: str) -> Any:
 
 
 @intrinsic
+def _whole_floor(_: Any, value: Any) -> Any:
+    """An integer, as on the CPU. numba-cuda's is a float, and 2 to the power of a float need not be exact."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.fptosi(_by_lanes(builder, "floor", *values), ir.IntType(64))
+
+    return types.int64(value), lower
+
+
+@intrinsic
 def _multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
     """For three operands of one type."""
     return first(first, first, first), lambda _, builder, __, values: _by_lanes(builder, "fma", *values)
@@ -92,6 +103,7 @@ REPLACEMENTS = {
     vectors.store: _store,
     vectors.floor: _unary("floor"),
     vectors.absolute: _unary("fabs"),
+    math.floor: _whole_floor,
     np.ceil: _unary("ceil"),
     fused.multiply_add: _multiply_add,
 }

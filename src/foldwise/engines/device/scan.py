@@ -13,7 +13,7 @@ import numpy as np
 
 from foldwise.engines import shortlist
 from foldwise.engines.device import SIMULATED
-from foldwise.engines.device.launching import Kernel, cuda, device_function
+from foldwise.engines.device.launching import Kernel, cuda
 from foldwise.engines.device.porting import portable
 from foldwise.engines.device.primitives import load_aligned
 from foldwise.engines.neighbors.distance import extend
@@ -116,20 +116,6 @@ def _scan_panels(
         panel += 1
 
 
-@device_function
-def _aligned_stage() -> Any:
-    return cuda.shared.array(STAGE, np.float32, alignment=16)
-
-
-@device_function
-def _simulated_stage() -> Any:
-    return cuda.shared.array(STAGE, np.float32)
-
-
-# The simulator refuses an alignment, but NumPy's own is enough.
-_stage = _simulated_stage if SIMULATED else _aligned_stage
-
-
 @portable
 def _copy(rough: Any, first: int, cells: int, stage: Any, thread: int) -> None:
     for cell in range(4 * thread, cells, 4 * SCAN_THREADS):
@@ -157,7 +143,10 @@ def scanner(power: float, is_staged: bool) -> Kernel:
         if not is_staged:
             _scan_panels(power, points, queries, lists, part, query, points.rough[first * size : last * size], first)
             return
-        stage = _stage()
+        if SIMULATED:  # It refuses an alignment, but NumPy's own is enough.
+            stage = cuda.shared.array(STAGE, np.float32)
+        else:
+            stage = cuda.shared.array(STAGE, np.float32, alignment=16)
         for panel in range(first, last, STAGE // size):
             cells = min(STAGE // size, last - panel) * size
             _copy(points.rough, panel * size, cells, stage, np.int64(cuda.threadIdx.x))

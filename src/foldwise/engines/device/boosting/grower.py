@@ -32,7 +32,7 @@ class Grower:
         histograms.interleave.over(len(table.words), table)()
 
         sets, plans = -(-groups // histograms.GROUPS_PER_BLOCK), (rules, progress, table, frontier, rows.ranges, jobs)
-        scans = min(2 * blocks, 2 * groups * int(rule["batch_size"]))
+        scans = min(blocks, 2 * groups * int(rule["batch_size"]))
         plan_histograms = planning.plan_histograms.bind(1, *plans, slots)
         self.compute_gradients = passes.compute_gradients.over(len(objective.run_losses), rules, objective)
         self._sum_losses = planning.sum_losses.bind(1, objective.run_losses, losses)

@@ -1,12 +1,13 @@
 """The first three steps of growth: count in shared memory, sum into a node's slot, and choose its split."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from foldwise.engines.device.boosting.jobs import piece_of, share_of
 from foldwise.engines.device.boosting.state import Jobs, Rows
-from foldwise.engines.device.launching import THREADS, Kernel, cuda, device_function
+from foldwise.engines.device.launching import FEW_THREADS, THREADS, Kernel, cuda, device_function
 from foldwise.engines.device.porting import portable
 from foldwise.engines.trees.boosting import frontier as plans
 from foldwise.engines.trees.boosting import gain, splitting
@@ -92,7 +93,7 @@ def _scan(rules: Any, progress: Any, table: Table, group: int, node: Any, allowe
             _scan_levels(rules.plain, terms, smoothing, column, sums[lane:], table.about[column].bins, ranks, offer)
 
 
-@Kernel
+@partial(Kernel, threads=FEW_THREADS)
 def choose(rules: Any, progress: Any, table: Table, frontier: Frontier, slots: Any, offers: Any) -> None:
     """A block for each node and group. It finishes a sibling by subtraction, and one thread scans its shared copy."""
     sums = cuda.shared.array(_GROUP_CELLS, np.int64)
@@ -103,7 +104,7 @@ def choose(rules: Any, progress: Any, table: Table, frontier: Frontier, slots: A
             continue
         node = frontier.nodes[entry.derived if side else entry.built]
         own, built = slots[node.slot][offset:], slots[frontier.nodes[entry.built].slot][offset:]
-        for cell in range(cuda.threadIdx.x, table.groups[group].bins * LANES, THREADS):
+        for cell in range(cuda.threadIdx.x, table.groups[group].bins * LANES, FEW_THREADS):
             if side:
                 own[cell] -= built[cell]
             sums[cell] = own[cell]

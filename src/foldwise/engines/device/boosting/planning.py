@@ -1,12 +1,13 @@
 """Kernels of one block, in which one thread runs the CPU's planner and lists the jobs of the kernel after it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from foldwise.engines.device.boosting.jobs import add_job
 from foldwise.engines.device.boosting.state import Jobs, Rows
-from foldwise.engines.device.launching import THREADS, Kernel, cuda
+from foldwise.engines.device.launching import FEW_THREADS, THREADS, Kernel, cuda
 from foldwise.engines.device.porting import portable
 from foldwise.engines.trees.boosting import frontier as plans
 from foldwise.engines.trees.boosting import grower, leaves
@@ -71,7 +72,7 @@ def plan_histograms(
             sums[cell] = 0
 
 
-@Kernel
+@partial(Kernel, threads=FEW_THREADS)
 def plan_splits(
     rules: Any, progress: Any, table: Table, frontier: Frontier, ranges: Any, jobs: Jobs, offers: Any
 ) -> None:

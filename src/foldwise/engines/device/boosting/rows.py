@@ -1,12 +1,13 @@
 """The kernels that pass over rows: gradients, the partition, and the leaves' sums and scores."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from foldwise.engines.device.boosting.jobs import piece_of, share_of
 from foldwise.engines.device.boosting.state import Jobs, Rows
-from foldwise.engines.device.launching import THREADS, Kernel, cuda, device_function
+from foldwise.engines.device.launching import FEW_THREADS, THREADS, Kernel, cuda, device_function
 from foldwise.engines.device.porting import portable
 from foldwise.engines.trees.boosting import gradients
 from foldwise.engines.trees.boosting.packing import FINE, make_pairs, pack
@@ -29,7 +30,7 @@ def fill_scores(raw: Any, start: Any, rows: int) -> None:
             raw[output, row] = start[output]
 
 
-@Kernel
+@partial(Kernel, threads=FEW_THREADS)
 def compute_gradients(rules: Any, objective: Objective) -> None:
     for run in range(cuda.grid(1), len(objective.run_losses), cuda.gridsize(1)):
         _compute_gradients(rules[0], objective, run * RUN, run * RUN + RUN)
