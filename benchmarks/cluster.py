@@ -1,12 +1,14 @@
 """Sharded boosting against xgboost.dask and our own threads, and the search, on worker processes of one thread."""
 
 import math
+import multiprocessing
 import os
 import re
 import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -37,7 +39,7 @@ SETTINGS, LOSS = BoostingSettings(rounds=100, max_leaves=63), Loss("log_loss", 2
 SEARCH_ROWS = 20_000
 EDGE_ROWS = 100_000
 # The network of the estimates: seconds for a message to arrive and be handled, and bytes in a second (10 Gbit/s).
-LATENCY, BANDWIDTH = 4e-4, 1.25e9
+LATENCY, BANDWIDTH = 2e-4, 1.25e9
 
 
 def _chunk(bins: Bins, features: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, None]:
@@ -132,6 +134,9 @@ def _search(client: Client, options: Namespace) -> str:
         runners[name] = partial(fit, case.X, case.y)
     times, models = race(runners, options.seconds)
     is_same = models["cluster"].summary() == models["threads"].summary()
+    for remote, local in zip(*(model.summary()["leaderboard"] for model in models.values()), strict=False):
+        if remote != local:
+            report.progress(remote, local)
     return (
         f"### The search: {case.shape}, default effort\n\n`fit` takes {report.seconds(times['cluster'])} on the "
         f"cluster and {report.seconds(times['threads'])} on threads: **{times['cluster'] / times['threads']:.2f}x**, "
@@ -158,38 +163,43 @@ def _rises(processes: list[int]) -> Iterator[list[int]]:
         done.set()
 
 
-def _folders(rows: int, threads: int) -> str:
+def _fit_folder(folder: str, threads: int) -> tuple[str, str, str]:
+    grid, fit = {"boosting": {"rounds": 10, "max_leaves": SETTINGS.max_leaves}}, foldwise.fit
+    with local_cluster(threads) as workers, Client(workers) as client:
+        began = time.perf_counter()
+        with _rises([os.getpid(), *client.run(os.getpid).values()]) as rises:
+            fit(folder, "y", models=grid, diagnostics=False, threads=threads, scheduler=client)
+        return report.seconds(time.perf_counter() - began), f"{rises[0] / 1e6:.0f} MB", f"{max(rises[1:]) / 1e6:.0f} MB"
+
+
+def _folders(case: Case, threads: int) -> str:
     """The whole of `fit`. Each size has new processes, so that none reuses freed memory."""
-    lines, case = [], generate(rows, COLUMNS)
-    for size in (rows // 4, rows):
-        with TemporaryDirectory() as folder, local_cluster(threads) as workers, Client(workers) as client:
-            for number, part in enumerate(
-                pl.DataFrame(case.X[:size]).with_columns(y=case.y[:size]).iter_slices(rows // PIECES)
-            ):
-                part.write_parquet(Path(folder) / f"part-{number}.parquet", compression="lz4")
-            grid = {"boosting": {"rounds": 10, "max_leaves": SETTINGS.max_leaves}}
-            began = time.perf_counter()
-            with _rises([os.getpid(), *client.run(os.getpid).values()]) as rises:
-                foldwise.fit(folder, "y", models=grid, diagnostics=False, threads=threads, scheduler=client)
-            megabytes = (f"{rise / 1e6:.0f} MB" for rise in (rises[0], max(rises[1:])))
-            lines.append((f"{size:,}", report.seconds(time.perf_counter() - began), *megabytes))
+    lines, rows = [], len(case.X) // PIECES
+    with TemporaryDirectory() as folder:
+        for number in range(PIECES):
+            part = slice(number * rows, (number + 1) * rows)
+            frame = pl.DataFrame(case.X[part]).with_columns(y=case.y[part])
+            frame.write_parquet(Path(folder) / f"part-{number}.parquet", compression="lz4")
+            if number + 1 in (PIECES // 4 + 1, PIECES):
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    lines.append((f"{part.stop:,}", *pool.submit(_fit_folder, folder, threads).result()))
     header = ["rows", "time", "rise in the client's memory", "in a worker's"]
     return f"### `fit` on a folder: {COLUMNS} columns, 10 trees\n\n{report.table(header, lines)}"
 
 
 def run(options: Namespace) -> str:
     """`--only` picks among boosting, search and folder; with `small`, the tables have a fifth of the rows."""
-    rows = ROWS // 5 if "small" in (options.only or "") else ROWS
+    case = generate(ROWS // 5 if "small" in (options.only or "") else ROWS, COLUMNS)
     parts = [report.setting(options.threads, ["numba", "distributed"]) + f" XGBoost {xgboost.__version__}."]
     with local_cluster(options.threads) as workers, Client(workers) as client:
         if re.search(options.only or "", "boosting"):
             warm = generate(1_000, COLUMNS)
             client.run(_on_threads, warm, 1), _on_threads(warm, 1)
-            parts.append(_boosting(client, generate(rows, COLUMNS), options))
+            parts.append(_boosting(client, case, options))
             report.progress(parts[-1])
         if re.search(options.only or "", "search"):
             parts.append(_search(client, options))
             report.progress(parts[-1])
     if re.search(options.only or "", "folder"):
-        parts.append(_folders(rows, options.threads))
+        parts.append(_folders(case, options.threads))
     return "\n\n".join(parts)

@@ -189,9 +189,10 @@ class Links:
                 self._loop.stop()
 
         task, deadline = self._loop.create_task(run_and_stop(), context=Context()), time.monotonic() + seconds
+        self._loop.run_forever()
         while not task.done():
-            self._loop.run_forever()
             checkpoint()
             if time.monotonic() > deadline:
                 raise ClusterError(f"A worker did not start within {seconds:g} s. Free the cluster, and run again.")
+            self._loop.run_forever()
         return task.result()

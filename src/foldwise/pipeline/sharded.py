@@ -100,11 +100,12 @@ class Sharded:
             models |= {one.candidate.name: (encoder, model) for one, model in zip(members, result.models, strict=True)}
             rows = result.rows
         choice = replace(choice, refitted=choice.refitted | models)
-        results = replace(fitted.results, fits=fitted.results.fits + len(models))
+        results = replace(fitted.results, source=choice.source, fits=fitted.results.fits + len(models))
         if with_test_rows:
             results = replace(results, refit="all")
         else:
-            findings = (self._finding(rows if models else None), *setup.findings)
+            standing = (one for one in setup.findings if one.kind != "no_refit" or choice.source == "folds")
+            findings = (self._finding(rows if models else None), *standing)
             results = replace(results, setup=replace(setup, training_rows=rows, findings=findings))
         return replace(fitted, blend=choice.blend, results=results)
 
