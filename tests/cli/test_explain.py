@@ -16,6 +16,7 @@ def folder(tmp_path_factory):
     folder, (table, targets) = tmp_path_factory.mktemp("explain"), shop()
     table = table.select(pl.col("age").alias("base"), pl.col("city").alias(HOSTILE), size=targets["binary"])
     table.write_csv(folder / "data.csv")
+    table.reverse().write_csv(folder / "other.csv")
     table.drop("size").write_csv(folder / "new.csv")
     table.with_columns(size=None).write_csv(folder / "blank.csv")
     fit(table, "size", ["linear", "tree"], positive="big").save(folder / "model.fw")
@@ -43,9 +44,10 @@ def test_text_has_every_part_and_no_control_character(run):
 
 
 @pytest.mark.parametrize(
-    ("name", "source"), [("data", "data"), ("new", "cross-validation"), ("blank", "cross-validation")]
+    ("name", "source"),
+    [("other", "data"), ("data", "cross-validation"), ("new", "cross-validation"), ("blank", "cross-validation")],
 )
-def test_importances_are_measured_anew_only_on_labels(run, name, source):
+def test_importances_are_measured_anew_only_on_new_labelled_rows(run, name, source):
     summary = json.loads(run(f"{name}.csv", "--json", "--label", "small", "--column", HOSTILE).out)
     assert summary["importances_from"] == source and len(summary["rows"]) == 10
     assert [curve["column"] for curve in summary["dependence"]] == [HOSTILE]
@@ -70,9 +72,24 @@ def test_out_has_every_row_and_keeps_names_apart(run):
         ("new.csv --column age", "no partial dependence on 'age'"),
         ("new.csv --label huge", "no class 'huge'"),
         ("new.csv --scale odds", "no scale 'odds'"),
+        ("new.csv --direction up", "no direction 'up'"),
+        ("new.csv --carry size", "Give --out"),
+        ("new.csv --carry base --out why.csv", "Cannot carry 'base'"),
+        ("new.csv --carry key --out why.csv", "'key'"),
         ("new.csv --rows -1", "rows is -1"),
         ("new.csv --target size", "no column 'size'"),
     ],
 )
 def test_mistakes_are_named(run, arguments, message):
     assert message in run(*arguments.split(), code=2).err
+
+
+def test_reasons_against_a_row_come_with_its_key(run, folder):
+    keys = [f"{row:05}" for row in range(20)]
+    pl.read_csv("new.csv").head(20).with_columns(key=pl.Series(keys)).write_csv("keyed.csv")
+    run("keyed.csv", "--out", "why.csv", "--carry", "key", "--direction", "raises", "--reasons", "1")
+    found = pl.read_csv("why.csv", schema_overrides={"key": pl.String})
+    assert found.columns[0] == "key" and found["key"].to_list() == keys
+    has_reason = found.select(pl.max_horizontal("^contribution_.*$") > 0).to_series()
+    assert 0 < has_reason.sum() < 20 and found["reason_1"].is_not_null().to_list() == has_reason.to_list()
+    assert found["reason_1"].drop_nulls().str.contains(" raises ").all()

@@ -176,3 +176,25 @@ def test_a_level_vote_is_undecided_though_class_frequencies_break_the_tie():
     assert found["value"][0] < 0.46
     assert found["undecided"].to_list() == [True, False]
     assert found["reasons"][0][0].endswith("votes are level")
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_a_reason_about_a_text_names_the_word_that_matters(task):
+    random = np.random.default_rng(0)
+    is_glad, filler = random.random(300) < 0.5, random.choice(list("abcdefghij"), (300, 8))
+    notes = [" ".join([*row, "great" if glad else "awful"]) for glad, row in zip(is_glad, filler, strict=True)]
+    value, table = 3 * is_glad + random.normal(size=300), pl.DataFrame({"note": notes})
+    model = fit(table, value > 1.5 if task == "binary" else value, ["linear"], types={"note": "text"})
+    found = model.explain(pl.DataFrame({"note": [*notes[:6], None]})).predictions["reasons"].to_list()
+    assert all(f"through {note[-5:]!r}" in reasons[0] for note, reasons in zip(notes[:6], found, strict=False))
+    assert "through" not in "".join(found[6])
+
+
+@pytest.mark.parametrize("family", ["linear", "svm"])
+def test_a_model_without_insights_has_about_the_same_base(family):
+    first, second, noise = np.random.default_rng(0).normal(size=(3, 300))
+    gappy = pl.DataFrame({"a": first + 5, "b": np.where(noise > 1.5, np.nan, second)}, nan_to_null=True)
+    model = fit(gappy, first + second + 8 * (noise > 1.5), [family])
+    bare = fw.Model(replace(model.fitted, insights=None))
+    bases = [one.explain(gappy.head(1)).predictions["base"][0] for one in (model, bare)]
+    assert bases[1] == pytest.approx(bases[0], abs=1)

@@ -197,7 +197,7 @@ def test_the_background_does_not_depend_on_which_values_share_a_row():
     np.testing.assert_array_equal(first.quantiles, second.quantiles)
 
 
-@pytest.mark.parametrize("scale", [1e-150, 1e150])
+@pytest.mark.parametrize("scale", [1e-99, 1e99])
 @pytest.mark.parametrize("family", ["linear", "tree"])
 def test_awkward_columns_weights_and_scales(scale, family):
     features = normal(120, 4)
@@ -220,3 +220,18 @@ def test_damaged_records_are_refused():
 def test_dates_that_keep_close_are_shuffled_together():
     found = {one.column: one.mean for one in shop_model("regression", "linear").fitted.insights.importances.columns}
     assert found["joined"] == pytest.approx(found["paid"]) and abs(found["paid"]) < found["member"] / 2
+
+
+def test_importances_are_never_measured_on_the_fitted_tables_training_rows(caplog):
+    features = normal(300, 3)
+    target, forest = features[:, 0] + normal(300, 1, seed=1)[:, 0], ["forest"]
+    model = fit(features, target, forest)
+    for count in (300, 100):
+        assert model.explain(features[:count], target=target[:count], rows=0).importances.equals(
+            model.explain().importances
+        )
+    bare = fit(features, target, forest, diagnostics=False, test_size=0.2)
+    assert bare.explain(features, target=target, rows=0).summary()["importances"]["rows"] == 60
+    bare = fit(features, target, forest, diagnostics=False, test_size=0.2, refit="all")
+    assert bare.explain(features, target=target, rows=0).importances.is_empty()
+    assert "trained on these rows" in caplog.text

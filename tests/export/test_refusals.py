@@ -113,3 +113,9 @@ def test_the_command_writes_a_query_and_keeps_it_when_refused(tmp_path, monkeypa
     found = in_sqlite((tmp_path / "model.sql").read_text("utf-8"), rows, "new")
     assert found["y"].equals(rows["y"])
     assert_agrees(found.drop("y"), model.fitted, rows)
+
+
+def test_free_text_is_named_before_a_family_since_no_other_entry_would_do(tmp_path):
+    notes = [f"this is note {row} and it says {'high' if y > 1.4 else 'low'}" for row, y in enumerate(rings()["y"])]
+    fitted = quick_fit(rings().select("y", note=pl.Series(notes)), ["svm"]).fitted
+    assert "free text. The model has no other feature" in refused(fitted, tmp_path / "model.sql")

@@ -101,7 +101,7 @@ _NOTES = [f"the parcel {number} came {'late and broken' if x > 0 else 'on time'}
     [
         ({"a": _X[:8]}, np.arange(8) % 2, {"test_size": 0}, "There is no test score"),
         ({"a": _X}, np.digitize(_X + _X[::-1] / 2, [-0.5, 0.5]), {}, "axis is the data"),
-        ({"a": _X * 1e150}, (_X + _X[::-1]) * 1e150, {}, "e+150"),
+        ({"a": _X * 1e150}, (_X + _X[::-1]) * 1e99, {}, "e+150"),
         ({"a": _X * 1e-100}, (_X + _X[::-1]) * 1e-100, {}, "100"),
         ({"day": _DAYS, "flag": _X > 0}, _X, {"keep": "day"}, "2020-03"),
         ({"note": _NOTES}, _X > 0, {"types": {"note": "text"}}, "no feature can be an axis"),

@@ -97,3 +97,15 @@ def test_a_mistake_at_the_start_is_one_line(capsys, monkeypatch):
     assert "Give a size above 0" in complaint(MODEL, "--max-body-mb", "0")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "needs the serve extra" in complaint(MODEL)
+
+
+def test_one_worker_answers_as_soon_as_it_has_printed_its_address():
+    command = [sys.executable, "-m", "foldwise", "serve", str(FOLDER / "baseline.fw"), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = next(int(found[1]) for line in server.stderr if (found := re.search(r"127.0.0.1:(\d+)", line)))
+            with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+                connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                assert connection.recv(100).startswith(b"HTTP/1.1 200")
+        finally:
+            server.kill()

@@ -18,6 +18,8 @@ def explain(
     data: Annotated[Path | None, Argument(metavar="[DATA]", help="Rows to explain.", readable=False)] = None,
     rows: Annotated[int | None, Option(help="How many of the first rows.  [default: 10, or all with --out]")] = None,
     reasons: Annotated[int, Option(help="The most reasons for each row.")] = 3,
+    direction: Annotated[str | None, Option(help="raises or lowers: give only such reasons.")] = None,
+    carry: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy to --out. Repeatable.")] = None,
     label: Annotated[str | None, Option(help="The class to explain.  [default: positive, or predicted]")] = None,
     scale: Annotated[str, Option(help="prediction, or log_odds.")] = "prediction",
     column: Annotated[list[str] | None, Option(metavar="COL", help="Trace its partial dependence. Repeatable.")] = None,
@@ -38,7 +40,10 @@ def explain(
         if data is None:
             raise InputError("There are no rows to write contributions for. Give DATA along with --out.")
         check_destination(out, [model, data])
+    elif carry:
+        raise InputError("--carry copies columns into a file. Give --out along with it.")
     options |= {"target": target, "reasons": reasons, "label": label, "scale": scale, "columns": column or ()}
+    options |= {"direction": direction, "carry": carry or ()}
     with reporting():
         count = ROWS_PRINTED if rows is None and out is None else rows
         explanation = explaining.explain(load_fitted(model), data, rows=count, threads=threads, **options)

@@ -16,6 +16,7 @@ from foldwise.cli.printing import print_json, print_summary
 from foldwise.cli.progress import reporting
 from foldwise.engines.warmup import compiling_ahead
 from foldwise.errors import InputError
+from foldwise.store.output import check_model, check_report
 
 _INTERRUPTED = 130  # the shell's code for Ctrl-C
 
@@ -34,6 +35,10 @@ def fit_and_save(outputs: Outputs, inputs: list[Path], **options: Any) -> None:
         check_destination(path, inputs)
     if outputs.model and outputs.report and outputs.model.resolve() == outputs.report.resolve():
         raise InputError(f"The model and the report would both go to {outputs.model}. Give them different names.")
+    if outputs.model:
+        check_model(outputs.model)
+    if outputs.report:
+        check_report(outputs.report)
     with reporting(), nullcontext() if options.get("models") else compiling_ahead():
         model = pipeline.fit(**options)
         is_partial = any(finding.kind == "interrupted" for finding in model.fitted.results.setup.findings)

@@ -1,9 +1,10 @@
 """Made-up rows that stand for the training rows. Each column is drawn alone, so none of them is anybody's."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from foldwise.explain.columns import date_leaders
-from foldwise.features import Encoder, Levels
+from foldwise.features import DenseEncoder, Encoder, Levels
 from foldwise.fitted.insights import Background
 from foldwise.fitted.record import Fitted
 from foldwise.table.inputs import Coded, Inputs, Words
@@ -21,12 +22,19 @@ def summarise(inputs: Inputs, seed: int) -> Background:
 
 
 def background_of(fitted: Fitted) -> Background:
-    """The stored one or, if the run had no time for it, one in which all but the categories are missing."""
+    """The stored one or, in a model without insights, what its encoders know. Dates and texts are then missing."""
     blank, stored = fitted.schema.blank_row(), fitted.insights and fitted.insights.background
     lines, dates = blank.columns - len(blank.categories), len(blank.dates)
     if stored and (len(stored.quantiles), len(stored.date_leaders)) == (lines, dates):
         return stored
-    return Background(np.full((lines, 1), np.nan), np.arange(dates))
+    quantiles, numbers = np.full((lines, QUANTILES), np.nan), len(blank.numbers)
+    if dense := next((one for one in fitted.blend.encoders if isinstance(one, DenseEncoder)), None):
+        lowest, highest, mean, deviation = dense.scaler.moments[:, :numbers, None]
+        shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
+        # The same reach on both sides keeps the mean.
+        reach = np.maximum(np.minimum(mean - lowest, highest - mean), 0)
+        quantiles[:numbers] = mean + np.clip(deviation * ndtri(shares), -reach, reach)
+    return Background(quantiles, np.arange(dates))
 
 
 def made_up_rows(background: Background, encoder: Encoder, blank: Inputs, count: int) -> Inputs:

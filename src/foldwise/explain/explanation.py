@@ -16,6 +16,7 @@ from foldwise.table.target import Target
 
 _TYPES: dict[Any, Any] = {str: pl.String, int: pl.Int64, tuple[str, ...]: pl.List(pl.String)}
 _ROWS_PRINTED = 10
+ROW_FIELDS = ("prediction", "output", "base", "value", "undecided", "reasons")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ExplainedRows:
     predictions: np.ndarray
     undecided: list[bool]
     reasons: list[list[str]]
+    carried: dict[str, pl.Series]
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,7 +55,8 @@ class Explanation:
     def predictions(self) -> pl.DataFrame:
         """For each row: prediction, output (the class or target that is explained), base, value, undecided, reasons."""
         known: Any = {"base": pl.Float64, "value": pl.Float64, "undecided": pl.Boolean, "reasons": pl.List(pl.String)}
-        return pl.DataFrame(self._by_row(), schema_overrides=known)
+        carried = self.explained.carried if self.explained else {}
+        return pl.DataFrame({**carried, **self._by_row()}, schema_overrides=known)
 
     @property
     def importances(self) -> pl.DataFrame:
@@ -120,7 +123,7 @@ class Explanation:
         return self.text()
 
     def _by_row(self, rows: int | None = None) -> dict[str, list[Any]]:
-        names = "prediction", "output", "base", "value", "undecided", "reasons"
+        names = ROW_FIELDS
         if not (explained := self.explained):
             return {name: [] for name in names}
         found, outputs = explained.contributions, self.target.classes.tolist() or [self.target.name]

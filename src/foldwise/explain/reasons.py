@@ -6,6 +6,7 @@ import numpy as np
 
 from foldwise.explain.columns import placed_columns, values_at
 from foldwise.explain.contributions import Contributions, contribute
+from foldwise.explain.keywords import keywords
 from foldwise.explain.words import cell, level, output_names, roughly
 from foldwise.families.knn import NeighborVote
 from foldwise.fitted.record import Fitted
@@ -13,13 +14,14 @@ from foldwise.table.inputs import Inputs
 
 # A row is on the boundary if moving its class's odds by this share changes the decision.
 BOUNDARY = 1e-3
+ROWS_WITH_KEYWORDS = 1_000
 _NEGLIGIBLE = 1e-9  # of the base or the prediction: what rounding leaves
 
 
 def top_reasons(fitted: Fitted, inputs: Inputs, count: int, threads: int) -> list[list[str]]:
     """Up to `count` sentences for each row. An undecided row's first one says so."""
     found = contribute(fitted, inputs, threads)
-    return in_words(fitted, inputs, found, undecided(fitted, inputs, found.response, threads), count)
+    return in_words(fitted, inputs, found, undecided(fitted, inputs, found.response, threads), count, threads)
 
 
 def undecided(fitted: Fitted, inputs: Inputs, response: np.ndarray, threads: int) -> list[str | None]:
@@ -53,9 +55,17 @@ def _votes(fitted: Fitted, inputs: Inputs, threads: int) -> np.ndarray | None:
 
 
 def in_words(
-    fitted: Fitted, inputs: Inputs, found: Contributions, notes: list[str | None], count: int
+    fitted: Fitted,
+    inputs: Inputs,
+    found: Contributions,
+    notes: list[str | None],
+    count: int,
+    threads: int,
+    sign: int | None = None,
 ) -> list[list[str]]:
-    columns, names, sizes = placed_columns(fitted.schema), output_names(fitted.target), np.abs(found.parts)
+    """With a `sign`, only the columns that move the explained output that way."""
+    columns, names = placed_columns(fitted.schema), output_names(fitted.target)
+    sizes, first_text = np.abs(found.parts) if sign is None else sign * found.parts, len(columns) - len(inputs.texts)
     least = _NEGLIGIBLE * np.maximum(np.abs(found.bases), np.abs(found.totals))
 
     def reason(row: int, place: int) -> str:
@@ -66,7 +76,11 @@ def in_words(
             "probability": f"the probability of {level(name)} by {roughly(100 * sizes[row, place])} points",
             "log_odds": f"the log odds of {level(name)} by {roughly(sizes[row, place])}",
         }[found.scale]
-        return f"{cause} {'raises' if found.parts[row, place] > 0 else 'lowers'} {effect}"
+        way, words = np.sign(found.parts[row, place]), []
+        if place >= first_text and row < ROWS_WITH_KEYWORDS:
+            words = keywords(fitted, inputs.take(np.array([row])), place - first_text, found.outputs[row], way, threads)
+        through = f", most of all through {', '.join(map(level, words))}" if words else ""
+        return f"{cause} {'raises' if way > 0 else 'lowers'} {effect}{through}"
 
     reasons = []
     for row, (places, note) in enumerate(zip(np.argsort(-sizes, axis=1, kind="stable")[:, :count], notes, strict=True)):

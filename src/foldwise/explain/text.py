@@ -51,6 +51,7 @@ def _importances(summary: Summary) -> Iterator[str]:
             for one, bar in zip(shown, bars, strict=True)
         ]
     )
+    yield "  Each is +/- one standard error. A mean within two of them of 0 may be luck."
     if more := len(found["columns"]) - len(shown):
         yield f"  {more:,} more columns matter less."
     if found["unmeasured"]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from foldwise.errors import InputError
-from foldwise.export.refusals import Obstacle, refusal, require_families
+from foldwise.export.refusals import Obstacle, refusal, require_families, require_no_text
 from foldwise.export.sql import to_sql
 from foldwise.export.sql.dialects import DIALECTS
 from foldwise.extras import require
@@ -38,6 +38,7 @@ def export(
     check_output(path)
     form, families = ("ONNX", ONNX_FAMILIES) if suffix == ".onnx" else ("SQL", SQL_FAMILIES)
     try:
+        require_no_text(fitted)
         require_families(fitted, families)
         content = _to_onnx(fitted) if suffix == ".onnx" else to_sql(fitted, database, source, carried)
     except Obstacle as obstacle:

@@ -42,10 +42,6 @@ class Columns:
     """A schema's inputs in a graph."""
 
     def __init__(self, graph: Graph, schema: Schema) -> None:
-        for column in schema.columns:
-            if column.kind == "text":
-                cure = f"Fit again with drop=[{column.name!r}] (--drop), or use foldwise serve"
-                raise Obstacle(f"column {column.name!r} is free text", cure)
         self.graph = graph
         self.numbers = graph.join(
             [

@@ -28,6 +28,16 @@ def _inexact(family: str, settings: Settings) -> str | None:
     return "approximate k-NN" if family == "knn" and float(settings.get("recall") or 1) < 1 else None
 
 
+def require_no_text(fitted: Fitted) -> None:
+    """Comes before the families, since no other entry of the leaderboard would cure it."""
+    names = [column.name for column in fitted.schema.columns if column.kind == "text"]
+    if names and any(member.family != "baseline" for member in fitted.blend.members):
+        cure = f"Fit again with drop={names} (--drop), or use foldwise serve"
+        if len(names) == len(fitted.schema.columns):
+            cure = "The model has no other feature, so use foldwise serve"
+        raise Obstacle(f"column {names[0]!r} is free text", cure)
+
+
 def require_families(fitted: Fitted, families: Collection[str]) -> None:
     settings = {entry.name: entry.settings for entry in fitted.results.ranking.leaderboard}
     obstacles = {

@@ -12,7 +12,7 @@ from foldwise.features import ENCODER_TYPES
 from foldwise.fitted import insights, regions, results
 from foldwise.fitted.record import Fitted
 from foldwise.store.archive import blaming, load_record, save_record
-from foldwise.store.output import PathLike
+from foldwise.store.output import PathLike, check_model
 from foldwise.store.records import fields_of, records_in
 from foldwise.table.schema import Column, Schema
 from foldwise.table.target import Target
@@ -35,6 +35,7 @@ def save_fitted(fitted: Fitted, path: PathLike) -> None:
                 f"{member.name!r} is not one of foldwise's own models, and a model file holds no code. "
                 "Pickle this model, or refit another candidate of the leaderboard and save that."
             )
+    check_model(path)
     save_record(fitted, path)
 
 

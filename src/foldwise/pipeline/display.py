@@ -11,7 +11,7 @@ SHOWN_CANDIDATES = 10
 def as_line(fitted: Fitted) -> str:
     target, ranking = fitted.target, fitted.results.ranking
     rivals = sum(standing.tied and standing.name != ranking.chosen for standing in ranking.leaderboard)
-    tie = f", tied with {rivals} other{'s' * (rivals > 1)}," if rivals else ""
+    tie = f", tied with {rivals} other{'s' * (rivals > 1)}," if rivals and ranking.choice.tied else ""
     return f"<foldwise.Model: {ranking.chosen}{tie} for {target.name!r} ({target.task}), {_scores(fitted)}>"
 
 

@@ -1,6 +1,7 @@
 """`Model.explain`: the stored insights, and what can be said of the rows that are given."""
 
 import logging
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -13,7 +14,7 @@ from foldwise.errors import InputError
 from foldwise.explain.columns import placed_columns
 from foldwise.explain.contributions import WALKS, contribute
 from foldwise.explain.dependence import has_curve, trace_dependence
-from foldwise.explain.explanation import ExplainedRows, Explanation
+from foldwise.explain.explanation import ROW_FIELDS, ExplainedRows, Explanation
 from foldwise.explain.importance import measure_importances
 from foldwise.explain.reasons import in_words, undecided
 from foldwise.explain.words import output_names
@@ -24,6 +25,7 @@ from foldwise.pipeline.later import Novelties, labelled_rows
 from foldwise.pipeline.options import check_choice, column_names
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
+from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.limits import require_memory
 from foldwise.table.options import Reading, ReadOptions
@@ -32,6 +34,7 @@ from foldwise.table.sources import read_table
 
 LEAST_LABELLED_ROWS = 30
 MAX_SAMPLES = 1_024
+_SIGNS = {None: None, "raises": 1, "lowers": -1}
 # Microseconds of one core, by estimate. A user who asks can wait longer than every fit should.
 _IMPORTANCE_WORK, _WORK_OF_CURVE = 2_000_000, 100_000
 
@@ -43,6 +46,8 @@ class _Wishes:
     target: Any
     rows: int | None
     reasons: int
+    sign: int | None
+    carry: tuple[str, ...]
     output: int | None
     log_odds: bool
     places: list[int]
@@ -58,6 +63,8 @@ def explain(
     target: Any = None,
     rows: int | None = None,
     reasons: int = 3,
+    direction: Literal["raises", "lowers"] | None = None,
+    carry: str | Iterable[str] = (),
     label: Any = None,
     scale: Literal["prediction", "log_odds"] = "prediction",
     columns: str | Iterable[str] = (),
@@ -71,12 +78,15 @@ def explain(
         target: A column's name or one value for each row, if `data` lacks the fitted target column.
         rows: Explain only this many of the first rows. Importances and partial dependence still read them all.
         reasons: The most sentences for each row.
+        direction: Give only the reasons that move the explained class or value this way.
+        carry: Columns of `data` to copy into `predictions`, such as a key.
         label: The class to explain: by default the positive one, or with more classes each row's prediction.
         scale: "prediction" is a probability or the target's unit; classes may also have "log_odds".
         columns: Trace the partial dependence of these on `data`, in place of the stored curves.
         samples: Random orders of the columns, for members that are neither trees nor linear.
     """
     check_choice("scale", scale, ("prediction", "log_odds"))
+    check_choice("direction", direction, tuple(_SIGNS))
     for name, value, least in (
         ("rows", 0 if rows is None else rows, 0),
         ("reasons", reasons, 0),
@@ -93,6 +103,8 @@ def explain(
         target,
         rows,
         reasons,
+        _SIGNS[direction],
+        _carried(carry),
         output,
         scale == "log_odds",
         places,
@@ -102,9 +114,16 @@ def explain(
     )
     if data is not None:
         return _explain_rows(fitted, data, wishes)
-    if places or target is not None:
-        raise InputError("A model keeps no rows to measure on. Give data along with columns or target.")
+    if places or wishes.carry or target is not None:
+        raise InputError("A model keeps no rows to measure on. Give data along with columns, carry or target.")
     return Explanation(fitted.schema, fitted.target, fitted.insights or Insights(), False, None)
+
+
+def _carried(carry: str | Iterable[str]) -> tuple[str, ...]:
+    for name in (names := column_names(carry)):
+        if name in ROW_FIELDS or re.match(r"reason_\d+$|contribution_", name):
+            raise InputError(f"Cannot carry {name!r}: the output uses that name. Rename it in the input.")
+    return names
 
 
 def _places(fitted: Fitted, names: tuple[str, ...]) -> list[int]:
@@ -127,7 +146,7 @@ def _output(fitted: Fitted, label: Any) -> int | None:
 @fork_safe
 def _explain_rows(fitted: Fitted, data: Any, wishes: _Wishes) -> Explanation:
     named, seed = wishes.target if isinstance(wishes.target, str) else fitted.target.name, fitted.results.setup.seed
-    table = read_table(data, wishes.reading, fitted.schema.expected(named, fitted.weight_column))
+    table = read_table(data, wishes.reading, fitted.schema.expected(named, fitted.weight_column, *wishes.carry))
     fields = read_fields(table, spelled(table, fitted.schema.columns))
     novelties = Novelties(fitted)
     novelties.count(table, fields)
@@ -135,18 +154,19 @@ def _explain_rows(fitted: Fitted, data: Any, wishes: _Wishes) -> Explanation:
     inputs, insights = inputs_of(fields, table.height), fitted.insights or Insights()
     count = table.height if wishes.rows is None else min(wishes.rows, table.height)
     require_memory(32 * count * inputs.columns, "The contributions", "Explain fewer rows")
+    carried = {name: table.column(name).values.head(count) for name in wishes.carry}
     if importances := _importances(fitted, table, wishes):
         insights = replace(insights, importances=importances)
     if wishes.places:
         work = _WORK_OF_CURVE * len(wishes.places)
         curves = trace_dependence(fitted, inputs, np.ones(len(inputs)), wishes.places, work, seed, wishes.threads)
         insights = replace(insights, dependence=curves)
-    explained = _explained(fitted, inputs.take(np.arange(count)), wishes) if count else None
+    explained = _explained(fitted, inputs.take(np.arange(count)), wishes, carried) if count else None
     return Explanation(fitted.schema, fitted.target, insights, importances is not None, explained)
 
 
 def _importances(fitted: Fitted, table: Table, wishes: _Wishes) -> Importances | None:
-    """None if the table has too few labels to measure on."""
+    """None if the table has too few labelled rows that are new to the model."""
     if wishes.target is None and fitted.target.name not in table.columns:
         return None
     try:
@@ -156,15 +176,37 @@ def _importances(fitted: Fitted, table: Table, wishes: _Wishes) -> Importances |
             raise
         logger.warning("The importances are the stored ones, since the table's labels cannot be used: %s", error)
         return None
+    if len(rows) >= LEAST_LABELLED_ROWS and _is_fitted_table(fitted, rows):
+        rows = _in_place_of_training_rows(fitted, rows)
     if len(rows) < LEAST_LABELLED_ROWS:
         return None
     held_out = [(np.arange(len(rows)), fitted.blend)]
     return measure_importances(fitted, rows, held_out, _IMPORTANCE_WORK, fitted.results.setup.seed, wishes.threads)
 
 
-def _explained(fitted: Fitted, inputs: Inputs, wishes: _Wishes) -> ExplainedRows:
+def _is_fitted_table(fitted: Fitted, rows: Dataset) -> bool:
+    """The model keeps no rows, but it knows the labels at the positions that it validated."""
+    record = fitted.results.out_of_fold
+    _, given, known = np.intersect1d(rows.rows, record.rows, return_indices=True)
+    labels = record.truth[known]
+    return len(np.unique(labels)) > 1 and np.array_equal(rows.truth[given], labels)
+
+
+def _in_place_of_training_rows(fitted: Fitted, rows: Dataset) -> Dataset:
+    """On those, a column that was only memorised would look important. The test rows serve if nothing is stored."""
+    results, none = fitted.results, rows.take(np.arange(0))
+    if fitted.insights and fitted.insights.importances:
+        return none
+    validated = np.unique(results.out_of_fold.rows)
+    if results.refit == "train" and len(validated) == results.setup.training_rows:
+        return rows.take(np.flatnonzero(~np.isin(rows.rows, validated)))
+    logger.warning("There are no importances, since the model was trained on these rows. Give new labelled rows.")
+    return none
+
+
+def _explained(fitted: Fitted, inputs: Inputs, wishes: _Wishes, carried: dict[str, Any]) -> ExplainedRows:
     logger.info("Explaining %s rows", f"{len(inputs):,}")
     found = contribute(fitted, inputs, wishes.threads, wishes.output, wishes.log_odds, wishes.samples)
     notes = undecided(fitted, inputs, found.response, wishes.threads)
-    reasons = in_words(fitted, inputs, found, notes, wishes.reasons)
-    return ExplainedRows(found, fitted.decide(found.response), [note is not None for note in notes], reasons)
+    reasons = in_words(fitted, inputs, found, notes, wishes.reasons, wishes.threads, wishes.sign)
+    return ExplainedRows(found, fitted.decide(found.response), [note is not None for note in notes], reasons, carried)

@@ -10,16 +10,17 @@ from foldwise.fitted.regions import drawable
 from foldwise.report.curves import classes_view, validated
 from foldwise.report.explanations import explanations_view
 from foldwise.report.leaderboard import leaderboard_view
+from foldwise.report.recipe import recipe_view
 from foldwise.report.regions import regions_view
 from foldwise.report.rendering import write_page
 from foldwise.report.residuals import residuals_view
 from foldwise.report.verdict import verdict_view
-from foldwise.store.output import PathLike, check_output
+from foldwise.store.output import PathLike, check_report
 
 
 def write_report(fitted: Fitted, path: PathLike, rows: bool = True) -> None:
     """With `rows=False` the page has no dot for any single row."""
-    check_output(path)
+    check_report(path)
     results, outcome, insights = fitted.results, validated(fitted), fitted.insights or Insights()
     validated_rows = len(np.unique(results.out_of_fold.rows))
     if fitted.target.task == "regression":
@@ -43,16 +44,6 @@ def write_report(fitted: Fitted, path: PathLike, rows: bool = True) -> None:
         "board": leaderboard_view(results.ranking),
         "quality": quality,
         "reasons": explanations_view(insights, fitted.target),
-        "target_text": repr(fitted.target.name),
-        "moved_to": _later_prevalence(fitted),
+        "recipe": recipe_view(fitted),
     }
     write_page("report.html", context, path)
-
-
-def _later_prevalence(fitted: Fitted) -> str | None:
-    """The argument of `with_prevalence`, if the model was moved after `fit`."""
-    prevalence, target = fitted.decision.prevalence, fitted.target
-    if prevalence is None or prevalence.real is None or "prevalence" in fitted.results.options:
-        return None
-    shares = [float(f"{share:.12g}") for share in prevalence.real]
-    return repr(shares if target.positive is None else shares[target.positive])

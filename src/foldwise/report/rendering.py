@@ -18,6 +18,7 @@ from foldwise.store.output import PathLike, replacing
 # Every list on the page is capped too, so no table can make it large.
 _LONGEST_TEXT = 1_000
 _FILTERS = (
+    wording.counted,
     *(wording.count, wording.direction, wording.metric_name, wording.number, wording.opening, wording.percent),
     *(wording.beside, wording.quoted, wording.score, wording.short, describe_settings),
 )

@@ -1,11 +1,12 @@
 """The opening of the page: what to ship, how good it is, and what to worry about."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from foldwise.auditing.finding import Finding
 from foldwise.fitted.record import Fitted
 from foldwise.metrics import METRICS, Outcome
+from foldwise.report.recipe import is_refit
 from foldwise.report.wording import count, direction, metric_name, number, opening, percent, quoted, score, short
 
 _MAX_WORRIES = 5
@@ -18,6 +19,7 @@ _FAMILY_NAMES = {
 _WORRYING = {
     "leak": "A column gives the answer away",
     "dominant": "One column does nearly all the work",
+    "interrupted": "The search is unfinished",
     "task": "Check the kind of target",
     "header": "Check the header",
     "spelling": "Check the labels",
@@ -47,7 +49,7 @@ def verdict_view(fitted: Fitted, outcome: Outcome) -> dict[str, Any]:
         headline = "Ship nothing yet: no model clearly beats the baseline"
     return {
         "headline": headline,
-        "lede": _in_plain_words(fitted, outcome),
+        "lede": _in_plain_words(fitted, outcome) + _saving(fitted),
         "figures": _figures(fitted),
         "worries": worries[:_MAX_WORRIES],
         "more_worries": len(worries[_MAX_WORRIES:]),
@@ -67,14 +69,15 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
     where = "In cross-validation"
     if results.test is not None:
         where = f"On {count(results.setup.test_rows)} rows that played no part in the choice"
+    if decision.shift is not None:
+        where += ", weighted to the prevalence that was given"
     if target.task == "regression":
         spread = outcome.mean(abs(outcome.truth - outcome.mean(outcome.truth)))
         return (
             f"{where}, its predictions of {quoted(target.name)} are off by {said('mae')} on average. "
             f"Always answering the mean is off by about {number(spread)}."
         )
-    # Test rows have the table's own base rates, whatever prevalence was given.
-    shares = (outcome if results.test is None else replace(outcome, weight=results.out_of_fold.weight)).tallies[0]
+    shares = outcome.tallies[0]
     if target.positive is not None and (decision.rule.aim != "likeliest" or shares[target.positive] < _RARE):
         if (outcome.decisions == target.positive).any():
             return (
@@ -93,18 +96,33 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
     )
 
 
+def _saving(fitted: Fitted) -> str:
+    expected = fitted.decision.expected
+    if expected is None or fitted.decision.rule.costs is None:
+        return ""
+    cheapest = expected.constant_costs.argmin()
+    return (
+        f" Expect a cost of {number(expected.cost)} a row, against {number(expected.constant_costs[cheapest])} "
+        f"for always answering {quoted(fitted.target.classes[cheapest])}."
+    )
+
+
 def _figures(fitted: Fitted) -> list[Figure]:
     results, metric = fitted.results, fitted.results.setup.metric
     name, figures = metric_name(metric), []
+    # The leaderboard stays at the table's own base rates, so it cannot be compared with a score at others.
+    is_moved = fitted.decision.shift is not None
+    own_rates = "; at the table\N{RIGHT SINGLE QUOTATION MARK}s own prevalence" * is_moved
     if results.test is not None:
         ends = (results.test_intervals or {}).get(metric)
         detail = f"95% interval {' to '.join(score(end, metric) for end in ends)}" if ends else "no interval"
+        detail += "; at the given prevalence" * is_moved
         figures.append(Figure(f"Test {name}", score(results.test.get(metric), metric), detail))
     corrected = score(results.ranking.cv_corrected, metric)
-    figures.append(Figure(f"Cross-validated {name}", corrected, "with the luck of choosing removed"))
+    figures.append(Figure(f"Cross-validated {name}", corrected, "with the luck of choosing removed" + own_rates))
     for standing in results.ranking.leaderboard:
         if standing.family == "baseline":
-            detail = f"ignoring the features; {direction(metric)}"
+            detail = f"ignoring the features; {direction(metric)}{own_rates}"
             return [*figures, Figure(f"Baseline {name}", score(standing.cv_mean, metric), detail)]
     return figures
 
@@ -119,5 +137,19 @@ def _worries(fitted: Fitted) -> list[tuple[str, str]]:
     diagnoses = fitted.insights.diagnoses if fitted.insights else ()
     worries += [(opening(one.headline).rstrip("."), one.evidence) for one in diagnoses if one.is_worry]
     if fitted.results.test is None:
-        worries.insert(0, ("There is no test score", "These figures are from cross-validation alone."))
+        worries.insert(0, ("There is no test score", _why_untested(fitted)))
+    if len(fitted.results.ranking.leaderboard) == 1:
+        cure = "Allow more time." if "time_limit" in fitted.results.options else "Fit other families."
+        worries.insert(0, ("This model ignores every column", f"It gives all rows the same answer. {cure}"))
     return worries
+
+
+def _why_untested(fitted: Fitted) -> str:
+    if is_refit(fitted.results):
+        return (
+            "The model was refitted after the search. The leaderboard, its scores above and the audit are still "
+            "those of the search; the rest is from cross-validating the refit. Test it with evaluate on new rows."
+        )
+    if fitted.results.setup.test_rows:
+        return "It was measured at another prevalence, so these figures are from cross-validation alone."
+    return "These figures are from cross-validation alone."

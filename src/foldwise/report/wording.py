@@ -48,6 +48,10 @@ def count(value: float) -> str:
     return f"{round(value):,}"
 
 
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'s' * (value != 1)}"
+
+
 def metric_name(metric: str) -> str:
     return _METRIC_NAMES.get(metric, metric.replace("_", " "))
 

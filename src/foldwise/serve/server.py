@@ -4,7 +4,7 @@ import json
 import os
 import socket
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import uvicorn
@@ -41,19 +41,33 @@ def run_server(
     if workers > 1:
         app, os.environ[_OPTIONS] = f"{__name__}:worker_app", json.dumps(options)
     port = _free_port(host, port)
-    print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port} (see /docs)", file=sys.stderr, flush=True)
-    uvicorn.run(
-        app,
-        factory=workers > 1,
-        host=host,
-        port=port,
-        workers=workers,
-        ws="none",
-        log_level="warning",
-        access_log=False,  # a client can put anything in a query string
-        proxy_headers=False,
-        timeout_graceful_shutdown=SECONDS_TO_FINISH,
-    )
+    settings: dict[str, Any] = {
+        "host": host,
+        "port": port,
+        "workers": workers,
+        "ws": "none",
+        "log_level": "warning",
+        "access_log": False,  # a client can put anything in a query string
+        "proxy_headers": False,
+        "timeout_graceful_shutdown": SECONDS_TO_FINISH,
+    }
+    if workers > 1:
+        _announce(f"Starting {workers} workers", host, port)
+        uvicorn.run(app, factory=True, **settings)
+    else:
+        with suppress(KeyboardInterrupt):
+            _Server(uvicorn.Config(app, **settings)).run()
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """A script may connect as soon as it has read the address."""
+        await super().startup(sockets)
+        _announce("Serving", self.config.host, self.config.port)
+
+
+def _announce(state: str, host: str, port: int) -> None:
+    print(f"{state} on http://{f'[{host}]' if ':' in host else host}:{port} (see /docs)", file=sys.stderr, flush=True)
 
 
 def worker_app() -> FastAPI:

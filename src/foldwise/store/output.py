@@ -13,6 +13,10 @@ from foldwise.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_TABLE_SUFFIXES = (
+    ".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xls", ".jsonl", ".ndjson", ".arrow", ".feather", ".gz", ".zip",
+)  # fmt: skip
+
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
     """Return the file that writing to `path` would replace, or say why it cannot be written."""
@@ -31,6 +35,21 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
         # Only a real attempt sees read-only mounts and access control lists.
         tempfile.TemporaryFile(dir=destination.parent).close()
     return destination
+
+
+def check_model(path: PathLike) -> None:
+    """A model does not know the file that it was fitted on, so it replaces no table at all."""
+    _spare(path, _TABLE_SUFFIXES, ".fw")
+
+
+def check_report(path: PathLike) -> None:
+    _spare(path, (*_TABLE_SUFFIXES, ".fw"), ".html")
+
+
+def _spare(path: PathLike, suffixes: tuple[str, ...], usual: str) -> None:
+    destination = check_output(path)
+    if destination.suffix.lower() in suffixes and destination.exists():
+        raise _refusal(path, f"that would replace a {destination.suffix} file", f"End the name with {usual}")
 
 
 @contextmanager

@@ -1,0 +1,29 @@
+"""The words of a text that push its prediction hardest, found by leaving each out in turn."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from foldwise.fitted.record import Fitted
+from foldwise.table.inputs import Inputs, Words
+
+_WORDS_NAMED, _WORDS_TRIED, _WORDS_READ = 3, 100, 1_000
+_LEAST_SHARE = 0.2  # of the strongest word's push
+
+
+def keywords(fitted: Fitted, row: Inputs, text: int, output: int, sign: float, threads: int) -> list[str]:
+    """The words in `row.texts[text]` that move `output` most in the direction of `sign`, the strongest first."""
+    words = row.texts[text].words
+    codes = words.codes[:_WORDS_READ]
+    tried = np.array(list(dict.fromkeys(codes.tolist()))[:_WORDS_TRIED], codes.dtype)
+    if not len(tried):
+        return []
+    is_kept = codes != np.append(tried, -1)[:, None]  # the last line is the whole text
+    shortened = Words(words.take(is_kept.nonzero()[1]), np.append(0, is_kept.sum(axis=1).cumsum()))
+    copies = row.take(np.zeros(len(is_kept), np.int64))
+    copies = replace(copies, texts=(*copies.texts[:text], shortened, *copies.texts[text + 1 :]))
+    # Before calibration, whose flat steps would hide a word.
+    response = fitted.blend.respond(copies, threads).reshape(len(is_kept), -1)[:, output]
+    pushes = sign * (response[-1] - response[:-1])
+    strongest = np.argsort(-pushes, kind="stable")[:_WORDS_NAMED]
+    return [words.values[tried[place]] for place in strongest if pushes[place] > _LEAST_SHARE * abs(pushes.max())]
