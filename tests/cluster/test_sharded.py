@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from typer.testing import CliRunner
 
 import foldwise
 from foldwise import InputError
 from foldwise.cli.commands import app
 from foldwise.cluster import cluster_for
+from foldwise.engines.trees.nodes import LEAF
 
 ROWS = 12_000
 FAST = {"models": {"boosting": {"rounds": 15, "max_leaves": 8, "learning_rate": 0.3}}, "folds": 2, "diagnostics": False}
@@ -69,8 +71,6 @@ def test_all_rows_are_trained_on_or_tested(divided):
     assert summary["findings"][0]["kind"] == "sample"
     trees = model.fitted.blend.members[0].predictor.trees
     first = trees.nodes[: trees.roots[1]]
-    from foldwise.engines.trees.nodes import LEAF
-
     assert first["threshold"][first["test"] == LEAF].sum() == len(training)
     assert model.oof["truth"].equals(table["y"].gather(model.oof["row"]), check_names=False)
 
@@ -93,6 +93,18 @@ def test_groups_that_a_sample_of_rows_would_hide_stay_together(divided, options,
     model, training, test = divided(table.with_columns(customer_id=spelled), **options)
     assert model.summary()["split"]["column"] == "customer_id"
     assert len(training) + len(test) == ROWS and not set(training["customer_id"]) & set(test["customer_id"])
+
+
+def test_a_quantity_whose_lowest_values_look_like_codes_is_no_group(divided):
+    random = np.random.default_rng(1)
+    units = random.integers(ROWS // 3, size=ROWS)
+    values, trait = (10_000 + random.lognormal(11, 1, ROWS // 3)).astype(int), random.normal(size=ROWS // 3)
+    table = make().with_columns(factor=values[units], trait=trait[units])
+    assert (
+        divided(table)[0].summary()["split"]["kind"]
+        == foldwise.audit(table, "y").summary()["split"]["kind"]
+        == "random"
+    )
 
 
 def test_repeated_rows_stay_together_unless_they_repeat_by_chance(divided):
@@ -129,10 +141,10 @@ def test_rare_classes_and_unlabelled_files(divided):
 
 
 def test_by_default_boosting_finds_its_rounds_on_the_sample(divided):
-    table = make().with_columns(y=pl.col("a") + pl.col("b").abs())
+    table = make().with_columns(y=pl.col("a") + np.random.default_rng(1).normal(size=ROWS))
     model = divided(table, models=None, effort="quick", metric="mae", diagnostics=True)[0]
     summary = model.summary()
-    assert [member["family"] for member in summary["members"]] == ["boosting"] and summary["test"]["r2"] > 0.95
+    assert [member["family"] for member in summary["members"]] == ["boosting"] and summary["test"]["r2"] > 0.45
     assert model.fitted.blend.members[0].predictor.rounds > summary["leaderboard"][0]["settings"]["rounds"]
 
 
@@ -140,6 +152,7 @@ def test_by_default_boosting_finds_its_rounds_on_the_sample(divided):
     ("options", "message"),
     [
         ({"models": ["linear"]}, "Only boosting can learn from all 12,000 rows"),
+        ({"models": RandomForestClassifier()}, "RandomForestClassifier cannot"),
         ({"time_limit": 60}, "cannot take time_limit"),
         ({"weight": np.ones(ROWS)}, "are columns. Name them"),
         ({"drop": "z"}, "no column 'z'"),

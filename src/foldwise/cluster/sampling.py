@@ -71,7 +71,7 @@ def find_hidden_entity(
     for name in (name for name in sample.table.columns if name not in ignored):
         with suppress(InputError):
             fields += infer_fields(sample.table, [name], types)
-    codes = [one for one in fields if one.kind in ("category", "identifier") or whole_numbers(one) is not None]
+    codes = [one for one in fields if one.kind in ("category", "identifier") or _may_be_serial(one)]
     suspects = [plain_field(sample.table, one.name) for one in codes]
     suspects = sorted(filter(is_scattered, suspects), key=lambda one: not names.is_entity(one.name))[:_MOST_PROBES]
     if not suspects:
@@ -91,6 +91,15 @@ def find_hidden_entity(
             if probe.table.height and suspect.name in [entity.field.name for entity in find_entities(seen)]:
                 return suspect.name
     return None
+
+
+def _may_be_serial(field: Field) -> bool:
+    """The lowest values of a quantity can pass for codes, but its median is seldom near the middle of its range."""
+    if (values := whole_numbers(field)) is None:
+        return False
+    low, middle, high = np.quantile(values, [0, 0.5, 1])
+    is_even = abs(middle - (low + high) / 2) <= (high - low) / 4
+    return names.is_entity(field.name) or is_even or len(str(int(low))) == len(str(int(high)))
 
 
 @dataclass(frozen=True)

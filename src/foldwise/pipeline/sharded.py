@@ -60,7 +60,8 @@ class Sharded:
         sample, prepared = _audited_sample(pieces, request)
         target, labelled = prepared.intake.target, sample.positions[prepared.intake.labels.rows]
         problem = problem_of(prepared.rows(np.arange(1)), target, prepared.setup.metric, brief.effort)
-        plan = make_plan(brief.models or "boosting", problem)
+        models = "boosting" if brief.models is None else brief.models
+        plan = make_plan(models, problem)
         for entrant in plan.entrants if plan.is_named else ():
             if entrant.family not in ("baseline", "boosting"):
                 raise InputError(
@@ -71,7 +72,7 @@ class Sharded:
         division = Division.of(prepared.arrangement, prepared.layout, prepared.test_split, labelled, wishes)
         # From here on, a row is known by its position in the whole table.
         intake = replace(prepared.intake, labels=replace(prepared.intake.labels, rows=labelled))
-        models = (brief.models or "boosting") if plan.is_named else ["boosting", "ensemble"]
+        models = models if plan.is_named else ["boosting", "ensemble"]
         # A separate test table is on the client, so it cannot join the rows on the workers.
         brief = replace(brief, models=models, refit=brief.refit if request.test is None else "train")
         rules = Rules(prepared.schema, target, request.weight_column, division)
@@ -102,7 +103,7 @@ class Sharded:
         choice = replace(choice, refitted=choice.refitted | models)
         results = replace(fitted.results, source=choice.source, fits=fitted.results.fits + len(models))
         if with_test_rows:
-            results = replace(results, refit="all")
+            results = replace(results, refit="all" if models else "train")
         else:
             standing = (one for one in setup.findings if one.kind != "no_refit" or choice.source == "folds")
             findings = (self._finding(rows if models else None), *standing)
