@@ -15,7 +15,7 @@ inside the functions that need them.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self, TypeVar, get_args, runtime_checkable
 
 import numpy as np
@@ -87,6 +87,8 @@ class Sample:
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
     device: Device = "cpu"  # where the families that have a choice should work
+    # What a family worked out from these rows, for its later candidates. `take` starts with none.
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def layout(self) -> Layout:

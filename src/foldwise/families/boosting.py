@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,7 @@ class Boosting(TreeFamily):
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         modes = {"rounds" not in settings for settings in candidates}
         bin_table, boost = _engine(sample.device)
-        tables = {stops_early: _bin(bin_table, sample, stops_early, seed, threads) for stops_early in modes}
+        tables = {stops_early: _shared_bins(bin_table, sample, stops_early, seed, threads) for stops_early in modes}
 
         def fit_one(settings: Settings, threads: int) -> Fit:
             stops_early = "rounds" not in settings
@@ -147,6 +148,14 @@ def _engine(device: Device) -> tuple[Any, Any]:
     from foldwise.engines.device import trees
 
     return trees.bin_table, trees.boost
+
+
+def _shared_bins(bin_table: Any, sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, Any]:
+    """Candidates come in separate calls. Two that come at once may both bin the rows, to the same result."""
+    if (key := ("bins", stops_early, seed)) not in sample.memo:
+        # A copy, since a sample that held itself would wait for the garbage collector.
+        sample.memo[key] = _bin(bin_table, replace(sample), stops_early, seed, threads)
+    return sample.memo[key]
 
 
 def _bin(bin_table: Any, sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, Any]:

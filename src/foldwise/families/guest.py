@@ -12,7 +12,8 @@ from foldwise.features import DenseEncoder
 from foldwise.table.target import Task
 
 _CALIBRATION_FOLDS = 3
-_CLASS_WEIGHTS = ("class_weight", "scale_pos_weight", "is_unbalance")
+_ROUNDING = 1e-3
+_CLASS_WEIGHTS = ("class_weight", "class_weights", "scale_pos_weight", "is_unbalance")
 # Nothing is known of a guest's speed, so prefer="fast" takes any tied model of ours before it.
 _UNKNOWN_COST = 1_000.0
 
@@ -27,11 +28,15 @@ class Visitor:
     classes: int
 
     def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
+        features = features.copy()  # Other members read the same matrix, and a guest may write to it.
         if not self.classes:
             return np.asarray(self.estimator.predict(features), np.float64).reshape(len(features))
         probabilities = np.zeros((len(features), self.classes))
         probabilities[:, self.present] = self.estimator.predict_proba(features)
-        return probabilities
+        totals = probabilities.sum(axis=1, keepdims=True)
+        if (probabilities < 0).any() or (np.abs(totals - 1) > _ROUNDING).any():
+            raise InputError("A guest's probabilities are negative or do not sum to 1. Correct its predict_proba.")
+        return probabilities / totals
 
 
 class Guest(Family):
@@ -60,21 +65,42 @@ class Guest(Family):
         return _UNKNOWN_COST
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        from sklearn.base import clone
-        from sklearn.calibration import CalibratedClassifierCV
-
-        estimator = clone(self.estimator)
-        unset = [name for name, value in estimator.get_params().items() if value is None]
-        estimator.set_params(**{name: seed % 2**31 for name in unset if name.endswith("random_state")})
+        estimator = _repeatable(self.estimator, seed)
+        weights = _weights(estimator, sample.weight)
         present, truth = np.arange(0), sample.truth
         if sample.classes:
             present, truth = np.unique(truth, return_inverse=True)
             if not hasattr(estimator, "predict_proba") or _weighs_classes(estimator):
                 splits = [(fold.training, fold.held_out) for fold in sample.layout.folds(_CALIBRATION_FOLDS, seed)]
-                estimator = CalibratedClassifierCV(estimator, cv=splits)
-        # Other families read the same matrix, and a guest may write to it.
-        estimator.fit(sample.features.copy(), truth, **_weights(estimator, sample.weight))
+                estimator = _calibrated(estimator, splits, bool(weights))
+        estimator.fit(sample.features.copy(), truth, **weights)
         return [Fit(Visitor(estimator, self.estimator, present, sample.classes), settings) for settings in candidates]
+
+
+def _repeatable(recipe: Any, seed: int) -> Any:
+    """A copy with the run's seed and one thread, where it leaves those unset."""
+    from sklearn.base import clone
+
+    estimator = clone(recipe)
+    given = estimator.get_params()
+    for name in (name for name, value in given.items() if value is None):
+        owner = given.get(name.rpartition("__")[0], estimator)
+        if name.endswith("random_state"):
+            estimator.set_params(**{name: seed % 2**31})
+        # To scikit-learn None is one thread. LightGBM and XGBoost would take every core, in each of our threads.
+        elif name.endswith("n_jobs") and not type(owner).__module__.startswith("sklearn."):
+            estimator.set_params(**{name: 1})
+    return estimator
+
+
+def _calibrated(estimator: Any, splits: list[tuple[np.ndarray, np.ndarray]], is_weighted: bool) -> Any:
+    """The calibrator cannot pass weights into a pipeline, so with weights it goes round the last step alone."""
+    from sklearn.calibration import CalibratedClassifierCV
+
+    if not (is_weighted and hasattr(estimator, "steps")):
+        return CalibratedClassifierCV(estimator, cv=splits)
+    name, last = estimator.steps[-1]
+    return estimator.set_params(**{name: _calibrated(last, splits, is_weighted)})
 
 
 def _weighs_classes(estimator: Any) -> bool:

@@ -28,6 +28,8 @@ from foldwise.table.schema import Schema, inputs_of
 from foldwise.table.target import Target
 
 _NOTABLE_REPEATS = 0.05  # with a smaller share of repeated rows, two splits differ only by luck
+# The squares of targets and weights must neither overflow nor round to 0.
+_LARGEST_SCALE = 1e152
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +70,7 @@ def prepare(request: Request) -> Prepared:
     split = _hold_out(layout, test_size, request.seed)
 
     # From here on labels are read, but only those of training rows.
+    _require_scales(intake, split.training)
     leaks = find_leaks(arrangement.features, split.training, truth[split.training], target, request.keep)
     if leaked := {name for finding in leaks if finding.action == "dropped" for name in finding.columns}:
         arrangement = replace(arrangement, features=[f for f in arrangement.features if f.name not in leaked])
@@ -108,6 +111,16 @@ def _require_features(arrangement: Arrangement, screened: list[Finding]) -> None
         names = [name for finding in [*screened, *arrangement.findings] for name in finding.columns]
         cause = f" once constants, identifiers, groups and times are left out ({listed(names)})" if names else ""
         raise InputError(f"There is nothing to learn from{cause}. Give another column besides the target, or keep one.")
+
+
+def _require_scales(intake: Intake, training: np.ndarray) -> None:
+    labels, target = intake.labels, intake.target
+    amounts = {"weight": labels.weight, f"{target.name!r}": labels.truth if target.task == "regression" else None}
+    for name, values in amounts.items():
+        largest = 0.0 if values is None else np.abs(values[training]).max()
+        if largest and not 1 / _LARGEST_SCALE <= largest <= _LARGEST_SCALE:
+            limits = f"from {1 / _LARGEST_SCALE:g} to {_LARGEST_SCALE:g}"
+            raise InputError(f"The largest {name} has a size of {largest:.3g}. Rescale them all, to a size {limits}.")
 
 
 def _clusters(arrangement: Arrangement, request: Request, rows: int) -> np.ndarray | None:

@@ -22,7 +22,6 @@ from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.intake import field_for
 from foldwise.pipeline.later import labelled_rows
-from foldwise.selection.clock import Clock
 from foldwise.selection.contest import Contest
 from foldwise.selection.plan import Candidate, Failure
 from foldwise.selection.ranking import Ranking
@@ -50,7 +49,7 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
     contest = Contest(rows, folds, target, setup.metric, "accuracy", False, setup.seed)
     trials = Trials(rows, folds, classes, setup.seed)
     members = [(_validated(trials, one, threads), shares[one.name]) for one in candidates]
-    found = Refitter(classes, setup.seed, threads).fit(candidates, rows, Clock(None).overtime(0))
+    found = Refitter(classes, setup.seed, threads).fit(candidates, rows)
     blend = blend_of([(one, shares[one.name], [_unless_failed(found[one.name])]) for one in candidates])
 
     record = out_of_fold(members, contest)
@@ -96,6 +95,8 @@ def _rows(fitted: Fitted, data: Any, roles: dict[str, Any], reading: Reading) ->
     for role in ("group", "time"):
         if isinstance(given[role], str) and given[role] not in table.columns:
             raise InputError(f"The splits obey {given[role]!r}, which the table lacks. Add it, or give {role}=.")
+    if fitted.weight_column is not None and fitted.weight_column not in table.columns:
+        raise InputError(f"The model is weighted by {fitted.weight_column!r}, which the table lacks. Add that column.")
     rows, fields = labelled_rows(table, given["target"], schema, fitted.target, fitted.weight_column)
     group, time = (field_for(table, [], given[role], role) for role in ("group", "time"))
     arrangement = Arrangement(

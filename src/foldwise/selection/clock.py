@@ -1,5 +1,6 @@
 """Time under a limit. Compiling kernels is not counted: it happens once on a machine, and cannot be cut short."""
 
+import logging
 import math
 import threading
 import time
@@ -13,10 +14,13 @@ from numba.core import event
 
 from foldwise.runtime.threads import stopping
 
+logger = logging.getLogger(__name__)
+
 
 class Clock(event.Listener):
     def __init__(self, limit: float | None) -> None:
         self.limit = math.inf if limit is None else float(limit)
+        self.interrupted = False
         self._began = time.monotonic()
         self._lock, self._compiling, self._paused_at = threading.Lock(), 0, 0.0
 
@@ -31,9 +35,16 @@ class Clock(event.Listener):
     def left(self) -> float:
         return self.limit - self.elapsed()
 
-    def stop(self) -> None:
-        """Leave no time for anything that can be left out."""
-        self.limit = 0.0
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """The first Ctrl-C ends the block, and leaves no time for anything else that can be left out."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self.interrupted:
+                raise
+            logger.warning("Interrupted: finishing with the best model so far. Press Ctrl-C again to give that up.")
+            self.interrupted, self.limit = True, 0.0
 
     def overtime(self, share: float) -> "Deadline":
         """This share of the limit after it."""

@@ -106,6 +106,8 @@ def _asked(models: Models, problem: Problem) -> dict[str, Any]:
                 guest.check(problem.task)
                 asked[_free_name(str(name), asked)] = guest
             elif name in suitable:
+                if name in asked and (value is not None or asked[name] is not None):
+                    raise InputError(f"The {name} family is named twice. Give it one grid.")
                 asked[name] = value
             else:
                 shown = item if value is item else name

@@ -29,23 +29,27 @@ class Refitter:
     threads: int
     device: Device = "cpu"
 
-    def fit(self, candidates: Sequence[Candidate], rows: Dataset, deadline: Deadline) -> dict[str, Model | Failure]:
-        """By name, in the order given. Those that the deadline stopped are left out."""
-        logger.info("Refitting %s on %s rows", ", ".join(one.name for one in candidates), f"{len(rows):,}")
+    def fit(
+        self, candidates: Sequence[Candidate], rows: Dataset, deadline: Deadline | None = None
+    ) -> dict[str, Model | Failure]:
+        """By name, in the order given. With a deadline, those that it or Ctrl-C stopped are left out."""
         found: dict[str, Model | Failure] = {}
+        if deadline is None:
+            self._fit_all(candidates, rows, found)
+        elif not deadline.is_set():
+            with deadline.clock.interruptible(), within(deadline):
+                self._fit_all(candidates, rows, found)
+        return {one.name: found[one.name] for one in candidates if one.name in found}
+
+    def _fit_all(self, candidates: Sequence[Candidate], rows: Dataset, found: dict[str, Model | Failure]) -> None:
+        logger.info("Refitting %s on %s rows", ", ".join(one.name for one in candidates), f"{len(rows):,}")
         batches: dict[object, list[Candidate]] = {}
         for one in candidates:
             kind = plain_kind(one.learner.encoder_for(one.settings), rows)
             batches.setdefault(kind if len(rows) * rows.inputs.columns > _LARGE_VALUES else None, []).append(one)
-        with within(deadline):
-            for batch in batches.values():
-                checkpoint()
-                share_threads(
-                    partial(self._fit_one, Encodings(rows, self.classes, self.seed, self.device), found),
-                    batch,
-                    self.threads,
-                )
-        return found
+        for batch in batches.values():
+            encodings = Encodings(rows, self.classes, self.seed, self.device)
+            share_threads(partial(self._fit_one, encodings, found), batch, self.threads)
 
     def _fit_one(
         self, encodings: Encodings, found: dict[str, Model | Failure], candidate: Candidate, threads: int

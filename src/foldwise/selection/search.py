@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from foldwise.families.base import Settings, share_threads
@@ -32,9 +33,13 @@ class Search:
     threads: int
     results: list[Validated] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
-    interrupted: bool = False
     _proposed: Counter[str] = field(default_factory=Counter)
     _reserves_used: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def interrupted(self) -> bool:
+        """In the search or in a refit after it."""
+        return self.clock.interrupted
 
     def run(self) -> None:
         """Ctrl-C ends the search with what it has, unless that is only the baseline."""
@@ -43,11 +48,8 @@ class Search:
             while wave := self._next_wave():
                 self._run_wave(*wave)
         except KeyboardInterrupt:
-            if len(self.results) < 2:
+            with self.clock.interruptible() if len(self.results) > 1 else nullcontext():
                 raise
-            logger.warning("Interrupted: finishing with the best model so far. Press Ctrl-C again to give that up.")
-            self.interrupted = True
-            self.clock.stop()
         self.trials.release()
 
     def _opening(self) -> list[Group]:
