@@ -156,3 +156,18 @@ def test_a_refit_asks_for_the_weight_column():
     model = fit("linear", TABLE.with_columns(share=1 + np.arange(300) % 3), weight="share")
     with pytest.raises(fw.InputError, match="weighted by 'share'"):
         model.refit(TABLE)
+
+
+def test_a_refit_asks_for_weights_that_were_values_and_uses_them():
+    weight = np.where(TABLE["y"], 9, 1)
+    model = fit("baseline", weight=weight)
+    with pytest.raises(fw.InputError, match="weighted by values"):
+        model.refit(TABLE)
+    assert model.refit(TABLE, weight=weight).predict_proba(TABLE)[0, 1] > 0.85
+
+
+def test_ctrl_c_in_the_retraining_keeps_the_tested_model_and_says_so(monkeypatch):
+    interrupt(monkeypatch, 300)
+    summary = fit("linear", test_size=0.2, refit="all").summary()
+    assert summary["members_from"] == "refit"
+    assert {"interrupted", "no_refit"} <= {finding["kind"] for finding in summary["findings"]}

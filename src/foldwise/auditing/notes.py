@@ -51,7 +51,7 @@ def about_classes(target: Target, truth: np.ndarray, folds: int, task_was_inferr
         )
         if rare:
             message += f" Too rare to score well in {folds} folds, but trained on: {listed(rare)}."
-        yield Finding("imbalance", (target.name,), "kept", message, "metric='balanced_accuracy', or weight")
+        yield Finding("imbalance", (target.name,), "kept", message, "costs, or metric='balanced_accuracy'")
 
 
 def about_collinearity(fields: Sequence[Field]) -> Iterator[Finding]:

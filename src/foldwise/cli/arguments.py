@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="A table file, a quoted glob, or - for standard input.", readable=False)
+    Path, Argument(metavar="DATA", help="A file, a Parquet folder, a quoted glob, or - for stdin.", readable=False)
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `foldwise fit` wrote.", readable=False)]
 ModelOut = Annotated[Path, Option("--out", help="Where to save the model.", readable=False)]

@@ -77,7 +77,6 @@ def fit(
 ) -> None:
     """Audit a table, then choose, test and save a model for one of its columns."""
     from foldwise.cli.fitting import Outputs, fit_and_save, has_guests, parse_models
-    from foldwise.cluster.sources import as_one_table
 
     chosen = None if models is None else parse_models(models)
     if has_guests(chosen) and out is not None:
@@ -85,9 +84,7 @@ def fit(
     outputs = Outputs(None if has_guests(chosen) else out or Path("model.fw"), report, report_rows, as_json)
     options |= {"models": chosen, "effort": effort, "time_limit": time_limit, "refit": refit, "prefer": prefer}
     options |= {"device": device, "scheduler": scheduler}
-    fit_and_save(
-        outputs, [as_one_table(path) for path in (data, test) if path], data=data, test=test, threads=threads, **options
-    )
+    fit_and_save(outputs, [data, *filter(None, [test])], data=data, test=test, threads=threads, **options)
 
 
 app.command()(predict)
@@ -99,11 +96,10 @@ def evaluate(model: ModelFile, data: Data, as_json: AsJson = False, threads: Thr
     """Score a model on a table that has the target column."""
     from foldwise.cli.printing import print_json, print_scores
     from foldwise.cli.progress import reporting
-    from foldwise.cluster.sources import as_one_table
     from foldwise.pipeline import load
 
     with reporting():
-        scores = load(model).evaluate(as_one_table(data), threads=threads, **options)
+        scores = load(model).evaluate(data, threads=threads, **options)
     (print_json if as_json else print_scores)(scores)
 
 

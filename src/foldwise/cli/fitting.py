@@ -1,7 +1,8 @@
 """What `foldwise fit` and `foldwise demo` do around the pipeline."""
 
 import json
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -40,7 +41,8 @@ def fit_and_save(outputs: Outputs, inputs: list[Path], **options: Any) -> None:
     if outputs.report:
         check_report(outputs.report)
     with reporting(), nullcontext() if options.get("models") else compiling_ahead():
-        model = pipeline.fit(**options)
+        with redirect_stdout(sys.stderr):  # Guests print, and stdout is for the result.
+            model = pipeline.fit(**options)
         is_partial = any(finding.kind == "interrupted" for finding in model.fitted.results.setup.findings)
         out, report = (_unused(path) if path and is_partial else path for path in paths)
         if out is not None:

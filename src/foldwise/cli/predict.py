@@ -30,7 +30,6 @@ def predict(
 ) -> None:
     """Write one row of predictions for each row of a table, which need not fit in memory."""
     from foldwise.cli.progress import reporting
-    from foldwise.cluster.sources import as_one_table
     from foldwise.fitted.file import load_fitted
     from foldwise.pipeline.model import Model, warn_of_time
     from foldwise.pipeline.predicting import Question
@@ -39,7 +38,7 @@ def predict(
     from foldwise.table.writing import Batch, write_csv, write_table
 
     if out is not None:
-        check_destination(out, [model, as_one_table(data)])
+        check_destination(out, [model, data])
     stdout = sys.stdout.buffer  # a spinner puts a stand-in there
 
     def answers() -> Iterator[Batch]:

@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from foldwise.cluster.sources import is_dask_frame
 from foldwise.extras import require
+from foldwise.table.folders import is_dask_frame
 
 if TYPE_CHECKING:
     from foldwise.cluster.connection import Cluster

@@ -15,11 +15,11 @@ from distributed import Future
 
 from foldwise.cluster.connection import Cluster
 from foldwise.cluster.keys import plain_field, value_keys
-from foldwise.cluster.sources import files_pattern, is_folder
 from foldwise.cluster.tasks import cancellable, unique_name
 from foldwise.errors import InputError
 from foldwise.runtime.threads import checkpoint
 from foldwise.table.cells import Table
+from foldwise.table.folders import is_folder
 from foldwise.table.formats import read_file
 from foldwise.table.options import Expected, Reading
 from foldwise.table.sources import paths_of, read_batches
@@ -30,7 +30,7 @@ Batches = Iterator[tuple[np.ndarray, Table]]
 
 
 def pieces_of(data: Any) -> list[Any]:
-    return [path.absolute() for path in paths_of(files_pattern(data))] if is_folder(data) else list(data.to_delayed())
+    return [path.absolute() for path in paths_of(data)] if is_folder(data) else list(data.to_delayed())
 
 
 def has_rows(piece: Any) -> bool:

@@ -22,6 +22,7 @@ _PARTS = (
     "trees.warmup:warm_up_full_trees",
     "trees.warmup:warm_up_boosting",
 )
+_PARTS_AFTER_A_FIT = ("shapley.warmup:warm_up",)
 
 
 def _run(parts: list[str] | tuple[str, ...]) -> None:
@@ -56,7 +57,7 @@ def compiling_ahead() -> Iterator[None]:
 
 def warm_up() -> None:
     with compiling_ahead():
-        _run(_PARTS)
+        _run((*_PARTS_AFTER_A_FIT, *_PARTS))
 
 
 if __name__ == "__main__":

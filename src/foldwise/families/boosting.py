@@ -119,7 +119,7 @@ class Boosting(TreeFamily):
 
         def fit_one(settings: Settings, threads: int) -> Fit:
             stops_early = "rounds" not in settings
-            loss = Loss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
+            loss = loss_of(settings, sample)
             rows, table = tables[stops_early]
             result = boost(table, rows.truth, rows.weight, loss, engine_settings(settings, rows, seed), threads)
             if not stops_early:
@@ -168,6 +168,10 @@ def _bin(bin_table: Any, sample: Sample, stops_early: bool, seed: int, threads: 
             used = np.union1d(split.training, split.held_out)
             sample, watched = sample.take(used), watched[used]
     return sample, bin_table(sample.features, sample.categorical, watched=watched, seed=seed, threads=threads)
+
+
+def loss_of(settings: Settings, sample: Sample) -> Loss:
+    return Loss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
 
 
 def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:

@@ -74,8 +74,11 @@ class Fitted:
 
     def outcome(self, rows: Dataset, threads: int) -> Outcome:
         """Labelled rows beside what the model says of them, weighted to the prevalence if one was stated."""
-        response, weight, prevalence = self.respond(rows.inputs, threads), rows.weight, self.decision.prevalence
+        return self.outcome_of(rows.truth, self.respond(rows.inputs, threads), rows.weight)
+
+    def outcome_of(self, truth: np.ndarray, response: np.ndarray, weight: np.ndarray | None) -> Outcome:
+        prevalence = self.decision.prevalence
         if prevalence is not None and prevalence.real is not None:
-            weight = prevalence.weights(rows.truth, np.ones(len(rows)) if weight is None else weight)
+            weight = prevalence.weights(truth, np.ones(len(truth)) if weight is None else weight)
         decided = None if self.target.task == "regression" else self.decision.decide(response)
-        return Outcome(self.target, rows.truth, response, weight, decided)
+        return Outcome(self.target, truth, response, weight, decided)

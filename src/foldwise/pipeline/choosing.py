@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _REFIT_OVERTIME = 0.04  # of the time limit
 _CANDIDATES_OF_A_FAMILY = 6
+_INTERRUPTED = Finding("interrupted", (), "none", "The run was interrupted, so better models may exist.")
 
 
 def problem_of(rows: Dataset, target: Target, metric: str, effort: Effort) -> Problem:
@@ -114,9 +115,7 @@ class Choice:
                 Finding("no_signal", (), "none", "No model beats the baseline, which ignores the features.")
             )
         if self.search.interrupted:
-            findings.append(
-                Finding("interrupted", (), "none", "The search was interrupted, so better models may exist.")
-            )
+            findings.append(_INTERRUPTED)
         if late := [one.candidate.name for one, _ in self.members if one.candidate.name not in self.refitted]:
             message = f"There was no time to refit {listed(late)} on all training rows, so fold models stand in."
             findings.append(Finding("no_refit", (), "none", message))
@@ -132,7 +131,10 @@ class Choice:
             return replace(fitted, blend=replace(self, refitted=models).blend, results=results)
         cause = next((one.reason for one in found.values() if isinstance(one, Failure)), "there was no time")
         finding = Finding("no_refit", (), "none", f"The model was not retrained with the test rows: {cause}.")
-        setup = replace(results.setup, findings=(finding, *results.setup.findings))
+        findings = (finding, *results.setup.findings)
+        if self.search.interrupted and _INTERRUPTED not in findings:
+            findings = (_INTERRUPTED, *findings)
+        setup = replace(results.setup, findings=findings)
         return replace(fitted, results=replace(results, setup=setup))
 
 

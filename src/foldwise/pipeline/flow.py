@@ -4,10 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-import numpy as np
-
 from foldwise.cluster import cluster_for
-from foldwise.cluster.sources import as_one_table, is_dask_frame, is_folder
 from foldwise.explain.study import Study
 from foldwise.families.base import Device, Effort
 from foldwise.fitted.record import Fitted
@@ -27,6 +24,7 @@ from foldwise.selection.contest import Preference
 from foldwise.selection.intervals import score_intervals
 from foldwise.selection.plan import Models
 from foldwise.table.dataset import Dataset
+from foldwise.table.folders import is_dask_frame, is_folder
 from foldwise.table.kinds import Kind
 from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.sources import read_table
@@ -120,10 +118,8 @@ def fit(
         InputError: For a mistake in the data or the options.
     """
     given = {name: value for name, value in locals().items() if name not in _NOT_RECORDED} | reading
-    brief, aims = (
-        Brief(models, effort, time_limit, refit, prefer, diagnostics, device),
-        Aims(costs, min_precision, min_recall, prevalence, calibration),
-    )
+    brief = Brief(models, effort, time_limit, refit, prefer, diagnostics, device)
+    aims = Aims(costs, min_precision, min_recall, prevalence, calibration)
     request = Request(
         data, target, task, metric, positive, types or {}, split, folds, repeats, group, time, weight,
         column_names(drop), column_names(keep), test, test_size, seed, thread_count(threads), Reading.of(reading),
@@ -136,13 +132,13 @@ def _learn(
     request: Request, brief: Brief, aims: Aims, clock: Clock, cluster: "Cluster | None", options: dict[str, str]
 ) -> Fitted:
     sharded = _sharded(cluster, request, brief)  # then `prepared` is a sample, and only `sharded` sees all rows
-    prepared, brief = (sharded.prepared, sharded.brief) if sharded else (_prepared(request), brief)
+    prepared, brief = (sharded.prepared, sharded.brief) if sharded else (prepare(request), brief)
     target, setup, seed, threads = prepared.intake.target, prepared.setup, prepared.setup.seed, request.threads
     aims.check(target)
     retrains = brief.refit == "all" or (brief.refit == "auto" and setup.split == "time")
     training = prepared.rows(prepared.test_split.training)
     test_rows = _test_rows(prepared, request, training, retrains)
-    retrains = retrains and test_rows is not None
+    retrains, prepared = retrains and test_rows is not None, prepared.emptied()
 
     search = open_search(prepared, training, request, brief, clock, 1 + retrains, cluster)
     search.run()
@@ -164,9 +160,7 @@ def _learn(
     if retrains and sharded:
         fitted = sharded.trained(fitted, choice, with_test_rows=True)
     elif retrains and test_rows is not None:
-        everything = np.arange(len(prepared.layout.truth))
-        rows = prepared.rows(everything) if request.test is None else training.followed_by(test_rows)
-        fitted = choice.retrained(fitted, rows)
+        fitted = choice.retrained(fitted, training.followed_by(test_rows))
     return fitted
 
 
@@ -197,12 +191,8 @@ def audit(
         data, target, task, metric, positive, types or {}, split, folds, repeats, group, time, weight,
         column_names(drop), column_names(keep), None, test_size, seed, thread_count(threads), Reading.of(reading),
     )  # fmt: skip
-    prepared = _prepared(request)
+    prepared = prepare(request)
     return Audit(prepared.intake.target, prepared.schema, prepared.setup)
-
-
-def _prepared(request: Request) -> Prepared:
-    return prepare(replace(request, data=as_one_table(request.data)))
 
 
 def _sharded(cluster: "Cluster | None", request: Request, brief: Brief) -> "Sharded | None":
@@ -218,7 +208,7 @@ def _test_rows(prepared: Prepared, request: Request, training: Dataset, retrains
         return prepared.rows(prepared.test_split.held_out) if len(prepared.test_split.held_out) else None
     schema, target, arrangement = prepared.schema, prepared.intake.target, prepared.arrangement
     data, labels = request.test if isinstance(request.test, tuple) and len(request.test) == 2 else (request.test, None)
-    table = read_table(as_one_table(data), request.reading, schema.expected(target.name, request.weight_column))
+    table = read_table(data, request.reading, schema.expected(target.name, request.weight_column))
     rows = labelled_rows(table, labels, schema, target, request.weight_column)[0]
     group = None if arrangement.group is None else arrangement.group.field
     return placed_after(rows, table, training, group, arrangement.time) if retrains else rows

@@ -88,7 +88,7 @@ def batches(fitted: Fitted, data: Any, reading: Reading, carried: Sequence[str] 
 
 
 def labelled_rows(
-    table: Table, labels: Any, schema: Schema, target: Target, weight_column: str | None
+    table: Table, labels: Any, schema: Schema, target: Target, weight_column: str | None, weight: Any = None
 ) -> tuple[Dataset, list[Field]]:
     """The rows to score, weighted if the table has the weight column, and the fields of all its rows."""
     cells = table.column_or_values(target.name if labels is None else labels, "target")
@@ -98,6 +98,7 @@ def labelled_rows(
     if target.classes.dtype.kind != "U":
         (spelling,) = settle(NUMBERS, [cells], [marks.pop() if len(marks) == 1 else None])
     weights = table.column(weight_column) if weight_column and weight_column in table.columns else None
+    weights = weights if weight is None else table.column_or_values(weight, "weight")
     found = read_labels(target, cells, weights, spelling)
     return Dataset(inputs_of(fields, table.height).take(found.rows), found.truth, found.weight, found.rows), fields
 

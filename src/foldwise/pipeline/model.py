@@ -146,16 +146,17 @@ class Model:
         target: Any = None,
         group: Any = None,
         time: Any = None,
+        weight: Any = None,
         threads: int | None = None,
         **reading: Unpack[ReadOptions],
     ) -> "Model":
         """The same recipe and schema on new rows, or another `candidate` of the leaderboard. It has no test score.
 
-        Give `target`, `group` and `time` as for `fit` if the table lacks the columns that the model was fitted with.
+        Give `target`, `group`, `time` and `weight` as for `fit` if the table lacks the model's columns for them.
         """
         from foldwise.pipeline.refitting import refit
 
-        roles = {"target": target, "group": group, "time": time}
+        roles = {"target": target, "group": group, "time": time, "weight": weight}
         return Model(refit(self.fitted, data, roles, candidate, thread_count(threads), Reading.of(reading)))
 
     def explain(self, data: Any = None, **options: Any) -> Any:

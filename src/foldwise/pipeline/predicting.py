@@ -10,11 +10,11 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-from foldwise.cluster.sources import as_one_table, is_folder
 from foldwise.errors import InputError
 from foldwise.fitted.record import Fitted
 from foldwise.pipeline.later import batches
 from foldwise.pipeline.model import coverage_columns, prediction_columns
+from foldwise.table.folders import is_folder
 from foldwise.table.options import Reading
 from foldwise.table.writing import Batch
 
@@ -33,7 +33,7 @@ class Question:
 
     def answers(self, data: Any, threads: int) -> Iterator[Batch]:
         fitted = self.fitted
-        for table, inputs in batches(fitted, as_one_table(data), self.reading, self.carry):
+        for table, inputs in batches(fitted, data, self.reading, self.carry):
             response = fitted.respond(inputs, threads)
             predictions = prediction_columns(fitted, response)
             if self.coverage is not None:

@@ -52,6 +52,11 @@ class Prepared:
         weight = None if labels.weight is None else labels.weight[positions]
         return Dataset(inputs, layout.truth, weight, labels.rows[positions], layout.groups, layout.time)
 
+    def emptied(self) -> "Prepared":
+        """Without the columns, which take as much memory again as the rows that were taken from them."""
+        intake = replace(self.intake, fields=[], dropped=[])
+        return replace(self, intake=intake, arrangement=Arrangement([], []))
+
 
 def prepare(request: Request) -> Prepared:
     logger.info("Reading the table")

@@ -37,7 +37,7 @@ from foldwise.table.sources import read_table
 
 @fork_safe
 def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, threads: int, reading: Reading) -> Fitted:
-    """`roles` may give the target, the group and the time. The recipe is validated again, for the decision alone."""
+    """`roles` may give the target, group, time and weight. The recipe is validated again, for the decision alone."""
     results, target, setup = fitted.results, fitted.target, fitted.results.setup
     ranking = _choosing(results.ranking, name, setup.metric)
     shares = ranking.shares(ranking.chosen)
@@ -90,14 +90,16 @@ def _rows(fitted: Fitted, data: Any, roles: dict[str, Any], reading: Reading) ->
     setup, schema = fitted.results.setup, fitted.schema
     named = {"target": fitted.target.name, "group": setup.group, "time": setup.time}
     given = {role: named[role] if roles.get(role) is None else roles[role] for role in named}
-    names = [name for name in given.values() if isinstance(name, str)]
+    weight = roles.get("weight")
+    names = [name for name in (*given.values(), weight) if isinstance(name, str)]
     table = read_table(data, reading, schema.expected(*names, fitted.weight_column))
     for role in ("group", "time"):
         if isinstance(given[role], str) and given[role] not in table.columns:
             raise InputError(f"The splits obey {given[role]!r}, which the table lacks. Add it, or give {role}=.")
-    if fitted.weight_column is not None and fitted.weight_column not in table.columns:
-        raise InputError(f"The model is weighted by {fitted.weight_column!r}, which the table lacks. Add that column.")
-    rows, fields = labelled_rows(table, given["target"], schema, fitted.target, fitted.weight_column)
+    if "weight" in fitted.results.options and weight is None and fitted.weight_column not in table.columns:
+        source = repr(fitted.weight_column) if fitted.weight_column else "values"
+        raise InputError(f"The model is weighted by {source}, which the table lacks. Give weight=.")
+    rows, fields = labelled_rows(table, given["target"], schema, fitted.target, fitted.weight_column, weight)
     group, time = (field_for(table, [], given[role], role) for role in ("group", "time"))
     arrangement = Arrangement(
         [field.take(rows.rows) for field in fields],

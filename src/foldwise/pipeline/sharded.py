@@ -15,10 +15,9 @@ from foldwise.cluster.keys import plain_field
 from foldwise.cluster.pieces import Pieces, Reader
 from foldwise.cluster.sampling import Sample, draw_sample, find_hidden_entity, is_scattered, sample_share
 from foldwise.engines.trees.binning import bin_table
-from foldwise.engines.trees.losses import Loss
 from foldwise.errors import InputError
 from foldwise.families.base import Sample as Encoded
-from foldwise.families.boosting import MAX_ROUNDS, WATCHED_SHARE, engine_settings
+from foldwise.families.boosting import MAX_ROUNDS, WATCHED_SHARE, engine_settings, loss_of
 from foldwise.features import Encoder
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
@@ -121,10 +120,7 @@ class Sharded:
         assert truth is not None and response is not None
         if groups is not None and len(np.unique(groups)) == len(groups):
             groups = None
-        if (prevalence := fitted.decision.prevalence) is not None and prevalence.real is not None:
-            weight = prevalence.weights(truth, np.ones(len(truth)) if weight is None else weight)
-        decided = None if fitted.target.task == "regression" else fitted.decision.decide(response)
-        return Outcome(fitted.target, truth, response, weight, decided), Layout(truth, groups, time)
+        return fitted.outcome_of(truth, response, weight), Layout(truth, groups, time)
 
     def _finding(self, rows: int | None) -> Finding:
         message = (
@@ -140,8 +136,7 @@ def _job(member: Validated, sample: Encoded, growth: float, seed: int) -> Job:
     settled: Any = member.settled  # which already allows for the watched rows
     grown: Any = member.candidate.learner.grown(member.candidate.settings, settled, growth * (1 - WATCHED_SHARE))
     settings = grown | {"rounds": min(grown["rounds"], max(settled["rounds"], MAX_ROUNDS))}
-    loss = Loss(settings.get("loss", "log_loss" if sample.classes else "squared_error"), sample.classes)
-    return loss, engine_settings(settings, sample, seed)
+    return loss_of(settings, sample), engine_settings(settings, sample, seed)
 
 
 def _refuse_what_needs_one_machine(request: Request, brief: Brief, rows: int) -> None:

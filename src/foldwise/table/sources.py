@@ -12,6 +12,7 @@ import polars as pl
 
 from foldwise.errors import InputError
 from foldwise.table.cells import CellError, Table, stacked
+from foldwise.table.folders import files_pattern, is_dask_frame, is_folder
 from foldwise.table.formats import STANDARD_INPUT, read_file
 from foldwise.table.frames import columns_of
 from foldwise.table.limits import BYTES_PER_CELL, MAX_CELL_BYTES, MEGABYTE, require_columns, require_memory
@@ -38,8 +39,8 @@ def read_batches(data: Any, reading: Reading | None = None, expected: Expected |
 
 
 def paths_of(data: str | os.PathLike[str]) -> list[Path]:
-    """The files that a path or a glob names, with numbers in their names in numeric order."""
-    path = Path(os.path.expanduser(data))  # noqa: PTH111  (Path.expanduser raises for an unknown user.)
+    """The files that a path, a folder or a glob names, with numbers in their names in numeric order."""
+    path = Path(files_pattern(data) if is_folder(data) else os.path.expanduser(data))  # noqa: PTH111  (Path.expanduser raises for an unknown user.)
     if os.path.lexists(path) or not re.search(r"[*?[]", str(path)):
         return [path]
     matches = [match for match in glob.glob(str(path), recursive=True) if not os.path.isdir(match)]  # noqa: PTH112, PTH207
@@ -54,7 +55,7 @@ def _batches(data: Any, reading: Reading, expected: Expected) -> Iterator[tuple[
         origin = "standard input" if os.fspath(data) == STANDARD_INPUT else repr(os.fspath(data))
         found = _from_files(paths_of(data), reading, expected)
     else:
-        origin, columns = "the table", columns_of(data, expected.positional)
+        origin, columns = "the table", columns_of(data.compute() if is_dask_frame(data) else data, expected.positional)
         found = iter([(_named(Table(columns, max(map(len, columns.values()), default=0)), expected), 1.0)])
     is_empty = True
     for batch, share in found:

@@ -20,13 +20,6 @@ def is_dask_frame(data: Any) -> bool:
     return frames is not None and isinstance(data, frames.DataFrame)
 
 
-def as_one_table(data: Any) -> Any:
-    """What the table reader takes in place of `data`."""
-    if is_dask_frame(data):
-        return data.compute()
-    return files_pattern(data) if is_folder(data) else data
-
-
 def files_pattern(given: str | os.PathLike[str]) -> str:
     """A glob for a folder's Parquet files. Writers keep their own records under names that start with _ or a dot."""
     folder, shown = Path(given).expanduser(), os.fspath(given)
