@@ -45,10 +45,10 @@ class Points(NamedTuple):
 class Lists(NamedTuple):
     """The rows may be searched in parts, and each part has a shortlist for each query."""
 
-    reduced: Any  # (parts * queries * count,) float64
+    reduced: Any  # (parts * queries * neighbors,) float64
     rows: Any  # like `reduced`, int64
     bars: Any  # (parts, queries rounded up to whole blocks) float32
-    count: int
+    neighbors: int
 
 
 @Kernel
@@ -72,14 +72,14 @@ def _bar(power: float, reduced: float, size: float, columns: int) -> float:
 @portable
 def _measure(power: float, points: Points, queries: Points, lists: Lists, part: int, query: int, place: int) -> None:
     rows, columns = points.exact.shape
-    row, base = place * points.step % rows, (part * len(queries.exact) + query) * lists.count
+    row, base = place * points.step % rows, (part * len(queries.exact) + query) * lists.neighbors
     if place >= rows or not follows(lists.reduced[base], lists.rows[base], 0.0, row):
         return
     reduced, size, first = 0.0, 0.0, query // PANEL * PANEL * columns + query % PANEL
     for column in range(columns):
         reduced = extend(power, reduced, get(points.exact, row * columns + column) - queries.exact[query, column])
         size += abs(get(queries.rough, first + column * PANEL))
-    offer(lists.reduced, lists.rows, base, lists.count, reduced, row)
+    offer(lists.reduced, lists.rows, base, lists.neighbors, reduced, row)
     lists.bars[part, query] = _bar(power, lists.reduced[base], size, columns)
 
 
@@ -161,8 +161,8 @@ def scanner(power: float, is_staged: bool) -> Kernel:
 def merge_lists(lists: Lists, queries: int) -> None:
     """Leave the answers in the first part's lists, nearest first."""
     for query in range(cuda.grid(1), queries, cuda.gridsize(1)):
-        base = query * lists.count
-        for first in range(base + queries * lists.count, len(lists.rows), queries * lists.count):
-            for cell in range(first, first + lists.count):
-                _offer(lists.reduced, lists.rows, base, lists.count, lists.reduced[cell], lists.rows[cell])
-        _sort_ascending(lists.reduced, lists.rows, base, lists.count)
+        base = query * lists.neighbors
+        for first in range(base + queries * lists.neighbors, len(lists.rows), queries * lists.neighbors):
+            for cell in range(first, first + lists.neighbors):
+                _offer(lists.reduced, lists.rows, base, lists.neighbors, lists.reduced[cell], lists.rows[cell])
+        _sort_ascending(lists.reduced, lists.rows, base, lists.neighbors)

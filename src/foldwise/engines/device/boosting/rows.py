@@ -82,7 +82,7 @@ def plant(rules: Any, progress: Any, objective: Objective, rows: Rows) -> None:
 
 
 @device_function
-def _side_of(split: Any, is_category: bool, level: int) -> int:
+def _side_of(split: Any, is_category: bool, level: Any) -> Any:
     if is_category:
         return np.int64(split.level_set[level >> 3]) >> (level & 7) & 1
     return np.int64(level > split.bin if level else split.missing_right)
@@ -115,9 +115,9 @@ def partition(table: Table, rows: Rows, jobs: Jobs, nodes: Any) -> None:
 
 
 @portable
-def _fine_sums(progress: Any, pairs: Any, order: Any, start: int, stop: int) -> tuple[int, int]:
+def _fine_sums(progress: Any, pairs: Any, order: Any, start: int, stop: int) -> tuple[Any, Any]:
     gradient_scale, hessian_scale = progress.gradient_scale * FINE, progress.hessian_scale * FINE
-    hessians = gradients = 0
+    hessians = gradients = np.int64(0)
     for place in range(start, stop, THREADS):
         pair = pairs[order[place]]
         hessians += np.int64(reinterpret(np.uint32(pair), np.float32) * hessian_scale)
