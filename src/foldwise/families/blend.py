@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.families.base import Predictor
-from foldwise.families.knn import NeighborVote, _predict_together
+from foldwise.families.knn import NeighborVote, predict_together
 from foldwise.features import Encoder, Matrix
 from foldwise.runtime.threads import spans
 from foldwise.store.records import are_equal
@@ -81,7 +81,7 @@ class Blend:
                 yield team[0], team[0].predictor.predict(features, threads)
             else:
                 votes: list[Any] = [member.predictor for member in team]
-                yield from zip(team, _predict_together(votes, features, threads), strict=True)
+                yield from zip(team, predict_together(votes, votes[0].index, features, threads), strict=True)
 
     def respond(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""

@@ -52,10 +52,10 @@ class NeighborVote:
             require_array(self, "row_weights", np.float64, rows)
 
     def predict(self, features: Any, threads: int = 1) -> np.ndarray:
-        return _predict_together([self], self.index, features, threads)[0]
+        return predict_together([self], self.index, features, threads)[0]
 
 
-def _predict_together(
+def predict_together(
     models: Sequence[NeighborVote], index: NeighborIndex, features: np.ndarray, threads: int
 ) -> list[np.ndarray]:
     first, ballots = models[0], [Ballot(model.count, model.weights, model.ties_vote) for model in models]
@@ -142,7 +142,7 @@ class Neighbors(Family):
         trials = {}
         for group in _groups(sample, candidates, seed, threads):
             models = list(group.values())
-            responses = _predict_together(models, _searcher(models[0].index, sample.device), queries, threads)
+            responses = predict_together(models, _searcher(models[0].index, sample.device), queries, threads)
             for place, response in zip(group, responses, strict=True):
                 trials[place] = Trial(response, candidates[place], group[place])
         return [trials[place] for place in range(len(candidates))]

@@ -114,7 +114,7 @@ def _imitate(weights: np.ndarray, hessian: np.ndarray, most: np.ndarray) -> np.n
 
 
 def _mixed_by_unit(weights: np.ndarray, results: Sequence[Validated], contest: Contest) -> list[np.ndarray]:
-    used = np.flatnonzero(weights.any(axis=0))
+    used = np.flatnonzero(weights.any(axis=0)).tolist()
     by_entry = weights[:, used][contest.bootstrap.units.codes].T
     return [
         np.einsum("ce,ce...->e...", by_entry[:, span], np.array([results[place].by_fold[fold] for place in used]))

@@ -107,4 +107,5 @@ _SLOPES: dict[str, Callable[[Outcome, float], np.ndarray]] = {
     "roc_auc": partial(_over_curves, _placements),
     "average_precision": partial(_over_curves, _precisions),
     "mcc": _mcc,
-} | {metric: partial(_of_classes, metric) for metric in SHARES_OF_TRUTH}
+    **{metric: partial(_of_classes, metric) for metric in SHARES_OF_TRUTH},
+}
