@@ -55,7 +55,9 @@ def _steps_of(estimator: Any, names: Collection[str]) -> list[tuple[str, Any]] |
     """None unless each step can be fitted by itself, and each of the `names` belongs to one."""
     if is_ours(estimator):
         return [("", estimator)]
-    if type(estimator) is not Pipeline or estimator.memory or estimator.verbose or estimator.transform_input:
+    if type(estimator) is not Pipeline or estimator.memory or estimator.verbose:
+        return None
+    if set(estimator.transform_input or ()) - {"X_val"}:  # the default from scikit-learn 1.10, idle without routing
         return None
     try:
         estimator._validate_steps()
