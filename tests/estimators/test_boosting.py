@@ -18,7 +18,9 @@ from foldwise import HistGradientBoostingRegressor as Regressor
 def test_scikit_learns_checks(kind):
     results = check_estimator(kind(max_iter=30, min_samples_leaf=5), on_fail=None, on_skip=None)
     assert {result["check_name"] for result in results if result["status"] == "failed"} <= {
-        "check_sample_weight_equivalence_on_dense_data"  # min_samples_leaf counts rows, not weight.
+        # min_samples_leaf counts rows, not weight.
+        f"check_sample_weight_equivalence_on_{layout}_data"
+        for layout in ("dense", "sparse")
     }
 
 

@@ -42,7 +42,9 @@ def test_scikit_learns_checks_and_parameters(name):
         assert (ours.name, ours.default, ours.kind) == (other.name, other.default, other.kind)
     results = check_estimator(kind() if "Decision" in name else kind(n_estimators=10), on_fail=None, on_skip=None)
     # A bootstrap draws differently from repeated rows.
-    excused = {"check_sample_weight_equivalence_on_dense_data"} if "Forest" in name else set()
+    excused = {
+        f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse") if "Forest" in name
+    }
     assert {
         result["check_name"]: result["exception"]
         for result in results

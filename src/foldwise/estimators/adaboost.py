@@ -17,10 +17,10 @@ from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
 from foldwise.estimators.tree import DecisionTreeClassifier
-from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
+from foldwise.estimators.tree_base import TreeClassifier, TreeCollection
 
 
-class AdaBoostClassifier(TreeClassifier, TreeEstimator):
+class AdaBoostClassifier(TreeClassifier, TreeCollection):
     """SAMME on stumps, or on trees with the parameters of `estimator`: our DecisionTreeClassifier or scikit-learn's."""
 
     _parameter_constraints: ClassVar = {
@@ -84,7 +84,7 @@ class AdaBoostClassifier(TreeClassifier, TreeEstimator):
             )
         tree = DecisionTreeClassifier(**clone(self.estimator).get_params())
         tree._validate_params()
-        if tree.class_weight is not None or not isinstance(tree.categorical_features, str):
+        if tree.class_weight is not None or not isinstance(tree.categorical_features, str | None):
             raise InputError(
                 "The estimator takes no class_weight or categorical_features. Give AdaBoost those, or weights."
             )

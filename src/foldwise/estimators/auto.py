@@ -35,6 +35,7 @@ class _Auto(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.sparse = False
         return tags
 
     def _table(self, X: Any, *, reset: bool) -> Any:

@@ -36,6 +36,11 @@ class Estimator(BaseEstimator):
         """Reading the signature anew would be most of the time that a clone takes."""
         return super()._get_param_names()
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()`, which scikit-learn wants unchanged and under their own names."""
         for name, value in arguments.items():

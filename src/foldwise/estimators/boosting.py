@@ -111,11 +111,19 @@ class _Boosting(TreeFeatures, Estimator):
     def _hold(self, result: BoostingResult, loss: Loss) -> Self:
         self._result = result
         self.n_iter_, self.n_trees_per_iteration_ = result.model.rounds, loss.outputs
-        self.train_score_, self.validation_score_ = -result.training_loss, -result.validation_loss
+        self.train_score_ = self._best_score - result.training_loss
+        self.validation_score_ = self._best_score - result.validation_loss
         self._fitted_loss = loss
         if self.verbose:
             print(f"Fit {self.n_iter_ * loss.outputs} trees ({len(result.model.trees.values)} leaves)")
         return self
+
+    @property
+    def _best_score(self) -> float:
+        """The engine scales `tol` by the first loss, so a score such as R², which starts at 0, is measured from 1."""
+        name = self.scoring or "score"
+        is_share = isinstance(name, str) and name != "loss" and not name.startswith("neg_")
+        return float(is_share and self.do_early_stopping_)
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
         # A fit's first rounds predict as a shorter fit does, but their share of the importances is not recorded.
@@ -172,7 +180,7 @@ class _Boosting(TreeFeatures, Estimator):
         return rows, watched
 
     def _judge(self, rows: _Rows, watched: np.ndarray, loss: Loss) -> Callable[[np.ndarray], tuple[float, float]]:
-        """Negated `scoring` on a sample of the training rows and on the watched ones, from their raw scores."""
+        """The shortfall in `scoring` on a sample of the training rows and on the watched ones, from raw scores."""
         from sklearn.metrics import check_scoring
 
         scorer, stand_in = check_scoring(self, self.scoring), copy(self)
@@ -189,7 +197,7 @@ class _Boosting(TreeFeatures, Estimator):
             stand_in._raw_for = known_raw  # type: ignore[assignment, method-assign]
             truth = self.classes_[rows.target[chosen]] if isinstance(self, ClassifierMixin) else rows.target[chosen]
             weights = {} if rows.weight is None else {"sample_weight": rows.weight[chosen]}
-            return -scorer(stand_in, features, truth, **weights) if len(chosen) else 0.0
+            return self._best_score - scorer(stand_in, features, truth, **weights) if len(chosen) else 0.0
 
         return lambda raw: (score(raw, *sides[0]), score(raw, *sides[1]))
 

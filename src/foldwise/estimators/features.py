@@ -5,10 +5,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foldwise.errors import InputError
+from foldwise.estimators.matrices import filled
 
 _FLOATS = (np.float64, np.float32)
 _CHECKS = {"dtype": list(_FLOATS), "ensure_all_finite": False}
@@ -28,7 +30,7 @@ class TreeFeatures:
         return tags
 
     def _learn_features(self, X: Any) -> np.ndarray:
-        X = _as_frame(X)
+        X = _as_dense(X)
         self._codes = {}
         self.is_categorical_ = _category_mask(X, self.categorical_features)
         for column in np.flatnonzero(self._category_mask(0)).tolist():
@@ -55,7 +57,7 @@ class TreeFeatures:
             if _is_plain(plain) and plain.shape[1] == self.n_features_in_:
                 return plain
         check_is_fitted(self)
-        return self._convert(_as_frame(X), reset=False)
+        return self._convert(_as_dense(X), reset=False)
 
     def _convert(self, X: Any, *, reset: bool) -> np.ndarray:
         if reset and _is_plain(X) and not any(self._codes.values()):
@@ -88,7 +90,10 @@ def _is_plain(X: Any) -> bool:
     return type(X) is np.ndarray and X.dtype in _FLOATS and X.ndim == 2 and X.size > 0
 
 
-def _as_frame(X: Any) -> Any:
+def _as_dense(X: Any) -> Any:
+    """An Arrow table as a frame, and a sparse matrix as an array."""
+    if issparse(X):
+        return filled(X)
     if hasattr(X, "column_names"):
         import polars as pl
 

@@ -22,7 +22,7 @@ from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
 from foldwise.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
+from foldwise.estimators.tree_base import TreeClassifier, TreeCollection
 
 _CONSTRAINTS = {
     **tree_options.CONSTRAINTS,
@@ -38,7 +38,7 @@ _MOST_TRIMS = 16
 _OUT_OF_BAG = ("oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_", "tree_correlation_")
 
 
-class _Forest(TreeEstimator):
+class _Forest(TreeCollection):
     _splitter = "best"
     _seed: int
     # The rows, their weights and the draws of the bootstrap, which all trees must share to have out-of-bag rows.
@@ -49,6 +49,10 @@ class _Forest(TreeEstimator):
         earlier = self._grown if self.warm_start and self.__sklearn_is_fitted__() else None
         if earlier is not None and self.n_estimators < len(earlier):
             raise InputError(f"n_estimators={self.n_estimators} must be at least {len(earlier)} when warm_start=True.")
+        if earlier is not None and self.n_estimators == len(earlier):
+            warnings.warn(
+                "A warm start adds no trees unless n_estimators is raised, so nothing is learnt.", stacklevel=3
+            )
         training, options = self._read(X, y, sample_weight, is_first=earlier is None)
         settings, count = self._settings(training, self._seed), int(self.n_estimators)
         return self._hold(grow_forest(training, settings, count, self._threads, earlier=earlier, **options), training)

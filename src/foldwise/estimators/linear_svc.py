@@ -65,7 +65,7 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        features = read_finite(self, X, reset=True, takes_sparse=True)
+        features = read_finite(self, X, reset=True, keeps_sparse=True)
         self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
         weights, seed = svm.read_weights(sample_weight, features), targets.draw_seed(self.random_state)
         svm.require_two_classes(codes, weights)
@@ -115,8 +115,3 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags

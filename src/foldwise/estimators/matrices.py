@@ -1,21 +1,31 @@
 """The input of estimators that take only numbers, dense or sparse. Their engines find NaN and infinity."""
 
+import math
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from foldwise.errors import InputError
 from foldwise.estimators.base import Estimator
+
+# 2 GB of float64.
+_MOST_FILLED_CELLS = 250_000_000
 
 
 class MatrixEstimator(Estimator):
     _parallel_from_cells = 200_000
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+
+def filled(X: Any) -> np.ndarray:
+    """A sparse matrix as an array, for the engines that read every cell."""
+    if math.prod(X.shape) > _MOST_FILLED_CELLS:
+        raise InputError(
+            f"This model makes sparse X dense, which it does up to {_MOST_FILLED_CELLS:,} cells, and X has shape "
+            f"{X.shape}. Keep fewer columns, use a linear model or naive Bayes, or pass X.toarray()."
+        )
+    return X.toarray()
 
 
 def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Any:

@@ -150,20 +150,22 @@ class NearestNeighbors(_Neighbors):
         return self
 
     def radius_neighbors(
-        self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
+        self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """An array for each query, of the rows no further than `radius`. They are always sorted."""
-        queries, reach = self._queries(X), self.radius if radius is None else radius
-        if not isinstance(reach, Real) or not float(reach) >= 0:
-            raise InputError(f"radius must be a number that is not negative, not {reach!r}.")
+        """An array for each query, of the rows no further than `radius` (one, or one each). They are always sorted."""
+        queries, given = self._queries(X), np.asarray(self.radius if radius is None else radius)
         asked = self._index.rows if queries is None else queries
+        if given.dtype.kind not in "iuf" or given.shape not in ((), (len(asked),)) or not (given >= 0).all():
+            raise InputError(f"radius must be a number that is not negative, or one for each of {len(asked)} queries.")
+        reach, furthest = np.broadcast_to(given, len(asked)).tolist(), given.max()
         distances, rows = np.empty(len(asked), object), np.empty(len(asked), object)
         batches = self._searcher().search_until(
-            asked, _FIRST_TRY_IN_RADIUS, lambda far: far[:, -1] > reach, self._threads
+            asked, _FIRST_TRY_IN_RADIUS, lambda far: far[:, -1] > furthest, self._threads
         )
         for batch in batches:
             for query, far, near in zip(*(without_self(batch) if queries is None else batch), strict=True):
-                distances[query], rows[query] = far[far <= reach], near[far <= reach]
+                is_within = far <= reach[query]
+                distances[query], rows[query] = far[is_within], near[is_within]
         return (distances, rows) if return_distance else rows
 
     def radius_neighbors_graph(

@@ -152,7 +152,10 @@ class _KernelMachine(Estimator):
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
-        return self._sign * self._expansion.coefficients
+        coefficients = self._sign * self._expansion.coefficients
+        # This is a copy, so a change to it would be lost without a word.
+        coefficients.flags.writeable = False
+        return coefficients
 
 
 class SVC(ClassifierMixin, _KernelMachine):

@@ -10,17 +10,18 @@ from scipy import sparse
 from sklearn.base import RegressorMixin, _fit_context, clone, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.engines.trees.cart.grower import grow_tree, grow_trimmed, rank_columns, trims_exactly
-from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.grown import GrownTrees, split_gains
 from foldwise.engines.trees.cart.outline import Outline
 from foldwise.engines.trees.cart.pruning import make_pruner
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
+from foldwise.estimators.matrices import filled
 from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
 
 _CONSTRAINTS = {**tree_options.CONSTRAINTS, "splitter": [StrOptions({"best", "random"})]}
@@ -36,6 +37,30 @@ _LEARNT_FROM_THE_DATA = (
     "classes_",
     "n_classes_",
 )
+
+
+class Tree(Outline):
+    """An estimator's `tree_`, with the methods of scikit-learn's that scripts call."""
+
+    def apply(self, X: Any) -> np.ndarray:
+        features = check_array(
+            filled(X) if sparse.issparse(X) else X, dtype=(np.float64, np.float32), ensure_all_finite=False
+        )
+        if features.shape[1] != self.n_features:
+            raise InputError(f"X has {features.shape[1]} columns, and the tree has {self.n_features}.")
+        return self.leaves(features)
+
+    def decision_path(self, X: Any) -> sparse.csr_matrix:
+        return self.passed(self.apply(X))
+
+    def passed(self, leaves: np.ndarray) -> sparse.csr_matrix:
+        nodes, starts = self.paths(leaves)
+        return sparse.csr_matrix((np.ones(len(nodes), np.intp), nodes, starts), (len(starts) - 1, self.node_count))
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        if normalize:
+            return self._grown.shares_of_importance()
+        return np.bincount(*split_gains(self._grown.trees.nodes, self._grown.facts), self.n_features).astype(float)
 
 
 class _DecisionTree(TreeEstimator):
@@ -86,9 +111,9 @@ class _DecisionTree(TreeEstimator):
         return members
 
     @cached_property
-    def tree_(self) -> Outline:
+    def tree_(self) -> Tree:
         check_is_fitted(self)
-        return Outline(self._grown, depth_first=self.max_leaf_nodes is None or self.ccp_alpha > 0)
+        return Tree(self._grown, depth_first=self.max_leaf_nodes is None or self.ccp_alpha > 0)
 
     def get_depth(self) -> int:
         return self.tree_.max_depth
@@ -102,10 +127,7 @@ class _DecisionTree(TreeEstimator):
 
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """(rows, nodes), with a 1 for each node that a row passes."""
-        nodes, starts = self.tree_.paths(self.apply(X))
-        return sparse.csr_matrix(
-            (np.ones(len(nodes), np.intp), nodes, starts), (len(starts) - 1, self.tree_.node_count)
-        )
+        return self.tree_.passed(self.apply(X))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The values of `ccp_alpha` at which the tree shrinks, and its leaves' weighted impurity from each on."""

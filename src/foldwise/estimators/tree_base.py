@@ -1,5 +1,6 @@
 """What the estimators made of full trees share: reading their training rows, and predicting."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,26 @@ class TreeEstimator(TreeFeatures, Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_grown" in self.__dict__
+
+
+class TreeCollection(TreeEstimator):
+    """An ensemble, which is also a sequence of its trees."""
+
+    estimators_: Any
+
+    def __len__(self) -> int:
+        check_is_fitted(self)
+        return len(self._grown)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """Otherwise `if model:` would ask an unfitted one for its length."""
+        return True
 
 
 class TreeClassifier(ClassifierMixin):

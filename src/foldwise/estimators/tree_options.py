@@ -26,7 +26,8 @@ CONSTRAINTS = {
     "n_jobs": [Integral, None],
 }
 CLASS_CRITERIA = [StrOptions({"gini", "entropy", "log_loss"})]
-NUMBER_CRITERIA = [StrOptions({"squared_error"})]
+# The two choose the same splits.
+NUMBER_CRITERIA = [StrOptions({"squared_error", "friedman_mse"})]
 # Trees that differ only in these share one sort of the columns.
 GROWTH = ("criterion", *(name for name in CONSTRAINTS if name.startswith(("max_", "min_", "ccp_"))))
 

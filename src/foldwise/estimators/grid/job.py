@@ -20,6 +20,10 @@ class Fold(NamedTuple):
     held_out: np.ndarray
 
 
+def _named(scores: Any) -> dict[str, float]:
+    return scores if isinstance(scores, dict) else {"score": scores}
+
+
 @dataclass(frozen=True)
 class Job:
     estimator: Any
@@ -52,7 +56,11 @@ class Job:
 
     def progress(self, candidate: Candidate, fold: int, result: dict[str, Any]) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in sorted(candidate.parameters.items()))
-        scores = result["test_scores"] if isinstance(result["test_scores"], dict) else {"score": result["test_scores"]}
-        shown = "".join(f" {name}={score:.3f}" for name, score in scores.items()) * (self.verbose > 2)
+        held_out, training = (_named(result.get(side, {})) for side in ("test_scores", "train_scores"))
+        shown = "".join(
+            f" {name}=(train={training[name]:.3f}, test={score:.3f})" if name in training else f" {name}={score:.3f}"
+            for name, score in held_out.items()
+            if self.verbose > 2
+        )
         seconds = result["fit_time"] + result["score_time"]
         return f"[CV {fold + 1}/{self.folds}] END {settings};{shown} total time={seconds:.1f}s\n"

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
@@ -50,7 +51,7 @@ def read_strengths(values: Any, name: str, *, allow_infinite: bool = False) -> n
 
 
 class Linear(MatrixEstimator):
-    coef_: np.ndarray
+    coef_: Any
     intercept_: Any
     n_features_in_: int
     fit_intercept: bool
@@ -60,10 +61,14 @@ class Linear(MatrixEstimator):
         self.__dict__.pop("coef_", None)
         return read_matrix(self, X, reset=True)
 
+    def _solution(self) -> Solution:
+        """From the attributes, which a user may have set, or made sparse."""
+        return Solution(self.coef_.toarray() if issparse(self.coef_) else self.coef_, self.intercept_)
+
     def _scores(self, X: Any) -> np.ndarray:
         features = read_matrix(self, X, reset=False)
         with np.errstate(all="ignore"):
-            return require_finite(Solution(self.coef_, self.intercept_).scores(features))
+            return require_finite(self._solution().scores(features))
 
     def _names(self) -> list[str]:
         return list(self.__dict__.get("feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)]))
@@ -92,7 +97,7 @@ class Linear(MatrixEstimator):
 
     def _terms(self) -> tuple[np.ndarray, dict[str, Any]]:
         """(outputs, 1 + columns) estimates, intercept first, and the column that names the outputs if there is one."""
-        coefficients = np.atleast_2d(self.coef_)
+        coefficients = np.atleast_2d(self._solution().coefficients)
         estimates = np.column_stack([np.broadcast_to(self.intercept_, len(coefficients)), coefficients])
         return estimates, {"output": np.arange(len(estimates))} if len(estimates) > 1 else {}
 

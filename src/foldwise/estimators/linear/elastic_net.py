@@ -53,19 +53,30 @@ def enet_path(
     positive: bool = False,
     tol: float = 1e-4,
     max_iter: int = 1000,
+    return_n_iter: bool = False,
+    precompute: Any = "auto",
+    Xy: Any = None,
+    copy_X: bool = True,
+    coef_init: Any = None,
+    verbose: bool = False,
+    check_input: bool = True,
     n_jobs: int | None = None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The alphas from the largest down, (columns, alphas) coefficients and duality gaps. There is no intercept."""
+) -> tuple[Any, ...]:
+    """The alphas from the largest down, (columns, alphas) coefficients, duality gaps and, if asked, sweeps.
+
+    There is no intercept. The parameters from `precompute` to `check_input` are scikit-learn's, and change nothing.
+    """
     if np.ndim(y) != 1:
         raise InputError("y must have one dimension: there is no multi-task penalty. Take one path for each column.")
     options: dict[str, Any] = {"positive": positive, "tol": tol, "max_iter": max_iter, "n_jobs": n_jobs}
     fits = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, **options).fit_path(X, y, alphas, eps=eps)
     fits.sort(key=lambda fit: -fit.alpha)
     found, coefficients, gaps = zip(*((fit.alpha, fit.coef_, fit.dual_gap_) for fit in fits), strict=True)
-    return np.array(found), np.column_stack(coefficients), np.array(gaps)
+    path = np.array(found), np.column_stack(coefficients), np.array(gaps)
+    return (*path, [fit.n_iter_ for fit in fits]) if return_n_iter else path
 
 
-def lasso_path(X: Any, y: Any, **options: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def lasso_path(X: Any, y: Any, **options: Any) -> tuple[Any, ...]:
     """`enet_path` with `l1_ratio=1`."""
     return enet_path(X, y, l1_ratio=1.0, **options)
 

@@ -2,15 +2,18 @@
 
 import warnings
 from copy import copy
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.linear.design import design_of
 from foldwise.engines.linear.inference import logistic_errors
@@ -42,6 +45,23 @@ def _log_probabilities(scores: np.ndarray) -> np.ndarray:
 
 def _choices(scores: np.ndarray) -> np.ndarray:
     return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+
+def _fold_scorer(scoring: Any, classes: np.ndarray) -> Any:
+    """A metric is told all the classes, if it can be, since a fold may lack some."""
+    from sklearn.metrics import get_scorer
+
+    scorer = get_scorer(scoring)
+    takes = signature(scorer._score_func).parameters if hasattr(scorer, "_score_func") else ()
+    if "labels" in takes:
+        positive = {"pos_label": classes[-1]} if len(classes) == 2 and "pos_label" in takes else {}
+        scorer = copy(scorer)
+        scorer._kwargs = {"labels": classes} | positive | scorer._kwargs
+    return scorer
+
+
+def _scored(scorer: Any, model: Any, X: Any, y: Any, weight: Any) -> float:
+    return scorer(model, X, y) if weight is None else scorer(model, X, y, sample_weight=weight)
 
 
 class _Logistic(ClassifierMixin, Linear):
@@ -94,6 +114,16 @@ class _Logistic(ClassifierMixin, Linear):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return _log_probabilities(self._scores(X))
+
+    def sparsify(self) -> Self:
+        check_is_fitted(self)
+        self.coef_ = csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        check_is_fitted(self)
+        self.coef_ = self._solution().coefficients
+        return self
 
     @property
     def odds_ratios_(self) -> np.ndarray:
@@ -157,7 +187,7 @@ class LogisticRegression(_Logistic):
         return ("C",) if self.max_iter >= _AMPLE_ITERATIONS and self.penalty and np.isfinite(self.C) else ()
 
     def _path(self, X: Any, y: Any, sample_weight: Any) -> LogisticPath:
-        start = Solution(self.coef_, self.intercept_) if self.warm_start and self.__sklearn_is_fitted__() else None
+        start = self._solution() if self.warm_start and self.__sklearn_is_fitted__() else None
         problem = weighed(self._with_class_weights(weighed(self._read(X, y, sample_weight))))
         shape = 1 if problem.classes == 2 else problem.classes, self.n_features_in_
         start = start if start and start.coefficients.shape == shape else None
@@ -188,7 +218,7 @@ class LogisticRegression(_Logistic):
 class LogisticRegressionCV(_Logistic):
     """`LogisticRegression` with the C and l1 ratio of best cross-validated `scoring`, by default accuracy.
 
-    The attributes have the shapes that scikit-learn gives with `use_legacy_attributes=False`.
+    The attributes have the shapes that scikit-learn gives for `use_legacy_attributes`, which here defaults to False.
     """
 
     _parameter_constraints: ClassVar = _CONSTRAINTS | {
@@ -230,13 +260,17 @@ class LogisticRegressionCV(_Logistic):
         if self.scoring == "neg_log_loss":
             return -held_out.mean_loss(solution)
 
-        from sklearn.metrics import get_scorer
-
-        stand_in = copy(self)
+        # A scorer that calls the model's own `score` gets accuracy.
+        stand_in = self._with(scoring=None)
         stand_in.__dict__.pop("feature_names_in_", None)
         stand_in.coef_, stand_in.intercept_ = solution[:2]
-        options = {} if weight is None else {"sample_weight": weight}
-        return get_scorer(self.scoring)(stand_in, features, self.classes_[codes], **options)
+        return _scored(_fold_scorer(self.scoring, self.classes_), stand_in, features, self.classes_[codes], weight)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """By `scoring`."""
+        from sklearn.metrics import get_scorer
+
+        return _scored(get_scorer(self.scoring or "accuracy"), self._with(scoring=None), X, y, sample_weight)
 
     def _fit_fold(self, problem: Labelled, fold: Fold, ratio: float, threads: int) -> list[tuple[Solution, float]]:
         training = weighed(self._with_class_weights(problem.take_rows(fold.training_rows(len(problem.codes)))))
@@ -245,8 +279,8 @@ class LogisticRegressionCV(_Logistic):
         return [(fits[C], self._score(fits[C], held_out)) for C in self.Cs_.tolist()]
 
     def _read_grid(self) -> None:
-        if self.use_legacy_attributes or self.penalty is None:
-            raise InputError("use_legacy_attributes=True and penalty=None are not supported. Leave them out.")
+        if self.penalty is None:
+            raise InputError("penalty=None leaves no C to choose. Use LogisticRegression.")
         is_count = isinstance(self.Cs, Integral)
         self.Cs_ = np.logspace(-4, 4, self.Cs) if is_count else read_strengths(self.Cs, "Cs", allow_infinite=True)
         is_fixed = self.l1_ratios is None or self.penalty in ("l1", "l2")
@@ -274,7 +308,24 @@ class LogisticRegressionCV(_Logistic):
         self._choose(problem, tables)
         if self.verbose:
             print(f"Fit {len(fits)} models on {len(folds)} folds, and chose C={self.C_:.6g}")
+        if self.use_legacy_attributes:
+            self._arrange_by_class()
         return self
+
+    def _arrange_by_class(self) -> None:
+        """scikit-learn's older layout: an entry for each class, with Cs before l1 ratios, if any were given."""
+        labels = self.classes_[-len(self.coef_) :]
+
+        def turned(table: np.ndarray) -> np.ndarray:
+            return table[:, 0] if self.l1_ratios is None else table.swapaxes(1, 2)
+
+        self.__dict__.update(
+            C_=np.full(len(labels), self.C_),
+            l1_ratio_=np.full(len(labels), self.l1_ratio_),
+            n_iter_=turned(self.n_iter_)[None],
+            scores_={label: turned(self.scores_) for label in labels},
+            coefs_paths_={label: turned(self.coefs_paths_[..., at, :]) for at, label in enumerate(labels)},
+        )
 
     def _choose(self, problem: Labelled, tables: np.ndarray) -> None:
         """The best in the mean over the folds, or without `refit` the mean of each fold's best."""
