@@ -114,3 +114,13 @@ def test_any_method_gives_probabilities_short_of_certainty(rows, classes, sharpn
         said = Decision(calibrate(found, method, seed)).adjust(np.vstack([response, np.eye(classes)]))
         assert ((said > 0) & (said < 1)).all()
         assert said.sum(axis=1) == pytest.approx(1, abs=1e-14)
+
+
+@pytest.mark.parametrize(("shifts", "is_corrected"), [([0.5, -1, -1, -1, -1], False), ([-1] * 5, True)])
+def test_in_time_only_a_lasting_fault_is_corrected(shifts, is_corrected):
+    random = np.random.default_rng(0)
+    odds = np.exp(random.normal(size=10_000))
+    true_odds = odds * np.exp(np.repeat(shifts, 2_000))
+    truth = (random.random(10_000) < true_odds / (1 + true_odds)).astype(np.int64)
+    response = np.column_stack([1 / (1 + odds), odds / (1 + odds)])
+    assert (calibrate(evidence(truth, response, time=np.arange(10_000.0)), None, 0).method == "sigmoid") == is_corrected

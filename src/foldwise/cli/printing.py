@@ -3,6 +3,7 @@
 import json
 import shutil
 import textwrap
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,11 @@ def _leading(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _print_choice(summary: Mapping[str, Any]) -> None:
     chosen = next(standing for standing in summary["leaderboard"] if standing["name"] == summary["chosen"])
-    settings = describe_settings(chosen["settings"])
+    shares: Counter[str] = Counter()
+    for member in summary["members"]:
+        shares[member["name"]] += member["weight"]
+    mixed = ", ".join(f"{share:.0%} {name}" for name, share in shares.most_common())
+    settings = mixed if chosen["family"] == "ensemble" else describe_settings(chosen["settings"])
     _print_paragraph(f"Chosen: {chosen['name']}" + (f" ({settings})" if settings else ""))
     print(f"With the luck of selection removed, its {summary['metric']} is {_number(summary['cv_corrected'])}.")
 

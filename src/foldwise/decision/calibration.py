@@ -15,6 +15,7 @@ MIN_ROWS = 40
 # parameter, a cross-validated gain of half a standard error is as strict as a test at the 5% level.
 MIN_SURENESS: dict[Method, float] = {"temperature": 0.5, "sigmoid": 1.0, "isotonic": 1.5}
 MIN_GAIN = 0.002
+HARM_SURENESS = 2.5  # standard errors by which a method must raise the loss of one period, to be ruled out
 MAX_OFFSET_CLASSES = 100  # a step of Newton's method costs rows times classes squared
 # Larger evidence is sampled down to this many probabilities, though never below this many rows.
 MAX_CELLS, MIN_SAMPLED_ROWS = 100_000, 1_500
@@ -95,11 +96,23 @@ def _chosen(methods: _Methods, seed: int) -> Calibrator:
     losses = {method: np.concatenate([fold[method] for fold in by_fold]) for method in by_fold[0]}
     means: dict[str, float] = {method: float(np.average(losses[method], weights=tested.weight)) for method in losses}
     best, *others = losses
-    for method in others:
+    harmful = _harmful_at_times(methods)
+    for method in (method for method in others if method not in harmful):
         is_material = means[method] < (1 - MIN_GAIN) * means[best]
         if is_material and tested.sureness(losses[best] - losses[method]) > MIN_SURENESS[method]:
             best = method
     return replace(methods.fitted(best), losses=means)
+
+
+def _harmful_at_times(methods: _Methods) -> set[Method]:
+    """A fault that comes and goes, as with the seasons, may be gone or reversed for the rows to come."""
+    evidence, harmful = methods.evidence, set[Method]()
+    if evidence.time is None:
+        return harmful
+    for period in np.array_split(np.argsort(evidence.time, kind="stable"), min(FOLDS, len(evidence))):
+        losses, rows = methods.losses(np.arange(len(evidence)), period), evidence.take(period)
+        harmful |= {method for method in losses if rows.sureness(losses[method] - losses["none"]) > HARM_SURENESS}
+    return harmful
 
 
 def _without_lone_classes(evidence: Evidence) -> Evidence:
