@@ -24,7 +24,7 @@ from .estimators.linear.elastic_net import lasso_path as lasso_path
 from .estimators.linear.least_squares import LinearRegression as LinearRegression
 from .estimators.linear.least_squares import Ridge as Ridge
 from .estimators.linear.logistic import LogisticRegression as LogisticRegression
-from .estimators.linear.logistic import LogisticRegressionCV as LogisticRegressionCV
+from .estimators.linear.logistic_cv import LogisticRegressionCV as LogisticRegressionCV
 from .estimators.linear_svc import LinearSVC as LinearSVC
 from .estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
 from .estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor

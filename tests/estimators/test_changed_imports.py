@@ -56,6 +56,8 @@ def test_a_fold_that_lacks_a_class_is_scored_on_all_the_classes():
 @pytest.mark.parametrize("labels", [Y, Y > 0])
 @pytest.mark.parametrize("options", [{}, {"l1_ratios": [0.0]}])
 def test_the_older_attributes_of_cross_validation_are_scikit_learns(labels, options):
+    if not options and sklearn.linear_model.LogisticRegressionCV().l1_ratios == (0.0,):
+        pytest.skip("from 1.10, scikit-learn always gives these an axis for the l1 ratio")
     ours, theirs = (
         home.LogisticRegressionCV(Cs=[0.01, 1], cv=3, tol=1e-8, use_legacy_attributes=True, **options).fit(X, labels)
         for home in (fw, sklearn.linear_model)

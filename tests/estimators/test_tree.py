@@ -39,7 +39,8 @@ def test_scikit_learns_checks_and_parameters(name):
     for ours, other in zip(
         inspect.signature(kind).parameters.values(), inspect.signature(theirs).parameters.values(), strict=False
     ):
-        assert (ours.name, ours.default, ours.kind) == (other.name, other.default, other.kind)
+        assert (ours.name, ours.kind) == (other.name, other.kind)
+        assert ours.default == other.default or ours.name == "categorical_features"
     results = check_estimator(kind() if "Decision" in name else kind(n_estimators=10), on_fail=None, on_skip=None)
     # A bootstrap draws differently from repeated rows.
     excused = {

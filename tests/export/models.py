@@ -41,7 +41,7 @@ def mixed_table(task):
         "end": pl.Series((start // 86_400 + wait).astype("datetime64[D]")),
     }
     for name in ("size", "flag", "colour", "end"):
-        columns[name] = columns[name].scatter(random.choice(ROWS, 30, replace=False), None)
+        columns[name] = columns[name].scatter(np.sort(random.choice(ROWS, 30, replace=False)), None)
     rank = signal.argsort().argsort() / ROWS
     labels = {"binary": np.where(rank > 0.6, "yes", "no"), "multiclass": (rank * 4).astype(int), "regression": signal}
     return pl.DataFrame(columns | {"y": labels[task]})

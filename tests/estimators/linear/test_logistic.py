@@ -157,3 +157,19 @@ def test_cross_validation_equals_a_grid_search(scoring, classes):
 def test_an_unsupported_parameter_is_refused_by_name():
     with pytest.raises(fw.InputError, match="intercept_scaling"):
         fw.LogisticRegression(intercept_scaling=10).fit(STUDENTS, PASSED)
+
+
+def test_alpha_is_the_inverse_of_c_alone_in_a_grid_and_cross_validated():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    y = X[:, 0] + X[:, 1] ** 2 > 1
+    by_c, by_alpha = (fw.LogisticRegression(**one).fit(X, y) for one in ({"C": 0.25}, {"alpha": 4}))
+    np.testing.assert_array_equal(by_c.coef_, by_alpha.coef_)
+    grids = {"C": [4, 1, 0.01]}, {"alpha": [0.25, 1, 100]}
+    first, second = (fw.GridSearchCV(fw.LogisticRegression(), grid, scoring="neg_log_loss").fit(X, y) for grid in grids)
+    np.testing.assert_array_equal(*(one.cv_results_["mean_test_score"] for one in (first, second)))
+    assert second.best_estimator_.alpha == 1 / first.best_estimator_.C
+    chosen = fw.LogisticRegressionCV(alphas=[1e4, 2.0]).fit(X, y)
+    assert (chosen.alpha_, chosen.C_, chosen.alphas_.tolist()) == (2, 0.5, [1e4, 2])
+    for both in (fw.LogisticRegression(C=2, alpha=2), fw.LogisticRegressionCV(Cs=3, alphas=4)):
+        with pytest.raises(fw.InputError, match="Give only one"):
+            both.fit(X, y)

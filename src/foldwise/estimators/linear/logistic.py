@@ -1,8 +1,7 @@
-"""Logistic regression: single fits, paths, and cross-validated paths."""
+"""Logistic regression: single fits and paths."""
 
 import warnings
-from copy import copy
-from inspect import signature
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -18,22 +17,20 @@ from sklearn.utils.validation import check_is_fitted
 from foldwise.engines.linear.design import design_of
 from foldwise.engines.linear.inference import logistic_errors
 from foldwise.engines.linear.logistic import Labelled, LogisticFit, LogisticPath, penalty_of
-from foldwise.engines.linear.model import Solution, probabilities
-from foldwise.engines.linear.validation import Fold, map_folds
+from foldwise.engines.linear.model import probabilities
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.linear.base import CONSTRAINTS, COUNT, SHARE, Linear, read_strengths, weighed
-from foldwise.estimators.linear.folds import read_folds
-from foldwise.runtime.blas import one_blas_thread
+from foldwise.estimators.base import Run
+from foldwise.estimators.linear.base import CONSTRAINTS, SHARE, Linear, read_strengths, weighed
 
 _AMPLE_ITERATIONS = 100
-_CONSTRAINTS = CONSTRAINTS | {
+LOGISTIC_CONSTRAINTS = CONSTRAINTS | {
     "penalty": [StrOptions({"l1", "l2", "elasticnet", "deprecated"}), None],
     "dual": ["boolean"],
     "intercept_scaling": [Real],
     "class_weight": [dict, StrOptions({"balanced"}), None],
     "random_state": ["random_state"],
-    "solver": [StrOptions({"lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"})],
+    "solver": [StrOptions({"auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"})],
     "max_iter": [Interval(Integral, 0, None, closed="left")],
     "verbose": ["verbose"],
 }
@@ -43,28 +40,11 @@ def _log_probabilities(scores: np.ndarray) -> np.ndarray:
     return log_expit(scores * [-1.0, 1.0]) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
 
 
-def _choices(scores: np.ndarray) -> np.ndarray:
+def choices_of(scores: np.ndarray) -> np.ndarray:
     return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
-def _fold_scorer(scoring: Any, classes: np.ndarray) -> Any:
-    """A metric is told all the classes, if it can be, since a fold may lack some."""
-    from sklearn.metrics import get_scorer
-
-    scorer = get_scorer(scoring)
-    takes = signature(scorer._score_func).parameters if hasattr(scorer, "_score_func") else ()
-    if "labels" in takes:
-        positive = {"pos_label": classes[-1]} if len(classes) == 2 and "pos_label" in takes else {}
-        scorer = copy(scorer)
-        scorer._kwargs = {"labels": classes} | positive | scorer._kwargs
-    return scorer
-
-
-def _scored(scorer: Any, model: Any, X: Any, y: Any, weight: Any) -> float:
-    return scorer(model, X, y) if weight is None else scorer(model, X, y, sample_weight=weight)
-
-
-class _Logistic(ClassifierMixin, Linear):
+class Logistic(ClassifierMixin, Linear):
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Labelled:
         if self.intercept_scaling != 1:
             raise InputError("intercept_scaling is not supported: the intercept is never penalised. Leave it at 1.")
@@ -106,7 +86,7 @@ class _Logistic(ClassifierMixin, Linear):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        choices = _choices(self._scores(X))
+        choices = choices_of(self._scores(X))
         return self.classes_[choices]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -149,14 +129,16 @@ class _Logistic(ClassifierMixin, Linear):
         return table.with_columns(table[log].exp().alias(name) for log, name in names.items() if log in table.columns)
 
 
-class LogisticRegression(_Logistic):
+class LogisticRegression(Logistic):
     """`C`·Σ log loss + `l1_ratio`·‖w‖₁ + (1 - `l1_ratio`)·‖w‖²/2, for two classes or many.
 
-    `C=np.inf` is unpenalised; it warns, and sets `separable_`, if no finite optimum exists. Beyond scikit-learn's
+    `alpha` is 1 / `C`, as scikit-learn spells it from 1.10. `C=np.inf` is unpenalised;
+    it warns, and sets `separable_`, if no finite optimum exists. Beyond scikit-learn's
     attributes there are `odds_ratios_` and `coefficient_table()`.
     """
 
-    _parameter_constraints: ClassVar = _CONSTRAINTS | {
+    _parameter_constraints: ClassVar = LOGISTIC_CONSTRAINTS | {
+        "alpha": [Interval(Real, 0, None, closed="left")],
         "C": [Interval(Real, 0, None, closed="right")],
         "l1_ratio": [SHARE, None],
         "warm_start": ["boolean"],
@@ -166,6 +148,7 @@ class LogisticRegression(_Logistic):
         self,
         penalty: str | None = "deprecated",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -184,7 +167,25 @@ class LogisticRegression(_Logistic):
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
         # A fit that is cut short, or may have no optimum, depends on where it starts.
-        return ("C",) if self.max_iter >= _AMPLE_ITERATIONS and self.penalty and np.isfinite(self.C) else ()
+        is_sure = self.max_iter >= _AMPLE_ITERATIONS and self.penalty and np.isfinite(self.C) and self.alpha > 0
+        return ("C", "alpha") if is_sure and 1 in (self.C, self.alpha) else ()
+
+    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+        def fit(threads: int) -> list[Self]:
+            fits = self._with(n_jobs=threads).fit_path(X, y, [candidate._C for candidate in candidates], sample_weight)
+            for fitted, candidate in zip(fits, candidates, strict=True):
+                fitted.C, fitted.alpha = candidate.C, candidate.alpha
+            return fits
+
+        return [Run(list(range(len(candidates))), fit)]
+
+    @property
+    def _C(self) -> float:
+        if self.alpha == 1:
+            return self.C
+        if self.C != 1:
+            raise InputError("Both alpha and C are set, and one is the inverse of the other. Give only one.")
+        return 1 / self.alpha if self.alpha else np.inf
 
     def _path(self, X: Any, y: Any, sample_weight: Any) -> LogisticPath:
         start = self._solution() if self.warm_start and self.__sklearn_is_fitted__() else None
@@ -194,11 +195,11 @@ class LogisticRegression(_Logistic):
         return LogisticPath(problem, self.tol, self.max_iter, self._threads, start)
 
     def _fit_on(self, path: LogisticPath) -> Self:
-        fit = path.fit(penalty_of(self.C if self.penalty else np.inf, self._l1_ratio(self.l1_ratio)))
+        fit = path.fit(penalty_of(self._C if self.penalty else np.inf, self._l1_ratio(self.l1_ratio)))
         self.n_iter_ = np.array([fit.solution.iterations], np.int32)
         self._keep_fit(fit)
         if self.verbose:
-            print(f"Fit C={self.C:.6g} in {fit.solution.iterations} iterations")
+            print(f"Fit C={self._C:.6g} in {fit.solution.iterations} iterations")
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -208,136 +209,8 @@ class LogisticRegression(_Logistic):
     def fit_path(self, X: Any, y: Any, Cs: Any, sample_weight: Any = None) -> list[Self]:
         """A fitted copy for each of `Cs`, each started from the one before."""
         self._validate_params()
-        reader, Cs = clone(self), read_strengths(Cs, "Cs", allow_infinite=True)
+        reader, Cs = clone(self).set_params(alpha=1.0), read_strengths(Cs, "Cs", allow_infinite=True)
         path, copies = reader._path(X, y, sample_weight), reader._copies("C", Cs.tolist())
         for place in np.argsort(Cs, kind="stable"):
             copies[place]._fit_on(path)
         return copies
-
-
-class LogisticRegressionCV(_Logistic):
-    """`LogisticRegression` with the C and l1 ratio of best cross-validated `scoring`, by default accuracy.
-
-    The attributes have the shapes that scikit-learn gives for `use_legacy_attributes`, which here defaults to False.
-    """
-
-    _parameter_constraints: ClassVar = _CONSTRAINTS | {
-        "Cs": [COUNT, "array-like"],
-        "l1_ratios": ["array-like", None],
-        "cv": ["cv_object"],
-        "scoring": [str, callable, None],
-        "refit": ["boolean"],
-        "use_legacy_attributes": ["boolean"],
-    }
-
-    def __init__(
-        self,
-        *,
-        Cs: Any = 10,
-        l1_ratios: Any = None,
-        fit_intercept: bool = True,
-        cv: Any = None,
-        dual: bool = False,
-        penalty: str = "deprecated",
-        scoring: Any = None,
-        solver: str = "lbfgs",
-        tol: float = 1e-4,
-        max_iter: int = 100,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        refit: bool = True,
-        intercept_scaling: float = 1.0,
-        random_state: Any = None,
-        use_legacy_attributes: bool = False,
-    ) -> None:
-        self._keep(locals())
-
-    def _score(self, solution: Solution, held_out: Labelled) -> float:
-        features, codes, weight = held_out.design.matrix, held_out.codes, held_out.weight
-        if self.scoring in (None, "accuracy"):
-            return float(np.average(_choices(solution.scores(features)) == codes, weights=weight))
-        if self.scoring == "neg_log_loss":
-            return -held_out.mean_loss(solution)
-
-        # A scorer that calls the model's own `score` gets accuracy.
-        stand_in = self._with(scoring=None)
-        stand_in.__dict__.pop("feature_names_in_", None)
-        stand_in.coef_, stand_in.intercept_ = solution[:2]
-        return _scored(_fold_scorer(self.scoring, self.classes_), stand_in, features, self.classes_[codes], weight)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """By `scoring`."""
-        from sklearn.metrics import get_scorer
-
-        return _scored(get_scorer(self.scoring or "accuracy"), self._with(scoring=None), X, y, sample_weight)
-
-    def _fit_fold(self, problem: Labelled, fold: Fold, ratio: float, threads: int) -> list[tuple[Solution, float]]:
-        training = weighed(self._with_class_weights(problem.take_rows(fold.training_rows(len(problem.codes)))))
-        path, held_out = LogisticPath(training, self.tol, self.max_iter, threads), problem.take_rows(fold.held_out)
-        fits = {C: path.fit(penalty_of(C, ratio)).solution for C in np.unique(self.Cs_).tolist()}
-        return [(fits[C], self._score(fits[C], held_out)) for C in self.Cs_.tolist()]
-
-    def _read_grid(self) -> None:
-        if self.penalty is None:
-            raise InputError("penalty=None leaves no C to choose. Use LogisticRegression.")
-        is_count = isinstance(self.Cs, Integral)
-        self.Cs_ = np.logspace(-4, 4, self.Cs) if is_count else read_strengths(self.Cs, "Cs", allow_infinite=True)
-        is_fixed = self.l1_ratios is None or self.penalty in ("l1", "l2")
-        self.l1_ratios_ = read_strengths(self._l1_ratio(None) if is_fixed else self.l1_ratios, "l1_ratios")
-        if self.l1_ratios_.max() > 1:
-            raise InputError(f"l1_ratios is {self.l1_ratios!r}. Give numbers from 0 to 1.")
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        self._validate_params()
-        self._read_grid()
-        problem = self._read(X, y, sample_weight)
-        folds, problem = read_folds(self.cv, problem, problem.codes, groups, stratified=True), weighed(problem)
-        tasks = [(fold, ratio) for fold in folds for ratio in self.l1_ratios_.tolist()]
-        cost = problem.design.read_cost * (problem.classes - 1)
-        with one_blas_thread():
-            paths = map_folds(
-                lambda task, threads: self._fit_fold(problem, task[0], task[1], threads), tasks, cost, self._threads
-            )
-        fits, scores = zip(*(step for path in paths for step in path), strict=True)
-        self._warn_unless(all(fit.converged for fit in fits))
-        shape = len(folds), len(self.l1_ratios_), len(self.Cs_)
-        self.scores_, self.n_iter_ = np.reshape(scores, shape), np.reshape([fit.iterations for fit in fits], shape)
-        tables = np.array([np.column_stack(fit[:2]) for fit in fits]).reshape(*shape, *fits[0].intercepts.shape, -1)
-        self.coefs_paths_ = tables if self.fit_intercept else tables[..., :-1]
-        self._choose(problem, tables)
-        if self.verbose:
-            print(f"Fit {len(fits)} models on {len(folds)} folds, and chose C={self.C_:.6g}")
-        if self.use_legacy_attributes:
-            self._arrange_by_class()
-        return self
-
-    def _arrange_by_class(self) -> None:
-        """scikit-learn's older layout: an entry for each class, with Cs before l1 ratios, if any were given."""
-        labels = self.classes_[-len(self.coef_) :]
-
-        def turned(table: np.ndarray) -> np.ndarray:
-            return table[:, 0] if self.l1_ratios is None else table.swapaxes(1, 2)
-
-        self.__dict__.update(
-            C_=np.full(len(labels), self.C_),
-            l1_ratio_=np.full(len(labels), self.l1_ratio_),
-            n_iter_=turned(self.n_iter_)[None],
-            scores_={label: turned(self.scores_) for label in labels},
-            coefs_paths_={label: turned(self.coefs_paths_[..., at, :]) for at, label in enumerate(labels)},
-        )
-
-    def _choose(self, problem: Labelled, tables: np.ndarray) -> None:
-        """The best in the mean over the folds, or without `refit` the mean of each fold's best."""
-        scores = np.nan_to_num(self.scores_, nan=-np.inf).reshape(len(tables), -1)
-        best = np.full(len(tables), scores.sum(axis=0).argmax()) if self.refit else scores.argmax(axis=1)
-        ratios, steps = np.divmod(best, len(self.Cs_))
-        chosen = slice(1 if self.refit else None)
-        self.C_, self.l1_ratio_ = float(self.Cs_[steps[chosen]].mean()), float(self.l1_ratios_[ratios[chosen]].mean())
-        table = tables[np.arange(len(tables)), ratios, steps].mean(axis=0)
-        fit = LogisticFit(Solution(table[:, :-1], table[:, -1]))
-        if self.refit:
-            problem = weighed(self._with_class_weights(problem))
-            path = LogisticPath(problem, self.tol, self.max_iter, self._threads, fit.solution)
-            fit = path.fit(penalty_of(self.C_, self.l1_ratio_))
-        self._keep_fit(fit)
