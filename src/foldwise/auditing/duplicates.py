@@ -62,7 +62,7 @@ def linked(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     links = coo_array((np.ones(len(groups), bool), (groups, groups[clusters])), shape=(size, size))
     merged = connected_components(links, directed=False)[1][groups]
     # A chain of coincidences must not swallow the table.
-    limit = max(_MAX_SHARE_OF_ONE * len(groups), 2 * np.bincount(groups).max())
+    limit = max(_MAX_SHARE_OF_ONE * len(groups), 2 * int(np.bincount(groups).max()))
     return merged.astype(np.int64) if np.bincount(merged).max() <= limit else groups
 
 

@@ -58,7 +58,7 @@ def write_comparison(
     pictures, answers = [], []
     for name, respond in models.items():
         response = np.asarray(respond(np.vstack([known, grid.T])), float)
-        fits = response.shape == (len(known) + grid.shape[1], len(classes)) and np.isfinite(response).all()
+        fits = response.shape == (len(known) + grid.shape[1], len(classes)) and bool(np.isfinite(response).all())
         _require(fits, f"The scores of {name!r} do not fit", "a function that returns a finite score for each class")
         at_rows, at_points, at_grid = np.split(response, [len(features), len(known)])
         right = winners(at_rows) == truth

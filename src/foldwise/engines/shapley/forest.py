@@ -52,7 +52,8 @@ class Surveyed:
         # A path through d distinct columns gives a polynomial of degree d - 1, and n points are exact to 2n - 1.
         points = (np.maximum.reduceat(distinct, forest.roots[:-1]).astype(np.int64) + 1) // 2
         rules = _rules(int(points.max(initial=1)))
-        return cls(forest, Paths(*map(as_input, (covers, repeats, points, rules))), depths.max(initial=0), expected)
+        paths = Paths(*map(as_input, (covers, repeats, points, rules)))
+        return cls(forest, paths, int(depths.max(initial=0)), expected)
 
 
 @cache

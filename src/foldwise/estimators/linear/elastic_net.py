@@ -119,7 +119,7 @@ class _SingleNet(MultiOutputMixin, _Net):
         before = self.__dict__.get("coef_") if self.warm_start else None
         parts = weighed(self._read(X, y, sample_weight)).outputs()
         is_warm = before is not None and np.atleast_2d(before).shape == (len(parts), self.n_features_in_)
-        starts: Any = np.atleast_2d(before) if is_warm else [None] * len(parts)  # type: ignore[arg-type]
+        starts: Any = np.atleast_2d(np.asarray(before)) if is_warm else [None] * len(parts)
         alphas = np.array([self.alpha], float)
         self._keep_step([self._path(part, alphas, start) for part, start in zip(parts, starts, strict=True)], 0)
         return self
