@@ -82,7 +82,7 @@ def _print_choice(summary: Mapping[str, Any]) -> None:
     shares: Counter[str] = Counter()
     for member in summary["members"]:
         shares[member["name"]] += member["weight"]
-    mixed = ", ".join(f"{share:.0%} {name}" for name, share in shares.most_common())
+    mixed = ", ".join(f"{share:.1%} {name}" for name, share in shares.most_common())
     settings = mixed if chosen["family"] == "ensemble" else describe_settings(chosen["settings"])
     _print_paragraph(f"Chosen: {chosen['name']}" + (f" ({settings})" if settings else ""))
     print(f"With the luck of selection removed, its {summary['metric']} is {_number(summary['cv_corrected'])}.")
