@@ -15,9 +15,8 @@ from foldwise.features.encoders import MAX_CODES, MAX_CODES_WHEN_CROWDED
 from foldwise.features.scaling import MAX_DEVIATIONS
 from foldwise.table.kinds import EXACT_INTEGERS
 from foldwise.table.schema import Schema
-from foldwise.table.values import BOOLEANS
+from foldwise.table.values import BOOLEAN_LEVELS
 
-_TRUTHS = BOOLEANS | {"1": 1.0, "0": 0.0}
 _FORMULAS: dict[str, Operation] = {"difference": "subtract", "product": "multiply", "ratio": "divide"}
 # In deviations. PostgreSQL raises an error where a product underflows, so a smaller number counts as 0.
 _NEGLIGIBLE = 1e-100
@@ -47,7 +46,7 @@ class Columns:
             [
                 graph.number(column.name)
                 if column.kind == "number"
-                else graph.match(column.name, _TRUTHS, np.nan, True)
+                else graph.match(column.name, BOOLEAN_LEVELS, np.nan, True)
                 for column in schema.columns
                 if column.kind in ("number", "boolean")
             ]
