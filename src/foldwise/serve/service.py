@@ -4,6 +4,8 @@ from contextlib import suppress
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from foldwise.errors import InputError
 from foldwise.explain.reasons import top_reasons
 from foldwise.fitted.record import Fitted
@@ -33,10 +35,15 @@ class Service:
 
     def predict(self, values: Lines) -> dict[str, list[Any]]:
         """The parts of an answer that have an item for each row."""
+        return self._parts(self._respond(self._reader.inputs(values)))
+
+    def _respond(self, inputs: Inputs) -> np.ndarray:
         try:
-            response = self.fitted.respond(self._reader.inputs(values), self._threads)
+            return self.fitted.respond(inputs, self._threads)
         except InputError as error:
             raise Refusal.of_rows(error) from None
+
+    def _parts(self, response: np.ndarray) -> dict[str, list[Any]]:
         found = {"predictions": self.fitted.decide(response).tolist()}
         return found | {"probabilities": response.tolist()} if self._classes else found
 
@@ -45,19 +52,21 @@ class Service:
 
     def answer(self, question: Question) -> dict[str, Any]:
         values, warnings = self.read(question)
-        parts, inputs = self.predict(values), self._reader.inputs(values)
+        inputs = self._reader.inputs(values)
+        response = self._respond(inputs)
+        parts = self._parts(response)
         if question.coverage:
-            parts |= self._bounds(inputs, question.coverage)
+            parts |= self._bounds(inputs, response, question.coverage)
             warnings += filter(None, [self.fitted.conformal.caveat])
         if question.reasons:
             parts["reasons"] = self._reasons(inputs, question.reasons)
         return self.finish(parts, warnings)
 
-    def _bounds(self, inputs: Inputs, coverage: float) -> dict[str, list[Any]]:
+    def _bounds(self, inputs: Inputs, response: np.ndarray, coverage: float) -> dict[str, list[Any]]:
         try:
             if not self._classes:
-                return {"intervals": self.fitted.interval(inputs, self._threads, coverage).tolist()}
-            chosen = self.fitted.sets(inputs, self._threads, coverage).tolist()
+                return {"intervals": self.fitted.conformal.interval(inputs, response, self._threads, coverage).tolist()}
+            chosen = self.fitted.conformal.sets(response, coverage).tolist()
         except InputError as error:
             raise Refusal(str(error), "coverage") from None
         return {"sets": [list(compress(self._classes, row)) for row in chosen]}
