@@ -6,7 +6,6 @@ from foldwise.decision.evidence import Evidence
 from foldwise.decision.rule import Rule
 from foldwise.decision.thresholds import Cuts
 from foldwise.errors import InputError
-from foldwise.metrics import Outcome
 from foldwise.table.target import Target
 
 # A threshold that only just meets the requirement on validated rows would miss it on half of all new tables.
@@ -19,7 +18,7 @@ def required_rule(rule: Rule, target: Target, evidence: Evidence) -> Rule:
     required, is_positive = float(rule.required or 0), evidence.truth == target.positive
     if not is_positive.any():
         raise InputError(f"No validated row is of the positive class, so {rule.aim} cannot be set. Give more rows.")
-    cuts = Cuts.of(Outcome(target, evidence.truth, evidence.response, evidence.weight))
+    cuts = Cuts.of(evidence.response[:, target.positive])
 
     def tally(members: np.ndarray) -> np.ndarray:
         """(2, cuts): the weight of the flagged members, and its variance. A row's repeats do not vary apart."""

@@ -22,8 +22,8 @@ class Cuts:
     ends: np.ndarray  # for each cut, the last place in `order` that it flags
 
     @classmethod
-    def of(cls, outcome: Outcome) -> Self:
-        chances = outcome.response[:, outcome.target.positive]
+    def of(cls, chances: np.ndarray) -> Self:
+        """`chances` has each row's probability of being positive."""
         order = np.argsort(-chances)
         ordered = np.append(chances[order], -1)
         ends = np.flatnonzero(np.diff(ordered))
@@ -37,7 +37,8 @@ class Cuts:
 
 
 def _best_threshold(outcome: Outcome, metric: str) -> float:
-    cuts, weight = Cuts.of(outcome), np.ones(len(outcome.truth)) if outcome.weight is None else outcome.weight
+    cuts = Cuts.of(outcome.response[:, outcome.target.positive])
+    weight = np.ones(len(outcome.truth)) if outcome.weight is None else outcome.weight
     shares = weight / weight.sum()
     hits, flagged = cuts.total(shares * (outcome.truth == outcome.target.positive)), cuts.total(shares)
     if metric == "f1":

@@ -11,24 +11,17 @@ from foldwise.fitted.regions import MAX_CLASSES
 from foldwise.metrics import METRICS, Outcome
 from foldwise.report.charts import Chart, Mark, Scale, line, markers
 from foldwise.report.wording import count, number, percent, quoted, short
-from foldwise.table.target import Target
 
 _MAX_MATRIX_CLASSES = 12
 _MAX_MIX_UPS = 5
 _MAX_BINS, _ROWS_PER_BIN = 10, 40
 _CURVE_POINTS = 400
-_ONE_AGAINST_REST = Target("", "binary", np.arange(2), 1)
 
 
 def validated(fitted: Fitted) -> Outcome:
     """Out-of-fold predictions as users would see them, weighted to the base rates in use."""
-    record, decision = fitted.results.out_of_fold, fitted.decision
-    response, weight = decision.adjust(record.response), record.weight / record.weight.max()
-    if fitted.target.task == "regression":
-        return Outcome(fitted.target, record.truth, response, weight)
-    if decision.prevalence is not None:
-        weight = decision.prevalence.weights(record.truth, weight)
-    return Outcome(fitted.target, record.truth, response, weight, decision.decide(response))
+    record = fitted.results.out_of_fold
+    return fitted.outcome_of(record.truth, fitted.decision.adjust(record.response), record.weight / record.weight.max())
 
 
 def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
@@ -48,8 +41,7 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
     weight = np.asarray(outcome.weight)
     roc, precision = [Mark(line(unit.place([0, 1]), unit.place([0, 1])), "guide")], []
     for shape, code in enumerate(codes):
-        own, is_class = outcome.response[:, code], outcome.truth == code
-        cuts = Cuts.of(Outcome(_ONE_AGAINST_REST, is_class, np.c_[1 - own, own], weight))
+        cuts, is_class = Cuts.of(outcome.response[:, code]), outcome.truth == code
         hits, others = cuts.total(weight * is_class), cuts.total(weight * ~is_class)
         recall, alarms, rate = hits / hits[-1], others / others[-1], hits[-1] / weight.sum()
         # Evenly along the ROC curve, so that its length on the page is bounded.
