@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldwise.explain.losses import Estimate, RowLoss, drawn, estimate
-from foldwise.explain.refits import dense_width, fit_alone
+from foldwise.explain.refits import best_of, dense_width, fit_alone
 from foldwise.explain.study import Study
 from foldwise.explain.work import encoding_cost, words_in_row
 from foldwise.families import FAMILIES
@@ -15,7 +15,7 @@ from foldwise.families.blend import Blend
 from foldwise.fitted.insights import LearningCurve
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Split
-from foldwise.selection.ranking import Standing
+from foldwise.selection.standings import Standing
 from foldwise.table.dataset import Dataset
 
 _LEAST_ROWS, _LEAST_ROWS_OF_CLASS = 20, 3
@@ -65,7 +65,7 @@ def _leading(fitted: Fitted) -> list[Standing]:
     """Members first. A weak candidate's curve would be flat whether or not the model could use more rows."""
     ranking = fitted.results.ranking
     shares, chosen = ranking.shares(ranking.chosen), ranking.choice
-    baseline = next((one for one in ranking.leaderboard if one.family == "baseline"), chosen)
+    baseline = best_of(fitted, "baseline") or chosen
     reach = _MOST_SHORTFALL * abs(baseline.cv_mean - chosen.cv_mean)
     near = [one for one in ranking.leaderboard if one.tied or abs(one.cv_mean - chosen.cv_mean) <= reach]
     ours = [one for one in near if one.family in FAMILIES and one.family != "baseline"]

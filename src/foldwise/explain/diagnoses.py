@@ -9,6 +9,7 @@ from foldwise.engines.svm.expansion import Expansion
 from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.explain.curve import Learning
 from foldwise.explain.losses import drawn, estimate
+from foldwise.explain.refits import best_of
 from foldwise.explain.study import Study
 from foldwise.explain.words import roughly
 from foldwise.families.blend import Member
@@ -41,7 +42,7 @@ _MORE_COLUMNS = "Add columns that bear on the target."
 def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
     """Overfitting or underfitting, from the chosen model's scores on its training rows and in validation."""
     ranking, metric = fitted.results.ranking, fitted.results.setup.metric
-    choice, baseline = ranking.choice, next((one for one in ranking.leaderboard if one.family == "baseline"), None)
+    choice, baseline = ranking.choice, best_of(fitted, "baseline")
     if baseline is None or choice.train_score is None or len(ranking.leaderboard) < 2:
         return
     perfect, sign = (1.0, 1) if METRICS[metric].higher_is_better else (0.0, -1)

@@ -123,13 +123,13 @@ class Explanation:
         return self.text()
 
     def _by_row(self, rows: int | None = None) -> dict[str, list[Any]]:
-        names = ROW_FIELDS
         if not (explained := self.explained):
-            return {name: [] for name in names}
+            return {name: [] for name in ROW_FIELDS}
         found, outputs = explained.contributions, self.target.classes.tolist() or [self.target.name]
         numbers = found.bases[:rows].tolist(), found.totals[:rows].tolist()
         labels = explained.predictions[:rows].tolist(), [outputs[code] for code in found.outputs[:rows]]
-        return dict(zip(names, (*labels, *numbers, explained.undecided[:rows], explained.reasons[:rows]), strict=True))
+        values = *labels, *numbers, explained.undecided[:rows], explained.reasons[:rows]
+        return dict(zip(ROW_FIELDS, values, strict=True))
 
 
 def _frame(kind: Any, records: tuple[Any, ...]) -> pl.DataFrame:

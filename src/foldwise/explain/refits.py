@@ -6,7 +6,7 @@ from foldwise.families.blend import Blend, Member
 from foldwise.features.encoders import MAX_INDICATORS
 from foldwise.features.sources import Sources
 from foldwise.fitted.record import Fitted
-from foldwise.selection.ranking import Standing
+from foldwise.selection.standings import Standing
 from foldwise.table.dataset import Dataset
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from foldwise.explain.columns import placed_columns, values_at
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
 from foldwise.explain.study import Study
+from foldwise.explain.words import output_names
 from foldwise.families import FAMILIES
 from foldwise.families.base import Problem, Sample, Settings
 from foldwise.features.levels import Levels
@@ -16,7 +17,7 @@ from foldwise.folds import Split
 from foldwise.metrics import METRICS, Outcome
 from foldwise.runtime.threads import map_tasks
 from foldwise.selection.plan import Failure
-from foldwise.selection.ranking import Standing
+from foldwise.selection.standings import Standing
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs
 from foldwise.table.schema import Column, Field, inputs_of
@@ -88,7 +89,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
 def _outcome_axis(target: Target, truth: np.ndarray) -> Axis:
     if target.task == "regression":
         return number_axis(target.name, truth, _CELLS[1])
-    return level_axis(target.name, [str(label) for label in target.classes.tolist()], _CELLS[1])
+    return level_axis(target.name, output_names(target), _CELLS[1])
 
 
 def _leading_columns(fitted: Fitted) -> list[Column]:

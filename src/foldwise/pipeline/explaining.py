@@ -21,7 +21,8 @@ from foldwise.explain.words import output_names
 from foldwise.fitted.insights import Importances, Insights
 from foldwise.fitted.record import Fitted
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.later import Novelties, labelled_rows
+from foldwise.pipeline.later import labelled_rows
+from foldwise.pipeline.novelties import Novelties
 from foldwise.pipeline.options import check_choice, column_names
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table

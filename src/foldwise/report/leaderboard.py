@@ -4,7 +4,7 @@ from statistics import median
 from typing import Any
 
 from foldwise.report.charts import Scale
-from foldwise.selection.ranking import Ranking
+from foldwise.selection.standings import Ranking
 
 _MAX_ROWS = 20
 _STRAGGLING = 4
