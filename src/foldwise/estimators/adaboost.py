@@ -49,7 +49,7 @@ class AdaBoostClassifier(TreeClassifier, TreeCollection):
     def _boost(self, X: Any, y: Any, sample_weight: Any) -> AdaBoostResult:
         self.estimator_ = tree = self._learner()
         training = self._training(X, y, sample_weight)
-        settings = tree._settings(training, targets.draw_seed(self.random_state))
+        settings = tree_options.settings_of(tree, training, targets.draw_seed(self.random_state))
         return adaboost(training, settings, int(self.n_estimators), self.learning_rate, self._threads)
 
     def _hold(self, longer: AdaBoostResult) -> Self:

@@ -17,7 +17,7 @@ from foldwise.engines.trees.cart.forest import AveragedTrees, as_votes, grow_for
 from foldwise.engines.trees.cart.grower import rank_columns, trims_exactly
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.out_of_bag import bootstrap_counts, out_of_bag
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.settings import Training
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
@@ -54,7 +54,7 @@ class _Forest(TreeCollection):
                 "A warm start adds no trees unless n_estimators is raised, so nothing is learnt.", stacklevel=3
             )
         training, options = self._read(X, y, sample_weight, is_first=earlier is None)
-        settings, count = self._settings(training, self._seed), int(self.n_estimators)
+        settings, count = tree_options.settings_of(self, training, self._seed), int(self.n_estimators)
         return self._hold(grow_forest(training, settings, count, self._threads, earlier=earlier, **options), training)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, *, is_first: bool) -> tuple[Training, dict[str, Any]]:
@@ -68,11 +68,6 @@ class _Forest(TreeCollection):
         self._note_bootstrap(training, is_first=is_first)
         self._seed = targets.draw_seed(self.random_state) if is_first else self._seed
         return training, {"draws": self._draws(training), "balance": balance and self.bootstrap}
-
-    def _settings(self, training: Training, seed: int) -> TreeSettings:
-        return tree_options.settings_of(
-            self, training.features.shape, seed, random_thresholds=self._splitter == "random"
-        )
 
     def _hold(self, grown: GrownTrees, training: Training) -> Self:
         trees = as_votes(grown.trees) if getattr(self, "voting", "soft") == "hard" else grown.trees
@@ -91,7 +86,7 @@ class _Forest(TreeCollection):
     def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
         training, options = self._read(X, y, sample_weight, is_first=True)
         ranked = rank_columns(training, self._splitter == "random", self._threads)
-        settings = [candidate._settings(training, self._seed) for candidate in candidates]
+        settings = [tree_options.settings_of(candidate, training, self._seed) for candidate in candidates]
         counts, self._predicts_once = [int(candidate.n_estimators) for candidate in candidates], True
 
         def fit(places: list[int], threads: int) -> list[Self]:

@@ -17,7 +17,6 @@ from foldwise.engines.trees.cart.grower import grow_tree, grow_trimmed, rank_col
 from foldwise.engines.trees.cart.grown import GrownTrees, split_gains
 from foldwise.engines.trees.cart.outline import Outline
 from foldwise.engines.trees.cart.pruning import make_pruner
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
@@ -67,25 +66,24 @@ class _DecisionTree(TreeEstimator):
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         training = self._training(X, y, sample_weight, getattr(self, "class_weight", None))
-        settings = self._settings(training, targets.draw_seed(self.random_state))
+        settings = tree_options.settings_of(self, training, targets.draw_seed(self.random_state))
         self.max_features_ = settings.columns
         return self._hold(grow_tree(training, settings, self._threads))
 
-    def _settings(self, training: Training, seed: int) -> TreeSettings:
-        return tree_options.settings_of(
-            self, training.features.shape, seed, random_thresholds=self.splitter == "random"
-        )
+    @property
+    def _splitter(self) -> str:
+        """Under a forest's name for it, where it is no parameter."""
+        return self.splitter
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
         return tree_options.GROWTH
 
     def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
         training = self._training(X, y, sample_weight, getattr(self, "class_weight", None))
-        seed, ranked = (
-            targets.draw_seed(self.random_state),
-            rank_columns(training, self.splitter == "random", self._threads),
-        )
-        settings, self._predicts_once = [candidate._settings(training, seed) for candidate in candidates], True
+        seed = targets.draw_seed(self.random_state)
+        ranked = rank_columns(training, self.splitter == "random", self._threads)
+        settings = [tree_options.settings_of(candidate, training, seed) for candidate in candidates]
+        self._predicts_once = True
 
         def fit(places: list[int], threads: int) -> list[Self]:
             trees = grow_trimmed(training, [settings[place] for place in places], threads, ranked)

@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
-from foldwise.engines.trees.cart.settings import TreeSettings
+from foldwise.engines.trees.cart.settings import Training, TreeSettings
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
@@ -32,8 +32,8 @@ NUMBER_CRITERIA = [StrOptions({"squared_error", "friedman_mse"})]
 GROWTH = ("criterion", *(name for name in CONSTRAINTS if name.startswith(("max_", "min_", "ccp_"))))
 
 
-def settings_of(estimator: Any, shape: tuple[int, ...], seed: int, *, random_thresholds: bool) -> TreeSettings:
-    rows, columns = shape
+def settings_of(estimator: Any, training: Training, seed: int) -> TreeSettings:
+    rows, columns = training.features.shape
 
     def as_rows(size: float) -> int:
         return int(size) if isinstance(size, Integral) else math.ceil(size * rows)
@@ -45,7 +45,7 @@ def settings_of(estimator: Any, shape: tuple[int, ...], seed: int, *, random_thr
         drawn = (drawn or 1) * columns
     return TreeSettings(
         entropy=estimator.criterion in ("entropy", "log_loss"),
-        random_thresholds=random_thresholds,
+        random_thresholds=estimator._splitter == "random",
         max_depth=estimator.max_depth and int(estimator.max_depth),
         max_leaves=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
         min_split_rows=as_rows(estimator.min_samples_split),
