@@ -242,7 +242,6 @@ class HistGradientBoostingClassifier(ClassifierMixin, _Boosting):
 
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
-        "device": [StrOptions({"cpu", "cuda"})],
         "loss": [StrOptions({"log_loss"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
@@ -332,7 +331,6 @@ class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
 
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
-        "device": [StrOptions({"cpu", "cuda"})],
         "loss": [StrOptions({"squared_error", "absolute_error", "quantile", "poisson", "gamma"})],
         "quantile": [Interval(Real, 0, 1, closed="both"), None],
     }

@@ -40,6 +40,7 @@ CONSTRAINTS = {
     "random_thresholds": ["boolean"],
     "start_score": [Interval(Real, None, None, closed="neither"), "array-like", None],
     "n_jobs": [Integral, None],
+    "device": [StrOptions({"cpu", "cuda"})],
 }
 # Fits that differ only in these share one binning.
 GROWTH = (
