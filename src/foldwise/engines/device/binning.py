@@ -27,16 +27,15 @@ def bin_table(
     """As the CPU's `bin_table`, with the result's `columns` on the device."""
     rows, columns = features.shape
     watched = np.zeros(rows, bool) if watched is None else watched
-    sample = training = np.flatnonzero(~watched)
-    if len(training) > binning._SAMPLE_ROWS:
-        sample = training[np.sort(np.random.default_rng(seed).choice(len(training), binning._SAMPLE_ROWS, False))]
+    training = np.flatnonzero(~watched)
+    sample = binning.sample_rows(training, seed)
     bins = binning.bin_table(features[sample], categorical, max_bins=max_bins, threads=threads, levels=levels).bins
     with using_device():
         table = BinnedTable(bins, place(Zeros((columns, -(-rows // BLOCK) * BLOCK), np.uint8), "Binning"), watched)
         has_strangers = _fill(features, np.arange(columns), table)
         missed = np.flatnonzero(has_strangers & ~(bins.categorical & (levels is not None)))
         if len(missed) and len(sample) < len(training):
-            binning._find_bins(as_matrix(features), training, missed, max_bins, bins, threads)
+            binning.find_bins(as_matrix(features), training, missed, max_bins, bins, threads)
             _fill(features[:, missed], missed, table)
     return table
 

@@ -59,9 +59,7 @@ def bin_table(
     rows, columns = features.shape
     watched = np.zeros(rows, bool) if watched is None else watched
     matrix, training = as_matrix(features), np.flatnonzero(~watched)
-    sample = training
-    if len(training) > _SAMPLE_ROWS:
-        sample = training[np.sort(np.random.default_rng(seed).choice(len(training), _SAMPLE_ROWS, replace=False))]
+    sample = sample_rows(training, seed)
     bins = Bins(
         np.array(categorical, bool),
         np.zeros(columns, np.int64),
@@ -69,7 +67,7 @@ def bin_table(
         np.full((columns, BINS), np.nan),
     )
     everything = np.arange(columns)
-    _find_bins(matrix, sample, everything, max_bins, bins, threads)
+    find_bins(matrix, sample, everything, max_bins, bins, threads)
     if levels is not None:
         bins.levels[bins.categorical] = levels
         bins.counts[bins.categorical] = (~np.isnan(levels)).sum(axis=1)
@@ -80,7 +78,7 @@ def bin_table(
         # judged by training rows alone, so that a watched row cannot change an edge.
         again = np.flatnonzero(strangers & ~(bins.categorical & (levels is not None)))
         missed = again[[((table.columns[column, :rows] == 0) & ~watched).any() for column in again]].astype(np.int64)
-        _find_bins(matrix, training, missed, max_bins, bins, threads)
+        find_bins(matrix, training, missed, max_bins, bins, threads)
         _fill(matrix, again, table, threads, by_level=False)
     return table
 
@@ -96,7 +94,14 @@ def blank_table(bins: Bins, watched: np.ndarray) -> BinnedTable:
     return BinnedTable(bins, aligned_zeros((len(bins.counts), -(-len(watched) // BLOCK) * BLOCK), np.uint8), watched)
 
 
-def _find_bins(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, max_bins: int, bins: Bins, threads: int) -> None:
+def sample_rows(training: np.ndarray, seed: int) -> np.ndarray:
+    """Those of the `training` rows that edges are first found on."""
+    if len(training) <= _SAMPLE_ROWS:
+        return training
+    return training[np.sort(np.random.default_rng(seed).choice(len(training), _SAMPLE_ROWS, replace=False))]
+
+
+def find_bins(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, max_bins: int, bins: Bins, threads: int) -> None:
     def find(span: tuple[int, int]) -> None:
         chosen = columns[span[0] : span[1]]
         values = np.empty((len(chosen), len(rows)), matrix.values.dtype)

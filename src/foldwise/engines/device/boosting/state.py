@@ -15,6 +15,7 @@ from foldwise.engines.trees.boosting.arrangement import arrange
 from foldwise.engines.trees.boosting.rules import make_rules
 from foldwise.engines.trees.boosting.sharing import BY_ROWS, Sharing
 from foldwise.engines.trees.boosting.state import LANES, RUN
+from foldwise.engines.trees.boosting.workspace import row_roles
 from foldwise.engines.trees.losses import Loss
 from foldwise.engines.trees.nodes import record
 
@@ -99,9 +100,7 @@ def allocate(
 
 def _objective(table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: Loss) -> layout.Objective:
     padded, runs = table.columns.shape[1], -(-len(target) // RUN)
-    roles = np.zeros(padded, np.uint8)
-    roles[: len(target)] = layout.TRAINING
-    roles[: len(target)][table.watched] = layout.WATCHED
+    roles = row_roles(table)
     blanks: Any = (
         Zeros((loss.outputs, padded), np.float64),
         Zeros((loss.outputs, padded), np.uint64),

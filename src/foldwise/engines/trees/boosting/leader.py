@@ -1,5 +1,7 @@
 """Lead the team from Python, and do what the kernel stops for: quantile leaves, and taking finished trees away."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from foldwise.engines.trees.binning import Bins
@@ -14,6 +16,13 @@ from foldwise.runtime.threads import checkpoint, map_tasks
 _ROWS_PER_REFIT_THREAD = 20_000
 
 
+class Grown(NamedTuple):
+    trees: TreeEnsemble
+    numbers: np.ndarray  # each tree's place in the whole model
+    columns: np.ndarray  # of each split
+    gains: np.ndarray  # of each split
+
+
 class Leader:
     def __init__(self, state: State, loss: Loss, bins: Bins, start: np.ndarray) -> None:
         self._state, self._loss, self._bins, self._start = state, loss, bins, start
@@ -21,7 +30,7 @@ class Leader:
         self._last_rounds = state.progress["last_round"]
         # Tasks hold equal trees unless each has its own classes.
         self._growers = int(state.rules[0]["output_step"])
-        self._parts: list[tuple[TreeEnsemble, np.ndarray, np.ndarray, np.ndarray]] = []
+        self._parts: list[Grown] = []
 
     def run(self, board: np.ndarray, phase: int, last_round: int) -> None:
         self._phases[:], self._last_rounds[:] = phase, last_round
@@ -40,13 +49,10 @@ class Leader:
     def finish(self) -> tuple[TreeEnsemble, np.ndarray]:
         """The trees in order, and the gain of each column."""
         self._collect(np.arange(self._growers))
-        parts, *rest = zip(*self._parts, strict=True)
-        numbers, columns, gains = map(np.concatenate, rest)
-        trees = join(list(parts))
-        # Added in order of size, so that the sums do not depend on which task grew which tree.
-        order = np.argsort(gains)
-        totals = np.bincount(columns[order], gains[order], trees.columns).astype(np.float64)
-        return trees if self._growers == 1 else trees.select(np.argsort(numbers)), totals
+        trees = join([part.trees for part in self._parts])
+        if self._growers > 1:
+            trees = trees.select(np.argsort(np.concatenate([part.numbers for part in self._parts])))
+        return trees, column_gains(self._parts)
 
     def _advance(self, board: np.ndarray) -> None:
         work(self._state, board, 0)
@@ -69,35 +75,39 @@ class Leader:
     def _collect(self, tasks: np.ndarray) -> None:
         roots = self._state.progress["root"]
         for task in tasks[tasks < self._growers]:
-            self._parts.append(self._convert(self._state.frontier.nodes[task, : roots[task]]))
+            grown = self._state.frontier.nodes[task, : roots[task]]
+            self._parts.append(convert(grown, self._loss, self._bins, self._start))
         roots[tasks] = 0
 
-    def _convert(self, grown: np.ndarray) -> tuple[TreeEnsemble, np.ndarray, np.ndarray, np.ndarray]:
-        """The trees, their places in the whole model, and each split's column and gain."""
-        is_leaf, roots, splits, bins = (
-            grown["child"] == 0,
-            np.flatnonzero(grown["parent"] < 0),
-            grown["split"],
-            self._bins,
-        )
-        columns, numbers = np.where(is_leaf, 0, splits["column"]), grown["tree"][roots].astype(np.int64)
-        is_category = bins.categorical[columns] & ~is_leaf
-        nodes = np.zeros(len(grown), NODE)
-        nodes["threshold"] = np.where(is_leaf, grown["rows"], bins.edges[columns, splits["bin"] - 1])
-        nodes["threshold"][is_category] = np.arange(is_category.sum())
-        nodes["child"] = np.where(is_leaf, np.cumsum(is_leaf) - 1, grown["child"])
-        nodes["test"] = np.where(
-            is_leaf, LEAF, columns << FLAG_BITS | np.where(is_category, CATEGORY, splits["missing_right"])
-        )
-        trees = TreeEnsemble(
-            columns=len(bins.counts),
-            start=self._start,
-            roots=np.append(roots, len(grown)).astype(np.int64),
-            outputs=numbers % self._loss.outputs,
-            nodes=nodes,
-            values=grown["value"][is_leaf, None],
-            level_sets=splits["level_set"][is_category],
-            category_columns=np.flatnonzero(bins.categorical).astype(np.int64),
-            levels=bins.levels[bins.categorical],
-        )
-        return trees, numbers, columns[~is_leaf], splits["gain"][~is_leaf]
+
+def convert(grown: np.ndarray, loss: Loss, bins: Bins, start: np.ndarray) -> Grown:
+    """From the grower's nodes of whole trees."""
+    is_leaf, roots, splits = grown["child"] == 0, np.flatnonzero(grown["parent"] < 0), grown["split"]
+    columns, numbers = np.where(is_leaf, 0, splits["column"]), grown["tree"][roots].astype(np.int64)
+    is_category = bins.categorical[columns] & ~is_leaf
+    nodes = np.zeros(len(grown), NODE)
+    nodes["threshold"] = np.where(is_leaf, grown["rows"], bins.edges[columns, splits["bin"] - 1])
+    nodes["threshold"][is_category] = np.arange(is_category.sum())
+    nodes["child"] = np.where(is_leaf, np.cumsum(is_leaf) - 1, grown["child"])
+    nodes["test"] = np.where(
+        is_leaf, LEAF, columns << FLAG_BITS | np.where(is_category, CATEGORY, splits["missing_right"])
+    )
+    trees = TreeEnsemble(
+        columns=len(bins.counts),
+        start=start,
+        roots=np.append(roots, len(grown)).astype(np.int64),
+        outputs=numbers % loss.outputs,
+        nodes=nodes,
+        values=grown["value"][is_leaf, None],
+        level_sets=splits["level_set"][is_category],
+        category_columns=np.flatnonzero(bins.categorical).astype(np.int64),
+        levels=bins.levels[bins.categorical],
+    )
+    return Grown(trees, numbers, columns[~is_leaf], splits["gain"][~is_leaf])
+
+
+def column_gains(parts: list[Grown]) -> np.ndarray:
+    columns, gains = np.concatenate([part.columns for part in parts]), np.concatenate([part.gains for part in parts])
+    # Added in order of size, so that the sums do not depend on which task grew which tree.
+    order = np.argsort(gains)
+    return np.bincount(columns[order], gains[order], parts[0].trees.columns).astype(np.float64)

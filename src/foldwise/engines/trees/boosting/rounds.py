@@ -54,6 +54,50 @@ class BoostingResult:
         return int(self.validation_loss.argmin()) if len(self.validation_loss) else self.model.rounds
 
 
+class Course:
+    """Where a fit starts, its losses so far, and when it ends, whichever hardware grows the trees."""
+
+    def __init__(
+        self,
+        table: BinnedTable,
+        target: np.ndarray,
+        weight: np.ndarray | None,
+        loss: Loss,
+        settings: BoostingSettings,
+        earlier: BoostingResult | None,
+    ) -> None:
+        self._loss, self._settings, self._earlier = loss, settings, earlier
+        sides = ~table.watched, table.watched
+        self._weights = [side.sum() if weight is None else weight.sum(where=side) for side in sides]
+        self.records = settings.patience is not None or bool(self._weights[1])
+        self._histories: tuple[list[float], list[float]] = ([], [])
+        if earlier is None:
+            self.first, self.start = 0, _start(table, target, weight, loss, settings)
+        else:
+            self.first, self.start = earlier.model.rounds, earlier.model.trees.start
+            self._histories = (earlier.training_loss[:-1].tolist(), earlier.validation_loss[:-1].tolist())
+
+    def means(self, training_sum: float, watched_sum: float) -> tuple[float, float]:
+        return training_sum / self._weights[0], watched_sum / (self._weights[1] or 1)
+
+    def record(self, losses: tuple[float, float]) -> None:
+        for history, value, side_weight in zip(self._histories, losses, self._weights, strict=True):
+            history += [value] if side_weight else []
+
+    def is_over(self, done: int) -> bool:
+        training, validation = self._histories
+        return done == self._settings.rounds or (
+            done > self.first and _has_stalled(validation or training, self._settings)
+        )
+
+    def result(self, trees: TreeEnsemble, gains: np.ndarray) -> BoostingResult:
+        """From the trees of the new rounds, and their gains."""
+        if self._earlier is not None:
+            trees, gains = join([self._earlier.model.trees, trees]), self._earlier.gains + gains
+        training, validation = self._histories
+        return BoostingResult(BoostedTrees(trees, self._loss), gains, np.array(training), np.array(validation))
+
+
 def boost(
     table: BinnedTable,
     target: np.ndarray,
@@ -73,18 +117,11 @@ def boost(
     """
     state = allocate(table, target, weight, loss, settings, threads)
     raw = state.objective.raw[:, :, : len(target)].transpose(0, 2, 1)
-    weights = [side.sum() if weight is None else weight.sum(where=side) for side in (~table.watched, table.watched)]
-    histories: tuple[list[float], list[float]] = ([], [])
-    if resume is None:
-        first, start = 0, _start(table, target, weight, loss, settings)
-        raw[:] = start
-    else:
-        earlier, raw[:] = resume
-        first, start = earlier.model.rounds, earlier.model.trees.start
-        histories = (earlier.training_loss[:-1].tolist(), earlier.validation_loss[:-1].tolist())
-    state.progress["round"] = first
-    leader = Leader(state, loss, table.bins, start)
-    records = state.rules["with_loss"] = settings.patience is not None or bool(weights[1])
+    course = Course(table, target, weight, loss, settings, resume[0] if resume else None)
+    raw[:] = resume[1] if resume else course.start
+    first = state.progress["round"] = course.first
+    records = state.rules["with_loss"] = course.records
+    leader = Leader(state, loss, table.bins, course.start)
 
     with team(partial(work, state), len(state.progress)) as board:
         # Rounds that nobody looks at run without a return to Python, unless tasks with their own classes must meet.
@@ -93,18 +130,13 @@ def boost(
             if records:
                 leader.run(board, NEW_ROUND, done)
                 sums = state.progress[0]["training_loss"], state.progress[0]["watched_loss"]
-                losses = judge(raw[0]) if judge else (sums[0] / weights[0], sums[1] / (weights[1] or 1))
-                for history, value, side_weight in zip(histories, losses, weights, strict=True):
-                    history += [value] if side_weight else []
-            if done == settings.rounds or (done > first and _has_stalled(histories[1] or histories[0], settings)):
+                course.record(judge(raw[0]) if judge else course.means(*sums))
+            if course.is_over(done):
                 break
             leader.run(board, NEW_TREE if records else NEW_ROUND, done + step)
             if on_round:
                 on_round(done + 1)
-    trees, gains = leader.finish()
-    if resume is not None:
-        trees, gains = join([earlier.model.trees, trees]), earlier.gains + gains
-    return BoostingResult(BoostedTrees(trees, loss), gains, np.array(histories[0]), np.array(histories[1]))
+    return course.result(*leader.finish())
 
 
 def _start(

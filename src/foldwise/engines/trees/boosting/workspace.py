@@ -100,15 +100,19 @@ def _objective(
     table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: Loss, copies: int
 ) -> layout.Objective:
     rows, padded = len(target), table.columns.shape[1]
-    objective = layout.Objective(
+    return layout.Objective(
         as_input(target, np.float64),
         as_input(() if weight is None else weight, np.float64),
-        aligned_zeros(padded, np.uint8),
+        row_roles(table),
         aligned_zeros((copies, loss.outputs, padded), np.float64),
         aligned_zeros((copies, loss.outputs, padded), np.uint64),
         np.zeros((copies, loss.outputs, -(-rows // RUN), 3)),
         np.zeros((copies, -(-rows // RUN), 2)),
     )
-    objective.roles[:rows] = layout.TRAINING
-    objective.roles[:rows][table.watched] = layout.WATCHED
-    return objective
+
+
+def row_roles(table: BinnedTable) -> np.ndarray:
+    rows, roles = len(table.watched), aligned_zeros(table.columns.shape[1], np.uint8)
+    roles[:rows] = layout.TRAINING
+    roles[:rows][table.watched] = layout.WATCHED
+    return roles
