@@ -79,7 +79,7 @@ def coverage(case: Population, runs: int, many_rows: int = MANY_ROWS) -> dict[st
     covered: dict[str, list[bool]] = {metric: [] for metric in truth}
     for _ in range(runs):
         outcome = case.sample(case.rows, random)
-        for metric, ends in score_intervals(outcome, layout_of(outcome.truth, case.kind), 0).items():
+        for metric, ends in score_intervals(outcome, layout_of(outcome.truth, case.kind)).items():
             covered[metric].append(ends is not None and ends[0] <= truth[metric] <= ends[1])
     return {metric: float(np.mean(found)) for metric, found in covered.items()}
 

@@ -10,7 +10,6 @@ import pytest
 from sklearn.datasets import load_breast_cancer
 
 import foldwise as fw
-from foldwise.cli import main
 from foldwise.cli.demo import demo_table
 from foldwise.families import FAMILIES
 
@@ -19,17 +18,9 @@ FIT = ["fit", "data.csv", "--target", "kind", "--effort", "quick", "--models", "
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     rows = [f"{row:04},{row % 2 * 10 + row / 50},{LABELS[row % 2]}" for row in range(100)]
     Path("data.csv").write_text("\n".join(["id,size,kind", *rows]))
-
-    def run(*arguments, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main(arguments)
-        assert stop.value.code == code
-        return capsys.readouterr()
-
     return run
 
 

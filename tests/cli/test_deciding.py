@@ -7,22 +7,8 @@ import pytest
 
 import foldwise as fw
 from benchmarks.decisions import classes, noisy_values
-from foldwise.cli import main
 
 FIT = ["fit", "data.csv", "--target", "y", "--effort", "quick", "--models", "linear"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main(arguments)
-        assert stop.value.code == code
-        return capsys.readouterr()
-
-    return run
 
 
 def write(features, truth, _):

@@ -40,6 +40,7 @@ def test_scikit_learns_checks_and_parameters(name):
         inspect.signature(kind).parameters.values(), inspect.signature(theirs).parameters.values(), strict=False
     ):
         assert (ours.name, ours.kind) == (other.name, other.kind)
+        # scikit-learn 1.10 adds this parameter with another default; see docs/differences.md.
         assert ours.default == other.default or ours.name == "categorical_features"
     results = check_estimator(kind() if "Decision" in name else kind(n_estimators=10), on_fail=None, on_skip=None)
     # A bootstrap draws differently from repeated rows.

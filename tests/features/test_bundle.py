@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from foldwise.features.bundle import Bundle
-from foldwise.features.crosses import Axis, Formula, Statistic
+from foldwise.features.crosses import Axis, Formula, Statistic, cells_of
 
 RANDOM = np.random.default_rng(0)
 FIRST, SECOND = Axis(0, -1.0, 0.5, 4), Axis(2, 0.0, 1.0, 2)
@@ -17,8 +17,16 @@ CROSSES = [
 ]
 
 
+def one_by_one(cross, columns):
+    if isinstance(cross, Formula):
+        return cross.values(columns)
+    cells = cells_of(cross.axes, [axis.steps(columns) for axis in cross.axes])
+    places = np.minimum(np.searchsorted(cross.cells, cells), len(cross.cells) - 1)
+    return cross.effects[places].T * (cross.cells[places] == cells)
+
+
 @pytest.mark.parametrize("crosses", [CROSSES, CROSSES[::2], CROSSES[1::2], []])
 def test_a_bundle_equals_its_crosses_one_at_a_time(crosses):
     columns = np.random.default_rng(1).choice([*np.arange(-1.5, 2.5, 0.25), np.nan, np.inf, -1e308], (3, 2000))
-    expected = np.vstack([columns[:0], *(cross.values(columns) for cross in crosses)])
+    expected = np.vstack([columns[:0], *(one_by_one(cross, columns) for cross in crosses)])
     np.testing.assert_array_equal(Bundle(crosses).values(columns), expected)

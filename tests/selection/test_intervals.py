@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def _intervals(outcome, kind="rows"):
-    return score_intervals(outcome, layout_of(outcome.truth, kind), 0)
+    return score_intervals(outcome, layout_of(outcome.truth, kind))
 
 
 def _right_but_for(mistakes, rows):
@@ -52,7 +52,7 @@ def test_a_perfect_score_on_few_rows_is_not_certain():
 def test_copies_of_a_row_in_one_group_do_not_narrow_an_interval():
     outcome = POPULATIONS["normal errors"].sample(100, np.random.default_rng(0))
     copies = Outcome(outcome.target, outcome.truth.repeat(9), outcome.response.repeat(9), None)
-    grouped = score_intervals(copies, Layout(copies.truth, np.arange(100).repeat(9)), 0)
+    grouped = score_intervals(copies, Layout(copies.truth, np.arange(100).repeat(9)))
     for metric, ends in _intervals(outcome).items():
         assert grouped[metric] == pytest.approx(ends)
         assert np.ptp(_intervals(copies)[metric]) < np.ptp(ends) / 2

@@ -25,8 +25,7 @@ def fit_alone(
         for source, start in zip(sources.runs, sources.starts, strict=False):
             if source.kind == "statistic":
                 matrix[:, start : start + source.width] = 0
-    categorical, classes = encoder.categorical(matrix.shape[1]), len(fitted.target.classes)
-    sample = Sample(matrix, categorical, rows.truth, rows.weight, classes, rows.groups, rows.time)
+    sample = Sample.of(rows, encoder, matrix, len(fitted.target.classes))
     predictor = FAMILIES[family].fit(sample, [settings], seed, 1)[0].predictor
     return Blend((encoder,), (Member(family, family, 1.0, 0, predictor),))
 

@@ -164,8 +164,7 @@ def _respond(name: str, settings: Settings, sketch: _Sketch) -> np.ndarray:
     if name == "knn" and sketch.scanned:
         padding = (0, 0), (0, max(0, _SCANNED_COLUMNS - matrix.shape[1]))
         matrix, queries = np.pad(matrix, padding), np.pad(queries, padding)
-    categorical, classes = encoder.categorical(matrix.shape[1]), len(sketch.target.classes)
-    sample = Sample(matrix, categorical, rows.truth, rows.weight, classes, rows.groups, rows.time)
+    sample = Sample.of(rows, encoder, matrix, len(sketch.target.classes))
     response = family.try_out(sample, [settings], queries, sketch.seed, 1)[0].response
     if not np.isfinite(response).all():
         raise ValueError("some of its predictions are not finite")

@@ -25,6 +25,7 @@ from foldwise.features import Encoder, Matrix, TreeEncoder
 from foldwise.folds import Layout
 from foldwise.runtime.threads import map_tasks
 from foldwise.store.records import encode
+from foldwise.table.dataset import Dataset
 from foldwise.table.target import Task
 
 Setting = bool | int | float | str | None
@@ -89,6 +90,12 @@ class Sample:
     device: Device = "cpu"  # where the families that have a choice should work
     # What a family worked out from these rows, for its later candidates. `take` starts with none.
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, rows: Dataset, encoder: Encoder, matrix: Matrix, classes: int, device: Device = "cpu") -> Self:
+        """`matrix` is what `encoder` made of `rows`."""
+        categorical = encoder.categorical(matrix.shape[1])
+        return cls(matrix, categorical, rows.truth, rows.weight, classes, rows.groups, rows.time, device)
 
     @property
     def layout(self) -> Layout:

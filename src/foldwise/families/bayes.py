@@ -16,7 +16,7 @@ from foldwise.engines.bayes.evidence import Evidence
 from foldwise.engines.bayes.tallies import Labels, Sums, sums_of
 from foldwise.engines.shapes import require, require_array
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
-from foldwise.families.parameters import AMOUNT, SHARE, Parameter
+from foldwise.families.parameters import POSITIVE, SHARE, Parameter
 from foldwise.features import BayesEncoder, Parts
 from foldwise.table.target import Task
 
@@ -104,7 +104,7 @@ class Bayes(Family):
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return {
-            "alpha": Parameter("a number above 0", lambda value: AMOUNT.accepts(value) and value > 0),
+            "alpha": POSITIVE,
             "trust": SHARE,
         }
 

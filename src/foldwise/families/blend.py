@@ -20,7 +20,7 @@ ROWS_AT_ONCE = 100_000
 
 @dataclass(frozen=True)
 class Member:
-    """One fit of one candidate. A candidate that is averaged over folds or seeds has several."""
+    """One fit of one candidate. A candidate that is averaged over folds has several."""
 
     name: str  # on the leaderboard
     family: str

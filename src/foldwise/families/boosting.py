@@ -14,7 +14,6 @@ from foldwise.engines.trees.losses import Loss
 from foldwise.families.base import Device, Fit, Problem, Sample, Setting, Settings, share_threads
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
 from foldwise.families.tree_settings import TreeFamily
-from foldwise.features import CrossedEncoder, Encoder
 from foldwise.table.target import Task
 
 MAX_ROUNDS = 3_000
@@ -105,9 +104,6 @@ class Boosting(TreeFamily):
         columns = problem.columns + 16 * problem.texts + 12 * bool(settings.get("crosses"))
         tree = problem.rows * (8e-9 + 2.5e-10 * columns * math.log2(leaves)) + leaves * (1.2e-6 + 3e-8 * columns)
         return 2e-3 + rounds * problem.outputs * tree
-
-    def encoder_for(self, settings: Settings) -> type[Encoder]:
-        return CrossedEncoder if settings.get("crosses") else self.encoder
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task == "regression" else {})

@@ -10,7 +10,6 @@ from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.families.base import Fit, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
-from foldwise.features import CrossedEncoder, Encoder
 from foldwise.table.target import Task
 
 _TREES = {"quick": 50, "standard": 100, "thorough": 300}
@@ -47,9 +46,6 @@ class Forest(TreeFamily):
         columns = _column_share(settings, problem.columns, problem.classes) * problem.columns
         tree = full_tree_work(problem, min(problem.rows, _MAX_DRAWS), columns)
         return settings.get("trees", _TREES["standard"]) * tree * (3 if settings.get("random_thresholds") else 1.3)
-
-    def encoder_for(self, settings: Settings) -> type[Encoder]:
-        return CrossedEncoder if settings.get("crosses") else self.encoder
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return LIMITS | {"trees": count_from(1), "column_share": SHARE, "random_thresholds": FLAG, "crosses": FLAG}

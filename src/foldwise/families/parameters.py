@@ -32,4 +32,5 @@ def one_of(*choices: str) -> Parameter:
 
 FLAG = Parameter("true or false", lambda value: type(value) is bool)
 AMOUNT = Parameter("a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < math.inf)
+POSITIVE = Parameter("a number above 0", lambda value: AMOUNT.accepts(value) and value > 0)
 SHARE = Parameter("a number above 0, up to 1", lambda value: type(value) in (int, float) and 0 < value <= 1)

@@ -16,7 +16,7 @@ from foldwise.engines.svm.expansion import Expansion
 from foldwise.engines.svm.probability import Calibrated, fit_pair_sigmoids
 from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
-from foldwise.families.parameters import AMOUNT, Parameter, count_from, one_of
+from foldwise.families.parameters import AMOUNT, POSITIVE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder
 from foldwise.table.target import Task
 
@@ -24,12 +24,11 @@ from foldwise.table.target import Task
 _Path = Callable[[np.ndarray], list[tuple[Expansion, bool]]]
 
 _MAX_LANDMARKS = 2048
-_POSITIVE = Parameter("a number above 0", lambda value: AMOUNT.accepts(value) and value > 0)
 _PARAMETERS = {
-    "C": _POSITIVE,
+    "C": POSITIVE,
     "kernel": one_of("rbf", "linear", "poly"),
     "gamma": Parameter("scale, or a number", lambda value: AMOUNT.accepts(value) or one_of("scale").accepts(value)),
-    "gamma_factor": _POSITIVE,
+    "gamma_factor": POSITIVE,
     "degree": count_from(1),
     "coef0": AMOUNT,
     "solver": one_of("exact", "nystrom"),

@@ -9,6 +9,7 @@ import numpy as np
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.families.base import Family, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, count_from
+from foldwise.features import CrossedEncoder, Encoder
 
 LIMITS = {
     "max_depth": count_from(1).or_none(),
@@ -20,6 +21,9 @@ LIMITS = {
 
 class TreeFamily(Family):
     """A family whose predictors hold `trees`."""
+
+    def encoder_for(self, settings: Settings) -> type[Encoder]:
+        return CrossedEncoder if settings.get("crosses") else self.encoder
 
     def prediction_cost(self, predictor: Any) -> float:
         count = len(predictor.trees.outputs)

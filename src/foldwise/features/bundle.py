@@ -26,7 +26,7 @@ class Bundle:
         self._statistic_places = np.setdiff1d(np.arange(self._height), [place for place, _ in formulas])
 
     def values(self, columns: np.ndarray) -> np.ndarray:
-        """The `values` of each cross in turn: (generated columns, rows), from (columns, rows)."""
+        """The columns of each cross in turn: (generated columns, rows), from (columns, rows)."""
         values = np.empty((self._height, columns.shape[1]))
         for places, formula in self._formulas:
             values[places] = formula.values(columns)[0]

@@ -70,12 +70,6 @@ class Statistic:
     def columns(self) -> tuple[int, ...]:
         return tuple(axis.column for axis in self.axes)
 
-    def values(self, columns: np.ndarray) -> np.ndarray:
-        """(outcomes, rows), from (columns, rows)."""
-        cells = cells_of(self.axes, [axis.steps(columns) for axis in self.axes])
-        places = np.minimum(np.searchsorted(self.cells, cells), len(self.cells) - 1)
-        return self.effects[places].T * (self.cells[places] == cells)
-
 
 def cells_of(axes: tuple[Axis, ...], steps: list[np.ndarray]) -> np.ndarray:
     return steps[0] if len(axes) == 1 else steps[0] * (axes[1].size + 1) + steps[1]

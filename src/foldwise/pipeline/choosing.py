@@ -23,7 +23,7 @@ from foldwise.selection.refit import Model, Refitter, blend_of
 from foldwise.selection.search import Search
 from foldwise.selection.trials import Trials
 from foldwise.selection.validated import Validated
-from foldwise.selection.validation import capped
+from foldwise.selection.validation import capped, fold_counts
 from foldwise.table.dataset import Dataset
 from foldwise.table.limits import require_memory
 from foldwise.table.target import Target
@@ -109,7 +109,7 @@ class Choice:
 
     def noted(self, setup: Setup) -> Setup:
         """With the folds that ran, and with what the search has to add to the findings."""
-        findings, folds = [], self.search.contest.folds
+        findings = []
         if not self.ranking.beats_baseline and len(self.ranking.leaderboard) > 1:
             findings.append(
                 Finding("no_signal", (), "none", "No model beats the baseline, which ignores the features.")
@@ -119,8 +119,8 @@ class Choice:
         if late := [one.candidate.name for one, _ in self.members if one.candidate.name not in self.refitted]:
             message = f"There was no time to refit {listed(late)} on all training rows, so fold models stand in."
             findings.append(Finding("no_refit", (), "none", message))
-        counts = {"folds": sum(not fold.repeat for fold in folds), "repeats": folds[-1].repeat + 1}
-        return replace(setup, findings=(*findings, *setup.findings), **counts)  # type: ignore[arg-type]
+        folds, repeats = fold_counts(self.search.contest.folds)
+        return replace(setup, findings=(*findings, *setup.findings), folds=folds, repeats=repeats)
 
     def retrained(self, fitted: Fitted, rows: Dataset) -> Fitted:
         """With the members fitted again on `rows`, or as it is, with a finding, if they cannot all be."""

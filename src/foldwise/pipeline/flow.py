@@ -13,13 +13,14 @@ from foldwise.folds import Layout
 from foldwise.metrics import Outcome, score_all
 from foldwise.pipeline.choosing import choose, open_search
 from foldwise.pipeline.deciding import Aims, decide
+from foldwise.pipeline.diagnosing import diagnosed
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import labelled_rows, placed_after
 from foldwise.pipeline.model import Audit, Model
 from foldwise.pipeline.options import Brief, Request, SplitChoice, column_names, source_text
 from foldwise.pipeline.preparation import Prepared, prepare
-from foldwise.runtime.threads import checkpoint, thread_count
-from foldwise.selection.clock import Clock, within
+from foldwise.runtime.threads import thread_count
+from foldwise.selection.clock import Clock
 from foldwise.selection.contest import Preference
 from foldwise.selection.intervals import score_intervals
 from foldwise.selection.plan import Models
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 
 # The model is the same wherever its rows came from, and on any threads or workers.
 _NOT_RECORDED = ("data", "target", "threads", "scheduler", "reading")
-_DIAGNOSTIC_OVERTIME = 0.06  # of the time limit
 
 
 @fork_safe
@@ -152,11 +152,11 @@ def _learn(
     if sharded:
         fitted = sharded.trained(fitted, choice)
     if sharded and test_rows is not None and request.test is None:
-        fitted = _tested(fitted, *sharded.outcome(fitted), seed)
+        fitted = _tested(fitted, *sharded.outcome(fitted))
     elif test_rows is not None:
-        fitted = _tested(fitted, fitted.outcome(test_rows, threads), test_rows.layout, seed)
+        fitted = _tested(fitted, fitted.outcome(test_rows, threads), test_rows.layout)
     if brief.diagnostics:
-        fitted = _diagnosed(fitted, Study(training, choice.fold_blends(), seed, threads), clock)
+        fitted = diagnosed(fitted, Study(training, choice.fold_blends(), seed, threads), clock)
     if retrains and sharded:
         fitted = sharded.trained(fitted, choice, with_test_rows=True)
     elif retrains and test_rows is not None:
@@ -214,20 +214,9 @@ def _test_rows(prepared: Prepared, request: Request, training: Dataset, retrains
     return placed_after(rows, table, training, group, arrangement.time) if retrains else rows
 
 
-def _tested(fitted: Fitted, outcome: Outcome, layout: Layout, seed: int) -> Fitted:
-    intervals = score_intervals(outcome, layout, seed)
+def _tested(fitted: Fitted, outcome: Outcome, layout: Layout) -> Fitted:
+    intervals = score_intervals(outcome, layout)
     setup = replace(fitted.results.setup, test_rows=len(outcome.truth))
     return replace(
         fitted, results=replace(fitted.results, setup=setup, test=score_all(outcome), test_intervals=intervals)
     )
-
-
-def _diagnosed(fitted: Fitted, study: Study, clock: Clock) -> Fitted:
-    from foldwise.explain.insights import examine
-    from foldwise.explain.regions import draw_regions
-
-    with within(clock.overtime(_DIAGNOSTIC_OVERTIME)):
-        checkpoint()
-        fitted = replace(fitted, insights=examine(fitted, study))
-        return replace(fitted, regions=draw_regions(fitted, study))
-    return fitted

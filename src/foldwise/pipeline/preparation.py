@@ -22,7 +22,7 @@ from foldwise.metrics import choose_metric
 from foldwise.pipeline.intake import Intake, take_in
 from foldwise.pipeline.options import Request
 from foldwise.pipeline.quick import QuickModel
-from foldwise.selection.validation import FOLDS, make_folds, obey
+from foldwise.selection.validation import FOLDS, fold_counts, make_folds, obey
 from foldwise.table.dataset import Dataset
 from foldwise.table.schema import Schema, inputs_of
 from foldwise.table.target import Target
@@ -94,14 +94,15 @@ def prepare(request: Request) -> Prepared:
         findings.insert(0, Finding("own_folds", (), "none", message, "folds=None"))
     schema = _schema(arrangement, intake, split.training)
     identifiers = {name for finding in screened if finding.kind == "identifier" for name in finding.columns}
+    count, repeats = fold_counts(folds)
     setup = Setup(
         metric=metric,
         types={field.name: "identifier" if field.name in identifiers else field.kind for field in intake.fields},
         split=arrangement.kind,
         group=None if arrangement.group is None else arrangement.group.field.name,
         time=None if arrangement.time is None else arrangement.time.name,
-        folds=sum(not fold.repeat for fold in folds),
-        repeats=folds[-1].repeat + 1,
+        folds=count,
+        repeats=repeats,
         seed=int(request.seed),
         training_rows=len(split.training),
         test_rows=len(split.held_out),

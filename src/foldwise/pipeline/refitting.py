@@ -10,8 +10,6 @@ from foldwise.auditing.duplicates import find_duplicates
 from foldwise.auditing.entities import Entity
 from foldwise.auditing.finding import listed
 from foldwise.errors import InputError
-from foldwise.explain.insights import examine
-from foldwise.explain.regions import draw_regions
 from foldwise.explain.study import Study
 from foldwise.families.base import share_threads
 from foldwise.families.guest import Guest, Visitor
@@ -19,9 +17,11 @@ from foldwise.fitted.record import Fitted
 from foldwise.metrics import METRICS
 from foldwise.pipeline.choosing import fold_blends, out_of_fold
 from foldwise.pipeline.deciding import Aims, decide
+from foldwise.pipeline.diagnosing import diagnosed
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.intake import field_for
 from foldwise.pipeline.later import labelled_rows
+from foldwise.selection.clock import Clock
 from foldwise.selection.contest import Contest
 from foldwise.selection.plan import Candidate, Failure
 from foldwise.selection.ranking import Ranking
@@ -61,9 +61,7 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
     again = Fitted(fitted.schema, target, fitted.weight_column, blend, decision, results)
     if fitted.insights is None:
         return again
-    study = Study(rows, fold_blends(members, contest), setup.seed, threads)
-    again = replace(again, insights=examine(again, study))
-    return replace(again, regions=draw_regions(again, study))
+    return diagnosed(again, Study(rows, fold_blends(members, contest), setup.seed, threads), Clock(None))
 
 
 def _choosing(ranking: Ranking, name: str | None, metric: str) -> Ranking:

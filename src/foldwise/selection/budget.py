@@ -4,7 +4,7 @@
 machine. With one, they are corrected by what the families have really taken.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -55,8 +55,8 @@ class Budget:
         fits = len(folds) * fold_rows / problem.rows + refits
         self._on_fold = replace(problem, rows=fold_rows)
         self._allowance = self._total / fits / _LEADING_CANDIDATES
-        self._expected: Counter[str] = Counter()
-        self._taken: Counter[str] = Counter()
+        self._expected: dict[str, float] = defaultdict(float)
+        self._taken: dict[str, float] = defaultdict(float)
         self.further = _FURTHER_CANDIDATES_IN_TIME if clock.is_limited else _FURTHER_CANDIDATES[problem.effort]
 
     def problem_for(self, family: str) -> Problem:
@@ -79,8 +79,8 @@ class Budget:
         if not self._clock.is_limited:
             seconds = self._folds * candidate.learner.work(self._on_fold, result.settled) if result else expected
         self._spent += seconds
-        self._expected[candidate.family] += expected  # type: ignore[assignment]
-        self._taken[candidate.family] += seconds  # type: ignore[assignment]
+        self._expected[candidate.family] += expected
+        self._taken[candidate.family] += seconds
 
     def taken(self, family: str) -> float:
         return self._taken[family]

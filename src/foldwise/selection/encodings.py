@@ -42,10 +42,7 @@ class Encodings:
             encoder, matrix = CrossedEncoder.extend(plain.encoder, plain.sample.features, rows, self._seed)
         else:
             encoder, matrix = kind.learn(rows, self._seed, start)
-        categorical = encoder.categorical(matrix.shape[1])
-        sample = Sample(
-            matrix, categorical, rows.truth, rows.weight, self._classes, rows.groups, rows.time, self._device
-        )
+        sample = Sample.of(rows, encoder, matrix, self._classes, self._device)
         return Encoded(encoder, sample, None if self._queries is None else encoder.encode(self._queries, cells))
 
     def _shared(self) -> tuple[Start, Cells | None]:

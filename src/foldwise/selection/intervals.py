@@ -31,7 +31,7 @@ Interval = tuple[float, ...]
 
 
 @np.errstate(all="ignore")
-def score_intervals(outcome: Outcome, layout: Layout, seed: int) -> dict[str, Interval | None]:
+def score_intervals(outcome: Outcome, layout: Layout) -> dict[str, Interval | None]:
     """For each metric of the task, the low and high ends of a 95% interval, or None if the rows cannot give one."""
     dependence = Dependence.of(layout, outcome.shares)
     return {metric: _interval(outcome, metric, dependence) for metric in metrics_for(outcome.target)}

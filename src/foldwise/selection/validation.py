@@ -1,6 +1,7 @@
 """The folds of a run: counted, repeated, leave-one-out, or the user's own."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from numbers import Integral
@@ -114,6 +115,11 @@ def _positions(side: Any) -> np.ndarray:
     if positions.ndim != 1 or (len(positions) and positions.dtype.kind not in "iub"):
         raise ValueError("a side is not a list of positions")
     return np.flatnonzero(positions) if positions.dtype.kind == "b" else positions
+
+
+def fold_counts(folds: Sequence[Split]) -> tuple[int, int]:
+    """The folds of the first repeat, and the repeats."""
+    return sum(not fold.repeat for fold in folds), folds[-1].repeat + 1
 
 
 def obey(folds: list[Split], layout: Layout) -> bool:
