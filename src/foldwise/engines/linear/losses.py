@@ -6,11 +6,12 @@ import numpy as np
 
 from foldwise.runtime.elementary import exp, log
 from foldwise.runtime.fused import load_first
-from foldwise.runtime.kernels import kernel
+from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.vectors import absolute, load, maximum, select, splat, store, total
 
 SQUARED, BINARY, SOFTMAX = range(3)
 BLOCK_ROWS = 256
+_ONES = as_input(np.ones(8))
 
 
 class Targets(NamedTuple):
@@ -20,8 +21,13 @@ class Targets(NamedTuple):
     weight_mask: int  # a row's weight is at `row & weight_mask`
 
 
+def targets_of(loss: int, truth: np.ndarray, weight: np.ndarray | None) -> Targets:
+    weights = (_ONES, 0) if weight is None else (as_input(weight, np.float64), -1)
+    return Targets(loss, as_input(truth, np.float64), *weights)
+
+
 @kernel(inline=True)
-def _read(targets: Targets, row: int, left: int) -> Any:
+def read_targets(targets: Targets, row: int, left: int) -> Any:
     """Rows past the last have no weight."""
     return load_first(targets.truth, row, left, 8), load_first(targets.weight, row & targets.weight_mask, left, 8)
 
@@ -30,7 +36,7 @@ def _read(targets: Targets, row: int, left: int) -> Any:
 def _squared(targets: Targets, first: int, count: int, block: np.ndarray, kept: np.ndarray) -> Any:
     losses = splat(0.0, 8)
     for place in range(0, count, 8):
-        truth, weight = _read(targets, first + place, count - place)
+        truth, weight = read_targets(targets, first + place, count - place)
         error = load(block, place, 8) - truth
         store(kept, first + place, error)
         store(block, place, weight * error)
@@ -42,7 +48,7 @@ def _squared(targets: Targets, first: int, count: int, block: np.ndarray, kept: 
 def _binary(targets: Targets, first: int, count: int, block: np.ndarray, kept: np.ndarray) -> Any:
     losses = splat(0.0, 8)
     for place in range(0, count, 8):
-        truth, weight = _read(targets, first + place, count - place)
+        truth, weight = read_targets(targets, first + place, count - place)
         sign = 1.0 - 2.0 * truth
         wrongness = load(block, place, 8) * sign
         odds = exp(0.0 - absolute(wrongness))
@@ -58,7 +64,7 @@ def _softmax(targets: Targets, first: int, count: int, block: np.ndarray, kept: 
     losses = splat(0.0, 8)
     classes, stride = kept.shape
     for place in range(0, count, 8):
-        truth, weight = _read(targets, first + place, count - place)
+        truth, weight = read_targets(targets, first + place, count - place)
         largest = own = load(block, place, 8)
         for label in range(1, classes):
             score = load(block, label * BLOCK_ROWS + place, 8)

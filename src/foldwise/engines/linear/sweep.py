@@ -6,17 +6,16 @@ import numpy as np
 
 from foldwise.engines.csr import Rows
 from foldwise.engines.linear.design import Dense, Design, task_count
-from foldwise.engines.linear.losses import BLOCK_ROWS, SQUARED, Targets, differentiate
+from foldwise.engines.linear.losses import BLOCK_ROWS, SQUARED, Targets, differentiate, targets_of
 from foldwise.engines.linear.products import add_dots, add_lines, padded
 from foldwise.runtime.fused import multiply_add
-from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
+from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks
 from foldwise.runtime.vectors import lane, load, splat, store, total
 
 _BLOCK_BYTES = 6000
 _LOSS_COST = 3
-_ONES = as_input(np.ones(8))
 
 
 @kernel(inner=True)
@@ -145,8 +144,7 @@ class Sweep:
         self, design: Design, loss: int, truth: np.ndarray, weight: np.ndarray | None, outputs: int, threads: int
     ) -> None:
         rows, columns = design.shape
-        weights = _ONES if weight is None else as_input(weight, np.float64)
-        self._targets = Targets(loss, as_input(truth, np.float64), weights, 0 if weight is None else -1)
+        self._targets = targets_of(loss, truth, weight)
         self._kept = np.empty((outputs, padded(rows)))
         self.kept = self._kept[:, :rows]  # of the last call: see `differentiate`
         self.cost = design.read_cost * (1 + (outputs - 1) / 2) + (loss != SQUARED) * _LOSS_COST * rows * outputs

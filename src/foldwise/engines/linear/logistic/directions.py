@@ -1,6 +1,7 @@
 """Ways to turn a gradient into a step, each of which learns from the steps taken (BFGS)."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from foldwise.engines.linear.logistic.objective import Penalty
 from foldwise.engines.linear.products import add_multiple, dot
 from foldwise.engines.linear.quadratic import Quadratic
 from foldwise.runtime.kernels import kernel
+from foldwise.runtime.memory import get, put
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -17,47 +19,72 @@ _PROXIMAL_SWEEPS = 300
 _PROXIMAL_ACCURACY = 1e-7
 
 
+def scaling(factors: np.ndarray) -> Solve:
+    # Not `factors.__mul__`: NumPy would take a large array that only the method holds for a temporary, and reuse it.
+    return lambda vector: factors * vector
+
+
+class Pairs(NamedTuple):
+    """What L-BFGS remembers of its last steps."""
+
+    ring: np.ndarray  # (memory, 2, parameters): a step, and the change of gradient over it
+    products: np.ndarray  # of those two
+    shares: np.ndarray  # work space
+
+
+def empty_pairs(size: int) -> Pairs:
+    return Pairs(np.empty((_MEMORY, 2, size)), np.zeros(_MEMORY), np.zeros(_MEMORY))
+
+
 @kernel
-def _unwind(pairs: np.ndarray, count: int, vector: np.ndarray, shares: np.ndarray) -> None:
-    """The first of the two loops of L-BFGS. `pairs` is a ring of (step, change of gradient)."""
-    size = len(vector)
+def remember(pairs: Pairs, count: int, step: np.ndarray, change: np.ndarray) -> None:
+    """`count` pairs came before this one."""
+    slot, size = count % _MEMORY, len(step)
+    for place in range(size):
+        put(pairs.ring, 2 * slot * size + place, get(step, place))
+        put(pairs.ring, (2 * slot + 1) * size + place, get(change, place))
+    pairs.products[slot] = dot(step, 0, change, 0, size)
+
+
+@kernel
+def unwind(pairs: Pairs, count: int, vector: np.ndarray) -> None:
+    """The first of the two loops of L-BFGS."""
+    (ring, products, shares), size = pairs, len(vector)
     for back in range(1, min(count, _MEMORY) + 1):
         slot = (count - back) % _MEMORY
-        if shares[1, slot] > 0:
-            shares[0, slot] = dot(pairs, 2 * slot * size, vector, 0, size) / shares[1, slot]
-            add_multiple(vector, 0, -shares[0, slot], pairs, (2 * slot + 1) * size, size)
+        if products[slot] > 0:
+            shares[slot] = dot(ring, 2 * slot * size, vector, 0, size) / products[slot]
+            add_multiple(vector, 0, -shares[slot], ring, (2 * slot + 1) * size, size)
 
 
 @kernel
-def _rewind(pairs: np.ndarray, count: int, vector: np.ndarray, shares: np.ndarray) -> None:
-    size = len(vector)
+def rewind(pairs: Pairs, count: int, vector: np.ndarray) -> None:
+    (ring, products, shares), size = pairs, len(vector)
     for back in range(min(count, _MEMORY), 0, -1):
         slot = (count - back) % _MEMORY
-        if shares[1, slot] > 0:
-            share = shares[0, slot] - dot(pairs, (2 * slot + 1) * size, vector, 0, size) / shares[1, slot]
-            add_multiple(vector, 0, share, pairs, 2 * slot * size, size)
+        if products[slot] > 0:
+            share = shares[slot] - dot(ring, (2 * slot + 1) * size, vector, 0, size) / products[slot]
+            add_multiple(vector, 0, share, ring, 2 * slot * size, size)
 
 
 class Secants:
     """L-BFGS around `solve`, a first guess at the inverse Hessian."""
 
     def __init__(self, size: int, solve: Solve) -> None:
-        self.solve, self._pairs, self._count = solve, np.empty((_MEMORY, 2, size)), 0
-        self._shares = np.zeros((2, _MEMORY))
+        self.solve, self._pairs, self._count = solve, empty_pairs(size), 0
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
-        slot = self._count % _MEMORY
-        self._pairs[slot, 0], self._pairs[slot, 1], self._shares[1, slot] = step, change, step @ change
+        remember(self._pairs, self._count, step, change)
         self._count += 1
 
-    def _divide(self, vector: np.ndarray, pairs: np.ndarray, solve: Solve) -> np.ndarray:
+    def _divide(self, vector: np.ndarray, pairs: Pairs, solve: Solve) -> np.ndarray:
         if not self._count:
             return solve(vector)
-        _unwind(pairs, self._count, vector, self._shares)
+        unwind(pairs, self._count, vector)
         vector, slot = solve(vector), (self._count - 1) % _MEMORY
-        if self._shares[1, slot] > 0 and (guessed := pairs[slot, 1] @ solve(pairs[slot, 1])) > 0:
-            vector *= self._shares[1, slot] / guessed
-        _rewind(pairs, self._count, vector, self._shares)
+        if pairs.products[slot] > 0 and (guessed := pairs.ring[slot, 1] @ solve(pairs.ring[slot, 1])) > 0:
+            vector *= pairs.products[slot] / guessed
+        rewind(pairs, self._count, vector)
         return vector
 
     def direction(self, parameters: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, float]:
@@ -82,10 +109,10 @@ class Orthants(Secants):
     def direction(self, parameters: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, float]:
         descent = steepest_descent(parameters, gradient, self._kinks)
         free = np.flatnonzero((parameters != 0) | (descent != 0))
-        pairs = self._pairs[: self._count].take(free, axis=2)
-        self._shares[1, : len(pairs)] = np.einsum("ij,ij->i", pairs[:, 0], pairs[:, 1])
+        ring = self._pairs.ring[: self._count].take(free, axis=2)
+        pairs = Pairs(ring, np.einsum("ij,ij->i", ring[:, 0], ring[:, 1]), self._pairs.shares)
         step, scale = np.zeros_like(parameters), self.solve(np.ones_like(parameters))[free]
-        step[free] = self._divide(descent[free], pairs, scale.__mul__)
+        step[free] = self._divide(descent[free], pairs, scaling(scale))
         step[(parameters == 0) & (step * descent <= 0)] = 0
         return step, step @ descent
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from foldwise.engines.linear.basis import Basis
 from foldwise.engines.linear.design import Dense
+from foldwise.engines.linear.logistic.newton import Newton, is_small
 from foldwise.engines.linear.logistic.objective import Labelled, Objective, Penalty, scattered
 from foldwise.engines.linear.logistic.row_space import RowSpace
 from foldwise.engines.linear.logistic.solver import MOST_HESSIAN_PARAMETERS, Solver
@@ -75,7 +76,13 @@ class _Path:
     def _constant(self) -> Solution:
         logs = np.log(self._class_weights) * self._problem.centred
         intercepts = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
-        return Solution(np.zeros((len(intercepts), self._objective.columns)), intercepts)
+        return Solution(np.zeros((len(intercepts), self._problem.design.shape[1])), intercepts)
+
+    @cached_property
+    def _newton(self) -> Newton:
+        if self._start and self._problem.mean_loss(self._start) < np.log(self._problem.classes):
+            return Newton(self._problem, self._start)
+        return Newton(self._problem, self._constant())
 
     def _thinned(self, penalty: Penalty) -> Solution | None:
         objective, count = self._objective, self._objective.rows // _THINNING
@@ -154,6 +161,8 @@ class _Path:
         rows, columns = self._problem.design.shape
         if penalty.l1 and columns >= _WORKING_SETS_FROM_COLUMNS and rows < 20 * columns:
             fit = LogisticFit(self._by_working_sets(penalty))
+        elif penalty.l2 and not penalty.l1 and is_small(self._problem):
+            fit = LogisticFit(self._newton.minimise(penalty.l2, self._accuracy, self.iterations))
         else:
             if self._solver is None or len(self._columns):
                 self._solver, self._columns = self._first_solver(penalty), self._columns[:0]

@@ -30,13 +30,20 @@ class Labelled(NamedTuple):
     weight: np.ndarray | None
     centred: bool  # whether there is an intercept
 
+    @property
+    def loss(self) -> int:
+        return BINARY if self.classes == 2 else SOFTMAX
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.classes == 2 else self.classes
+
     def take_rows(self, rows: np.ndarray) -> "Labelled":
         weight = None if self.weight is None else self.weight[rows]
         return self._replace(design=self.design.take_rows(rows), codes=self.codes[rows], weight=weight)
 
     def mean_loss(self, solution: Solution) -> float:
-        loss = BINARY if self.classes == 2 else SOFTMAX
-        sweep = Sweep(self.design, loss, self.codes, self.weight, len(solution.intercepts), 1)
+        sweep = Sweep(self.design, self.loss, self.codes, self.weight, self.outputs, 1)
         return sweep(*solution[:2])[0] / (len(self.codes) if self.weight is None else self.weight.sum())
 
 
@@ -62,13 +69,13 @@ def scattered(rows: int, count: int) -> np.ndarray:
 
 class Objective:
     def __init__(self, problem: Labelled, threads: int) -> None:
-        design, codes, classes, weight, centred = self.problem = problem
+        design, codes, _, weight, centred = self.problem = problem
         self.rows, self.columns = design.shape
-        self.outputs, self._threads = 1 if classes == 2 else classes, threads
+        self.outputs, self._threads = problem.outputs, threads
         self.shape = self.outputs, self.columns + centred
         self.size = self.outputs * self.shape[1]
         self.total_weight = self.rows if weight is None else float(weight.sum())
-        self.sweep = Sweep(design, BINARY if classes == 2 else SOFTMAX, codes, weight, self.outputs, threads)
+        self.sweep = Sweep(design, problem.loss, codes, weight, self.outputs, threads)
         self.means, squares = self._spread()
         self._variances = np.concatenate([squares / self.total_weight, np.ones(int(centred))])
         penalised = np.ones(self.shape)
@@ -110,9 +117,9 @@ class Objective:
         require_finite(point.gradient)
         return point
 
-    def _row_curvatures(self, rows: Any) -> np.ndarray:
+    def _row_curvatures(self, rows: Any, outputs: slice = slice(None)) -> np.ndarray:
         """(outputs, rows) second derivatives, at the last point."""
-        kept, weight = self.sweep.kept[:, rows], self.problem.weight
+        kept, weight = self.sweep.kept[outputs, rows], self.problem.weight
         return kept if self.outputs == 1 else kept * (1 - kept) * (1 if weight is None else weight[rows])
 
     def diagonal(self) -> np.ndarray:
@@ -122,24 +129,41 @@ class Objective:
             -1
         )
 
-    def _sample(self, count: int) -> tuple[Any, Any]:
-        """About `count` rows, and how many each stands for."""
+    def _sample(self, count: int, drawn: int, outputs: slice = slice(None)) -> tuple[Any, Any]:
+        """About `count` rows out of `drawn`, by their curvature in `outputs`, and how many each stands for."""
         if 2 * count > self.rows:
             return range(self.rows), 1.0
-        drawn = _CANDIDATES_PER_ROW * count
-        candidates = scattered(self.rows, drawn) if 2 * drawn < self.rows else np.arange(self.rows)
-        curvatures = self._row_curvatures(candidates).sum(axis=0) + 1e-300
+        candidates = scattered(self.rows, drawn) if 2 * drawn < self.rows else None
+        curvatures = (
+            self._row_curvatures(slice(None) if candidates is None else candidates, outputs).sum(axis=0) + 1e-300
+        )
         chances = np.minimum(curvatures * (count / curvatures.sum()), 1)
         taken = np.flatnonzero(np.diff(np.floor(chances.cumsum()), prepend=0))
-        return candidates[taken], self.rows / len(candidates) / chances[taken]
+        return taken if candidates is None else candidates[taken], self.rows / len(chances) / chances[taken]
 
-    def hessian_cost(self, count: int, dtype: Any) -> float:
-        return gram_cost(self.problem.design, self.rows if 2 * count > self.rows else count, self.outputs, dtype)
+    def _products(self, rows: Any, factors: np.ndarray, threads: int, dtype: Any) -> np.ndarray:
+        def ones(span: slice) -> np.ndarray:
+            return np.ones((span.stop - span.start, int(self.problem.centred)))
+
+        return gram(self.problem.design, rows, self.means, ones, factors, threads, dtype)
+
+    def hessian_cost(self, count: int, outputs: int, dtype: Any) -> float:
+        return gram_cost(self.problem.design, self.rows if 2 * count > self.rows else count, outputs, dtype)
+
+    def blocks(self, count: int) -> np.ndarray:
+        """The Hessian within each output, at the last point, from about `count` rows of that output's own choice."""
+
+        def block(output: int) -> np.ndarray:
+            own = slice(output, output + 1)
+            rows, shares = self._sample(count, _CANDIDATES_PER_ROW * count * self.outputs, own)
+            curvatures = self._row_curvatures(slice(None) if isinstance(rows, range) else rows, own)
+            return self._products(rows, np.sqrt(curvatures * shares).T, self._threads, np.float64)
+
+        return np.array([block(output) for output in range(self.outputs)])
 
     def hessian(self, count: int, dtype: Any) -> np.ndarray:
         """At the last point, from about `count` rows."""
-        design, _, _, weight, centred = self.problem
-        rows, shares = self._sample(count)
+        weight, (rows, shares) = self.problem.weight, self._sample(count, _CANDIDATES_PER_ROW * count)
         chosen = slice(None) if isinstance(rows, range) else rows
         if self.outputs == 1:
             factors = np.sqrt(self.sweep.kept[0, chosen] * shares)[:, None]
@@ -148,11 +172,7 @@ class Objective:
         if dtype is np.float32:
             # Products of smaller factors would be subnormal, which is slow.
             factors[factors < 1e-12 * factors.max()] = 0
-
-        def ones(span: slice) -> np.ndarray:
-            return np.ones((span.stop - span.start, int(centred)))
-
-        product = gram(design, rows, self.means, ones, factors, self._threads, dtype)
+        product = self._products(rows, factors, self._threads, dtype)
         if self.outputs == 1:
             return product
         # Block (k, l) of the product is Σ p_k·p_l·xxᵀ. As 1 - p_k is the sum of the other p, nothing need cancel.

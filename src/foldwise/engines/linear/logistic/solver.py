@@ -2,7 +2,8 @@
 
 It starts from the Hessian's diagonal, which is free. When progress is so slow that a Hessian would cost less than the
 steps still needed, it takes one from a sample of the rows, and larger samples if that recurs. Well-conditioned
-problems thus end in a few passes over X, and ill-conditioned ones end by Newton's method.
+problems thus end in a few passes over X, and ill-conditioned ones end by Newton's method. With several classes there
+is a rung between the two: the Hessian's blocks within each class.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.linear.cholesky import cholesky
-from foldwise.engines.linear.logistic.directions import Orthants, Proximal, Secants
+from foldwise.engines.linear.logistic.directions import Orthants, Proximal, Secants, Solve, scaling
 from foldwise.engines.linear.logistic.objective import Objective, Penalty, Point
 from foldwise.runtime.threads import checkpoint
 
@@ -19,12 +20,15 @@ MOST_HESSIAN_PARAMETERS = 2500
 _PYTHON_COST = 60_000
 _ROWS_PER_PARAMETER = 24
 _LEAST_SAMPLE = 1024
+_BLOCK_ROWS_PER_PARAMETER = 12
+# The share of the diagonal that blocks gain, for the rare columns that their samples miss.
+_BLOCK_DAMPING = 1e-3
 _MOST_STEPS_PER_ITERATION = 30
-_SUFFICIENT_DECREASE = 1e-4
-_TRIALS = 30
-_UNTESTED_DIAGONAL_DOUBT, _UNTESTED_HESSIAN_DOUBT = 10_000, 30
+SUFFICIENT_DECREASE = 1e-4
+TRIALS = 30
+_UNTESTED_DIAGONAL_DOUBT, UNTESTED_HESSIAN_DOUBT = 10_000, 30
 # The share of the loss that is noise from its `exp` and `log`.
-_LOSS_NOISE = 1e-11
+LOSS_NOISE = 1e-11
 # By precision: the share of its diagonal that is added to a Hessian, to outweigh rounding.
 _DAMPING = {np.float32: 1e-6, np.float64: 1e-12}
 _LEAST_SINGLE_PIVOT = 3e-3
@@ -41,13 +45,23 @@ class Solver:
         self._sample = max(_ROWS_PER_PARAMETER * objective.size, _LEAST_SAMPLE)
         self._precision: Any = np.float32
         self._hessians = self._age = 0  # the age counts steps since the last Hessian
+        self._blocks: np.ndarray | None = None
+        self._block_sample, self._blocks_from = max(_BLOCK_ROWS_PER_PARAMETER * objective.shape[1], _LEAST_SAMPLE), 0
         self._step_cost = objective.sweep.cost + _PYTHON_COST + 20 * objective.size
 
     def _hessian_cost(self) -> float:
         size = self.objective.size
         if size > MOST_HESSIAN_PARAMETERS:
             return np.inf
-        return self.objective.hessian_cost(self._sample, self._precision) + size**2 * (8 + size / 100) + _PYTHON_COST
+        products = self.objective.hessian_cost(self._sample, self.objective.outputs, self._precision)
+        return products + size**2 * (8 + size / 100) + _PYTHON_COST
+
+    def _blocks_cost(self) -> float:
+        outputs, width = self.objective.shape
+        if outputs == 1 or self._penalty.l1 or outputs * width**2 > MOST_HESSIAN_PARAMETERS**2:
+            return np.inf
+        products = self.objective.hessian_cost(self._block_sample, 1, np.float64)
+        return outputs * (products + width**2 * (20 + width / 20) + 2 * _PYTHON_COST)
 
     def _take_hessian(self) -> None:
         self._hessians, self._age = self._hessians + 1, 0
@@ -79,9 +93,27 @@ class Solver:
         factor = factor or cholesky(hessian, 1e-8 * hessian.diagonal())
         self._model = Secants(objective.size, factor.solve if factor else self._diagonal_solve())
 
-    def _diagonal_solve(self) -> Any:
+    def _diagonal_solve(self) -> Solve:
         data = self.objective.diagonal()
-        return ((data > 0) / (data + self._ridges + 1e-300)).__mul__
+        return scaling((data > 0) / (data + self._ridges + 1e-300))
+
+    def _block_solve(self, blocks: np.ndarray) -> Solve:
+        shape, own = self.objective.shape, np.arange(blocks.shape[1])
+        added = (_BLOCK_DAMPING * self.objective.diagonal() + self._ridges).reshape(shape)
+        diagonals = blocks[:, own, own] * (1 + _DAMPING[np.float32]) + added
+        scales = (diagonals > 0) / np.sqrt(diagonals + 1e-300)
+        scaled = blocks * scales[:, :, None] * scales[:, None]
+        scaled[:, own, own] = 1
+        inverses = np.linalg.inv(scaled)
+        return lambda vector: (scales * (inverses @ (scales * vector.reshape(shape))[..., None])[..., 0]).reshape(-1)
+
+    def _renew_guess(self, falls: list[float], goal: float) -> None:
+        """Until there is a Hessian."""
+        if self._repays(self._blocks_cost(), self._age - self._blocks_from, falls, goal):
+            self._blocks, self._blocks_from = self.objective.blocks(self._block_sample), self._age
+            self._model.solve = self._block_solve(self._blocks)
+        elif self._blocks is None or self._penalty.l1:
+            self._model.solve = self._diagonal_solve()
 
     def _begin(self, penalty: Penalty) -> None:
         self._penalty = penalty
@@ -95,7 +127,8 @@ class Solver:
         elif penalty.l1:
             self._model = Orthants(self._diagonal_solve(), self._kinks)
         else:
-            self._model = Secants(self.objective.size, self._diagonal_solve())
+            solve = self._diagonal_solve() if self._blocks is None else self._block_solve(self._blocks)
+            self._model = Secants(self.objective.size, solve)
 
     def _value_at(self, point: Point) -> float:
         value = point.loss + (self._ridges * point.parameters) @ point.parameters / 2
@@ -104,11 +137,11 @@ class Solver:
     def _search(self, step: np.ndarray, fall: float) -> bool:
         """Move along `step`, as far as lowers the objective enough. False if no distance does."""
         before, length = self.point, min(1.0, 4 * self._value / fall)
-        for _ in range(_TRIALS):
+        for _ in range(TRIALS):
             checkpoint()
             point = self.objective.at(self._model.advance(before.parameters, step * length))
             value = self._value_at(point)
-            if value <= self._value * (1 + _LOSS_NOISE) - _SUFFICIENT_DECREASE * length * fall:
+            if value <= self._value * (1 + LOSS_NOISE) - SUFFICIENT_DECREASE * length * fall:
                 moved = point.parameters - before.parameters
                 self._model.learn(moved, point.gradient - before.gradient + self._ridges * moved)
                 self.point, self._value, self._age = point, value, self._age + 1
@@ -130,10 +163,10 @@ class Solver:
         table = parameters.reshape(self.objective.shape)
         return (table - table.sum(axis=0) / len(table)).reshape(-1)
 
-    def _repays_hessian(self, falls: list[float], goal: float) -> bool:
-        """`falls` are those promised since the last Hessian, or since the penalty changed."""
-        price, recent = self._hessian_cost() / self._step_cost, falls[-4:]
-        if len(falls) < 2 or self._age < price / 3:
+    def _repays(self, cost: float, age: int, falls: list[float], goal: float) -> bool:
+        """Whether to renew curvature that is `age` steps old. `falls` are those promised since the last Hessian."""
+        price, recent = cost / self._step_cost, falls[-4:]
+        if len(falls) < 2 or age < price / 3:
             return False
         rate = math.log(recent[0] / recent[-1]) / (len(recent) - 1)
         return math.log(falls[-1] / goal) > rate * (price + 2)
@@ -143,7 +176,7 @@ class Solver:
         if self._hessian is not None and not self._age:
             return 1
         if steps < 2:
-            return _UNTESTED_DIAGONAL_DOUBT if self._hessian is None else _UNTESTED_HESSIAN_DOUBT
+            return _UNTESTED_DIAGONAL_DOUBT if self._hessian is None else UNTESTED_HESSIAN_DOUBT
         # The square of the steps taken is of the order of the condition number that the model leaves.
         return max(1, min(self._age, steps) ** 2 / (8 if isinstance(self._model, Orthants) else 32))
 
@@ -160,17 +193,19 @@ class Solver:
                 (step, fall), goal = self._direction(), 2 * accuracy * self._value
                 if self._value < floor:
                     return self.point.parameters, iteration, True
+                if fall < -goal - LOSS_NOISE * self._value:  # rounding has spoilt the model, and the step leads uphill
+                    return self.point.parameters, iteration, False
                 if fall * self._doubt(steps) <= goal or fall <= 1e-24 * self._value:
                     return self._model.advance(self.point.parameters, step), iteration, True
                 falls.append(fall)
-                if self._repays_hessian(falls, goal):
+                if self._repays(self._hessian_cost(), self._age, falls, goal):
                     self.is_hard = True
                     self._take_hessian()
                     falls.clear()
                     break
                 if not self._search(step, fall):
-                    return self.point.parameters, iteration, fall <= 1e3 * _LOSS_NOISE * self._value
+                    return self.point.parameters, iteration, fall <= 1e3 * LOSS_NOISE * self._value
                 steps += 1
             if self._hessian is None:
-                self._model.solve = self._diagonal_solve()
+                self._renew_guess(falls, goal)
         return self.point.parameters, iterations, False
