@@ -6,11 +6,16 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression
 
 from foldwise.engines.linear.design import design_of
 from foldwise.engines.linear.elastic_net import Settings, elastic_net_path, largest_l1, penalties_of
+from foldwise.engines.linear.factor import independent_columns
 from foldwise.engines.linear.least_squares import LeastSquares
-from foldwise.engines.linear.logistic import Labelled, LogisticPath, Penalty
+from foldwise.engines.linear.logistic import Labelled, LogisticPath, Penalty, fitting
+from foldwise.engines.linear.logistic.directions import Secants
+from foldwise.engines.linear.logistic.objective import Objective
 from foldwise.engines.linear.model import LinearModel, probabilities
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.quadratic import Quadratic
@@ -117,3 +122,114 @@ def test_a_large_dense_ridge_iterates_only_while_that_is_cheaper(shared, iterate
     X -= X.mean(axis=0)
     assert (found.iterations > 1) == iterates
     assert_allclose(found.coefficients[0], X.T @ np.linalg.solve(X @ X.T + np.eye(600), y - y.mean()), atol=1e-10)
+
+
+def logistic_objective(X, codes, weight, l2, coefficients, intercepts):
+    scores = X @ coefficients.T + intercepts
+    logs = log_softmax(scores * [0, 1] if len(intercepts) == 1 else scores, axis=1)
+    return l2 * (coefficients**2).sum() / 2 - weight @ logs[np.arange(len(codes)), codes]
+
+
+@pytest.mark.parametrize(("classes", "columns"), [(2, 40_000), (3, 12_000)])
+def test_logistic_regression_with_so_many_parameters_that_numpy_reuses_temporaries(classes, columns):
+    random = np.random.default_rng(0)
+    words = (columns ** random.random(30_000)).astype(int)
+    X = sp.csr_array((np.full(len(words), 0.3), (np.arange(len(words)) // 30, words)), (1000, columns))
+    codes = (X @ random.normal(size=(columns, classes)) + random.gumbel(size=(1000, classes))).argmax(axis=1)
+    found = LogisticPath(Labelled(design_of(X), codes, classes, None, True), 1e-4, 100, 1).fit(Penalty(0, 1)).solution
+    peer = LogisticRegression(solver="newton-cg", tol=1e-8).fit(X, codes)
+    ours, theirs = (
+        logistic_objective(X, codes, np.ones(1000), 1, *fit) for fit in (found[:2], (peer.coef_, peer.intercept_))
+    )
+    assert found.converged
+    assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_a_step_that_leads_uphill_is_not_convergence(monkeypatch):
+    _, design, y, _ = table(200, 30, 0.2)
+    monkeypatch.setattr(Secants, "direction", lambda self, parameters, gradient: (gradient, -(gradient @ gradient)))
+    path = LogisticPath(Labelled(design, (y > y.mean()).astype(int), 2, None, True), 1e-4, 100, 1)
+    assert not path.fit(Penalty(0, 1)).solution.converged
+
+
+@given(st.integers(4, 300), st.integers(1, 9), st.integers(2, 4), st.booleans(), st.integers(0, 999))
+def test_the_kernel_for_small_problems_agrees_with_the_general_solver(rows, columns, classes, centred, seed):
+    random = np.random.default_rng(seed)
+    X = random.standard_t(3, (rows, columns))[:, random.integers(columns, size=columns)]
+    codes = (X @ random.normal(size=(columns, classes)) + random.gumbel(size=(rows, classes))).argmax(axis=1)
+    codes[:classes], weight = range(classes), random.uniform(0.1, 3, rows)
+    X = (X + centred * random.normal(0, 30, columns)) * 10 ** random.uniform(-2, 2, columns)
+    problem, strengths = Labelled(design_of(X), codes, classes, weight, centred), (100, 1, 1e-3)
+
+    def objectives(tolerance):
+        path = LogisticPath(problem, tolerance, 100, 1)
+        fits = [path.fit(Penalty(0, l2)).solution for l2 in strengths]
+        assert all(fit.converged for fit in fits)
+        return [logistic_objective(X, codes, weight, l2, *fit[:2]) for l2, fit in zip(strengths, fits, strict=True)]
+
+    assert fitting.is_small(problem)
+    found = objectives(1e-4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitting, "is_small", lambda problem: False)
+        assert_allclose(found, objectives(1e-6), rtol=1e-5)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_many_classes_converge_on_blocks_of_the_hessian(layout, monkeypatch):
+    random = np.random.default_rng(0)
+    X = np.exp(random.normal(size=(3000, 10)) + random.normal(size=(3000, 1)) / 2)
+    codes = (np.log(X) @ random.normal(0, 0.5, (10, 40)) + random.gumbel(size=(3000, 40))).argmax(axis=1)
+    monkeypatch.delattr(Objective, "hessian")
+    monkeypatch.setattr("foldwise.engines.linear.logistic.solver.Solver._hessian_cost", lambda self: np.inf)
+    path = LogisticPath(Labelled(design_of(layout(X)), codes, 40, None, True), 1e-6, 12, 1)
+    for l2 in (3, 0.3):
+        found = path.fit(Penalty(0, l2)).solution
+        residuals = (np.eye(40)[codes] - probabilities(found.scores(X))).T
+        assert found.converged
+        assert_allclose(residuals @ X, l2 * found.coefficients, atol=0.02)
+
+
+@pytest.mark.parametrize("shape", [(700, 300), (260, 600)])
+@pytest.mark.parametrize(("closeness", "unit"), [(1, 1), (0.03, 1), (1e-4, 1), (1, 1e-25), (1, 1e25)])
+def test_a_ridge_from_single_precision_products_keeps_double_precision(shape, closeness, unit):
+    random = np.random.default_rng(0)
+    X = closeness * random.normal(size=shape) + np.outer(*(random.normal(size=count) for count in shape)) + 5
+    X[:, 7], y, weight = 3.3, random.normal(size=(shape[0], 2)) + 9, random.uniform(0.2, 2, shape[0])
+    means, mean, roots = np.average(X, 0, weight), np.average(y, 0, weight), np.sqrt(weight)[:, None]
+    left, values, right = np.linalg.svd((X - means) * roots, full_matrices=False)
+    expected = (values / (values**2 + 0.1) * ((roots * (y - mean)).T @ left)) @ right
+    found = LeastSquares(Problem(design_of(X * unit), y, weight, True), 1).ridge(0.1 * unit**2)
+    assert_allclose(found.coefficients * unit, expected, atol=1e-9 * np.abs(expected).max(), rtol=0)
+    assert_allclose(found.intercepts, mean - expected @ means, rtol=1e-9)
+
+
+@pytest.mark.parametrize("weakest", [1, 1e-9])
+def test_ridges_together_equal_ridges_apart(weakest):
+    X, _, y, weight = table(200, 7, 1)
+    problem, ridges = Problem(design_of(X[:, [0, 1, 2, 2]]), y[:, None], weight, True), [30, weakest, 5]
+    for ridge, found in zip(ridges, LeastSquares(problem, 1).ridges(ridges), strict=True):
+        assert_allclose(found.scores(X[:, :4]), LeastSquares(problem, 1).ridge(ridge).scores(X[:, :4]), rtol=1e-9)
+
+
+def test_independent_columns_are_found_across_panels():
+    random = np.random.default_rng(0)
+    X, dependent = random.normal(size=(400, 330)), [3, 95, *range(96, 200), 290, 329]
+    for column in dependent:
+        X[:, column] = X[:, :column] @ random.normal(size=column) / column
+    assert independent_columns(X.T @ X, 1e-11).tolist() == np.delete(np.arange(330), dependent).tolist()
+
+
+@pytest.mark.parametrize("unit", [1, 1e-40])
+def test_a_nearly_saturated_lasso_is_within_its_tolerance(unit, monkeypatch):
+    monkeypatch.setattr("foldwise.engines.linear.elastic_net._MOST_GRAM_COLUMNS", 0)
+    X, _, y, weight = table(60, 400, 1)
+    problem = Problem(design_of((X + 300) * unit), y[:, None], weight, True)
+    penalties = penalties_of(largest_l1(problem, False, 1) * np.geomspace(0.5, 0.005, 5), 1)
+
+    def objectives(tolerance):
+        path = elastic_net_path(problem, penalties, Settings(False, tolerance, 20_000), 1)
+        errors = problem.design.matrix @ path.full(400).T + path.intercepts - y[:, None]
+        assert path.converged.all()
+        return np.average(errors**2, 0, weight) / 2 + penalties[:, 0] * np.abs(path.coefficients).sum(axis=1)
+
+    assert_allclose(objectives(1e-4), objectives(1e-8), rtol=3e-5)

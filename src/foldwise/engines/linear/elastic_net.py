@@ -129,30 +129,32 @@ class _WorkingSets:
         if self._gram_cost < self._spent + _LEAST_SWEEPS[type(design)] * self._sweep_cost:
             self._take_gram()
         else:
-            self._solver: Quadratic | Coordinates = Coordinates(self._part, self._coefficients[columns], self._threads)
+            start = self._coefficients[columns]
+            self._solver: Quadratic | Coordinates = Coordinates(self._part, start, self._gap_share, self._threads)
             self._means = self._solver.means
 
-    def _take_gram(self) -> None:
+    def _take_gram(self) -> Quadratic:
         moments = moments_of(self._part, self._threads)
         self._solver, self._means = _quadratic(moments, self._coefficients[self._columns]), moments.means[:-1]
+        return self._solver
 
     def _minimise(self, penalty: tuple[float, float, bool], sweeps: int) -> tuple[int, bool]:
-        done, is_done, tolerance = 0, False, self._settings.tolerance
-        if isinstance(self._solver, Coordinates):
-            affordable = max((self._gram_cost - self._spent) / self._sweep_cost, 0)
-            done, is_done = self._solver.minimise(*penalty, self._gap_share, int(min(sweeps, affordable)))
-            self._spent += (done + 2) * self._sweep_cost
-            self._coefficients[self._columns] = self._solver.coefficients
+        solver, done, tolerance = self._solver, 0, self._settings.tolerance
+        if isinstance(solver, Coordinates):
+            affordable, before = (self._gram_cost - self._spent) / self._sweep_cost, solver.passes
+            done, is_done = solver.minimise(penalty, tolerance * self._total, sweeps, affordable)
+            self._spent += (solver.passes - before + 1) * self._sweep_cost + done * _SWEEP_OVERHEAD
+            self._coefficients[self._columns] = solver.coefficients
             if is_done or done == sweeps:
                 return done, is_done
-            self._take_gram()
-        made, is_done = self._solver.minimise(*penalty, _threshold(tolerance, self._total), sweeps - done)
-        self._coefficients[self._columns] = self._solver.coefficients
+            solver = self._take_gram()
+        made, is_done = solver.minimise(*penalty, _threshold(tolerance, self._total), sweeps - done)
+        self._coefficients[self._columns] = solver.coefficients
         return done + made, is_done
 
     def solve(self, l1: float, l2: float) -> tuple[int, bool, float]:
         positive, tolerance, limit = self._settings
-        done, penalty, is_done = 0, (l1 * self._weight, l2 * self._weight, positive), True
+        done, penalty, is_done = 0, (float(l1 * self._weight), float(l2 * self._weight), bool(positive)), True
         while True:
             if len(self._columns):
                 made, is_done = self._minimise(penalty, limit - done)

@@ -3,11 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from foldwise.engines.linear.products import add_multiple, dot
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import checkpoint, spans
+
+# Columns are tried one by one within a panel, and BLAS takes each panel out of the rest.
+_PANEL_COLUMNS = 96
 
 
 class Factor(NamedTuple):
@@ -78,15 +82,25 @@ def remove(factor: Factor, place: int) -> None:
 
 
 @kernel
-def _append_independent(factor: Factor, matrix: np.ndarray, first: int, last: int, least_share: float) -> None:
-    for column in range(first, last):
-        append(factor, matrix, column, matrix[column, column], least_share * matrix[column, column])
+def _append_independent(factor: Factor, matrix: np.ndarray, least_pivots: np.ndarray) -> None:
+    factor.size[0] = 0
+    for column in range(len(matrix)):
+        append(factor, matrix, column, matrix[column, column], least_pivots[column])
 
 
 def independent_columns(gram: np.ndarray, least_share: float) -> np.ndarray:
     """The columns of which those before them leave more than `least_share` of the sum of squares unexplained."""
-    factor, matrix = empty_factor(len(gram)), as_input(gram, np.float64)
-    for span in spans(len(gram), 64):
+    factor, least_pivots = empty_factor(_PANEL_COLUMNS), least_share * gram.diagonal()
+    upper, kept = np.empty(gram.shape), np.empty(0, np.intp)
+    for first, last in spans(len(gram), _PANEL_COLUMNS):
         checkpoint()
-        _append_independent(factor, matrix, *span, least_share)
-    return factor.members[: factor.size[0]]
+        known = upper[: len(kept)]
+        rest = gram[first:last, first:] - known[:, first:last].T @ known[:, first:]
+        _append_independent(factor, as_input(rest[:, : last - first]), least_pivots[first:last])
+        if size := factor.size[0]:
+            added, corner = factor.members[:size], factor.upper[:size, :size]
+            upper[len(kept) :][:size, last:] = solve_triangular(
+                corner, rest[added, last - first :], "T", check_finite=False
+            )
+            kept = np.concatenate([kept, first + added])
+    return kept

@@ -23,7 +23,6 @@ _TILED_WIDTH = 160
 _TILED_ROWS = 128
 _BLAS_ROWS = 2048
 _ROWS_AHEAD = 8
-# A smaller sum of squares may have underflowed in float32.
 _LEAST_SINGLE_SUM = 1e-25
 
 
@@ -189,6 +188,11 @@ def _mirror(matrix: np.ndarray, width: int) -> None:
             put(matrix, row * len(matrix) + column, get(matrix, column * len(matrix) + row))
 
 
+def fits_single(squares: np.ndarray) -> np.ndarray:
+    """Whether sums of squares that were made in float32 have neither overflowed nor underflowed."""
+    return np.isfinite(squares) & (squares > _LEAST_SINGLE_SUM)
+
+
 def gram_cost(design: Design, rows: int, copies: int = 1, dtype: Any = np.float64) -> float:
     width = (design.shape[1] + 1) * copies
     if isinstance(design, Sparse):
@@ -236,8 +240,9 @@ def gram(
     if isinstance(design, Sparse):
         with np.errstate(all="ignore"):
             return _shifted(result + result.T, shift, copies)
-    diagonal = result.diagonal()
-    if dtype is np.float32 and not (np.isfinite(diagonal) & (diagonal > _LEAST_SINGLE_SUM)).all():
+    unfit = np.flatnonzero(~fits_single(result.diagonal())) if dtype is np.float32 else np.empty(0, np.intp)
+    # A constant column is rightly 0.
+    if len(unfit) and (unfit.max() >= columns or (design.matrix[:, unfit] != shift[unfit]).any()):
         return gram(design, rows, shift, extras, factors, threads)
     return result
 

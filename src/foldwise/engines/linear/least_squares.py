@@ -1,14 +1,17 @@
 """Least squares and ridge: minimise Σ weight·error² + ridge·‖w‖², by the cheapest method that keeps the digits.
 
 The normal equations come first. As their condition worsens, the answer is refined against X itself, and then found
-by QR instead. Wide designs use the rows' products, and large sparse ones conjugate gradients.
+by QR instead. With many columns, a ridge takes its products in single precision and wins the digits back by
+refinement. Wide designs use the rows' products, and large sparse ones conjugate gradients.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from foldwise.engines.linear.basis import Basis, basis_of
 from foldwise.engines.linear.cholesky import Cholesky, cholesky
@@ -34,6 +37,8 @@ _SINGLE_PRECISION_FROM_COLUMNS = 24
 # By the precision of the products: the least health that refinement can repair, and the error that needs none.
 _LEAST_HEALTH = {np.float64: 1e-10, np.float32: 1e-5}
 _ACCURACY = {np.float64: 1e-9, np.float32: 1e-4}
+# Single precision must save this many passes over X, to pay for refinement and for the risk of starting again.
+_LEAST_SAVED_PASSES = 8
 # Columns count as dependent if X itself confirms it to this share of their length.
 _CONFIRMED_SHARE = 1e-11
 
@@ -64,7 +69,9 @@ class LeastSquares:
         self._has_iterated = False
         self._is_wide = self._columns > self._rows and isinstance(problem.design, Dense)
         is_single = rounding(problem.design) > 1e-10 and self._columns >= _SINGLE_PRECISION_FROM_COLUMNS
-        self._precision: Any = np.float32 if is_single else np.float64
+        self._precision: Any = np.float32 if is_single and not self._is_wide else np.float64
+        # Whether the products are in single precision though the answer is not; None until that is decided.
+        self._is_rough: bool | None = None if self._precision is np.float64 else False
 
     @cached_property
     def _moments(self) -> Moments:
@@ -72,7 +79,7 @@ class LeastSquares:
 
     @cached_property
     def _wide(self) -> Wide:
-        return Wide(self._problem, self._threads)
+        return Wide(self._problem, self._threads, self._precision)
 
     @cached_property
     def _conjugate(self) -> Conjugate:
@@ -92,37 +99,46 @@ class LeastSquares:
         design, offsets = without_offsets(self._problem.design, self._problem.centred)
         return design, self._means[: self._columns] - offsets
 
-    def _measure(self, coefficients: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
-        """From X itself: the sum of squared errors in a centred target, and the normal equations' residual."""
+    def _measure(self, coefficients: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray, float]:
+        """From X itself, for a centred target: the sum of squared errors, the normal equations' residual, the bias."""
         design, means = self._level_design
         sweep = Sweep(design, SQUARED, target, self._problem.weight, 1, self._threads)
         loss, gradient, sums = sweep(coefficients, -(means @ coefficients))
-        return 2 * loss - self._problem.centred * sums[0] ** 2 / self._moments.weight, sums[0] * means - gradient[0]
+        bias = self._problem.centred * sums[0] / self._moments.weight
+        return 2 * loss - bias * sums[0], sums[0] * means - gradient[0], bias
 
     def _centred_target(self, output: int) -> np.ndarray:
         return self._problem.targets[:, output] - self._means[self._columns + output]
 
-    def _solve_normal(self, factor: Cholesky, health: float, kept: np.ndarray, ridge: float) -> np.ndarray:
+    def _solve_normal(
+        self, factor: Cholesky, health: float, kept: np.ndarray, ridge: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The kept columns' coefficients, and the bias that the rounding of the means leaves in each output."""
         basic = factor.solve(self._moments.scatter[kept, self._columns :])
         shrinkage = error = np.finfo(self._precision).eps / health
-        while error > _ACCURACY[self._precision]:
+        biases = np.zeros(basic.shape[1])
+        while error > _ACCURACY[np.float64 if self._is_rough else self._precision]:
             for output in range(basic.shape[1]):
                 coefficients = np.zeros(self._columns)
                 coefficients[kept] = basic[:, output]
-                residual = self._measure(coefficients, self._centred_target(output))[1] - ridge * coefficients
-                basic[:, output] += factor.solve(residual[kept])
+                _, residual, biases[output] = self._measure(coefficients, self._centred_target(output))
+                basic[:, output] += factor.solve((residual - ridge * coefficients)[kept])
             error *= shrinkage
-        return basic
+        return basic, biases
 
-    def _solution(self, coefficients: np.ndarray) -> Solution:
+    def _solution(self, coefficients: np.ndarray, biases: Any = 0.0) -> Solution:
         means = self._means[: self._columns] + self._offsets
-        return Solution(coefficients.T, self._means[self._columns :] - means @ coefficients)
+        return Solution(coefficients.T, self._means[self._columns :] - means @ coefficients - biases)
+
+    def _products_cost(self, dtype: Any = np.float64) -> float:
+        design = self._problem.design
+        return wide_cost(*design.shape, dtype) if self._is_wide else gram_cost(design, self._rows, 1, dtype)
 
     def _iterate(self, ridge: float) -> Solution | None:
         """Conjugate gradients, if they are cheaper than a factor. A second ridge means a path, which repays one."""
         design, steps, tolerance = self._problem.design, self._steps, self._tolerance
         is_dense, size = isinstance(design, Dense), self._rows if self._is_wide else self._columns
-        cost = (wide_cost(*design.shape) if self._is_wide else gram_cost(design, self._rows)) + size**3 / 100
+        cost = self._products_cost() + size**3 / 100
         price = cost / (self._problem.targets.shape[1] * (design.read_cost + 4 * self._columns + _STEP_OVERHEAD))
         if can_factor := is_dense or size <= MOST_FACTORED_COLUMNS:
             # A dense answer keeps all its digits, which only a ridge makes sure of, and which takes more steps.
@@ -141,9 +157,13 @@ class LeastSquares:
         """Go from single to double precision, if that is still to do."""
         if self._precision is np.float64:
             return False
-        self._precision = np.float64
-        del self._moments
+        self._precision, self._is_rough = np.float64, False
+        vars(self).pop("_wide" if self._is_wide else "_moments", None)
         return True
+
+    def _factor(self, ridge: float) -> tuple[Cholesky, float] | None:
+        factor = cholesky(self._moments.scatter[: self._columns, : self._columns], ridge)
+        return (factor, health) if factor and (health := factor.health()) > _LEAST_HEALTH[self._precision] else None
 
     @one_blas_thread()
     def ridge(self, ridge: float) -> Solution:
@@ -151,13 +171,29 @@ class LeastSquares:
             return self.ordinary().solution
         if solution := self._iterate(ridge):
             return solution
+        if self._is_rough is None:
+            passes = _LEAST_SAVED_PASSES * self._problem.targets.shape[1] * self._problem.design.read_cost
+            self._is_rough = self._products_cost() - self._products_cost(np.float32) > passes + _STEP_OVERHEAD
+            self._precision = np.float32 if self._is_rough else np.float64
         if self._is_wide:
-            coefficients = self._wide.coefficients(ridge)
-            return self._solution(self._reduced.coefficients(ridge) if coefficients is None else coefficients)
-        factor = cholesky(self._moments.scatter[: self._columns, : self._columns], ridge)
-        if factor and (health := factor.health()) > _LEAST_HEALTH[self._precision]:
-            return self._solution(self._solve_normal(factor, health, np.arange(self._columns), ridge))
+            if (coefficients := self._wide.coefficients(ridge)) is not None:
+                return self._solution(coefficients)
+        elif found := self._factor(ridge):
+            return self._solution(*self._solve_normal(*found, np.arange(self._columns), ridge))
         return self.ridge(ridge) if self._sharpen() else self._solution(self._reduced.coefficients(ridge))
+
+    @one_blas_thread()
+    def ridges(self, ridges: Sequence[float]) -> list[Solution]:
+        """If the weakest of several needs no refinement, neither do the others, and they are solved unchecked."""
+        if len(ridges) > 1:
+            self._is_rough, columns = bool(self._is_rough), self._columns
+            is_direct = columns <= _ALWAYS_FACTORED_COLUMNS and not self._is_wide and min(ridges) > 0
+            found = is_direct and not self._is_rough and self._factor(min(ridges))
+            if found and np.finfo(self._precision).eps / found[1] <= _ACCURACY[self._precision]:
+                scatter, unit = self._moments.scatter[:columns], np.eye(columns)
+                gram, slopes = scatter[:, :columns], scatter[:, columns:]
+                return [self._solution(lapack.dposv(gram + ridge * unit, slopes)[1]) for ridge in ridges]
+        return [self.ridge(ridge) for ridge in ridges]
 
     def _is_sound(self, basis: Basis, health: float) -> bool:
         """Whether the kept columns differ by more than their rounding, and the others by no more."""
@@ -181,7 +217,7 @@ class LeastSquares:
         if found is None or not self._is_sound(found[0], found[2]):
             return self._ordinary_by_products() if self._sharpen() else None
         basis, factor, health = found
-        coefficients = basis.shortest(basic := self._solve_normal(factor, health, basis.kept, 0.0))
+        coefficients = basis.shortest(basic := self._solve_normal(factor, health, basis.kept, 0.0)[0])
         totals = scatter.diagonal()[columns:]
         squares = totals - (basic * scatter[basis.kept, columns:]).sum(axis=0)
         error = np.finfo(self._precision).eps * (totals + basic.T**2 @ scatter.diagonal()[basis.kept])
@@ -197,6 +233,9 @@ class LeastSquares:
     def ordinary(self) -> Ordinary:
         if solution := self._iterate(0.0):
             return Ordinary(solution)
+        if self._is_rough:  # standard errors and singular values come from the products themselves
+            self._sharpen()
+        self._is_rough = False
         if self._is_wide:
             coefficients = self._wide.coefficients(0.0)
             if coefficients is not None and (kept := self._wide.first_independent()) is not None:

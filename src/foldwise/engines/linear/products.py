@@ -94,7 +94,7 @@ def add_lines(
 def dot(first: np.ndarray, at: int, second: np.ndarray, other_at: int, length: int) -> float:
     sums, whole = splat(0.0, 16), length & -16
     for place in range(0, whole, 16):
-        sums = multiply_add(load(first, at + place, 16), load(second, other_at + place, 16), sums)
+        sums = multiply_add(convert(load(first, at + place, 16), np.float64), load(second, other_at + place, 16), sums)
     result = total(sums)
     for place in range(whole, length):
         result += get(first, at + place) * get(second, other_at + place)
@@ -105,6 +105,7 @@ def dot(first: np.ndarray, at: int, second: np.ndarray, other_at: int, length: i
 def add_multiple(out: np.ndarray, to: int, times: float, source: np.ndarray, at: int, length: int) -> None:
     whole = length & -8
     for place in range(0, whole, 8):
-        store(out, to + place, multiply_add(load(source, at + place, 8), times, load(out, to + place, 8)))
+        values = convert(load(source, at + place, 8), np.float64)
+        store(out, to + place, multiply_add(values, times, load(out, to + place, 8)))
     for place in range(whole, length):
         add(out, to + place, times * get(source, at + place))

@@ -80,7 +80,7 @@ def spread(design: Design, weight: np.ndarray | None, centred: bool, threads: in
     return shift + means, np.maximum(squares - means * sums, 0)
 
 
-def without_offsets(design: Design, centred: bool) -> tuple[Design, np.ndarray]:
+def without_offsets(design: Design, centred: bool, dense_offset: float = _DENSE_OFFSET) -> tuple[Design, np.ndarray]:
     """The design less an offset for each column, which is 0 unless products with the column would lose digits.
 
     X is copied only if there is an offset, and a sparse X stays as sparse.
@@ -93,7 +93,7 @@ def without_offsets(design: Design, centred: bool) -> tuple[Design, np.ndarray]:
         if isinstance(design, Dense):
             sample = design.matrix[few(rows)]
             reach = np.abs(sample - sample[0]).max(axis=0)
-            far = np.abs(sample[0]) > _DENSE_OFFSET * np.where(reach > 0, reach, 1)
+            far = np.abs(sample[0]) > dense_offset * np.where(reach > 0, reach, 1)
             offsets[far] = sample[0, far]
             return design_of(design.matrix - offsets.astype(sample.dtype)) if far.any() else design, offsets
         values, indices, starts = design.rows
@@ -104,7 +104,9 @@ def without_offsets(design: Design, centred: bool) -> tuple[Design, np.ndarray]:
                 candidates = candidates[np.isin(candidates, indices[starts[row] : starts[row + 1]], assume_unique=True)]
         if len(candidates):
             means, squares = spread(design, None, True, 1)
-            far = (np.bincount(indices, minlength=columns) == rows) & (means**2 > _SPARSE_OFFSET**2 * squares / rows)
+            far = means**2 > _SPARSE_OFFSET**2 * squares / rows
+            if far.any():
+                far &= np.bincount(indices, minlength=columns) == rows
             offsets[indices[: starts[1]]] = values[: starts[1]]
             offsets *= far
     if not offsets.any():

@@ -13,12 +13,14 @@ from foldwise.engines.linear.moments import Problem, moments_of
 
 def warm_up() -> None:
     values = np.random.default_rng(0).normal(size=(16, 2))
-    features, targets = values[:, [0, 0]], values[:, 1:]
+    features, targets = values[:, :1].repeat(2, axis=1), values[:, 1:]
     for matrix in (features, features.astype(np.float32), scipy.sparse.csr_array(features)):
         problem = Problem(design_of(matrix), targets, None, True)
         moments_of(problem, 1, dtype=np.float32)
         LeastSquares(problem, 1).ordinary()
         elastic_net_path(problem, np.full((1, 2), 0.01), Settings(), 1)
         problem.design.take_columns(np.arange(1))
-        Coordinates(problem, np.zeros(2), 1).minimise(1, 1, False, 1, 1)
-        LogisticPath(Labelled(problem.design, np.arange(16) % 2, 2, None, True), 1e-4, 9, 1).fit(Penalty(0, 1))
+        Coordinates(problem, np.zeros(2), 1, 1).minimise((1.0, 1.0, False), 1, 1, 9)
+        path = LogisticPath(Labelled(problem.design, np.arange(16) % 2, 2, None, True), 1e-4, 9, 1)
+        for penalty in (Penalty(0, 1), Penalty(0, 0)):
+            path.fit(penalty)

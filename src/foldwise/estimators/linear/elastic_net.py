@@ -110,7 +110,7 @@ class _SingleNet(MultiOutputMixin, _Net):
         if self.positive or penalties[:, 0].any():
             return elastic_net_path(problem, penalties, self._settings, self._threads, start)
         solver = LeastSquares(problem, self._threads, self.tol / 100)
-        fits = [solver.ridge(l2 * problem.total_weight) for l2 in penalties[:, 1].tolist()]
+        fits = solver.ridges((penalties[:, 1] * problem.total_weight).tolist())
         coefficients, intercepts, sweeps, converged = map(np.array, zip(*fits, strict=True))
         return Path(np.arange(self.n_features_in_), coefficients[:, 0], intercepts[:, 0], sweeps, converged, 0 * alphas)
 

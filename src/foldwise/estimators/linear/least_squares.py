@@ -143,8 +143,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     def _solve(self, problem: Problem, alphas: np.ndarray) -> list[Solution]:
         if self.positive:
             return [_positive(problem, alpha, self.tol, self.max_iter, self._threads) for alpha in alphas]
-        solver = LeastSquares(problem, self._threads, self.tol, self.max_iter)
-        return [solver.ridge(alpha) for alpha in alphas.tolist()]
+        return LeastSquares(problem, self._threads, self.tol, self.max_iter).ridges(alphas.tolist())
 
     def _keep_solution(self, solution: Solution) -> None:
         super()._keep_solution(solution)
