@@ -43,6 +43,8 @@ PLANTED = {
     "named entity": (table(patientID=ENTITY * 13), "group", "split", "patientID"),
     "fingerprinted entity": (table(x=ENTITY, c=C[ENTITY]), "group", "split", "x"),
     "entity in runs": (table(x=np.sort(ENTITY)), "group", "split", "x"),
+    "entity that the class reveals": (table(B[ENTITY] + NOISE / 3 > 0, x=ENTITY), "group", "split", "x"),
+    "entity that the value reveals": (table(B[ENTITY] + A / 2, x=SHUFFLED[ENTITY] * 91), "group", "split", "x"),
     "shuffled dates": (table(x=DAYS), "time", "split", "x"),
     "the followed date": (table(other=DAYS, x=np.sort(DAYS)), "time", "split", "x"),
     "bare year": (table(year=2000 + ENTITY % 9), "time", "none", "year"),
@@ -73,6 +75,9 @@ TWINS = {
     "a key by name only": table(plan_id=ENTITY % 4),
     "ages": table(x=18 + ENTITY // 2),
     "a quantity that others follow": table(x=ENTITY, c=C + ENTITY / 30),
+    "a quantity that the target follows": table(VALUE + 3 * np.sin(ENTITY / 6), x=ENTITY),
+    "a quantity beside a rare class": table(np.where(VALUE > 1.5, "yes", "no"), x=ENTITY),
+    "a skewed quantity that the target jumps with": table(B[ENTITY] + A, x=ENTITY**4),
     "postcodes": table(x=named("SW{} 1AA", ENTITY % 90), zip=named("0{}", 2000 + ENTITY)),
     "a crowded code": table(x=named("u{}", np.where(ROW % 3, ENTITY, 0))),
     "births": table(x=np.datetime64("1950-01-01") + SHUFFLED * 18),
@@ -117,6 +122,23 @@ def test_labels_that_depend_only_on_an_entity_score_as_chance(options):
     assert summary["test"]["roc_auc"] == pytest.approx(0.5, abs=0.13)
     assert summary["split"]["comparison"]["random"] > 0.9 > 0.6 > summary["split"]["comparison"]["honest"]
     assert model.oof.group_by(pl.col("row") // 6).agg(pl.col("fold").n_unique())["fold"].max() == 1
+
+
+def test_an_entity_of_whole_numbers_in_no_order_cannot_be_memorised():
+    generator = np.random.default_rng(1)
+    entity, label = generator.integers(0, 200, 2_400), generator.random(200) < 0.5
+    data = pl.DataFrame({"x": entity, "a": generator.normal(size=len(entity)), "y": label[entity]})
+    summary = fw.fit(data, "y", models=SMALL, metric="roc_auc").summary()
+    assert (summary["split"]["kind"], summary["split"]["column"], list(summary["columns"])) == ("group", "x", ["a"])
+    assert summary["test"]["roc_auc"] == pytest.approx(0.5, abs=0.1)
+    assert summary["split"]["comparison"]["random"] > 0.6 > summary["split"]["comparison"]["honest"]
+    assert found(data, split="random") == []
+
+
+def test_repeated_rows_and_relabelled_classes_are_no_entities():
+    assert found(table(x=RANDOM.integers(0, 3 * ROWS, ROWS))[np.repeat(ROW, 3)]) == [("duplicates", "split")]
+    classes = table(named("class {}", ROW % 60), x=SHUFFLED[ROW % 60])
+    assert found(classes) == [("leak", "dropped", "x")]
 
 
 def test_time_goes_forward_and_the_raw_date_is_no_feature():

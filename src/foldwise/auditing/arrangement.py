@@ -74,13 +74,13 @@ def arrange(features: Sequence[Field], dropped: Sequence[Field], truth: np.ndarr
     elif wishes.group is None:
         result.findings.extend(hint_at_year(features))
     if wishes.group is not None:
-        return _with_group(result, [Entity.of(wishes.group)], wishes)
+        return with_group(result, [Entity.of(wishes.group)], wishes)
     entities = find_entities([field for field in fields if not _is(field, result.time)])
     if wishes.split == "group" and not entities:
         raise InputError("No column looks like the code of a repeated entity. Name one, with group.")
     if result.time and wishes.split != "group":
         return _without_strangers(result, entities, truth, wishes)
-    return _with_group(result, entities, wishes) if entities else result
+    return with_group(result, entities, wishes) if entities else result
 
 
 def moments(time: Field) -> np.ndarray:
@@ -128,7 +128,7 @@ def _obstacle(time: Field, truth: np.ndarray, test_size: float) -> str | None:
     return None
 
 
-def _with_group(before: Arrangement, entities: Sequence[Entity], wishes: Wishes) -> Arrangement:
+def with_group(before: Arrangement, entities: Sequence[Entity], wishes: Wishes) -> Arrangement:
     """Split by the first entity. Those nested in it would be new in every held-out row, so they go too."""
     chosen, findings, hidden = entities[0], [], []
     for entity in entities:

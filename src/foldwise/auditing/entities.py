@@ -25,6 +25,7 @@ class Entity:
 
     field: Field
     groups: np.ndarray  # a row with no value is a group of its own
+    rough_share: float | None = None  # for one that only the target revealed
 
     @classmethod
     def of(cls, field: Field) -> "Entity":
@@ -37,7 +38,12 @@ class Entity:
     def evidence(self) -> str:
         sizes = np.bincount(self.groups[~self.field.missing])
         share = sizes[sizes > 1].sum() / len(self.groups)
-        return f"{self.field.name!r} has {np.count_nonzero(sizes):,} values, and {share:.0%} of rows share theirs"
+        text = f"{self.field.name!r} has {np.count_nonzero(sizes):,} values, and {share:.0%} of rows share theirs"
+        if self.rough_share:
+            text += (
+                f". They act as codes: jumps between neighbours hold {self.rough_share:.0%} of the target's variance"
+            )
+        return text
 
     def new_share(self, earlier: np.ndarray, later: np.ndarray) -> float:
         """The share of the `later` rows whose entity none of the `earlier` rows has."""
@@ -62,14 +68,19 @@ def _is_entity(field: Field, witnesses: Sequence[Field]) -> bool:
         levels = pl.Series(field.values.values[:: 1 + len(field.values.values) // SAMPLE_ROWS].tolist())
         is_code, is_postcode = (levels.str.contains(form).sum() >= 0.9 * len(levels) for form in (_CODE, _POSTCODE))
         return names.is_entity(field.name) or (is_code and not is_postcode and not names.is_calendar(field.name))
-    if (values := whole_numbers(field)) is None or names.is_calendar(field.name) or np.ptp(values) + 1 < MIN_ENTITIES:
-        return False
-    distinct, sizes = np.unique(values, return_counts=True)
-    if not _repeats(sizes, len(field.values)):
+    if (numbers := repeated_numbers(field)) is None:
         return False
     return names.is_entity(field.name) or (
-        not names.is_amount(field.name) and _acts_as_code(field, distinct, sizes, witnesses)
+        not names.is_amount(field.name) and _acts_as_code(field, *numbers, witnesses)
     )
+
+
+def repeated_numbers(field: Field) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct values and their counts, if they are whole numbers that repeat as an entity's code does."""
+    if (values := whole_numbers(field)) is None or names.is_calendar(field.name) or np.ptp(values) + 1 < MIN_ENTITIES:
+        return None
+    distinct, sizes = np.unique(values, return_counts=True)
+    return (distinct, sizes) if _repeats(sizes, len(field.values)) else None
 
 
 def _repeats(sizes: np.ndarray, rows: int) -> bool:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldwise.auditing import duplicates
-from foldwise.auditing.arrangement import Arrangement, Wishes, arrange
+from foldwise.auditing.arrangement import Arrangement, Wishes, arrange, with_group
 from foldwise.auditing.arrays import spread
 from foldwise.auditing.columns import screen
+from foldwise.auditing.disguises import find_disguised
 from foldwise.auditing.dominance import find_dominant
+from foldwise.auditing.entities import Entity
 from foldwise.auditing.finding import Finding, listed
 from foldwise.auditing.leaks import find_leaks
 from foldwise.auditing.notes import about_classes, about_collinearity, about_size
@@ -70,17 +72,19 @@ def prepare(request: Request) -> Prepared:
     wishes = Wishes(request.split, intake.group, intake.time, request.keep, test_size)
     arrangement = arrange(features, intake.dropped, truth, wishes)
     _require_features(arrangement, screened)
-    clusters = _clusters(arrangement, request, len(truth))
-    layout = arrangement.layout(truth, clusters)
+    clusters, layout = _laid_out(arrangement, request, truth)
     split = _hold_out(layout, test_size, request.seed)
 
     # From here on labels are read, but only those of training rows.
+    if entity := _disguised(arrangement, intake, clusters, split, wishes, request.seed):
+        arrangement = with_group(arrangement, [entity], wishes)
+        clusters, layout = _laid_out(arrangement, request, truth)
+        split = _hold_out(layout, test_size, request.seed)
     _require_scales(intake, split.training)
     leaks = find_leaks(arrangement.features, split.training, truth[split.training], target, request.keep)
     if leaked := {name for finding in leaks if finding.action == "dropped" for name in finding.columns}:
         arrangement = replace(arrangement, features=[f for f in arrangement.features if f.name not in leaked])
-        clusters = _clusters(arrangement, request, len(truth))
-        layout = arrangement.layout(truth, clusters)
+        clusters, layout = _laid_out(arrangement, request, truth)
         split = _rejoined(split, layout)
     folds = _folds(layout.take(split.training), intake.labels.rows[split.training], target, request)
 
@@ -129,8 +133,10 @@ def _require_scales(intake: Intake, training: np.ndarray) -> None:
             raise InputError(f"The largest {name} has a size of {largest:.3g}. Rescale them all, to a size {limits}.")
 
 
-def _clusters(arrangement: Arrangement, request: Request, rows: int) -> np.ndarray | None:
-    return None if request.split == "random" else duplicates.find_duplicates(arrangement.compared, rows)
+def _laid_out(arrangement: Arrangement, request: Request, truth: np.ndarray) -> tuple[np.ndarray | None, Layout]:
+    """The clusters of equal rows, and the layout that keeps them together."""
+    clusters = None if request.split == "random" else duplicates.find_duplicates(arrangement.compared, len(truth))
+    return clusters, arrangement.layout(truth, clusters)
 
 
 def _are_many(clusters: np.ndarray | None) -> bool:
@@ -148,6 +154,21 @@ def _hold_out(layout: Layout, share: float, seed: int) -> Split:
             f"There are too few {units} to hold out {share:.1%} of {rows:,} rows. Add some, or hold out 0."
         )
     return split
+
+
+def _disguised(
+    arrangement: Arrangement, intake: Intake, clusters: np.ndarray | None, split: Split, wishes: Wishes, seed: int
+) -> Entity | None:
+    if wishes.split != "auto" or arrangement.kind != "random" or len(arrangement.features) < 2:
+        return None
+    truth = intake.labels.truth
+
+    def training_under(entity: Entity) -> np.ndarray:
+        return replace(arrangement, group=entity).layout(truth, clusters).hold_out(wishes.test_size, seed).training
+
+    # Equal rows agree in every column, so their repeats are no evidence about one.
+    training = split.training if clusters is None else split.training[clusters[split.training] == split.training]
+    return find_disguised([*arrangement.features, *intake.dropped], truth, training, training_under)
 
 
 def _rejoined(split: Split, layout: Layout) -> Split:

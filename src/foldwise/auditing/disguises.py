@@ -1,0 +1,63 @@
+"""Whole numbers that name an entity, although nothing but the target shows it.
+
+Neighbouring values of a quantity go with much the same target. Those of a code are strangers to each other, so a model
+can score well by remembering each. This is the one rule that both reads labels and changes the split.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from foldwise.auditing.arrays import explained_share, ranks
+from foldwise.auditing.entities import Entity, repeated_numbers
+from foldwise.table import names
+from foldwise.table.schema import Field
+
+_UNEVENNESS = 0.25  # how far, as a share of their range, codes may lie from even steps
+_ROUGH_SHARE = 0.05  # of the target's variance
+_CLEAR = 4.5  # standard errors
+_MOST_VALUES, _MOST_ROWS = 4_000, 60_000
+
+
+def find_disguised(
+    fields: Sequence[Field], truth: np.ndarray, training: np.ndarray, training_under: Callable[[Entity], np.ndarray]
+) -> Entity | None:
+    """The first such column. Its evidence is from `training` rows that would also train under a split by it."""
+    for field in fields:
+        if (distinct := _possible_codes(field)) is None:
+            continue
+        rows = training[field.values[training] <= distinct[:_MOST_VALUES][-1]]
+        rows = rows[:: 1 + len(rows) // _MOST_ROWS]
+        if _rough_share(field.values[rows], truth[rows]):
+            rows = np.intersect1d(rows, training_under(entity := Entity.of(field)), assume_unique=True)
+            if share := _rough_share(field.values[rows], truth[rows]):
+                return replace(entity, rough_share=share)
+    return None
+
+
+def _possible_codes(field: Field) -> np.ndarray | None:
+    """The distinct values, if they are whole, repeat, and are spread as a counter or a lottery would give them."""
+    if (found := repeated_numbers(field)) is None or names.is_place(field.name) or names.is_amount(field.name):
+        return None
+    distinct = found[0]
+    places = (distinct - distinct[0]) / np.ptp(distinct)
+    return distinct if np.abs(places - np.linspace(0, 1, len(places))).max() <= _UNEVENNESS else None
+
+
+def _rough_share(values: np.ndarray, truth: np.ndarray) -> float | None:
+    """The share of the target's variance between neighbouring values, if it is clear and outweighs any trend."""
+    if not len(values):
+        return None
+    scores = ranks(truth) if truth.dtype.kind == "f" else (truth == np.bincount(truth).argmax()).astype(np.float64)
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    if len(sizes) == len(np.unique(truth)):  # perhaps the target relabelled, which is for the rule on leaks
+        return None
+    means = np.bincount(groups, scores) / sizes
+    squares, repeated = np.bincount(groups, np.square(scores - means[groups])), sizes > 1
+    luck = squares[repeated] / (sizes * (sizes - 1))[repeated]  # the variance of each mean
+    steps = (np.square(np.diff(means[repeated])) - luck[1:] - luck[:-1]) / 2
+    if len(steps) < 2 or steps.mean() <= _CLEAR * steps.std() / np.sqrt(len(steps)):
+        return None
+    share = float(steps.mean() / scores.var())
+    return min(share, 1.0) if share >= max(_ROUGH_SHARE, explained_share(groups, scores) / 2) else None
