@@ -37,7 +37,9 @@ def mixed(inputs: Inputs, rows: np.ndarray, picks: Mapping[int, np.ndarray]) -> 
         elif place < first_category:
             dates[place - len(numbers)] = inputs.dates[place - len(numbers)][positions]
     first_text = first_category + len(inputs.categories)
-    categories = (one.take(picks.get(place, rows)) for place, one in enumerate(inputs.categories, first_category))
+    categories = (
+        one.take(picks.get(place, rows)).pruned() for place, one in enumerate(inputs.categories, first_category)
+    )
     texts = (one.take(picks.get(place, rows)) for place, one in enumerate(inputs.texts, first_text))
     return Inputs(numbers, dates, inputs.absolute, tuple(categories), tuple(texts))
 

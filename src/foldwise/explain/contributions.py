@@ -47,9 +47,10 @@ class _Members:
         blend, blank, background = fitted.blend, fitted.schema.blank_row(), background_of(fitted)
         typical = made_up_rows(background, blend.encoders[0], blank, _TYPICAL_ROWS)
         found = [(one, additive_of(one.predictor, blend.encoders[one.encoder], typical)) for one in blend.members]
-        self.exact = [(member, additive) for member, additive in found if additive]
-        self.encoders = blend.encoders
-        self.base = sum((member.weight * additive.base for member, additive in self.exact), np.zeros(()))
+        exact = [(member, additive) for member, additive in found if additive]
+        self.exact = _blend_of([member for member, _ in exact], blend) if exact else None
+        self.additives = {id(member.predictor): additive for member, additive in exact}
+        self.base = sum((member.weight * additive.base for member, additive in exact), np.zeros(()))
         self.walks, others = None, [member for member, additive in found if not additive]
         self.weight = sum(member.weight for member in others)
         if others:
@@ -60,11 +61,9 @@ class _Members:
 
     def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
         parts = np.zeros((len(inputs), inputs.columns))
-        for place, encoder in enumerate(self.encoders):
-            own = [(member, additive) for member, additive in self.exact if member.encoder == place]
-            features = encoder.encode(inputs) if own else None
-            for member, additive in own:
-                parts += member.weight * additive.credit(features, directions, threads)
+        for member, features in self.exact.encoded(inputs) if self.exact else ():
+            credit = self.additives[id(member.predictor)].credit(features, directions, threads)
+            parts += (1 - self.weight) * member.weight * credit
         return parts + self.weight * self.walks.credit(inputs, directions, threads) if self.walks else parts
 
 

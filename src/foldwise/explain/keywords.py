@@ -13,6 +13,8 @@ _LEAST_SHARE = 0.2  # of the strongest word's push
 
 def keywords(fitted: Fitted, row: Inputs, text: int, output: int, sign: float, threads: int) -> list[str]:
     """The words in `row.texts[text]` that move `output` most in the direction of `sign`, the strongest first."""
+    texts = tuple(replace(one, words=one.words.pruned()) for one in row.texts)
+    row = replace(row, categories=tuple(one.pruned() for one in row.categories), texts=texts)
     words = row.texts[text].words
     codes = words.codes[:_WORDS_READ]
     tried = np.array(list(dict.fromkeys(codes.tolist()))[:_WORDS_TRIED], codes.dtype)

@@ -46,6 +46,8 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
 
 def as_tree(value: Any, store: Callable[[np.ndarray], int]) -> Any:
     """Return `value` as a JSON tree, with the position that `store` gives in place of each array."""
+    if value is None or type(value) in (str, int, float, bool):  # there can be very many
+        return value
     if isinstance(value, np.ndarray):
         return {"array": store(value)}
     if dataclasses.is_dataclass(value):
