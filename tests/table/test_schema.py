@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from foldwise import InputError
+from foldwise.table.inputs import Coded, Words
 from foldwise.table.options import Reading
 from foldwise.table.schema import Column, infer_fields, read_fields, spelled
 from foldwise.table.sources import read_table
@@ -167,3 +168,51 @@ def test_categories_match_by_value_whatever_type_the_batch_has():
 def test_a_cell_of_another_kind_is_an_error(values, kind):
     with pytest.raises(InputError, match=f"in row 1 of the table, which is not a {kind}"):
         later(values, kind)
+
+
+@pytest.mark.parametrize("first", ["5", "500", "500000", "500000000"])
+@pytest.mark.parametrize("zone", ["", "Z", "+00:00"])
+def test_fractions_of_a_second_may_change_their_width(first, zone):
+    fractions = [first] * 100 + ["25", "125", "062500"]
+    cells = [f"1970-01-02T00:00:01.{fraction}{zone}" for fraction in fractions]
+    assert one(cells) == ("date", [86_401 + float(f"0.{fraction}") for fraction in fractions])
+
+
+def test_the_head_of_a_column_does_not_hide_the_rest():
+    assert one([None] * 30 + ["red", "blue"])[0] == "category"
+    assert one(["1.5"] * 30 + ["NA", "$2"]) == ("number", [1.5] * 30 + [None, 2])
+    assert one([1.5, np.inf, -np.inf, np.nan]) == ("number", [1.5, np.inf, -np.inf, None])
+
+
+def test_ascii_texts_have_the_words_that_others_have():
+    texts = [f"A{chr(code)}b_2 " for code in range(128)]
+    plain, accented = Words.split(texts), Words.split(text + "é" for text in texts)
+    assert [word for word in accented.words.values[accented.words.codes] if word != "é"] == list(
+        plain.words.values[plain.words.codes]
+    )
+
+
+def test_pruning_keeps_every_cell():
+    coded = Coded.of([None, *map(str, range(1_000))]).take(np.array([700, 0, 5, 700]))
+    pruned = coded.pruned()
+    assert (pruned.values.tolist(), pruned.codes.tolist()) == (["4", "699"], [1, -1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "read"),
+    [
+        (["NA", "0.125", " n/a", "1.234"], "number", [None, 0.125, None, 1.234]),
+        (["NA", "0,125", "1,234", "1.234,5"], "number", [None, 0.125, 1.234, 1234.5]),
+        (["NA", "007", "12"], "category", ["NA", "007", "12"]),
+        (["None", "Unknown", "NaN"], "category", ["None", "Unknown", "NaN"]),
+        (["NaN", None, "nan"], "number", [None, None, None]),
+    ],
+)
+def test_missing_markers_among_plain_numbers(values, kind, read):
+    assert one(values) == (kind, read)
+
+
+@pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
+def test_every_kind_of_pandas_string(dtype):
+    frame = pd.DataFrame({"x": pd.Series(["red", None, "blue", "red"], dtype=dtype)})
+    assert inferred(frame[1:])["x"] == ("category", [None, "blue", "red"])

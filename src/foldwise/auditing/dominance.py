@@ -46,7 +46,7 @@ def _alone(field: Field, truth: np.ndarray, tries: int) -> str | None:
     if 2 * np.count_nonzero(filled) < len(truth):
         return None
     values, classes = (field.values.codes if field.kind == "category" else field.values)[filled], truth[filled]
-    order = np.argsort(values, kind="stable")
+    order = np.argsort(values)
     tied, changes = values[order][1:] == values[order][:-1], np.diff(classes[order]) != 0
     if (tied & changes).any():
         return None

@@ -58,7 +58,7 @@ def _copy(field: Field, truth: np.ndarray, target: Target, tries: int) -> str | 
     if 2 * np.count_nonzero(filled) < len(values):
         return None
     values, truth = values[filled], truth[filled]
-    order = np.lexsort((truth, values))
+    order = np.argsort(values)
     new_value, change = values[order][1:] != values[order][:-1], np.sign(np.diff(truth[order]))
     is_paired = np.array_equal(new_value, change != 0) and new_value.sum() + 1 == len(np.unique(truth))
     # Any two columns without repeats pair off, so then the order has to agree as well.

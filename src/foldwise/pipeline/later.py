@@ -100,7 +100,9 @@ def labelled_rows(
     weights = table.column(weight_column) if weight_column and weight_column in table.columns else None
     weights = weights if weight is None else table.column_or_values(weight, "weight")
     found = read_labels(target, cells, weights, spelling)
-    return Dataset(inputs_of(fields, table.height).take(found.rows), found.truth, found.weight, found.rows), fields
+    inputs = inputs_of(fields, table.height)
+    inputs = inputs if len(found.rows) == table.height else inputs.take(found.rows)
+    return Dataset(inputs, found.truth, found.weight, found.rows), fields
 
 
 def placed_after(test: Dataset, table: Table, training: Dataset, group: Field | None, time: Field | None) -> Dataset:

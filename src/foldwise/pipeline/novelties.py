@@ -11,7 +11,7 @@ from foldwise.fitted.record import Fitted
 from foldwise.table.cells import Table
 from foldwise.table.rows import Lines
 from foldwise.table.schema import Field
-from foldwise.table.values import MISSING_MARKERS, simplified, unreadable
+from foldwise.table.values import is_marker, simplified, unreadable
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Novelties:
                         self._add_new(columns[place].name, 1, given[place])
             for place in [place for place, value in enumerate(line) if value is None or value != value]:
                 column = columns[place]
-                if column.kind == "boolean" and str(given[place]).strip().lower() not in MISSING_MARKERS:
+                if column.kind == "boolean" and not is_marker(given[place]):
                     self._add_new(column.name, 1, given[place])
                 elif column.complete:
                     self._missing[column.name] = self._missing.get(column.name, 0) + 1

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from foldwise.auditing.arrangement import Arrangement
-from foldwise.engines.trees.binning import bin_table
+from foldwise.engines.trees.binning import BINS, bin_table
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, boost
 from foldwise.engines.trees.losses import Loss
 from foldwise.features import Encoder, TreeEncoder
@@ -27,6 +27,7 @@ _FOLDS = 3
 _ROWS_FOR_ONE_FOLD = 3_000  # from here on, the last fold alone shows the gap
 _SETTINGS = BoostingSettings(rounds=30, learning_rate=0.2, max_leaves=15, min_leaf_rows=5, l2=1.0)
 _GAIN_ROUNDS = 10
+_BINS_WHEN_WIDE = 31  # with so few rows, scanning the bins is most of the work
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,10 @@ class QuickModel:
 
     def comparison(self) -> Comparison:
         careless = inputs_of([field.having(absolute=True) for field in self.features + self.hidden], len(self.rows))
-        return Comparison(
-            rows=len(self.rows),
-            random=self._score(replace(self.rows, inputs=careless, groups=None, time=None)),
-            honest=self._score(self.rows),
-            unseen=None if self.entities is None else self._score(replace(self.rows, groups=self.entities)),
-        )
+        layouts = [replace(self.rows, inputs=careless, groups=None, time=None), self.rows]
+        layouts += [] if self.entities is None else [replace(self.rows, groups=self.entities)]
+        random, honest, *unseen = map_tasks(self._score, layouts, self.threads)
+        return Comparison(rows=len(self.rows), random=random, honest=honest, unseen=unseen[0] if unseen else None)
 
     def _score(self, rows: Dataset) -> float | None:
         def score(fold: Split) -> float | None:
@@ -97,7 +96,8 @@ class QuickModel:
 
     def _fit(self, rows: Dataset, settings: BoostingSettings) -> tuple[Encoder, BoostingResult]:
         encoder, matrix = TreeEncoder.learn(rows, self.seed)
-        table = bin_table(matrix, encoder.categorical(matrix.shape[1]), seed=self.seed)
+        bins = _BINS_WHEN_WIDE if len(rows.inputs.numbers) > MAX_CELLS / MIN_ROWS else BINS - 1
+        table = bin_table(matrix, encoder.categorical(matrix.shape[1]), max_bins=bins, seed=self.seed)
         classes = len(self.target.classes)
         loss = Loss("log_loss" if classes else "squared_error", classes)
         return encoder, boost(table, rows.truth, rows.weight, loss, settings)

@@ -64,11 +64,14 @@ def _seconds(column: pl.Series) -> pl.Series:
 
 
 def _quick_format(text: pl.Series, order: str) -> str | None:
-    first = next((cell for cell in text.head(100) if cell and cell[0].isdigit()), "")
+    head = [cell for cell in text.head(100).to_list() if cell and cell[0].isdigit()]
+    first, is_fixed = head[0] if head else "", len({*map(len, head)}) == 1
     for day, day_form in _QUICK_DAYS.items():
         for time, time_form in _QUICK_TIMES.items():
             for zone, zone_form in _QUICK_ZONES.items():
                 if match := re.fullmatch(f"{day}([T ]){time}{zone}" if time else f"{day}()", first):
+                    if is_fixed and (fraction := re.search(r":\d\d\.((?:\d{3}){1,3})(?!\d)", first)):
+                        time_form = f"%H:%M:%S.%{len(fraction[1])}f"  # a fixed width is parsed several times faster
                     return day_form.format(f"%{order[0]}", f"%{order[1]}") + match[1] + time_form + zone_form
     return None
 

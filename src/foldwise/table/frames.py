@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,8 @@ def series_of(name: str, values: Any) -> pl.Series:
         # By way of its categories, because pandas would turn whole numbers into floats to make room for NaN.
         codes = values.cat.codes.to_numpy().astype(np.int64)
         return series_of(name, values.cat.categories.to_series()).extend_constant(None, 1).gather(codes)
+    if _is_pandas(values, "Series") and values.dtype.name in ("str", "string") and values.dtype.storage == "pyarrow":
+        return pl.Series(values.array.__arrow_array__()).alias("")
     if _is_pandas(values, "Series"):
         plain = isinstance(values.dtype, np.dtype) and values.dtype != object
         values = values.to_numpy() if plain else np.where(values.isna(), None, values.astype(object))
@@ -87,6 +90,8 @@ def series_of(name: str, values: Any) -> pl.Series:
 
 
 def _from_objects(cells: list[Any]) -> pl.Series:
+    if set(map(type, cells)) - {NoneType} == {str}:
+        return pl.Series(cells, dtype=pl.String)
     # NaN is how a missing string is often spelled, and the only value that differs from itself.
     cells = [None if isinstance(cell, float) and cell != cell else cell for cell in cells]
     try:

@@ -4,14 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Self
 
 import numpy as np
 
+_FEW_VALUES = 256
 # Chinese and Japanese put no spaces between words, so each of their characters is one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
+# For ASCII, translating and splitting finds the same words several times sooner.
+_ASCII_WORDS = "".join(letter.lower() if _WORD.match(letter) else " " for letter in map(chr, range(128)))
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,18 @@ class Coded:
     def take(self, positions: np.ndarray) -> Self:
         return type(self)(self.codes[positions], self.values)
 
+    def pruned(self) -> Self:
+        """Without the values that have no code, where those are many: an encoder looks every value up."""
+        if len(self.values) <= max(_FEW_VALUES, len(self.codes) // 2):
+            return self
+        used, places = np.unique(np.append(self.codes, -1), return_inverse=True)
+        return type(self)((places[:-1] - 1).astype(np.int32), self.values[used[1:]])
+
     def followed_by(self, other: Self) -> Self:
-        values, places = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
-        first, second = np.split(places, [len(self.values)])
+        joined = self.of(chain(self.values, other.values))
+        first, second = np.split(joined.codes, [len(self.values)])
         codes = [np.append(first, -1)[self.codes], np.append(second, -1)[other.codes]]
-        return type(self)(np.concatenate(codes).astype(np.int32), values)
+        return type(self)(np.concatenate(codes).astype(np.int32), joined.values)
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,8 @@ class Words:
         starts = [0]
         for text in texts:
             if text:
-                codes.extend(map(numbers.__getitem__, _WORD.findall(text.lower())))
+                words = text.translate(_ASCII_WORDS).split() if text.isascii() else _WORD.findall(text.lower())
+                codes.extend(map(numbers.__getitem__, words))
             starts.append(len(codes))
         return cls(Coded(np.array(codes, np.int32), np.array(list(numbers), object)), np.array(starts))
 

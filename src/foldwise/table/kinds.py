@@ -1,7 +1,7 @@
 """A column's type, from its values."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -10,9 +10,20 @@ from foldwise.errors import InputError
 from foldwise.table import names
 from foldwise.table.cells import Cells
 from foldwise.table.dates import DATE_SHAPE, MONTH, SHEET_DAY_OF_1970, WEEKDAY, as_seconds
-from foldwise.table.numbers import CURRENCY_CODES
-from foldwise.table.spelling import DATES, NUMBERS, Notation
-from foldwise.table.values import BLANK_MARKERS, BOOLEANS, folded_text, probe_of, simplified, unreadable
+from foldwise.table.numbers import CURRENCY_CODES, plain_numbers
+from foldwise.table.spelling import DATES, NUMBERS, Notation, proven_mark
+from foldwise.table.values import (
+    BLANK_MARKERS,
+    BOOLEANS,
+    HEAD_ROWS,
+    folded_text,
+    is_all_read,
+    is_marker,
+    probe_of,
+    simplified,
+    unreadable,
+    without_nan,
+)
 
 Kind = Literal["number", "boolean", "category", "date", "text", "identifier"]
 
@@ -38,12 +49,13 @@ def infer_kind(cells: Cells) -> tuple[Kind, pl.Series | None]:
         return "boolean", None
     if column.dtype != pl.String:
         return _kind_of_numbers(cells, column, numbers := column.cast(pl.Float64)), numbers
+    decimal, head = proven_mark(column) or ".", column.head(HEAD_ROWS)
+    if is_all_read(head, plain_numbers(head, decimal)):
+        numbers = without_nan(plain := plain_numbers(column, decimal))
+        # With no number among them, missing markers are words like any other.
+        if (numbers.count() or plain.count() == column.count()) and is_all_read(column, plain):
+            return _kind_of_numbers(cells, column, numbers), numbers if decimal == "." else None
     probe = probe_of(column)
-    if not probe.cast(pl.Float64, strict=False).has_nulls():
-        numbers = column.cast(pl.Float64, strict=False)
-        if numbers.null_count() == column.null_count():
-            numbers = numbers.fill_nan(None) if numbers.is_nan().any() else numbers
-            return _kind_of_numbers(cells, column, numbers), numbers
     if _are_booleans(probe) and _are_booleans(column):
         return "boolean", None
     notation = notation_of(cells, "or set its type to category")
@@ -55,13 +67,11 @@ def infer_kind(cells: Cells) -> tuple[Kind, pl.Series | None]:
 def notation_of(cells: Cells, cure: str) -> Notation | None:
     """Whether a column of text spells numbers or dates. If all but a few cells do, that is an error."""
     column = simplified(cells)
-    sample = probe_of(column).unique(maintain_order=True)
     # Parsing words is slow and hopeless. Rare figures among many missing markers still count.
-    filled = sample.gather(unreadable(sample, sample.clear(len(sample))))
+    filled = _without_markers(probe_of(column).unique(maintain_order=True))
     if filled.is_empty():
-        sample = column.drop_nulls().unique(maintain_order=True)
-        filled = sample.gather(unreadable(sample, sample.clear(len(sample))))
-    if 2 * sum(bool(_FIGURE_START.match(cell)) for cell in filled[:100]) <= min(100, len(filled)):
+        filled = _without_markers(column.unique(maintain_order=True))
+    if 2 * sum(bool(_FIGURE_START.match(cell)) for cell in filled.head(100).to_list()) <= min(100, len(filled)):
         return None
     for notation in (DATES, NUMBERS) if filled.str.contains(DATE_SHAPE).any() else (NUMBERS, DATES):
         if _share_like(notation, filled[:100]) < 1 / 2:
@@ -80,12 +90,16 @@ def notation_of(cells: Cells, cure: str) -> Notation | None:
     return None
 
 
+def _without_markers(distinct: pl.Series) -> pl.Series:
+    return pl.Series([cell for cell in distinct.to_list() if not is_marker(cell)], dtype=pl.String)
+
+
 def _share_like(notation: Notation, distinct: pl.Series) -> float:
     read = notation.legible(distinct)
     alike = read.is_not_null()
     if notation is DATES:
         alike = (alike | distinct.str.contains(DATE_SHAPE)) & ~distinct.str.contains(r"^\s*\d+\s*$")
-    return int(alike.sum()) / max(1, len(unreadable(distinct, distinct.clear(len(distinct)))))
+    return int(alike.sum()) / max(1, len(_without_markers(distinct)))
 
 
 def _are_levels(strangers: pl.Series, distinct: int) -> bool:
@@ -95,15 +109,18 @@ def _are_levels(strangers: pl.Series, distinct: int) -> bool:
 
 
 def _are_booleans(text: pl.Series) -> bool:
-    distinct = text.drop_nulls().unique()
-    if len(distinct) > len(BOOLEANS) * 3:
+    distinct = text.unique()
+    if distinct.count() > len(BOOLEANS) * 3:
         return False
-    words = {cell.strip().lower() for cell in distinct} - {*BLANK_MARKERS}
+    words = {cell.strip().lower() for cell in distinct.to_list() if cell} - {*BLANK_MARKERS}
     are_words = bool(words) and (words <= {"true", "false"} or words <= {"yes", "no"})
     return are_words or words in ({"t", "f"}, {"y", "n"})
 
 
 def _kind_of_numbers(cells: Cells, column: pl.Series, numbers: pl.Series) -> Kind:
+    has_fraction = any(value and 0 < value % 1 < 1 for value in numbers.head(HEAD_ROWS).to_list())
+    if has_fraction and not (names.is_time(cells.name) or names.is_date(cells.name)):
+        return "number"
     sample = probe_of(numbers).to_numpy()
     if len(sample) and _are_moments(cells.name, numbers, sample):
         return "date"
@@ -118,7 +135,8 @@ def is_code(column: pl.Series, numbers: pl.Series) -> bool:
     """Whether whole numbers have leading zeros, or more digits than a float holds."""
     if column.dtype == pl.String and has_leading_zeros(column):
         return True
-    if column.dtype.is_float() or not (numbers.abs() >= EXACT_INTEGERS).any():
+    ends: list[Any] = [numbers.min(), numbers.max()]
+    if column.dtype.is_float() or not any(end and abs(end) >= EXACT_INTEGERS for end in ends):
         return False
     text = column.cast(pl.String)
     return bool(text.filter(numbers.is_not_null()).str.contains(r"^\s*-?[0-9]+\s*$").all())
@@ -126,7 +144,8 @@ def is_code(column: pl.Series, numbers: pl.Series) -> bool:
 
 def has_leading_zeros(text: pl.Series) -> bool:
     # Comparing is much quicker than matching, and leaves only cells that start with a zero, a sign or a space.
-    return bool(text.filter((text < "0:") & (text != "0")).str.contains(r"^\s*0[0-9]+\s*$").any())
+    suspects = (text < "0:") & (text != "0")
+    return suspects.any() and text.filter(suspects).str.contains(r"^\s*0[0-9]+\s*$").any()
 
 
 def _are_moments(name: str, numbers: pl.Series, sample: np.ndarray) -> bool:
@@ -142,8 +161,7 @@ def _are_moments(name: str, numbers: pl.Series, sample: np.ndarray) -> bool:
 
 
 def _kind_of_strings(column: pl.Series, probe: pl.Series) -> Kind:
-    distinct = folded_text(probe).unique()
-    if len(distinct) < _MIN_TEXTS:
+    if probe.n_unique() < _MIN_TEXTS or len(distinct := folded_text(probe).unique()) < _MIN_TEXTS:
         return "category"
     if 2 * distinct.str.contains(_PHRASE).sum() >= len(distinct):
         words = distinct.str.count_matches(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+")

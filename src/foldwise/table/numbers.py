@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from foldwise.table.values import with_leftovers
+from foldwise.table.values import with_leftovers, without_nan
 
 CURRENCY_CODES = "USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr|zł"
 SYMBOLS = rf"(?:[A-Z]{{1,2}}\$|\p{{Sc}}|%|{CURRENCY_CODES})"
@@ -15,11 +15,14 @@ def as_numbers(column: pl.Series, decimal: str = ".") -> pl.Series:
         column = column.cast(pl.String)
     if column.dtype != pl.String:
         return column.cast(pl.Float64)
-    plain = column if decimal == "." else column.str.replace_many([".", ","], ["!", "."])
-    numbers = plain.cast(pl.Float64, strict=False)
-    if numbers.null_count() > column.null_count():
-        numbers = with_leftovers(column, numbers, lambda text: _written_numbers(text, decimal))
-    return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+    numbers = plain_numbers(column, decimal)
+    return without_nan(with_leftovers(column, numbers, lambda text: _written_numbers(text, decimal)))
+
+
+def plain_numbers(text: pl.Series, decimal: str) -> pl.Series:
+    """Only the cells that have no symbols and no grouped digits."""
+    pointed = text if decimal == "." else text.str.replace_many([".", ","], ["!", "."])
+    return pointed.cast(pl.Float64, strict=False)
 
 
 def _written_numbers(text: pl.Series, decimal: str) -> pl.Series:

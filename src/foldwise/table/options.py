@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Literal, TypedDict
 
 from foldwise.errors import InputError
@@ -67,6 +68,10 @@ class Expected:
     names: tuple[str, ...] = ()
     positional: tuple[str, ...] = ()  # what the columns of an array or a headerless file stand for, if as many
 
+    @cached_property
+    def folded_names(self) -> frozenset[str]:
+        return frozenset(map(folded, self.names))
+
     def matches(self, found: Iterable[str]) -> dict[str, str]:
         """For each of `found` that differs from just one expected name only in case or spacing, that name."""
         found = list(found)
@@ -76,7 +81,7 @@ class Expected:
 
 
 def folded(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def _by_folded_name(names: Iterable[str]) -> dict[str, str]:

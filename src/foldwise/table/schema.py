@@ -63,9 +63,8 @@ class Field:
 
     def take(self, positions: np.ndarray) -> Self:
         values = self.values
-        return replace(
-            self, values=values.gather(positions) if isinstance(values, pl.Series) else values.take(positions)
-        )
+        taken = values.gather(positions) if isinstance(values, pl.Series) else values.take(positions)
+        return type(self)(self.column, taken)
 
     def having(self, **changes: Any) -> Self:
         """With these changes to its column."""
@@ -137,7 +136,10 @@ def spelled(table: Table, columns: Sequence[Column]) -> list[Column]:
             notation, [table.column(column.name) for column in chosen], [column.spelling for column in chosen]
         )
         spellings |= {column.name: spelling for column, spelling in zip(chosen, found, strict=True)}
-    return [replace(column, spelling=spellings.get(column.name)) for column in columns]
+    return [
+        column if (spelling := spellings.get(column.name)) == column.spelling else replace(column, spelling=spelling)
+        for column in columns
+    ]
 
 
 def read_field(cells: Cells, column: Column) -> Field:

@@ -14,11 +14,11 @@ import polars as pl
 from foldwise.table.cells import Cells
 from foldwise.table.dates import as_seconds
 from foldwise.table.numbers import as_numbers
-from foldwise.table.values import probe_of, simplified, unreadable
+from foldwise.table.values import HEAD_ROWS, is_all_read, probe_of, simplified, unreadable
 
 Spelling = Literal[".", ",", "dmy", "mdy"]
 
-_POINTED = re.compile(r"-?\d*\.(\d\d?|\d{4,})")  # the commonest proof, and the quickest
+_POINTED = re.compile(r"-?(\d*\.(\d\d?|\d{4,})|(0|\d{4,})\.\d{3})")  # where no mark of thousands could stand
 _MIXED_VALUES = 3  # this many bare whole numbers, beside as many like 1,234, show that the mark groups digits
 
 
@@ -57,11 +57,8 @@ class Notation:
 
     def shown_by(self, column: pl.Series) -> Spelling | None:
         """The spelling that reads more of the cells."""
-        if column.dtype != pl.String:
-            return None
-        head = [cell or "" for cell in column[:10].to_list()]
-        if self is NUMBERS and any(map(_POINTED.fullmatch, head)) and "," not in "".join(head):
-            return "."
+        if self is NUMBERS and (mark := proven_mark(column)):
+            return mark
         probe = probe_of(column)
         marked = probe.filter(probe.str.contains(self.two_faced))
         if marked.is_empty():
@@ -85,15 +82,23 @@ DATES = Notation(
 )
 
 
+def proven_mark(text: pl.Series) -> Spelling | None:
+    """The decimal mark, if the first cells have only one mark and prove it so: the usual proof, and the quickest."""
+    head = [cell for cell in text.head(HEAD_ROWS).to_list() if cell]
+    marks = [mark for mark in NUMBERS.spellings if mark in "".join(head)]
+    is_proven = len(marks) == 1 and any(_POINTED.fullmatch(cell.replace(",", ".")) for cell in head)
+    return marks[0] if is_proven else None
+
+
 def settle(notation: Notation, columns: Sequence[Cells], saved: Sequence[Spelling | None]) -> list[Spelling | None]:
     """The spelling of each column of one table. `saved` are those of the fitted table."""
-    shown = [notation.shown_by(simplified(cells)) for cells in columns]
+    shown = [notation.shown_by(simplified(cells)) if _is_text(cells) else None for cells in columns]
     # Only a column that departs from the fitted table says that this whole table is spelled differently.
     news = {found for found, before in zip(shown, saved, strict=True) if found not in (None, before)}
     common = news.pop() if len(news) == 1 else None
     settled = []
     for cells, found, before in zip(columns, shown, saved, strict=True):
-        if cells.values.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        if not _is_text(cells):
             settled.append(before)
         elif notation is DATES:
             settled.append(cells.table.reading.date_order or found or common or before)
@@ -104,11 +109,15 @@ def settle(notation: Notation, columns: Sequence[Cells], saved: Sequence[Spellin
     return settled
 
 
+def _is_text(cells: Cells) -> bool:
+    return isinstance(cells.values.dtype, pl.String | pl.Categorical | pl.Enum)
+
+
 def _is_from_sheet(cells: Cells) -> bool:
     """Whether these look like a sheet's own numbers, which we spelled ourselves."""
     if cells.table.typed or cells.table.separator:
         return False
-    return unreadable(cells.values, cells.values.cast(pl.Float64, strict=False)).is_empty()
+    return is_all_read(cells.values, cells.values.cast(pl.Float64, strict=False))
 
 
 def _customary_decimal(cells: Cells) -> Spelling | None:

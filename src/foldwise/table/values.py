@@ -3,6 +3,7 @@
 Each reader returns null for a cell that is missing and for one that it cannot read; `unreadable` tells them apart.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -36,20 +37,30 @@ BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0
 BOOLEAN_LEVELS = BOOLEANS | {"1": 1.0, "0": 0.0}
 WHOLE_NUMBER = r"^(-?\d+)\.0+$"
 PROBE_ROWS = 1_000
+HEAD_ROWS = 20  # these settle much about a column, far sooner than a probe
+_NOWHERE = pl.Series(dtype=pl.UInt32)
+_MAYBE_UNTIDY = r"[^ -~]|^ | $|^$|\.0+$|^(?i:true|false)$"
 
 
 def simplified(cells: Cells) -> pl.Series:
     """The column as numbers, booleans, dates or text."""
     column, dtype = cells.values, cells.values.dtype
+    if dtype == pl.String:
+        return column
+    if dtype.is_float():
+        return without_nan(column)
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         raise InputError(f"Column {cells.name!r} holds {dtype.base_type()} values. Convert it to text or drop it.")
     if dtype == pl.Duration:
         return column.dt.total_microseconds() / 1e6
-    if dtype.is_float():
-        return column.fill_nan(None)
-    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.String):
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Date, pl.Datetime):
         return column
     return column.cast(pl.String)
+
+
+def without_nan(numbers: pl.Series) -> pl.Series:
+    """NaN as null. A sum shows one with no query to plan, which in a wide table would take most of the time."""
+    return numbers.fill_nan(None) if math.isnan(numbers.sum()) else numbers
 
 
 def probe_of(column: pl.Series) -> pl.Series:
@@ -72,8 +83,7 @@ def as_booleans(column: pl.Series) -> pl.Series:
 def as_levels(column: pl.Series) -> Coded:
     """Levels that are equal for equal values: 3, 3.0 and " 3" are one, as are True and "TRUE"."""
     codes, distinct = _factorised(column.cast(pl.String))
-    tidy = tidied(distinct)
-    if not tidy.equals(distinct):
+    if distinct.str.contains(_MAYBE_UNTIDY).any() and not (tidy := tidied(distinct)).equals(distinct):
         merged, distinct = _factorised(tidy)
         codes = np.append(merged, np.int32(-1))[codes]
     return Coded(codes, distinct.to_numpy())
@@ -89,18 +99,32 @@ def tidied(column: pl.Series) -> pl.Series:
 
 def _factorised(text: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """Positions among the sorted distinct strings, with -1 for null. Most columns show all of theirs in a probe."""
-    distinct = probe_of(text).unique().sort()
-    codes = text.cast(pl.Enum(distinct), strict=False) if 2 * len(distinct) < PROBE_ROWS else None
+    distinct = (probe := probe_of(text)).unique().sort()
+    is_promising = 2 * len(distinct) < PROBE_ROWS or len(probe) == text.count()
+    codes = text.cast(pl.Enum(distinct), strict=False) if is_promising else None
     if codes is None or codes.null_count() > text.null_count():
         distinct = text.drop_nulls().unique().sort()
         codes = text.cast(pl.Enum(distinct))
-    return codes.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), distinct
+    places = codes.to_physical().cast(pl.Int32)
+    return (places.fill_null(-1) if places.has_nulls() else places).to_numpy(), distinct
+
+
+def is_marker(cell: object) -> bool:
+    return cell is None or str(cell).strip().lower() in MISSING_MARKERS
+
+
+def is_all_read(column: pl.Series, read: pl.Series) -> bool:
+    """Whether `read` is null only for missing markers."""
+    if read.null_count() == column.null_count():
+        return True
+    lost = column.filter(read.is_null())
+    return all(map(is_marker, lost.head(HEAD_ROWS).to_list())) and all(map(is_marker, lost.unique().to_list()))
 
 
 def unreadable(column: pl.Series, read: pl.Series) -> pl.Series:
     """Positions where `read` is null although the cell holds something other than a missing marker."""
-    if read.null_count() == column.null_count():
-        return pl.Series(dtype=pl.UInt32)
+    if is_all_read(column, read):
+        return _NOWHERE
     lost = (read.is_null() & column.is_not_null()).arg_true()
     return lost.filter(~folded_text(column.gather(lost)).is_in(list(MISSING_MARKERS)))
 
@@ -111,7 +135,7 @@ def folded_text(column: pl.Series) -> pl.Series:
 
 def with_leftovers(column: pl.Series, read: pl.Series, slower: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`read`, with the cells that it missed given to a slower reader, each distinct one once."""
-    if read.null_count() == column.null_count():
+    if is_all_read(column, read):
         return read
     lost = (read.is_null() & column.is_not_null()).arg_true()
     codes, distinct = _factorised(column.gather(lost))

@@ -25,6 +25,8 @@ SEPARATORS = "\t;|,"  # between equals the earlier wins, because commas also sta
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)|[^\r\n]+")
 _HEAD_BYTES = 200_000
 _MAX_LINES_OF_LAST_CELL = 1_000
+# A batch has a cost for each column, so a wide file's batches are larger.
+_COLUMNS_FOR_A_BLOCK, _MOST_BLOCKS = 1_000, 8
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def _blocks(text: Text, separator: str, header: Header, pad_rows: bool) -> Itera
         piece = Piece(text.origin, first=text.line, unit="line")
         frame = _parse_fast(text, separator, schema) if text.pending else None
         yield _parse_strictly(text, separator, schema, header, pad_rows) if frame is None else frame, piece
-        if not text.extend():
+        if not text.extend(min(1 + len(schema) // _COLUMNS_FOR_A_BLOCK, _MOST_BLOCKS)):
             return
 
 

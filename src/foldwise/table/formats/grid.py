@@ -10,7 +10,7 @@ import polars as pl
 from foldwise.errors import InputError
 from foldwise.table.cells import Piece, Table
 from foldwise.table.options import Expected, Reading, folded
-from foldwise.table.values import MISSING_MARKERS
+from foldwise.table.values import is_marker
 
 HEAD_ROWS = 100  # filled rows among which the header is sought
 _BLANK_CELLS_AT_ONCE = 1_000_000
@@ -59,7 +59,7 @@ def find_header(rows: Sequence[Row], lines: Sequence[int], reading: Reading, exp
 
 def named_cells(row: Row, expected: Expected) -> int:
     """How many of the expected names the row has."""
-    return len({*map(folded, expected.names)} & {*map(folded, row)})
+    return len(expected.folded_names.intersection(map(folded, row)))
 
 
 def _top_of_table(rows: Sequence[Row], filled: Sequence[int], expected: Expected) -> tuple[int, bool]:
@@ -98,8 +98,8 @@ def _looks_like_data(row: Row, below: Sequence[Row], expected: Expected) -> bool
 def _is_title(row: Row, below: Sequence[Row]) -> bool:
     """Whether the row has a word above a column of figures."""
     for cell, *column in zip(row, *(other for other in below if len(other) == len(row)), strict=True):
-        values = [value for value in column if not _is_missing(value)]
-        is_word = not _is_missing(cell) and not _FIGURE.fullmatch(cell.strip())
+        values = [value for value in column if not is_marker(value)]
+        is_word = not is_marker(cell) and not _FIGURE.fullmatch(cell.strip())
         if is_word and sum(bool(_FIGURE.fullmatch(value.strip())) for value in values) > 0.9 * len(values):
             return True
     return False
@@ -119,10 +119,6 @@ def _distinct(given: Sequence[str]) -> tuple[str, ...]:
 
 def _is_filled(cell: str) -> bool:
     return bool(cell.strip())
-
-
-def _is_missing(cell: str) -> bool:
-    return cell.strip().lower() in MISSING_MARKERS
 
 
 def tables_of(

@@ -32,7 +32,7 @@ class Text:
         self.is_last = False  # whether `pending` runs to the end of the file
         self._rest, self._encoding = rest, codecs.lookup(encoding or _encoding_of(head)).name
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
-        self._add(head)
+        self._add(head, BLOCK_BYTES)
         self.pending = self.pending.removeprefix(codecs.BOM_UTF8)
         if encoding is None and not self._encoding.startswith("utf"):
             # The bytes cannot settle which code page a file is in, but its owner can tell at a glance.
@@ -52,7 +52,7 @@ class Text:
         self.pending = self.pending[size:]
         self.line += lines
 
-    def extend(self) -> bool:
+    def extend(self, blocks: int = 1) -> bool:
         """Read on, or say that the file has ended."""
         if self.is_last:
             return False
@@ -61,11 +61,11 @@ class Text:
                 f"The row on line {self.line} of {self.origin} is over {MAX_ROW_BYTES // MEGABYTE} MB, the limit. "
                 "Shorten it, or look for an unclosed quote."
             )
-        self._add(self._rest.read(BLOCK_BYTES))
+        self._add(self._rest.read(blocks * BLOCK_BYTES), blocks * BLOCK_BYTES)
         return True
 
-    def _add(self, block: bytes) -> None:
-        self.is_last = len(block) < BLOCK_BYTES
+    def _add(self, block: bytes, asked: int) -> None:
+        self.is_last = len(block) < asked
         try:
             if not (self._encoding == "utf-8" and block.isascii() and not self._decoder.getstate()[0]):
                 block = self._decoder.decode(block, self.is_last).encode()
