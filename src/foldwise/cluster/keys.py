@@ -6,6 +6,7 @@ from hashlib import blake2b
 import numpy as np
 import polars as pl
 
+from foldwise.runtime.randomness import derive
 from foldwise.table.cells import Table
 from foldwise.table.schema import Column, Field, read_field
 from foldwise.table.values import as_levels, simplified
@@ -15,11 +16,8 @@ SAMPLE, THINNING, TEST = range(3)
 
 
 def mixed(keys: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function."""
-    bits = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> 31
+    """SplitMix64's first output from each key. NumPy runs the kernel's source on the whole array."""
+    return derive.py_func(keys, 0)
 
 
 def draws(keys: np.ndarray, seed: int, stream: int) -> np.ndarray:
