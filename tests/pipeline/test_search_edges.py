@@ -1,4 +1,6 @@
-"""The search at its edges: unruly guests, Ctrl-C in a refit, extreme scales, and what a fold may see."""
+"""The search at its edges: unruly guests, Ctrl-C after the search, extreme scales, and what a fold may see."""
+
+from importlib import import_module
 
 import numpy as np
 import polars as pl
@@ -171,3 +173,45 @@ def test_ctrl_c_in_the_retraining_keeps_the_tested_model_and_says_so(monkeypatch
     summary = fit("linear", test_size=0.2, refit="all").summary()
     assert summary["members_from"] == "refit"
     assert {"interrupted", "no_refit"} <= {finding["kind"] for finding in summary["findings"]}
+
+
+def press_ctrl_c(monkeypatch, step, times=1):
+    module, _, name = f"foldwise.{step}".rpartition(".")
+    original, presses = getattr(import_module(module), name), list(range(times))
+
+    def interrupted(*arguments):
+        if presses:
+            presses.pop()
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(import_module(module), name, interrupted)
+
+
+@pytest.mark.parametrize(
+    ("step", "source"),
+    [
+        ("pipeline.choosing.rank", "folds"),
+        ("pipeline.flow.decide", "refit"),
+        ("pipeline.local.score_intervals", "refit"),
+        ("explain.insights.examine", "refit"),
+        ("explain.regions.draw_regions", "refit"),
+    ],
+)
+def test_ctrl_c_after_the_search_keeps_its_result_and_starts_no_more_fits(monkeypatch, step, source):
+    whole = fit("linear", test_size=0.2).summary()
+    press_ctrl_c(monkeypatch, step)
+    summary = fit("linear", test_size=0.2, diagnostics=True, refit="all").summary()
+    assert (summary["leaderboard"], summary["members_from"], summary["refit"]) == (
+        whole["leaderboard"],
+        source,
+        "train",
+    )
+    assert [finding["kind"] for finding in summary["findings"]].count("interrupted") == 1
+    assert summary["test"] == pytest.approx(whole["test"], abs=0.05 if source == "folds" else 0)
+
+
+def test_a_second_ctrl_c_is_raised(monkeypatch):
+    press_ctrl_c(monkeypatch, "pipeline.choosing.rank", times=2)
+    with pytest.raises(KeyboardInterrupt):
+        fit("linear")

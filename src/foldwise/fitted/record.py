@@ -1,9 +1,11 @@
 """Everything in a model file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from foldwise.auditing.finding import Finding
 from foldwise.decision import Decision
 from foldwise.decision.conformal import USUAL_COVERAGE, Conformal
 from foldwise.errors import InputError
@@ -45,6 +47,11 @@ class Fitted:
     def response_shape(self) -> tuple[int, ...]:
         """The shape of one row's response."""
         return () if self.target.task == "regression" else self.target.classes.shape
+
+    def noting(self, finding: Finding) -> Self:
+        """With one more finding, ahead of the others."""
+        setup = replace(self.results.setup, findings=(finding, *self.results.setup.findings))
+        return replace(self, results=replace(self.results, setup=setup))
 
     def respond(self, inputs: Inputs, threads: int) -> np.ndarray:
         """Probabilities or values for rows that conform to the schema."""

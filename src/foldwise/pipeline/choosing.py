@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 _REFIT_OVERTIME = 0.04  # of the time limit
 _CANDIDATES_OF_A_FAMILY = 6
-_INTERRUPTED = Finding("interrupted", (), "none", "The run was interrupted, so better models may exist.")
 
 
 def problem_of(rows: Dataset, target: Target, metric: str, effort: Effort) -> Problem:
@@ -114,8 +113,6 @@ class Choice:
             findings.append(
                 Finding("no_signal", (), "none", "No model beats the baseline, which ignores the features.")
             )
-        if self.search.interrupted:
-            findings.append(_INTERRUPTED)
         if late := [one.candidate.name for one, _ in self.members if one.candidate.name not in self.refitted]:
             message = f"There was no time to refit {listed(late)} on all training rows, so fold models stand in."
             findings.append(Finding("no_refit", (), "none", message))
@@ -129,13 +126,12 @@ class Choice:
         if len(models) == len(self.members):
             results = replace(results, refit="all", source="refit", fits=results.fits + len(models))
             return replace(fitted, blend=replace(self, refitted=models).blend, results=results)
-        cause = next((one.reason for one in found.values() if isinstance(one, Failure)), "there was no time")
-        finding = Finding("no_refit", (), "none", f"The model was not retrained with the test rows: {cause}.")
-        findings = (finding, *results.setup.findings)
-        if self.search.interrupted and _INTERRUPTED not in findings:
-            findings = (_INTERRUPTED, *findings)
-        setup = replace(results.setup, findings=findings)
-        return replace(fitted, results=replace(results, setup=setup))
+        return not_retrained(fitted, next((one.reason for one in found.values() if isinstance(one, Failure)), None))
+
+
+def not_retrained(fitted: Fitted, failure: str | None = None) -> Fitted:
+    message = f"The model was not retrained with the test rows: {failure or 'there was no time'}."
+    return fitted.noting(Finding("no_refit", (), "none", message))
 
 
 def choose(search: Search, threads: int) -> Choice:

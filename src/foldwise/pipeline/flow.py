@@ -1,42 +1,42 @@
 """`fit`: the whole job, in the order that data flows. `audit` is its first half."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, TypeVarTuple, Unpack
 
+from foldwise.auditing.finding import Finding
 from foldwise.cluster import cluster_for
 from foldwise.explain.study import Study
 from foldwise.families.base import Device, Effort
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Results
-from foldwise.folds import Layout
-from foldwise.metrics import Outcome, score_all
-from foldwise.pipeline.choosing import choose, open_search
+from foldwise.pipeline.choosing import Choice, choose, open_search
 from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.diagnosing import diagnosed
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.later import labelled_rows, placed_after
+from foldwise.pipeline.local import Local
 from foldwise.pipeline.model import Audit, Model
 from foldwise.pipeline.options import Brief, Request, SplitChoice, column_names, source_text
-from foldwise.pipeline.preparation import Prepared, prepare
+from foldwise.pipeline.preparation import prepare
 from foldwise.runtime.threads import thread_count
 from foldwise.selection.clock import Clock
 from foldwise.selection.contest import Preference
-from foldwise.selection.intervals import score_intervals
 from foldwise.selection.plan import Models
-from foldwise.table.dataset import Dataset
 from foldwise.table.folders import is_dask_frame, is_folder
 from foldwise.table.kinds import Kind
 from foldwise.table.options import Reading, ReadOptions
-from foldwise.table.sources import read_table
 from foldwise.table.target import Task
 
 if TYPE_CHECKING:
     from foldwise.cluster.connection import Cluster
-    from foldwise.pipeline.sharded import Sharded
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 
 # The model is the same wherever its rows came from, and on any threads or workers.
 _NOT_RECORDED = ("data", "target", "threads", "scheduler", "reading")
+_INTERRUPTED = Finding(
+    "interrupted", (), "none", "The run was interrupted, so it may lack a better model or diagnoses."
+)
 
 
 @fork_safe
@@ -131,37 +131,21 @@ def fit(
 def _learn(
     request: Request, brief: Brief, aims: Aims, clock: Clock, cluster: "Cluster | None", options: dict[str, str]
 ) -> Fitted:
-    sharded = _sharded(cluster, request, brief)  # then `prepared` is a sample, and only `sharded` sees all rows
-    prepared, brief = (sharded.prepared, sharded.brief) if sharded else (prepare(request), brief)
-    target, setup, seed, threads = prepared.intake.target, prepared.setup, prepared.setup.seed, request.threads
-    aims.check(target)
-    retrains = brief.refit == "all" or (brief.refit == "auto" and setup.split == "time")
-    training = prepared.rows(prepared.test_split.training)
-    test_rows = _test_rows(prepared, request, training, retrains)
-    retrains, prepared = retrains and test_rows is not None, prepared.emptied()
-
-    search = open_search(prepared, training, request, brief, clock, 1 + retrains, cluster)
-    search.run()
-    choice = choose(search, threads)
-    out_of_fold = choice.out_of_fold()
-    decision = decide(aims, target, setup.metric, training, out_of_fold, seed, threads)
-    results = Results(
-        choice.noted(setup), "train", choice.source, choice.fits, choice.ranking, out_of_fold, None, None, options
-    )
-    fitted = Fitted(prepared.schema, target, request.weight_column, choice.blend, decision, results)
-    if sharded:
-        fitted = sharded.trained(fitted, choice)
-    if sharded and test_rows is not None and request.test is None:
-        fitted = _tested(fitted, *sharded.outcome(fitted))
-    elif test_rows is not None:
-        fitted = _tested(fitted, fitted.outcome(test_rows, threads), test_rows.layout)
+    rows = _audited(request, brief, cluster)  # read, type the columns, choose the split, hold out the test rows, audit
+    aims.check(rows.prepared.intake.target)
+    search = open_search(rows.prepared, rows.training, request, rows.brief, clock, 1 + rows.retrains, cluster)
+    search.run()  # encode inside each fold, and cross-validate
+    choice = _despite_ctrl_c(clock, choose, search, request.threads)  # rank, and refit
+    fitted = _despite_ctrl_c(clock, _decided, choice, rows, aims, options)  # calibrate, and set the decision rule
+    fitted = rows.trained(fitted, choice)
+    fitted = _despite_ctrl_c(clock, rows.tested, fitted)
     if brief.diagnostics:
-        fitted = diagnosed(fitted, Study(training, choice.fold_blends(), seed, threads), clock)
-    if retrains and sharded:
-        fitted = sharded.trained(fitted, choice, with_test_rows=True)
-    elif retrains and test_rows is not None:
-        fitted = choice.retrained(fitted, training.followed_by(test_rows))
-    return fitted
+        with clock.interruptible():
+            study = Study(rows.training, choice.fold_blends(), search.contest.seed, request.threads)
+            fitted = diagnosed(fitted, study, clock)
+    if rows.retrains:
+        fitted = _despite_ctrl_c(clock, rows.retrained, fitted, choice)
+    return fitted.noting(_INTERRUPTED) if clock.interrupted else fitted
 
 
 @fork_safe
@@ -195,28 +179,24 @@ def audit(
     return Audit(prepared.intake.target, prepared.schema, prepared.setup)
 
 
-def _sharded(cluster: "Cluster | None", request: Request, brief: Brief) -> "Sharded | None":
-    if cluster is None or not (is_folder(request.data) or is_dask_frame(request.data)):
-        return None
-    from foldwise.pipeline.sharded import Sharded
+def _audited(request: Request, brief: Brief, cluster: "Cluster | None") -> Local:
+    if cluster is not None and (is_folder(request.data) or is_dask_frame(request.data)):
+        from foldwise.pipeline.sharded import Sharded
 
-    return Sharded.of(cluster, request, brief)
-
-
-def _test_rows(prepared: Prepared, request: Request, training: Dataset, retrains: bool) -> Dataset | None:
-    if request.test is None:
-        return prepared.rows(prepared.test_split.held_out) if len(prepared.test_split.held_out) else None
-    schema, target, arrangement = prepared.schema, prepared.intake.target, prepared.arrangement
-    data, labels = request.test if isinstance(request.test, tuple) and len(request.test) == 2 else (request.test, None)
-    table = read_table(data, request.reading, schema.expected(target.name, request.weight_column))
-    rows = labelled_rows(table, labels, schema, target, request.weight_column)[0]
-    group = None if arrangement.group is None else arrangement.group.field
-    return placed_after(rows, table, training, group, arrangement.time) if retrains else rows
+        if sharded := Sharded.of(cluster, request, brief):
+            return sharded
+    return Local(prepare(request), request, brief)
 
 
-def _tested(fitted: Fitted, outcome: Outcome, layout: Layout) -> Fitted:
-    intervals = score_intervals(outcome, layout)
-    setup = replace(fitted.results.setup, test_rows=len(outcome.truth))
-    return replace(
-        fitted, results=replace(fitted.results, setup=setup, test=score_all(outcome), test_intervals=intervals)
-    )
+def _decided(choice: Choice, rows: Local, aims: Aims, options: dict[str, str]) -> Fitted:
+    target, setup, out_of_fold = rows.prepared.intake.target, choice.noted(rows.prepared.setup), choice.out_of_fold()
+    decision = decide(aims, target, setup.metric, rows.training, out_of_fold, setup.seed, choice.threads)
+    results = Results(setup, "train", choice.source, choice.fits, choice.ranking, out_of_fold, None, None, options)
+    return Fitted(rows.prepared.schema, target, rows.request.weight_column, choice.blend, decision, results)
+
+
+def _despite_ctrl_c(clock: Clock, step: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """For a step that cannot be left out. After the first Ctrl-C it starts again, with no time for any fitting."""
+    with clock.interruptible():
+        return step(*arguments)
+    return step(*arguments)

@@ -1,7 +1,7 @@
 """A table that stays on a cluster: audit and search on a sample, then the final fit and the test score on all rows."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -22,7 +22,8 @@ from foldwise.features import Encoder
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
 from foldwise.metrics import Outcome
-from foldwise.pipeline.choosing import Choice, problem_of
+from foldwise.pipeline.choosing import Choice, not_retrained, problem_of
+from foldwise.pipeline.local import Local
 from foldwise.pipeline.options import Brief, Request
 from foldwise.pipeline.preparation import Prepared, prepare
 from foldwise.pipeline.shards import Binning, Rules, bin_piece, score_piece
@@ -30,6 +31,7 @@ from foldwise.selection.encodings import Encodings
 from foldwise.selection.plan import make_plan
 from foldwise.selection.refit import Model
 from foldwise.selection.validated import Validated
+from foldwise.table.dataset import Dataset
 from foldwise.table.options import Expected
 
 MAX_ROWS = 2**31 - 1
@@ -37,12 +39,12 @@ MAX_ROWS = 2**31 - 1
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Sharded:
-    pieces: Pieces
-    prepared: Prepared  # the sample
-    rules: Rules
-    brief: Brief
+class Sharded(Local):
+    """What it inherits is about the sample."""
+
+    def __init__(self, prepared: Prepared, request: Request, brief: Brief, pieces: Pieces, rules: Rules) -> None:
+        super().__init__(prepared, request, brief)
+        self.pieces, self.rules = pieces, rules
 
     @classmethod
     def of(cls, cluster: Cluster, request: Request, brief: Brief) -> Self | None:
@@ -75,18 +77,31 @@ class Sharded:
         # A separate test table is on the client, so it cannot join the rows on the workers.
         brief = replace(brief, models=models, refit=brief.refit if request.test is None else "train")
         rules = Rules(prepared.schema, target, request.weight_column, division)
-        return cls(pieces, replace(prepared, intake=intake), rules, brief)
+        return cls(replace(prepared, intake=intake), request, brief, pieces, rules)
 
-    def trained(self, fitted: Fitted, choice: Choice, with_test_rows: bool = False) -> Fitted:
-        """With the members fitted to all training rows, or to all rows. The encoders stay those of the sample."""
-        training, setup = choice.search.contest.rows, fitted.results.setup
+    def trained(self, fitted: Fitted, choice: Choice) -> Fitted:
+        boosted, rows = self._boosted(fitted, choice, with_test_rows=False)
+        results, setup = boosted.results, boosted.results.setup
+        standing = tuple(one for one in setup.findings if one.kind != "no_refit" or results.source == "folds")
+        setup = replace(setup, training_rows=rows or len(self.training), findings=standing)
+        return replace(boosted, results=replace(results, setup=setup)).noting(self._finding(rows))
+
+    def retrained(self, fitted: Fitted, choice: Choice) -> Fitted:
+        if choice.search.interrupted:
+            return not_retrained(fitted)
+        boosted, rows = self._boosted(fitted, choice, with_test_rows=True)
+        return replace(boosted, results=replace(boosted.results, refit="all" if rows else "train"))
+
+    def _boosted(self, fitted: Fitted, choice: Choice, with_test_rows: bool) -> tuple[Fitted, int | None]:
+        """With its boosters trained on the workers, and on how many rows, if any. The encoders stay the sample's."""
+        training, setup = self.training, fitted.results.setup
         encodings = Encodings(training, len(fitted.target.classes), setup.seed, "cpu")
         kinds: dict[type[Encoder], list[Validated]] = {}
         for member, _ in choice.members:
             if member.candidate.family == "boosting":
                 kinds.setdefault(member.candidate.learner.encoder_for(member.settled), []).append(member)
         models: dict[str, Model] = {}
-        rows = len(training)
+        rows = None
         for kind, members in kinds.items():
             logger.info("Training %s on the cluster", ", ".join(one.candidate.name for one in members))
             encoder, sample, _ = encodings.of(kind)
@@ -101,16 +116,12 @@ class Sharded:
             rows = result.rows
         choice = replace(choice, refitted=choice.refitted | models)
         results = replace(fitted.results, source=choice.source, fits=fitted.results.fits + len(models))
-        if with_test_rows:
-            results = replace(results, refit="all" if models else "train")
-        else:
-            standing = (one for one in setup.findings if one.kind != "no_refit" or choice.source == "folds")
-            findings = (self._finding(rows if models else None), *standing)
-            results = replace(results, setup=replace(setup, training_rows=rows, findings=findings))
-        return replace(fitted, blend=choice.blend, results=results)
+        return replace(fitted, blend=choice.blend, results=results), rows
 
-    def outcome(self, fitted: Fitted) -> tuple[Outcome, Layout]:
+    def _outcome(self, fitted: Fitted, test: Dataset) -> tuple[Outcome, Layout]:
         """Of all test rows. The client gets a few numbers for each, since a ranking metric needs them all at once."""
+        if self.request.test is not None:
+            return super()._outcome(fitted, test)
         logger.info("Scoring the test rows on the cluster")
         with self.pieces.cluster.sharing((self.rules, fitted)) as shared:
             batches = [batch for piece in self.pieces.gather(partial(score_piece, shared)) for batch in piece]
