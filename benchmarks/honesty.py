@@ -3,12 +3,21 @@
 import re
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 import foldwise
 from benchmarks import report
-from benchmarks.honesty_cases import POPULATIONS, Population, contest_of, dependent_noise, layout_of, least_squares
+from benchmarks.honesty_cases import (
+    POPULATIONS,
+    UNTUNED,
+    Population,
+    contest_of,
+    dependent_noise,
+    layout_of,
+    least_squares,
+)
 from foldwise.metrics import score_all
 from foldwise.selection.intervals import score_intervals
 from foldwise.selection.ranking import rank
@@ -117,9 +126,9 @@ def _ties_table(options: Namespace) -> str:
     return report.table(["split", "rows", *metrics], rows)
 
 
-def _coverage_tables(options: Namespace) -> str:
+def _coverage_tables(cases: dict[str, Population], options: Namespace) -> str:
     tables: dict[tuple[str, ...], list] = {}
-    for name, case in POPULATIONS.items():
+    for name, case in cases.items():
         found = coverage(case, TEST_SETS)
         cells = [f"{share:.1%}" if 0.92 <= share <= 0.98 else f"**{share:.1%}**" for share in found.values()]
         tables.setdefault(tuple(found), []).append([name, case.rows, *cells])
@@ -134,7 +143,8 @@ def _isolation(options: Namespace) -> str:
 _PARTS: dict[str, Callable[[Namespace], str]] = {
     "Pure noise": _noise_table,
     "Tied: both equal models / the worse one": _ties_table,
-    "Coverage of the test interval": _coverage_tables,
+    "Coverage of the test interval": partial(_coverage_tables, POPULATIONS),
+    "Coverage on other distributions": partial(_coverage_tables, UNTUNED),
     "A separate test table": _isolation,
 }
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import stats
 from scipy.signal import lfilter
-from scipy.special import expit, log_ndtr, softmax
+from scipy.special import expit, log_ndtr, ndtr, ndtri, softmax
 
 from foldwise.folds import Layout, Split
 from foldwise.metrics import Outcome
@@ -100,6 +101,46 @@ POPULATIONS = {
     "normal errors, weights": Population(_measured, 200, "weights"),
     "normal errors, groups": Population(_measured, 200, "groups"),
     "normal errors, time": Population(_measured, 400, "time"),
+}
+
+
+def _with_errors(errors: Callable[..., np.ndarray], rows: int, kind: str, random: np.random.Generator) -> Outcome:
+    """`errors` is a quantile function. They have a mean of about 0 and a variance of about 1."""
+    signal, noise = dependent_noise((rows, 2), kind, random).T
+    usual = errors(np.linspace(0, 1, 1_001)[1:-1])
+    return Outcome(target_of(0), 2 * signal + (errors(ndtr(noise)) - usual.mean()) / usual.std(), 2 * signal, None)
+
+
+def _amounts(draw: Callable[..., np.ndarray], rows: int, kind: str, random: np.random.Generator) -> Outcome:
+    """The model knows each row's mean, and errors grow with it."""
+    means = np.exp(0.7 * dependent_noise((rows,), kind, random))
+    return Outcome(target_of(0), 1.0 * draw(means, random), means, None)
+
+
+# No constant of the intervals was set on these.
+UNTUNED = {
+    "binary, 3% positive": Population(partial(_classified, signal=2, lead=6.5), 500),
+    "binary, 20% positive": Population(partial(_classified, signal=1.2, lead=2.2), 80),
+    "binary, weak model": Population(partial(_classified, signal=0.3), 120),
+    "binary, 20% positive, groups": Population(partial(_classified, signal=2, lead=3), 400, "groups"),
+    "3 classes, weights": Population(partial(_classified, classes=3, signal=1.5), 150, "weights"),
+    "3 classes, time": Population(partial(_classified, classes=3, signal=1.5), 800, "time"),
+    "4 classes, three of 4%": Population(partial(_classified, classes=4, signal=2, lead=5.5), 300),
+    "8 classes": Population(partial(_classified, classes=8, signal=3, lead=3), 250),
+    "uniform errors": Population(partial(_with_errors, lambda share: share), 60),
+    "Laplace errors": Population(partial(_with_errors, stats.laplace().ppf), 80),
+    "exponential errors, groups": Population(partial(_with_errors, lambda share: -np.log1p(-share)), 240, "groups"),
+    "Weibull(0.6) errors": Population(partial(_with_errors, stats.weibull_min(0.6).ppf), 150),
+    "Weibull(0.8) errors, time": Population(partial(_with_errors, stats.weibull_min(0.8).ppf), 600, "time"),
+    "Pareto(4) errors": Population(partial(_with_errors, stats.pareto(4).ppf), 300),
+    "1% of errors 10 times as large": Population(
+        partial(_with_errors, lambda share: ndtri(share) * np.where(share * 1e6 % 1 < 0.01, 10, 1)), 100
+    ),
+    "prices": Population(partial(_amounts, lambda means, random: means * random.gamma(6, 1 / 6, len(means))), 200),
+    "counts": Population(partial(_amounts, lambda means, random: random.poisson(means)), 100),
+    "claims, mostly 0": Population(
+        partial(_amounts, lambda means, random: random.gamma(random.poisson(means / 10), 10)), 500
+    ),
 }
 
 

@@ -163,13 +163,15 @@ def averaged_classes(outcome: Outcome, name: str) -> np.ndarray:
     return outcome.present_classes if name == "balanced_accuracy" else outcome.judged_classes
 
 
-def _of_classes(name: str) -> Callable[[Outcome], float]:
-    def compute(outcome: Outcome) -> float:
-        true, decided, right = outcome.tallies[:, averaged_classes(outcome, name)]
-        mix = SHARES_OF_TRUTH[name] * true + (1 - SHARES_OF_TRUTH[name]) * decided
-        return float(np.where(mix > 0, right / mix, 0).mean())
+def scores_by_class(outcome: Outcome, name: str) -> np.ndarray:
+    """Of each class that the metric averages."""
+    true, decided, right = outcome.tallies[:, averaged_classes(outcome, name)]
+    mix = SHARES_OF_TRUTH[name] * true + (1 - SHARES_OF_TRUTH[name]) * decided
+    return np.where(mix > 0, right / mix, 0)
 
-    return compute
+
+def _of_classes(name: str) -> Callable[[Outcome], float]:
+    return lambda outcome: float(scores_by_class(outcome, name).mean())
 
 
 def _mcc(outcome: Outcome) -> float:

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import honesty
-from benchmarks.honesty_cases import POPULATIONS
+from benchmarks.honesty_cases import POPULATIONS, UNTUNED
 
 
 @pytest.mark.parametrize(("metric", "scheme"), [("accuracy", "5 folds"), ("roc_auc", "5 folds"), ("accuracy", "time")])
@@ -25,6 +25,11 @@ def test_equal_models_are_tied_and_a_worse_one_is_not(scheme):
 def test_intervals_cover_the_truth(name):
     found = honesty.coverage(POPULATIONS[name], runs=600, many_rows=100_000)
     assert {metric: share for metric, share in found.items() if not 0.92 <= share <= 0.98} == {}
+
+
+def test_intervals_cover_the_truth_under_a_heavy_tail():
+    found = honesty.coverage(UNTUNED["Weibull(0.6) errors"], runs=600, many_rows=100_000)
+    assert all(0.92 <= share <= 0.98 for share in found.values()), found
 
 
 def test_a_separate_test_table_changes_only_the_test_scores():

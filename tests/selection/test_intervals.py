@@ -56,3 +56,25 @@ def test_copies_of_a_row_in_one_group_do_not_narrow_an_interval():
     for metric, ends in _intervals(outcome).items():
         assert grouped[metric] == pytest.approx(ends)
         assert np.ptp(_intervals(copies)[metric]) < np.ptp(ends) / 2
+
+
+def test_a_heavier_tail_reaches_further_with_the_same_worst_error():
+    def reach(*leading):
+        errors = np.r_[10, leading, np.ones(99 - len(leading))]
+        outcome = Outcome(target_of(0), errors, np.zeros(100), None)
+        return _intervals(outcome)["rmse"][1] / score_all(outcome)["rmse"]
+
+    assert reach(7, 5, 4, 3, 2) > 1.2 * reach()
+
+
+def test_recall_over_many_classes_has_the_interval_of_balanced_accuracy():
+    intervals = _intervals(POPULATIONS["5 classes"].sample(150, np.random.default_rng(0)))
+    assert intervals["recall"] == intervals["balanced_accuracy"]
+
+
+def test_a_rare_class_that_is_always_missed_leaves_room_for_the_others_to_fall():
+    truth = np.r_[np.arange(200) % 2, 2]
+    decided = np.where(np.arange(201) % 5, truth % 2, 1 - truth % 2)
+    outcome = Outcome(target_of(3), truth, np.eye(3)[decided], None)
+    low, high = np.array(_intervals(outcome)["balanced_accuracy"]) - score_all(outcome)["balanced_accuracy"]
+    assert low < -2 * np.sqrt(2 * 0.8 * 0.2 / 100) / 3 and high > 0.2
