@@ -43,7 +43,9 @@ def test_a_saved_file_predicts_as_it_did_from_a_table_a_list_and_single_rows(pat
 def test_the_files_cover_every_family_calibration_rule_and_record_that_predicts():
     assert {path.stem for path in FILES} >= set(CASES)
     models = [fw.load(path).fitted for path in FILES]
-    assert {member.family for fitted in models for member in fitted.blend.members} == set(FAMILIES)
+    assert {member.family for fitted in models for member in fitted.blend.members} == set(FAMILIES), (
+        "see make_fixtures.py"
+    )
     decisions = [fitted.decision for fitted in models if fitted.decision.calibrator]
     assert {decision.calibrator.method for decision in decisions} == {"none", "temperature", "sigmoid", "isotonic"}
     for form in ("threshold", "scales", "costs"):
