@@ -55,9 +55,8 @@ class OutOfFold:
         places = self.rows, self.folds, self.repeats
         if {array.shape for array in (*places, self.truth, self.weight)} != {self.response.shape[:1]}:
             raise ValueError("the out-of-fold arrays differ in length")
-        if any(array.dtype != np.int64 for array in places) or {self.response.dtype.kind, self.weight.dtype.kind} != {
-            "f"
-        }:
+        kinds = self.response.dtype.kind, self.weight.dtype.kind
+        if any(array.dtype != np.int64 for array in places) or kinds != ("f", "f"):
             raise ValueError("an out-of-fold array has a wrong type")
 
 
@@ -74,6 +73,7 @@ class Results:
     test: dict[str, float | None] | None
     test_intervals: dict[str, tuple[float, ...] | None] | None  # 95%: low and high, for each metric
     options: dict[str, str]  # the source text of each option that `fit` was given, to repeat the run
+    is_refit: bool = False  # made by `Model.refit`, so the ranking and the audit are those of an earlier search
 
 
 RECORD_TYPES = (Comparison, Failure, Finding, OutOfFold, Results, Setup, Ranking, Standing)
