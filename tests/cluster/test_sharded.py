@@ -123,6 +123,23 @@ def test_time_goes_forward_and_the_shipped_model_has_all_rows(divided, group):
     assert not set(training["shop"]) & set(test["shop"]) if group else len(training) + len(test) == ROWS
 
 
+def test_ctrl_c_in_the_retraining_keeps_the_tested_model(divided, monkeypatch):
+    from foldwise.pipeline import sharded
+
+    tested, boost, calls = divided(make())[0], sharded.boost_sharded, []
+
+    def interrupted(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return boost(*arguments)
+
+    monkeypatch.setattr(sharded, "boost_sharded", interrupted)
+    summary = divided(make(), refit="all")[0].summary()
+    assert (len(calls), summary["refit"], summary["test"]) == (2, "train", tested.summary()["test"])
+    assert [finding["kind"] for finding in summary["findings"][:3]] == ["interrupted", "no_refit", "sample"]
+
+
 def test_the_labels_of_sampled_rows_do_not_reach_their_own_statistics(divided):
     """Most levels have one row in the sample, whose label their statistic would give away."""
     words = np.random.default_rng(1).integers(26, size=(3_000, 6)) + ord("a")

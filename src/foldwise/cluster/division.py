@@ -41,10 +41,12 @@ class Division:
         layout: Layout,
         split: Split,
         positions: np.ndarray,
-        wishes: tuple[float, bool, int],
+        share: float,
+        are_independent: bool,
+        seed: int,
     ) -> Self:
-        """`wishes` are the share to hold out, whether the rows were declared independent, and the seed."""
-        (share, are_independent, seed), group, time = wishes, arrangement.group, arrangement.time
+        """`share` is to be held out. `are_independent` if the user declared the rows so."""
+        group, time = arrangement.group, arrangement.time
         sides = np.full(len(positions), NEITHER, np.int8)
         sides[split.training], sides[split.held_out] = TRAINING, HELD_OUT
         units = [group.field] if group else [] if time or are_independent else arrangement.features

@@ -69,8 +69,10 @@ class Sharded(Local):
                     f"Only boosting can learn from all {pieces.rows:,} rows on a cluster, and {entrant.name} cannot. "
                     "Leave it out, or give a glob of the files, which is read into this machine's memory."
                 )
-        wishes = request.test_size if request.test is None else 0, request.split == "random", request.seed
-        division = Division.of(prepared.arrangement, prepared.layout, prepared.test_split, labelled, wishes)
+        share, are_independent = request.test_size if request.test is None else 0, request.split == "random"
+        division = Division.of(
+            prepared.arrangement, prepared.layout, prepared.test_split, labelled, share, are_independent, request.seed
+        )
         # From here on, a row is known by its position in the whole table.
         intake = replace(prepared.intake, labels=replace(prepared.intake.labels, rows=labelled))
         models = models if plan.is_named else ["boosting", "ensemble"]
