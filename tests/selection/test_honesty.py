@@ -27,8 +27,10 @@ def test_intervals_cover_the_truth(name):
     assert {metric: share for metric, share in found.items() if not 0.92 <= share <= 0.98} == {}
 
 
-def test_intervals_cover_the_truth_under_a_heavy_tail():
-    found = honesty.coverage(UNTUNED["Weibull(0.6) errors"], runs=600, many_rows=100_000)
+@pytest.mark.parametrize("case", [POPULATIONS["lognormal(1) errors"], UNTUNED["Weibull(0.6) errors"]])
+def test_intervals_cover_the_truth_under_a_heavy_tail(case):
+    """At full size, since under such tails the truth itself takes many rows."""
+    found = honesty.coverage(case, honesty.TEST_SETS)
     assert all(0.92 <= share <= 0.98 for share in found.values()), found
 
 
