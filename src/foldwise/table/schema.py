@@ -100,8 +100,9 @@ class Schema:
 def infer_fields(table: Table, names: Sequence[str], types: Mapping[str, Kind], threads: int = 1) -> list[Field]:
     """Type and read the columns with these names."""
 
-    def infer(name: str) -> tuple[Kind, pl.Series | None]:
-        return (types[name], None) if name in types else infer_kind(table.column(name))
+    def infer(name: str) -> tuple[Kind, np.ndarray | None]:
+        kind, plain = (types[name], None) if name in types else infer_kind(table.column(name))
+        return kind, plain.to_numpy() if kind == "number" and plain is not None else None
 
     threads = threads if table.height >= _ROWS_WORTH_THREADS else 1
     found = dict(zip(names, map_tasks(infer, names, threads), strict=True))
@@ -109,12 +110,8 @@ def infer_fields(table: Table, names: Sequence[str], types: Mapping[str, Kind], 
 
     def read(column: Column) -> Field:
         cells, plain = table.column(column.name), found[column.name][1]
-        if (
-            column.kind == "number"
-            and plain is not None
-            and (column.spelling == "." or cells.values.dtype.is_numeric())
-        ):
-            return Field(column, plain.to_numpy())
+        if plain is not None and (column.spelling == "." or cells.values.dtype.is_numeric()):
+            return Field(column, plain)
         field = read_field(cells, column)
         if column.kind == "boolean":
             for position in unreadable(simplified(cells), pl.Series(field.values, nan_to_null=True)):
