@@ -44,6 +44,27 @@ def mixed(inputs: Inputs, rows: np.ndarray, picks: Mapping[int, np.ndarray]) -> 
     return Inputs(numbers, dates, inputs.absolute, tuple(categories), tuple(texts))
 
 
+def spliced(inputs: Inputs, firsts: np.ndarray, seconds: np.ndarray, is_first: np.ndarray) -> Inputs:
+    """Several rows for each pair of rows. `is_first` is (places, pairs, rows of a pair): whose value each cell has."""
+    ends = np.cumsum([len(inputs.numbers), len(inputs.dates), len(inputs.categories)])
+    numbers, dates, categories, texts = np.split(is_first, ends)
+
+    def amounts(block: np.ndarray, flags: np.ndarray) -> np.ndarray:
+        values = np.where(flags, block.take(firsts, axis=1)[..., None], block.take(seconds, axis=1)[..., None])
+        return values.reshape(len(block), is_first[0].size)
+
+    def rows(flags: np.ndarray) -> np.ndarray:
+        return np.where(flags, firsts[:, None], seconds[:, None]).ravel()
+
+    return Inputs(
+        amounts(inputs.numbers, numbers),
+        amounts(inputs.dates, dates),
+        inputs.absolute,
+        tuple(one.take(rows(flags)).pruned() for one, flags in zip(inputs.categories, categories, strict=True)),
+        tuple(one.take(rows(flags)) for one, flags in zip(inputs.texts, texts, strict=True)),
+    )
+
+
 def only(inputs: Inputs, places: Sequence[int]) -> Inputs:
     """Just these columns, which must not be texts."""
     is_kept = np.isin(np.arange(inputs.columns), places)

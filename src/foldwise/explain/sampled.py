@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldwise.explain.columns import mixed
+from foldwise.explain.columns import spliced
 from foldwise.families.blend import Blend
 from foldwise.runtime.threads import spans
 from foldwise.table.inputs import Inputs
@@ -46,11 +46,9 @@ class Walks:
         at_once = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns) // self._count)
         for span in spans(len(heights) * bool(len(between)), at_once):
             rows, own = np.divmod(np.arange(*span), walks)
-            picks = {
-                place: np.where(steps[:, None] <= between, rows[:, None], len(inputs) + own[:, None]).ravel()
-                for place, steps in enumerate(self._steps[own].T)
-            }
-            response = self._blend.respond(mixed(pool, picks[0], picks), threads).reshape(len(rows), len(between), -1)
+            has_stepped = self._steps.T.take(own, axis=1)[:, :, None] <= between
+            stops = spliced(pool, rows, len(inputs) + own, has_stepped)
+            response = self._blend.respond(stops, threads).reshape(len(rows), len(between), -1)
             heights[slice(*span), 1:-1] = np.einsum("wso,wo->ws", response, directions[rows])
         gains = np.diff(heights).reshape(len(inputs), walks, self._count)
         return sum((gains[:, walk, steps] * self._shares[walk] for walk, steps in enumerate(self._steps)), np.zeros(()))

@@ -21,7 +21,7 @@ from foldwise.explain.words import output_names
 from foldwise.fitted.insights import Importances, Insights
 from foldwise.fitted.record import Fitted
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.later import labelled_rows
+from foldwise.pipeline.later import labels_in
 from foldwise.pipeline.novelties import Novelties
 from foldwise.pipeline.options import check_choice, column_names
 from foldwise.runtime.threads import thread_count
@@ -30,7 +30,7 @@ from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.limits import require_memory
 from foldwise.table.options import Reading, ReadOptions
-from foldwise.table.schema import inputs_of, read_fields, spelled
+from foldwise.table.schema import Field, inputs_of, read_fields, spelled
 from foldwise.table.sources import read_table
 
 LEAST_LABELLED_ROWS = 30
@@ -156,7 +156,7 @@ def _explain_rows(fitted: Fitted, data: Any, wishes: _Wishes) -> Explanation:
     count = table.height if wishes.rows is None else min(wishes.rows, table.height)
     require_memory(32 * count * inputs.columns, "The contributions", "Explain fewer rows")
     carried = {name: table.column(name).values.head(count) for name in wishes.carry}
-    if importances := _importances(fitted, table, wishes):
+    if importances := _importances(fitted, table, fields, inputs, wishes):
         insights = replace(insights, importances=importances)
     if wishes.places:
         work = _WORK_OF_CURVE * len(wishes.places)
@@ -166,12 +166,14 @@ def _explain_rows(fitted: Fitted, data: Any, wishes: _Wishes) -> Explanation:
     return Explanation(fitted.schema, fitted.target, insights, importances is not None, explained)
 
 
-def _importances(fitted: Fitted, table: Table, wishes: _Wishes) -> Importances | None:
+def _importances(
+    fitted: Fitted, table: Table, fields: list[Field], inputs: Inputs, wishes: _Wishes
+) -> Importances | None:
     """None if the table has too few labelled rows that are new to the model."""
     if wishes.target is None and fitted.target.name not in table.columns:
         return None
     try:
-        rows = labelled_rows(table, wishes.target, fitted.schema, fitted.target, fitted.weight_column)[0]
+        rows = Dataset.of(inputs, labels_in(table, fields, wishes.target, fitted.target, fitted.weight_column))
     except InputError as error:
         if wishes.target is not None:
             raise

@@ -11,7 +11,7 @@ from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.novelties import Novelties
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
-from foldwise.table.dataset import Dataset, read_labels
+from foldwise.table.dataset import Dataset, Labels, read_labels
 from foldwise.table.frames import rows_of
 from foldwise.table.inputs import Inputs
 from foldwise.table.options import Reading, ReadOptions
@@ -91,18 +91,23 @@ def labelled_rows(
     table: Table, labels: Any, schema: Schema, target: Target, weight_column: str | None, weight: Any = None
 ) -> tuple[Dataset, list[Field]]:
     """The rows to score, weighted if the table has the weight column, and the fields of all its rows."""
-    cells = table.column_or_values(target.name if labels is None else labels, "target")
     fields = read_fields(table, spelled(table, schema.columns))
+    found = labels_in(table, fields, labels, target, weight_column, weight)
+    return Dataset.of(inputs_of(fields, table.height), found), fields
+
+
+def labels_in(
+    table: Table, fields: Sequence[Field], labels: Any, target: Target, weight_column: str | None, weight: Any = None
+) -> Labels:
+    """The `fields` of the table settle the target's decimal mark."""
+    cells = table.column_or_values(target.name if labels is None else labels, "target")
     marks = {field.column.spelling for field in fields if field.kind == "number"} - {None}
     spelling = None
     if target.classes.dtype.kind != "U":
         (spelling,) = settle(NUMBERS, [cells], [marks.pop() if len(marks) == 1 else None])
     weights = table.column(weight_column) if weight_column and weight_column in table.columns else None
     weights = weights if weight is None else table.column_or_values(weight, "weight")
-    found = read_labels(target, cells, weights, spelling)
-    inputs = inputs_of(fields, table.height)
-    inputs = inputs if len(found.rows) == table.height else inputs.take(found.rows)
-    return Dataset(inputs, found.truth, found.weight, found.rows), fields
+    return read_labels(target, cells, weights, spelling)
 
 
 def placed_after(test: Dataset, table: Table, training: Dataset, group: Field | None, time: Field | None) -> Dataset:

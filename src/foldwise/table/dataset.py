@@ -26,6 +26,12 @@ class Dataset:
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
 
+    @classmethod
+    def of(cls, inputs: Inputs, labels: "Labels") -> Self:
+        """The labelled ones among all the rows of a table."""
+        labelled = inputs if len(labels.rows) == len(inputs) else inputs.take(labels.rows)
+        return cls(labelled, labels.truth, labels.weight, labels.rows)
+
     def __len__(self) -> int:
         return len(self.truth)
 
