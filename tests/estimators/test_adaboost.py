@@ -3,7 +3,7 @@ import pytest
 import sklearn.ensemble
 import sklearn.tree
 
-from foldwise import AdaBoostClassifier, DecisionTreeClassifier, InputError
+from foldwise import AdaBoostClassifier, DecisionTreeClassifier, GaussianNB, InputError
 from tests.estimators.test_tree import PASSED, STUDENTS, table
 
 
@@ -61,6 +61,18 @@ def test_a_huge_rate_missing_values_and_zero_weights_stay_finite():
     assert {tree.tree_.n_node_samples[0] for tree in model.estimators_} == {200}
 
 
-def test_another_kind_of_learner_is_refused_by_name():
-    with pytest.raises(InputError, match="RandomForestClassifier"):
-        AdaBoostClassifier(sklearn.ensemble.RandomForestClassifier()).fit(STUDENTS, PASSED)
+@pytest.mark.parametrize(
+    "learner", [GaussianNB(), DecisionTreeClassifier(max_depth=1, class_weight="balanced", ccp_alpha=1e-3)]
+)
+def test_any_other_learner_is_boosted_as_by_scikit_learn(learner):
+    X, y, weight = table(200, classes=3)
+    theirs = sklearn.ensemble.AdaBoostClassifier(learner, n_estimators=4).fit(X, y, weight)
+    ours = AdaBoostClassifier(n_estimators=4).fit(X, y).set_params(estimator=learner).fit(X, y, weight)
+    np.testing.assert_allclose(ours.estimator_weights_, theirs.estimator_weights_)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
+    np.testing.assert_array_equal(list(ours.staged_predict(X)), list(theirs.staged_predict(X)))
+    assert [type(one) for one in ours] == [type(learner)] * len(ours)
+    stumps = AdaBoostClassifier(n_estimators=4).fit(X, y)
+    np.testing.assert_allclose(ours.set_params(estimator=None).fit(X, y).predict_proba(X), stumps.predict_proba(X))
+    with pytest.raises(InputError, match="categorical_features"):
+        AdaBoostClassifier(learner, categorical_features=[0]).fit(X, y)

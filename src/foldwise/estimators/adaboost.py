@@ -1,14 +1,14 @@
 """AdaBoost, under scikit-learn's name."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import _fit_context, clone
+from sklearn import tree
+from sklearn.base import clone
 from sklearn.metrics import accuracy_score
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import HasMethods, Interval
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.trees.cart.adaboost import AdaBoostResult, adaboost
@@ -19,15 +19,23 @@ from foldwise.estimators.base import Run
 from foldwise.estimators.tree import DecisionTreeClassifier
 from foldwise.estimators.tree_base import TreeClassifier, TreeCollection
 
+# A subclass may fit in a way of its own.
+_PLAIN_TREES = (DecisionTreeClassifier, tree.DecisionTreeClassifier, tree.ExtraTreeClassifier)
+_SHOWN = ("estimator_", "estimator_weights_", "estimator_errors_", "classes_", "n_classes_", "n_features_in_")
+
 
 class AdaBoostClassifier(TreeClassifier, TreeCollection):
-    """SAMME on stumps, or on trees with the parameters of `estimator`: our DecisionTreeClassifier or scikit-learn's."""
+    """SAMME on stumps, or on trees with the parameters of `estimator`: our DecisionTreeClassifier or scikit-learn's.
 
+    Any other estimator is boosted by scikit-learn's code.
+    """
+
+    _general: Any = None  # scikit-learn's, where that did the boosting
     _parameter_constraints: ClassVar = {
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "learning_rate": [Interval(Real, 0, None, closed="neither")],
         **{name: tree_options.CONSTRAINTS[name] for name in ("random_state", "categorical_features", "n_jobs")},
-        "estimator": "no_validation",
+        "estimator": [HasMethods(["fit", "predict"]), None],
     }
 
     def __init__(
@@ -42,14 +50,39 @@ class AdaBoostClassifier(TreeClassifier, TreeCollection):
     ) -> None:
         self._keep(locals())
 
-    @_fit_context(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._hold(self._boost(X, y, sample_weight))
+        self._validate_params()
+        self._forget("_grown", "_general", "_estimators", "feature_names_in_")
+        if self._grows_trees:
+            return self._hold(self._boost(X, y, sample_weight))
+        from sklearn.ensemble._weight_boosting import AdaBoostClassifier as General
+
+        if not isinstance(self.categorical_features, str | None):
+            raise InputError("categorical_features needs a tree with no class_weight or ccp_alpha as the estimator.")
+        options = {"n_estimators": self.n_estimators, "learning_rate": self.learning_rate}
+        general = General(self.estimator, random_state=targets.draw_seed(self.random_state), **options)
+        learnt = vars(general.fit(X, y, sample_weight))
+        self.__dict__.update({name: learnt[name] for name in (*_SHOWN, "feature_names_in_") if name in learnt})
+        self._general = general
+        return self
+
+    @property
+    def _grows_trees(self) -> bool:
+        """Whether the engine can stand for `estimator`."""
+        learner = self.estimator
+        return learner is None or (
+            type(learner) in _PLAIN_TREES
+            and not (learner.class_weight or learner.ccp_alpha)
+            and learner.monotonic_cst is None
+            and isinstance(getattr(learner, "categorical_features", None), str | None)
+        )
 
     def _boost(self, X: Any, y: Any, sample_weight: Any) -> AdaBoostResult:
-        self.estimator_ = tree = self._learner()
+        limits = {"max_depth": 1} if self.estimator is None else clone(self.estimator).get_params()
+        self.estimator_ = DecisionTreeClassifier(**limits)
+        self.estimator_._validate_params()
         training = self._training(X, y, sample_weight)
-        settings = tree_options.settings_of(tree, training, targets.draw_seed(self.random_state))
+        settings = tree_options.settings_of(self.estimator_, training, targets.draw_seed(self.random_state))
         return adaboost(training, settings, int(self.n_estimators), self.learning_rate, self._threads)
 
     def _hold(self, longer: AdaBoostResult) -> Self:
@@ -61,11 +94,10 @@ class AdaBoostClassifier(TreeClassifier, TreeCollection):
             np.r_[result.says, np.zeros(unused)],
             np.r_[result.errors, np.ones(unused)],
         )
-        self.__dict__.pop("estimators_", None)
         return self
 
-    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
-        return ("n_estimators",)
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...] | None:
+        return ("n_estimators",) if self._grows_trees else None
 
     def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
         def fit(threads: int) -> list[Self]:
@@ -75,65 +107,62 @@ class AdaBoostClassifier(TreeClassifier, TreeCollection):
 
         return [Run(range(len(candidates)), fit)]
 
-    def _learner(self) -> DecisionTreeClassifier:
-        if self.estimator is None:
-            return DecisionTreeClassifier(max_depth=1)
-        if type(self.estimator).__name__ not in ("DecisionTreeClassifier", "ExtraTreeClassifier"):
-            raise InputError(
-                f"estimator must be None or a DecisionTreeClassifier, not {type(self.estimator).__name__}."
-            )
-        tree = DecisionTreeClassifier(**clone(self.estimator).get_params())
-        tree._validate_params()
-        if tree.class_weight is not None or not isinstance(tree.categorical_features, str | None):
-            raise InputError(
-                "The estimator takes no class_weight or categorical_features. Give AdaBoost those, or weights."
-            )
-        return tree
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._general is not None or super().__sklearn_is_fitted__()
 
-    @cached_property
-    def estimators_(self) -> list[Any]:
-        """A copy of each round's tree as an estimator, made on first use."""
+    def __len__(self) -> int:
+        return super().__len__() if self._general is None else len(self._general)
+
+    def _members(self) -> list[Any]:
         check_is_fitted(self)
-        return self.estimator_._members(self)
+        if self._general is not None:
+            return self._general.estimators_
+        return self.estimator_._members(self, numbers_classes=False)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self._grown.shares_of_importance(self._says)
+        if self._general is not None:
+            return self._general.feature_importances_
+        return self._trees.shares_of_importance(self._says)
 
-    def _shares(self, X: Any) -> np.ndarray:
-        """Each class's share of the vote."""
+    def _decision(self, shares: np.ndarray) -> np.ndarray:
+        """From each class's share of the vote. A vote counts 1 for its class and -1/(K - 1) for each other."""
+        if self.n_classes_ == 2:
+            return 2 * (shares[:, 1] - shares[:, 0])
+        return (self.n_classes_ * shares - 1) / max(self.n_classes_ - 1, 1)
+
+    def _scores(self, decision: np.ndarray) -> np.ndarray:
+        """The logarithms of the probabilities, but for a constant in each row."""
+        if self.n_classes_ == 2:
+            return np.column_stack([decision / -2, decision / 2])
+        return decision / max(self.n_classes_ - 1, 1)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        if self._general is not None:
+            return self._general.decision_function(X)
         features = self._features(X)
-        return self._votes.predict(features, self._threads) / self._says.sum()
+        return self._decision(self._votes.predict(features, self._threads) / self._says.sum())
 
-    def _staged_shares(self, X: Any) -> Iterator[np.ndarray]:
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return softmax(self._scores(self.decision_function(X)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._likeliest(self._scores(self.decision_function(X)))
+
+    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+        if self._general is not None:
+            yield from self._general.staged_decision_function(X)
+            return
         features, votes = self._features(X), 0
         for number in range(len(self._says)):
             votes = votes + self._votes.select(np.array([number])).predict(features, self._threads)
-            yield votes / self._says[: number + 1].sum()
-
-    def _decision(self, shares: np.ndarray) -> np.ndarray:
-        """A vote counts 1 for its class and -1/(K - 1) for each other."""
-        scores = (self.n_classes_ * shares - 1) / max(self.n_classes_ - 1, 1)
-        return scores[:, 1] - scores[:, 0] if self.n_classes_ == 2 else scores
-
-    def _probabilities(self, shares: np.ndarray) -> np.ndarray:
-        return softmax(shares * (self.n_classes_ / max(self.n_classes_ - 1, 1) ** 2))
-
-    def _response(self, X: Any) -> np.ndarray:
-        return self._probabilities(self._shares(X))
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        return self._decision(self._shares(X))
-
-    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
-        return map(self._decision, self._staged_shares(X))
+            yield self._decision(votes / self._says[: number + 1].sum())
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
-        return map(self._probabilities, self._staged_shares(X))
+        return (softmax(self._scores(decision)) for decision in self.staged_decision_function(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        return (self.classes_.take(shares.argmax(axis=1)) for shares in self.staged_predict_proba(X))
+        return (self._likeliest(self._scores(decision)) for decision in self.staged_decision_function(X))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         return (accuracy_score(y, labels, sample_weight=sample_weight) for labels in self.staged_predict(X))

@@ -64,6 +64,14 @@ class Estimator(BaseEstimator):
         twin.__dict__.update(vars(self) | parameters)
         return twin
 
+    def _learnt(self, *names: str) -> dict[str, Any]:
+        """Those of these attributes that are set."""
+        return {name: self.__dict__[name] for name in names if name in self.__dict__}
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            self.__dict__.pop(name, None)
+
     def _spare(self, threads: int) -> Self:
         """A quick clone of an unfitted estimator. A fit changes no parameter but a generator."""
         twin = self._with(n_jobs=threads)

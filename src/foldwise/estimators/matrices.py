@@ -28,6 +28,21 @@ def filled(X: Any) -> np.ndarray:
     return X.toarray()
 
 
+def frame_numbers(estimator: Any, X: Any, *, reset: bool) -> np.ndarray | None:
+    """A pandas frame of plain numbers as an array, if its names are those of the fit; with `reset` they become so."""
+    if not hasattr(X, "iloc") or X.ndim != 2 or not all(X.shape):
+        return None
+    names = X.columns.tolist()
+    if not reset and names != list(estimator.__dict__.get("feature_names_in_", ())):
+        return None
+    is_named = all(type(name) is str for name in names) and X.columns.is_unique
+    if not is_named or not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in X.dtypes.tolist()):
+        return None
+    if reset:
+        estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
+    return X.to_numpy()
+
+
 def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Any:
     """An array, in its own numeric type and layout, or a CSR matrix."""
     known = estimator.__dict__
@@ -40,4 +55,6 @@ def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Any:
             return X
     if not reset:
         check_is_fitted(estimator)
+    if (numbers := frame_numbers(estimator, X, reset=reset)) is not None:
+        return numbers
     return validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)

@@ -12,14 +12,26 @@ from sklearn.utils.validation import _check_sample_weight, _check_y, check_consi
 from foldwise.errors import InputError
 
 
+def count_outputs(y: Any) -> int:
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return shape[1] if len(shape) == 2 else 1
+
+
 def read_target(estimator: Any, y: Any, features: np.ndarray, *, numeric: bool) -> np.ndarray:
     if y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     # On a small table scikit-learn's checks take longer than the fit, so input that needs none skips them.
+    if isinstance(getattr(y, "dtype", None), np.dtype) and hasattr(y, "to_numpy"):
+        y = y.to_numpy()
     is_plain = (
         type(y) is np.ndarray and y.shape == features.shape[:1] and y.dtype.kind in ("biuf" if numeric else "biuU")
     )
     if not is_plain:
+        if (outputs := count_outputs(y)) > 1:
+            raise InputError(
+                f"{type(estimator).__name__} takes one target: y should be a 1d array, and has {outputs} columns. "
+                f"Wrap the model in scikit-learn's MultiOutput{'Regressor' if numeric else 'Classifier'}."
+            )
         y = _check_y(y, y_numeric=numeric, estimator=estimator)
         check_consistent_length(features, y)
     if numeric and not np.isfinite(y := y.astype(np.float64, copy=False)).all():
@@ -71,11 +83,15 @@ def read_weights(sample_weight: Any, features: np.ndarray) -> np.ndarray | None:
 
 
 def with_class_weights(
-    weight: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray
+    weight: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray, by_weight: bool = False
 ) -> np.ndarray | None:
+    """Balanced weights even out the classes' rows or, `by_weight`, their sample weights."""
     if class_weight is None:
         return weight
-    factors = compute_class_weight(class_weight, classes=classes, y=classes[codes])[codes]
+    sizes = np.bincount(codes, weight if by_weight else None, len(classes))
+    with np.errstate(divide="ignore"):
+        factors = compute_class_weight(class_weight, classes=classes, y=classes, sample_weight=sizes)
+    factors = np.where(sizes > 0, factors, 0)[codes]
     return read_weights(factors if weight is None else weight * factors, codes)
 
 

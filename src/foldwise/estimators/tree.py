@@ -6,65 +6,37 @@ from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn.tree
 from scipy import sparse
-from sklearn.base import RegressorMixin, _fit_context, clone, is_classifier
+from sklearn.base import RegressorMixin, clone, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.engines.trees.cart.grower import grow_tree, grow_trimmed, rank_columns, trims_exactly
-from foldwise.engines.trees.cart.grown import GrownTrees, split_gains
-from foldwise.engines.trees.cart.outline import Outline
+from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.pruning import make_pruner
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
-from foldwise.estimators.matrices import filled
 from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
+from foldwise.estimators.tree_structure import Tree
 
 _CONSTRAINTS = {**tree_options.CONSTRAINTS, "splitter": [StrOptions({"best", "random"})]}
 # The trees of one growth are all in memory at once.
 _MOST_TRIMS = 128
-_LEARNT_FROM_THE_DATA = (
-    "_codes",
-    "_had_missing",
-    "is_categorical_",
-    "n_features_in_",
-    "feature_names_in_",
-    "n_outputs_",
-    "classes_",
-    "n_classes_",
-)
-
-
-class Tree(Outline):
-    """An estimator's `tree_`, with the methods of scikit-learn's that scripts call."""
-
-    def apply(self, X: Any) -> np.ndarray:
-        features = check_array(
-            filled(X) if sparse.issparse(X) else X, dtype=(np.float64, np.float32), ensure_all_finite=False
-        )
-        if features.shape[1] != self.n_features:
-            raise InputError(f"X has {features.shape[1]} columns, and the tree has {self.n_features}.")
-        return self.leaves(features)
-
-    def decision_path(self, X: Any) -> sparse.csr_matrix:
-        return self.passed(self.apply(X))
-
-    def passed(self, leaves: np.ndarray) -> sparse.csr_matrix:
-        nodes, starts = self.paths(leaves)
-        return sparse.csr_matrix((np.ones(len(nodes), np.intp), nodes, starts), (len(starts) - 1, self.node_count))
-
-    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
-        if normalize:
-            return self._grown.shares_of_importance()
-        return np.bincount(*split_gains(self._grown.trees.nodes, self._grown.facts), self.n_features).astype(float)
+_LEARNT_FROM_THE_DATA = ("_codes", "_had_missing", "is_categorical_", "n_features_in_", "n_outputs_", "n_classes_")
 
 
 class _DecisionTree(TreeEstimator):
-    @_fit_context(prefer_skip_nested_validation=True)
+    _walks_few_rows = True
+    # For `rules`, in an ensemble's trees, which like scikit-learn's were not given the columns' names or the labels.
+    _names: Any = None
+    _labels: Any = None
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._validate_params()
         training = self._training(X, y, sample_weight, getattr(self, "class_weight", None))
         settings = tree_options.settings_of(self, training, targets.draw_seed(self.random_state))
         self.max_features_ = settings.columns
@@ -83,7 +55,6 @@ class _DecisionTree(TreeEstimator):
         seed = targets.draw_seed(self.random_state)
         ranked = rank_columns(training, self.splitter == "random", self._threads)
         settings = [tree_options.settings_of(candidate, training, seed) for candidate in candidates]
-        self._predicts_once = True
 
         def fit(places: list[int], threads: int) -> list[Self]:
             trees = grow_trimmed(training, [settings[place] for place in places], threads, ranked)
@@ -97,16 +68,19 @@ class _DecisionTree(TreeEstimator):
 
     def _hold(self, grown: GrownTrees) -> Self:
         self._grown, self._predictor = grown, AveragedTrees(grown.trees, 1.0, is_classifier(self))
-        self.__dict__.pop("tree_", None)
+        self._forget("tree_", "_names", "_labels")
         return self
 
-    def _members(self, ensemble: TreeEstimator) -> list[Self]:
+    def _members(self, ensemble: TreeEstimator, *, numbers_classes: bool) -> list[Self]:
         """An ensemble's trees, each as a fitted copy of this estimator."""
-        learnt = {name: value for name, value in vars(ensemble).items() if name in _LEARNT_FROM_THE_DATA}
-        members = [clone(self)._hold(ensemble._grown.tree(number)) for number in range(len(ensemble._grown))]
-        for member in members:
-            vars(member).update(learnt)
-        return members
+        grown, learnt = ensemble._trees, ensemble._learnt(*_LEARNT_FROM_THE_DATA, "classes_")
+        learnt["max_features_"] = tree_options.columns_drawn(self.max_features, ensemble.n_features_in_)
+        learnt["_names"] = getattr(ensemble, "feature_names_in_", None)
+        if any(ensemble._codes.values()):  # only a frame holds such levels
+            learnt |= ensemble._learnt("feature_names_in_")
+        if numbers_classes:
+            learnt |= {"_labels": ensemble.classes_, "classes_": np.arange(ensemble.n_classes_, dtype=float)}
+        return [self._with()._hold(grown.tree(number))._with(**learnt) for number in range(len(grown))]
 
     @cached_property
     def tree_(self) -> Tree:
@@ -148,7 +122,9 @@ class _DecisionTree(TreeEstimator):
 
     def _condition(self, names: Sequence[str] | None, with_missing: np.ndarray) -> Any:
         if names is None:
-            names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.tree_.n_features)])
+            names = getattr(self, "feature_names_in_", self._names)
+        if names is None:
+            names = [f"x{column}" for column in range(self.tree_.n_features)]
         if len(names) != self.tree_.n_features:
             raise InputError(f"feature_names has {len(names)} names, and the tree has {self.tree_.n_features} columns.")
         levels = {column: list(codes) for column, codes in self._codes.items() if codes}
@@ -161,13 +137,14 @@ class _DecisionTree(TreeEstimator):
     def _outcome(self, node: int) -> str:
         value, rows = self.tree_.value[node, 0], self.tree_.n_node_samples[node]
         counted = f"{rows:,} row{'s' * int(rows != 1)}"
-        return (
-            f"{self.classes_[value.argmax()]} ({value.max():.0%} of {counted})"
-            if is_classifier(self)
-            else f"{value[0]:.6g} ({counted})"
-        )
+        if not is_classifier(self):
+            return f"{value[0]:.6g} ({counted})"
+        labels = self.classes_ if self._labels is None else self._labels
+        return f"{labels[value.argmax()]} ({value.max():.0%} of {counted})"
 
 
+# `plot_tree` and `export_text` take only what counts as an instance of scikit-learn's class.
+@sklearn.tree.DecisionTreeClassifier.register
 class DecisionTreeClassifier(TreeClassifier, _DecisionTree):
     """A tree that tries every midpoint. The parameters are scikit-learn's, with `categorical_features` and `n_jobs`."""
 
@@ -199,6 +176,7 @@ class DecisionTreeClassifier(TreeClassifier, _DecisionTree):
         self._keep(locals())
 
 
+@sklearn.tree.DecisionTreeRegressor.register
 class DecisionTreeRegressor(RegressorMixin, _DecisionTree):
     """A tree that tries every midpoint. The parameters are scikit-learn's, with `categorical_features` and `n_jobs`."""
 
@@ -226,3 +204,11 @@ class DecisionTreeRegressor(RegressorMixin, _DecisionTree):
 
     def predict(self, X: Any) -> np.ndarray:
         return self._response(X)
+
+    def _compute_partial_dependence_recursion(self, grid: np.ndarray, target_features: Any) -> np.ndarray:
+        """What `sklearn.inspection.partial_dependence` asks of a regression tree."""
+        known = {}
+        for column, values in zip(target_features, grid.T, strict=True):
+            codes = self._codes.get(column)
+            known[column] = np.array([codes.get(value, np.nan) for value in values] if codes else values, np.float64)
+        return self.tree_.partial_dependence(known)

@@ -11,6 +11,7 @@ from foldwise.engines.trees import walk
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training
 from foldwise.engines.trees.search import as_matrix
+from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.features import TreeFeatures
@@ -20,15 +21,19 @@ _ROWS_TO_REPAY_A_PLAN = 4000
 
 
 class TreeEstimator(TreeFeatures, Estimator):
-    _predicts_once = False  # as a grid's candidates do
+    _walks_few_rows = False  # as a single tree does, and a grid's candidates, which predict once
+    _balances_weights = False  # whether balanced class weights even out the sample weights, or the rows
     _grown: GrownTrees
     _predictor: Any
+    # Lists, in a forest of several outputs.
+    classes_: Any
+    n_classes_: Any
 
     def _training(
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None, *, learn: bool = True
     ) -> Training:
         if learn:
-            self.__dict__.pop("_grown", None)
+            self._forget("_grown")
         features = self._learn_features(X) if learn else self._features(X)
         self._had_missing = np.isnan(features).any(axis=0)
         target = targets.read_target(self, y, features, numeric=not is_classifier(self))
@@ -39,25 +44,30 @@ class TreeEstimator(TreeFeatures, Estimator):
             else:
                 target = targets.known_labels(self.classes_, target)
             self.n_classes_ = len(self.classes_)
-            weight = targets.with_class_weights(weight, class_weight, self.classes_, target)
+            weight = targets.with_class_weights(weight, class_weight, self.classes_, target, self._balances_weights)
         return Training(
             features, self._category_mask(self.n_features_in_), target, weight, getattr(self, "n_classes_", 0)
         )
 
     def _response(self, X: Any) -> np.ndarray:
         features = self._features(X)
-        if self._predicts_once and len(features) < _ROWS_TO_REPAY_A_PLAN:
+        if self._walks_few_rows and len(features) < _ROWS_TO_REPAY_A_PLAN:
             trees, divisor = self._predictor.trees, self._predictor.divisor
             scores = np.empty((len(features), len(trees.start)))
             walk.predict(trees.arrays, as_matrix(features), trees.columns, scores, self._threads)
-            return (scores if self._predictor.for_classes else scores[:, 0]) / divisor
+            scores /= divisor
+            return scores if self._predictor.for_classes else scores[:, 0]
         return self._predictor.predict(features, self._threads if len(features) > 1 else 1)
+
+    @property
+    def _trees(self) -> GrownTrees:
+        check_is_fitted(self)
+        return self._grown
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in impurity. It favours columns with many distinct values."""
-        check_is_fitted(self)
-        return self._grown.shares_of_importance()
+        return self._trees.shares_of_importance()
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_grown" in self.__dict__
@@ -66,11 +76,27 @@ class TreeEstimator(TreeFeatures, Estimator):
 class TreeCollection(TreeEstimator):
     """An ensemble, which is also a sequence of its trees."""
 
-    estimators_: Any
+    def _members(self) -> list[Any]:
+        raise NotImplementedError
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """A copy of each tree as an estimator, made on first use."""
+        if "_estimators" not in self.__dict__:
+            self._estimators = self._members()
+        return self._estimators
+
+    @estimators_.setter
+    def estimators_(self, _: Any) -> None:
+        raise InputError(
+            "estimators_ holds copies, so setting it would change no prediction. Set n_estimators and fit."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_estimators"}
 
     def __len__(self) -> int:
-        check_is_fitted(self)
-        return len(self._grown)
+        return len(self._trees)
 
     def __getitem__(self, index: Any) -> Any:
         return self.estimators_[index]
@@ -96,5 +122,8 @@ class TreeClassifier(ClassifierMixin):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class; among equals, the first in `classes_`."""
-        places = self._response(X).argmax(axis=1)
-        return self.classes_.take(places)
+        return self._likeliest(self._response(X))
+
+    def _likeliest(self, shares: np.ndarray) -> np.ndarray:
+        # NumPy's argmax is slow along short rows.
+        return self.classes_.take(shares[:, 1] > shares[:, 0] if shares.shape[1] == 2 else shares.argmax(axis=1))

@@ -32,17 +32,18 @@ NUMBER_CRITERIA = [StrOptions({"squared_error", "friedman_mse"})]
 GROWTH = ("criterion", *(name for name in CONSTRAINTS if name.startswith(("max_", "min_", "ccp_"))))
 
 
+def columns_drawn(max_features: Any, columns: int) -> int:
+    if isinstance(max_features, str):
+        return max(1, int(math.sqrt(columns) if max_features == "sqrt" else math.log2(columns)))
+    return int(max_features) if isinstance(max_features, Integral) else max(1, int((max_features or 1) * columns))
+
+
 def settings_of(estimator: Any, training: Training, seed: int) -> TreeSettings:
     rows, columns = training.features.shape
 
     def as_rows(size: float) -> int:
         return int(size) if isinstance(size, Integral) else math.ceil(size * rows)
 
-    drawn = estimator.max_features
-    if isinstance(drawn, str):
-        drawn = math.sqrt(columns) if drawn == "sqrt" else math.log2(columns)
-    elif not isinstance(drawn, Integral):
-        drawn = (drawn or 1) * columns
     return TreeSettings(
         entropy=estimator.criterion in ("entropy", "log_loss"),
         random_thresholds=estimator._splitter == "random",
@@ -52,7 +53,7 @@ def settings_of(estimator: Any, training: Training, seed: int) -> TreeSettings:
         min_leaf_rows=as_rows(estimator.min_samples_leaf),
         min_leaf_share=estimator.min_weight_fraction_leaf,
         min_decrease=estimator.min_impurity_decrease,
-        columns=max(1, int(drawn)),
+        columns=columns_drawn(estimator.max_features, columns),
         pruning=estimator.ccp_alpha,
         seed=seed,
     )
