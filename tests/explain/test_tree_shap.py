@@ -74,7 +74,10 @@ def fitted_trees(kind):
 def check_against_brute_force(trees, rows):
     directions = np.random.default_rng(0).normal(size=(len(rows), len(trees.start)))
     wanted = [brute_force(trees, row) @ direction for row, direction in zip(rows, directions, strict=True)]
-    np.testing.assert_allclose(tree_shap(trees, survey(trees), rows, directions), wanted, atol=1e-12)
+    found = tree_shap(trees, survey(trees), rows, directions)
+    np.testing.assert_allclose(found, wanted, atol=1e-12)
+    for few in (slice(start, start + 2) for start in range(0, len(rows), 2)):
+        np.testing.assert_array_equal(tree_shap(trees, survey(trees), rows[few], directions[few]), found[few])
 
 
 @pytest.mark.parametrize("kind", ["boosting", "forest", "pruned"])
@@ -106,11 +109,21 @@ def test_deep_trees_add_up_in_any_batch_on_any_threads(rows):
     np.testing.assert_array_equal(values, tree_shap(trees, surveyed, features[:200], ones)[:rows])
 
 
-def test_damaged_covers_and_no_trees_still_give_numbers():
+def test_a_row_alone_equals_the_batch_on_paths_with_more_points_than_a_vector_holds():
+    features = np.eye(30)
+    trees = grow_tree(Training(features, np.zeros(30, bool), 1.5 ** np.arange(30), None, 0), TreeSettings()).trees
+    surveyed, ones = survey(trees), np.ones((30, 1))
+    assert surveyed.paths.points[0] > 8
+    alone = [tree_shap(trees, surveyed, row[None], ones[:1])[0] for row in features]
+    np.testing.assert_array_equal(alone, tree_shap(trees, surveyed, features, ones))
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_damaged_covers_and_no_trees_still_give_numbers(count):
     trees = random_trees([9, 9])
-    nodes, rows = trees.nodes.copy(), awkward_rows(trees, 9, np.float64)
+    nodes, rows = trees.nodes.copy(), awkward_rows(trees, count, np.float64)
     nodes["threshold"][nodes["test"] == LEAF] = np.resize([np.nan, np.inf, -1, 0], 18)
     for one in (replace(trees, nodes=nodes), trees.select(np.arange(0))):
         surveyed = survey(one)
-        totals = tree_shap(one, surveyed, rows, np.ones((9, 3))).sum(axis=1) + (one.start + surveyed.expected).sum()
+        totals = tree_shap(one, surveyed, rows, np.ones((count, 3))).sum(axis=1) + (one.start + surveyed.expected).sum()
         np.testing.assert_allclose(totals, one.predict(rows).sum(axis=1))

@@ -1,27 +1,18 @@
-"""TreeSHAP (Lundberg, Erion and Lee, 2018) as an integral, which takes one pass over a tree for a vector of rows.
+"""Shapley values for a block of rows at a time, in one depth-first pass over each tree. `edges.py` has the method."""
 
-On the way to a leaf of value v, let column j's splits pass a share p_j of the training weight, and let s_j be 1 if they
-all pass the row, else 0. With g_j(t) = t·s_j + (1 - t)·p_j, the leaf gives column i
-
-    ∫ v · Π_j g_j(t) · (s_i - p_i) / g_i(t) dt    over t from 0 to 1,
-
-a polynomial that Gauss-Legendre points integrate exactly. Going down an edge updates the *product* Π g_j at each point.
-Coming back up, the *sum* of v · Π g_j over the leaves below is credited to the edge's column, less what the last edge
-on that column will credit for the same leaves.
-"""
-
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldwise.engines.shapley.forest import LEAF, LEVELS, MISSING_RIGHT, Forest, Paths, Surveyed
+from foldwise.engines.shapley import single
+from foldwise.engines.shapley.edges import credit_factors, level_goes_right, product_factors
+from foldwise.engines.shapley.forest import LANES, LEAF, LEVELS, MISSING_RIGHT, Forest, Paths, Surveyed
 from foldwise.runtime.fused import multiply_add
 from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import load, select, splat, store
 
-_LANES = 8
 # Rows that share a node's divisions. With more, a deep path's products leave the first-level cache.
 _BLOCK = 32
 # Nodes times blocks in a task, so that Ctrl-C is seen in time; and the most rows, which bounds a wide table's copies.
@@ -51,10 +42,12 @@ def shapley_values(trees: Surveyed, features: np.ndarray, directions: np.ndarray
     They add up to `directions · (the trees' sum - trees.expected)`. Columns that LEVELS tests read must hold whole
     numbers that the level sets have a bit for.
     """
+    if single.suits(trees, len(features)):
+        return single.row_by_row(trees, features, directions)
     values = np.empty(features.shape)
 
     def work(span: tuple[int, int]) -> None:
-        rows, depths, points = span[1] - span[0], trees.depth + 1, trees.paths.rules.shape[2]
+        rows, depths, points = span[1] - span[0], trees.depth + 1, len(trees.paths.rules) - 1
         blocks, along = _in_blocks(features[slice(*span)]), _in_blocks(directions[slice(*span)])
         credits = aligned_zeros(blocks.shape, np.float64)
         shapes = (depths,), (depths, _BLOCK), (depths, points, _BLOCK), (depths, points, _BLOCK)
@@ -64,7 +57,7 @@ def shapley_values(trees: Surveyed, features: np.ndarray, directions: np.ndarray
         values[slice(*span)] = credits.transpose(0, 2, 1).reshape(-1, features.shape[1])[:rows]
 
     affordable = _BLOCK * max(1, _TASK_VISITS // max(len(trees.forest.kinds), 1))
-    even = _LANES * max(1, -(-len(features) // (_LANES * threads)))
+    even = LANES * max(1, -(-len(features) // (LANES * threads)))
     map_tasks(work, spans(len(features), min(affordable, even, _TASK_ROWS)), threads)
     return values
 
@@ -84,17 +77,15 @@ def _pass_rows(
     """Of the rows that pass at offset `old`, those that also take this side of the split."""
     first, side = forest.columns[split] * _BLOCK, np.float64(is_right)
     if forest.kinds[split] == LEVELS:
-        level_set = np.int64(forest.thresholds[split]) * forest.level_sets.shape[1]
         for row in range(block.rows):
-            level = np.int64(get(block.features, first + row))
-            goes_right = get(forest.level_sets, level_set + (level >> 3)) >> (level & 7) & 1
+            goes_right = level_goes_right(forest, split, get(block.features, first + row))
             put(passes, at + row, get(passes, old + row) * (goes_right == is_right))
         return
     missing_side = np.float64(forest.kinds[split] == MISSING_RIGHT)
-    for row in range(0, block.rows, _LANES):
-        values = load(block.features, first + row, _LANES)
+    for row in range(0, block.rows, LANES):
+        values = load(block.features, first + row, LANES)
         sides = select(values > forest.thresholds[split], 1.0, select(values != values, missing_side, 0.0))
-        store(passes, at + row, select(sides == side, load(passes, old + row, _LANES), 0.0))
+        store(passes, at + row, select(sides == side, load(passes, old + row, LANES), 0.0))
 
 
 @kernel(inline=True)
@@ -102,25 +93,23 @@ def _descend(stack: _Stack, depth: int, earlier: int, ratio: float, rule: np.nda
     before, step = stack.shares[earlier], stack.products.shape[1] * _BLOCK
     share = stack.shares[depth] = before * ratio
     for point in range(points):
-        t = rule[0, point]
-        inverse = 1 / (t + (1 - t) * before)
-        passing, failing = (t + (1 - t) * share) * inverse, (1 - t) * share * inverse
-        for row in range(0, rows, _LANES):
-            passed = load(stack.passes, earlier * _BLOCK + row, _LANES) > 0.0
-            passes = load(stack.passes, depth * _BLOCK + row, _LANES) > 0.0
+        passing, failing = product_factors(rule[0, point], before, share)
+        for row in range(0, rows, LANES):
+            passed = load(stack.passes, earlier * _BLOCK + row, LANES) > 0.0
+            passes = load(stack.passes, depth * _BLOCK + row, LANES) > 0.0
             factor, cell = select(passes, passing, select(passed, failing, ratio)), depth * step + point * _BLOCK + row
-            store(stack.products, cell, load(stack.products, cell - step, _LANES) * factor)
+            store(stack.products, cell, load(stack.products, cell - step, LANES) * factor)
 
 
 @kernel(inline=True)
 def _value_leaf(values: np.ndarray, output: int, block: _Block, stack: _Stack, depth: int, points: int) -> None:
-    for row in range(0, block.rows, _LANES):
-        value = splat(0.0, _LANES)
+    for row in range(0, block.rows, LANES):
+        value = splat(0.0, LANES)
         for place in range(len(values)):
-            value = multiply_add(load(block.directions, (output + place) * _BLOCK + row, _LANES), values[place], value)
+            value = multiply_add(load(block.directions, (output + place) * _BLOCK + row, LANES), values[place], value)
         for point in range(points):
             cell = (depth * stack.products.shape[1] + point) * _BLOCK + row
-            store(stack.sums, cell, load(stack.products, cell, _LANES) * value)
+            store(stack.sums, cell, load(stack.products, cell, LANES) * value)
 
 
 @kernel(inline=True)
@@ -129,16 +118,19 @@ def _ascend(
 ) -> None:
     before, share, step = stack.shares[earlier], stack.shares[depth], stack.sums.shape[1] * _BLOCK
     for point in range(points):
-        t, weight = rule[0, point], rule[1, point]
-        credited = (1 - before) / (t + (1 - t) * before)
-        passing, failing = weight * ((1 - share) / (t + (1 - t) * share) - credited), weight * (1 / (t - 1) - credited)
-        for row in range(0, block.rows, _LANES):
-            passed = load(stack.passes, earlier * _BLOCK + row, _LANES) > 0.0
-            passes = load(stack.passes, depth * _BLOCK + row, _LANES) > 0.0
+        passing, failing = credit_factors(rule[0, point], rule[1, point], before, share)
+        for row in range(0, block.rows, LANES):
+            passed = load(stack.passes, earlier * _BLOCK + row, LANES) > 0.0
+            passes = load(stack.passes, depth * _BLOCK + row, LANES) > 0.0
             factor, cell = select(passes, passing, select(passed, failing, 0.0)), depth * step + point * _BLOCK + row
-            sums, own = load(stack.sums, cell, _LANES), column * _BLOCK + row
-            store(block.credits, own, multiply_add(sums, factor, load(block.credits, own, _LANES)))
-            store(stack.sums, cell - step, sums + load(stack.sums, cell - step, _LANES) if is_right else sums)
+            sums, own = load(stack.sums, cell, LANES), column * _BLOCK + row
+            store(block.credits, own, multiply_add(sums, factor, load(block.credits, own, LANES)))
+            store(stack.sums, cell - step, sums + load(stack.sums, cell - step, LANES) if is_right else sums)
+
+
+@kernel(inline=True)
+def _earlier_depth(paths: Paths, root: int, split: int) -> Any:
+    return np.int64(get(paths.depths, root + get(paths.repeats, split)))
 
 
 @kernel(inline=True)
@@ -148,7 +140,7 @@ def _credit_tree(forest: Forest, paths: Paths, tree: int, block: _Block, stack: 
     stack.nodes[0] = root
     while depth:
         split = stack.nodes[depth - 1]
-        earlier, is_right = np.int64(paths.repeats[split]), node > root + forest.children[split]
+        earlier, is_right = _earlier_depth(paths, root, split), node > root + forest.children[split]
         _pass_rows(forest, split, is_right, block, stack.passes, depth * _BLOCK, earlier * _BLOCK)
         _descend(stack, depth, earlier, paths.covers[node] / paths.covers[split], rule, points, block.rows)
         if forest.kinds[node] != LEAF:
@@ -158,7 +150,7 @@ def _credit_tree(forest: Forest, paths: Paths, tree: int, block: _Block, stack: 
         _value_leaf(forest.values[forest.children[node]], forest.outputs[tree], block, stack, depth, points)
         while depth:
             split = stack.nodes[depth - 1]
-            earlier, is_right = np.int64(paths.repeats[split]), node > root + forest.children[split]
+            earlier, is_right = _earlier_depth(paths, root, split), node > root + forest.children[split]
             _ascend(stack, depth, earlier, is_right, rule, points, block, forest.columns[split])
             if not is_right:
                 node += 1

@@ -8,4 +8,5 @@ from foldwise.engines.shapley.trees import shapley_values
 
 def warm_up() -> None:
     parts = [0, 3], [0], [MISSING_LEFT, LEAF, LEAF], [0, 0, 0], [1, 0, 1], [0, 1, 1], [[0], [1]], [[0]]
-    shapley_values(Surveyed.of(Forest(*map(np.array, parts)), 1), np.ones((1, 1)), np.ones((1, 1)))
+    for rows in (np.ones((1, 1)), np.ones((8, 1))):
+        shapley_values(Surveyed.of(Forest(*map(np.array, parts)), 1), rows, rows)

@@ -1,0 +1,118 @@
+"""A row at a time, with the integral's points in a vector's lanes, and no branch on a tree's shape.
+
+It makes the additions of `trees.py` in the same order, so a row's values do not depend on its batch.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldwise.engines.shapley.edges import credit_factors, level_goes_right, product_factors
+from foldwise.engines.shapley.forest import LANES, LEAF, LEVELS, MISSING_RIGHT, Forest, Paths, Surveyed
+from foldwise.runtime.fused import multiply_add
+from foldwise.runtime.kernels import as_input, kernel
+from foldwise.runtime.memory import get, put
+from foldwise.runtime.vectors import lane, load, select, splat, store
+
+# With more rows a vector of them is faster, and with more nodes times points a tree's edges leave the cache.
+_MOST_ROWS, _MOST_CELLS = 2, 1 << 16
+
+
+class _Edges(NamedTuple):
+    """For each node of a tree, the edge that leads to it. The root stands for none."""
+
+    shares: np.ndarray  # p
+    passes: np.ndarray  # s
+    products: np.ndarray  # (nodes, points in whole vectors)
+    sums: np.ndarray  # like `products`
+
+
+def suits(trees: Surveyed, rows: int) -> bool:
+    return rows <= _MOST_ROWS and trees.largest * trees.paths.rules.shape[2] <= _MOST_CELLS
+
+
+def row_by_row(trees: Surveyed, features: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    values = np.zeros(features.shape)
+    edges = _Edges(*np.ones((2, trees.largest)), *np.ones((2, trees.largest, trees.paths.rules.shape[2])))
+    for row, along, credits in zip(as_input(features, float), as_input(directions, float), values, strict=True):
+        _credit_row(trees.forest, trees.paths, row, along, edges, credits)
+    return values
+
+
+@kernel(inline=True)
+def _goes_right(forest: Forest, split: int, row: np.ndarray) -> bool:
+    value, kind = get(row, get(forest.columns, split)), get(forest.kinds, split)
+    if kind == LEVELS:
+        return level_goes_right(forest, split, value)
+    return (value > get(forest.thresholds, split)) | ((value != value) & (kind == MISSING_RIGHT))
+
+
+@kernel(inline=True)
+def _choose(passes: float, passed: float, factors: tuple[Any, Any], failed_before: float) -> Any:
+    """Masks, since a choice between whole vectors would be a branch."""
+    return select(splat(passes, LANES) > 0.0, factors[0], select(splat(passed, LANES) > 0.0, factors[1], failed_before))
+
+
+@kernel(inline=True)
+def _leaf_value(forest: Forest, node: int, output: int, directions: np.ndarray) -> float:
+    """0 for a split."""
+    is_leaf, width, value = get(forest.kinds, node) == LEAF, forest.values.shape[1], 0.0
+    first = np.int64(get(forest.children, node)) * is_leaf * width
+    for place in range(width):
+        value = multiply_add(get(directions, output + place), get(forest.values, first + place), value)
+    return value * is_leaf
+
+
+@kernel(inline=True)
+def _descend(
+    forest: Forest, paths: Paths, tree: int, row: np.ndarray, directions: np.ndarray, edges: _Edges, points: int
+) -> None:
+    root, output, step = forest.roots[tree], forest.outputs[tree], paths.rules.shape[2]
+    rule = paths.rules[paths.points[tree]]
+    for node in range(1, forest.roots[tree + 1] - root):
+        parent = np.int64(get(paths.parents, root + node))
+        split = root + parent
+        earlier = np.int64(get(paths.repeats, split))
+        ratio, before = get(paths.covers, root + node) / get(paths.covers, split), get(edges.shares, earlier)
+        passed, value = get(edges.passes, earlier), _leaf_value(forest, root + node, output, directions)
+        passes = passed * (_goes_right(forest, split, row) == (node > get(forest.children, split)))
+        put(edges.shares, node, before * ratio)
+        put(edges.passes, node, passes)
+        for first in range(0, points, LANES):
+            factor = _choose(passes, passed, product_factors(load(rule, first, LANES), before, before * ratio), ratio)
+            product = load(edges.products, parent * step + first, LANES) * factor
+            store(edges.products, node * step + first, product)
+            store(edges.sums, node * step + first, product * value)
+
+
+@kernel(inline=True)
+def _ascend(forest: Forest, paths: Paths, tree: int, edges: _Edges, credits: np.ndarray, points: int) -> None:
+    root, rule, step = forest.roots[tree], paths.rules[paths.points[tree]], paths.rules.shape[2]
+    node = np.int64(paths.successors[root])
+    while node:
+        parent = np.int64(get(paths.parents, root + node))
+        earlier, column = np.int64(get(paths.repeats, root + parent)), get(forest.columns, root + parent)
+        credit = get(credits, column)
+        for first in range(0, points, LANES):
+            t, weight = load(rule, first, LANES), load(rule, step + first, LANES)
+            factors = credit_factors(t, weight, get(edges.shares, earlier), get(edges.shares, node))
+            factor = _choose(get(edges.passes, node), get(edges.passes, earlier), factors, 0.0)
+            sums = load(edges.sums, node * step + first, LANES)
+            store(edges.sums, parent * step + first, sums + load(edges.sums, parent * step + first, LANES))
+            for point in range(LANES):
+                credit = multiply_add(lane(sums, point), lane(factor, point), credit)
+                if first + point + 1 == points:
+                    break
+        put(credits, column, credit)
+        node = np.int64(get(paths.successors, root + node))
+
+
+@kernel
+def _credit_row(
+    forest: Forest, paths: Paths, row: np.ndarray, directions: np.ndarray, edges: _Edges, credits: np.ndarray
+) -> None:
+    for tree in range(len(forest.outputs)):
+        points = paths.points[tree]
+        if points:
+            _descend(forest, paths, tree, row, directions, edges, points)
+            _ascend(forest, paths, tree, edges, credits, points)
