@@ -19,7 +19,6 @@ from foldwise.runtime.vectors import (
     lane,
     load,
     load_indices,
-    lowest_bit,
     mask_bits,
     reinterpret,
     select,
@@ -31,7 +30,9 @@ _WALKERS = 256
 _PLACES = np.arange(8, dtype=np.int32)
 # Lists with an int32 for each walker, and room for a vector's overrun; a threshold takes two.
 _ROOM = _WALKERS + 16
-_JOBS, _NODES, _CHILDREN, _TESTS, _CELLS, _DONE_JOBS, _DONE_LEAVES, _LEAVES, _THRESHOLDS = range(0, 9 * _ROOM, _ROOM)
+_JOBS, _NODES, _ROOTS, _CHILDREN, _TESTS, _CELLS, _DONE_JOBS, _DONE_LEAVES, _LEAVES, _THRESHOLDS = range(
+    0, 10 * _ROOM, _ROOM
+)
 _FEW_ROWS = 64
 # A block of rows should stay in the cache while the trees pass, unless the trees are too large to fetch so often.
 _CACHED_VALUES = 1 << 14
@@ -48,7 +49,7 @@ def predict(trees: Trees, matrix: Matrix, columns: int, scores: np.ndarray, thre
         size = max(min(size, _MAX_VALUES // columns, _MOST_WALKS // count, rows), 1)
 
     def walk(span: tuple[int, int]) -> None:
-        _predict_rows(trees, matrix, *span, np.empty((size, columns)), np.zeros(10 * _ROOM, np.int32), scores)
+        _predict_rows(trees, matrix, *span, np.empty((size, columns)), np.zeros(11 * _ROOM, np.int32), scores)
 
     if rows == 1:
         walk((0, 1))
@@ -73,15 +74,10 @@ def _read_rows(trees: Trees, matrix: Matrix, first: int, block: np.ndarray) -> N
 
 
 @kernel(inline=True)
-def _fetch_nodes(
-    words: np.ndarray, roots: np.ndarray, row: int, step: int, active: int, lists: np.ndarray, by_rows: bool
-) -> None:
+def _fetch_nodes(words: np.ndarray, root: int, row: int, step: int, active: int, lists: np.ndarray) -> None:
     """A loop of its own, because with the comparisons the chain of steps is too long for the CPU to overlap."""
-    root = roots[0]
-    for place in range(0 if by_rows else -(-active // 8) * 8):
-        put(lists, _CELLS + place, get(lists, _NODES + place) + get(roots, get(lists, _JOBS + place)) - root)
     for walker in range(0, active, 8):
-        eight = load_indices(lists, (_NODES if by_rows else _CELLS) + walker, 8)
+        eight = load_indices(lists, _NODES + walker, 8)
         fields = gather(words, 2 * root + 1, eight, 2)
         tests = convert(fields >> 32, np.int32)
         store(lists, _THRESHOLDS + 2 * walker, reinterpret(gather(words, 2 * root, eight, 2), np.int32))
@@ -92,17 +88,16 @@ def _fetch_nodes(
 
 @kernel(inline=True)
 def _route_levels(trees: Trees, block: np.ndarray, active: int, lists: np.ndarray) -> None:
-    """Move the walkers whose splits are on categories."""
+    """Move the walkers whose splits are on categories. They are listed first, where the leaves will go at the end."""
+    listed = 0
     for walker in range(0, active, 8):
         chosen = np.int64(mask_bits(load(lists, _TESTS + walker, 8) & CATEGORY != 0))
-        while chosen:
-            place = walker + lowest_bit(chosen)
-            chosen &= chosen - 1
-            level = np.int64(get(block, get(lists, _CELLS + place)))
-            level_set = np.int64(lane(reinterpret(load(lists, _THRESHOLDS + 2 * place, 2), np.float64), 0))
-            add(
-                lists, _CHILDREN + place, get(trees.level_sets, level_set * SET_BYTES + (level >> 3)) >> (level & 7) & 1
-            )
+        listed += append(lists, _LEAVES + listed, load(_PLACES, 0, 8) + walker, chosen)
+    for index in range(listed):
+        place = np.int64(get(lists, _LEAVES + index))
+        level = np.int64(get(block, get(lists, _CELLS + place)))
+        level_set = np.int64(lane(reinterpret(load(lists, _THRESHOLDS + 2 * place, 2), np.float64), 0))
+        add(lists, _CHILDREN + place, get(trees.level_sets, level_set * SET_BYTES + (level >> 3)) >> (level & 7) & 1)
 
 
 @kernel(inline=True)
@@ -112,12 +107,15 @@ def _walk(trees: Trees, tree: int, block: np.ndarray, row: int, jobs: int, lists
     for walker in range(0, jobs, 8):
         store(lists, _JOBS + walker, places + walker)
         store(lists, _NODES + walker, splat(np.int32(0), 8))
-    active, done = jobs, 0
+    root, active, done = trees.roots[tree], jobs, 0
+    for job in range(0 if by_rows else jobs):
+        put(lists, _ROOTS + job, get(trees.roots, tree + job) - root)
+        put(lists, _NODES + job, get(trees.roots, tree + job) - root)
     while active:
         # The last vector's spare lanes read the first job's root.
         store(lists, _JOBS + active, splat(np.int32(0), 8))
         store(lists, _NODES + active, splat(np.int32(0), 8))
-        _fetch_nodes(words, trees.roots[tree:], row * columns, columns * by_rows, active, lists, by_rows)
+        _fetch_nodes(words, root, row * columns, columns * by_rows, active, lists)
         _route_levels(trees, block, active * (len(trees.levels) > 0), lists)
         kept = 0
         for walker in range(0, active, 8):
@@ -133,6 +131,9 @@ def _walk(trees: Trees, tree: int, block: np.ndarray, row: int, jobs: int, lists
             append(lists, _DONE_JOBS + done, own, ended)
             done += append(lists, _DONE_LEAVES + done, children, ended)
             append(lists, _JOBS + kept, own, inside ^ ended)
+            if not by_rows:
+                children += load(lists, _ROOTS + walker, 8)
+                append(lists, _ROOTS + kept, load(lists, _ROOTS + walker, 8), inside ^ ended)
             kept += append(lists, _NODES + kept, children + select(tests & CATEGORY != 0, 0, right), inside ^ ended)
         active = kept
     for place in range(jobs):
