@@ -154,6 +154,18 @@ def test_early_stopping_scores_the_given_rows(scoring):
     assert model.validation_score_[-1] == pytest.approx(scorer(model, X[400:], y[400:]))
 
 
+@pytest.mark.parametrize(
+    ("loss", "scoring"), [("squared_error", lambda model, X, y: model.score(X, y)), ("poisson", "loss")]
+)
+def test_a_first_score_of_zero_keeps_the_tolerance(loss, scoring):
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    y = np.exp(X[:, 0]) / np.exp(X[:, 0]).mean() * np.e  # where Poisson's loss starts at 0
+    options = {"early_stopping": True, "validation_fraction": None, "n_iter_no_change": 3, "tol": 0.05}
+    scores = Regressor(loss, scoring=scoring, **options).fit(X, y).train_score_
+    gains = scores[3:] - scores[:-3]
+    assert scores[0] == pytest.approx(0, abs=1e-6) and gains[-1] <= 0.05 < gains[:-1].min()
+
+
 def test_early_stopping_is_automatic_on_large_tables_and_trains_on_every_class():
     X = np.random.default_rng(0).normal(size=(10_001, 2))
     y = np.r_[np.arange(10_000) % 2, 2]

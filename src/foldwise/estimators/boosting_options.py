@@ -50,7 +50,7 @@ GROWTH = (
 
 
 def settings_of(estimator: Any, loss: Loss, seed: int) -> BoostingSettings:
-    sets = estimator.interaction_cst
+    sets, scoring = estimator.interaction_cst, estimator.scoring
     return BoostingSettings(
         rounds=int(estimator.max_iter),
         learning_rate=estimator.learning_rate,
@@ -70,6 +70,8 @@ def settings_of(estimator: Any, loss: Loss, seed: int) -> BoostingSettings:
         start=_start(estimator.start_score, loss.outputs),
         patience=estimator.n_iter_no_change if estimator.do_early_stopping_ else None,
         tolerance=estimator.tol,
+        # Other scores, such as R², can be near 0 on a target of any scale.
+        tolerance_shrinks=isinstance(scoring, str) and (scoring == "loss" or scoring.startswith("neg_")),
         seed=seed,
     )
 

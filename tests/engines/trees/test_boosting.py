@@ -78,6 +78,9 @@ def test_a_tree_equals_the_naive_one(rows, columns, l1, l2, min_rows):
 )
 def test_no_way_of_sharing_the_work_changes_a_bit(monkeypatch, loss, rows, options):
     features, target = mixed_table(rows, classes=loss.classes)
+    features[:, 1:13] = np.round(
+        features[:, 1:13]
+    )  # the tasks decide which are grouped with taller columns
     random = np.random.default_rng(0)
     options = {"rounds": 4, "categorical": [0], "weight": random.random(rows) + 0.01} | options
     options["watched"] = random.random(rows) < 0.1 if "row_share" in options else None
@@ -235,6 +238,36 @@ def test_sampling_follows_the_seed_and_still_learns(option):
     assert_same(first, again)
     assert not np.allclose(first.model.predict(features), other.model.predict(features))
     assert np.std(first.model.predict(features) - target) < 0.5 * np.std(target)
+
+
+def test_a_random_threshold_is_any_allowed_one_with_equal_chance():
+    values = np.arange(20.0)
+    options = {"rounds": 1200, "learning_rate": 1e-6, "max_leaves": 2, "min_leaf_rows": 7, "random_thresholds": True}
+    trees = fit(values[:, None], values, **options).model.trees
+    drawn, counts = np.unique(trees.nodes["threshold"][trees.roots[:-1]], return_counts=True)
+    np.testing.assert_array_equal(drawn, np.arange(6.5, 13))
+    np.testing.assert_allclose(counts, 1200 / 7, rtol=0.25)
+
+
+@pytest.mark.parametrize("rows", [997, 1003])
+def test_each_round_draws_its_share_of_the_rows(rows):
+    features, target = mixed_table(rows, 3)
+    trees = fit(features, target, watched=np.arange(rows) < 197, row_share=0.3, min_gain=1e9, rounds=300).model.trees
+    assert trees.nodes["threshold"].mean() == pytest.approx(0.3 * (rows - 197), rel=0.01)
+    assert trees.nodes["threshold"].std() == pytest.approx((0.21 * (rows - 197)) ** 0.5, rel=0.15)
+
+
+@pytest.mark.parametrize(("patience", "tolerance"), [(1, 0), (7, 0), (7, 0.01), (90, 1e-3)])
+def test_a_fit_stops_at_the_first_loss_that_stays_unbeaten(patience, tolerance):
+    features, target = mixed_table(600, 4)
+    options = {"watched": np.arange(600) % 4 == 0, "max_leaves": 4}
+    losses = fit(features, target, rounds=400, **options).validation_loss
+    unbeaten = next(at for at, loss in enumerate(losses) if min(losses[at + 1 :][:patience]) >= loss - tolerance)
+    stopped = fit(features, target, rounds=400, patience=patience, tolerance=tolerance, **options)
+    np.testing.assert_array_equal(stopped.validation_loss, losses[: unbeaten + patience + 1])
+    for rounds in (0, 1, 63, stopped.model.rounds):
+        errors = (stopped.model.first(rounds).predict(features) - target)[options["watched"]]
+        assert losses[min(rounds, stopped.model.rounds)] == pytest.approx(np.mean(errors**2) / 2)
 
 
 def test_watched_rows_change_no_tree_and_stop_the_fit():

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 import foldwise as fw
 from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.engines.trees.cart import grower
-from foldwise.estimators import bayes, boosting
+from foldwise.estimators import bayes, boosting_base
 
 RANDOM = np.random.default_rng(0)
 X = np.column_stack([RANDOM.integers(0, 4, 240), np.abs(RANDOM.normal(size=(240, 5)))])
@@ -143,8 +143,8 @@ def test_garbage_in_held_out_rows_changes_no_fit(model, grid):
         (fw.DecisionTreeClassifier(), LIMITS[0], grower, "make_keys", 1),
         (fw.DecisionTreeClassifier(), LIMITS[0], grower.Grower, "__init__", 2),
         (fw.RandomForestRegressor(), FOREST[0], grower.Grower, "__init__", 1),
-        (fw.HistGradientBoostingRegressor(), BOOSTING, boosting, "bin_table", 2),
-        (fw.HistGradientBoostingRegressor(), BOOSTING, boosting, "boost", 4),
+        (fw.HistGradientBoostingRegressor(), BOOSTING, boosting_base, "bin_table", 2),
+        (fw.HistGradientBoostingRegressor(), BOOSTING, boosting_base, "boost", 4),
         (fw.KNeighborsClassifier(), {"n_neighbors": [1, 4, 30]}, NeighborIndex, "search", 1),
         (fw.GaussianNB(), {"var_smoothing": [1e-9, 0.5]}, bayes, "spreads_of", 1),
     ],

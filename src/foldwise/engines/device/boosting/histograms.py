@@ -10,7 +10,7 @@ from foldwise.engines.device.boosting.state import Jobs, Rows
 from foldwise.engines.device.launching import FEW_THREADS, THREADS, Kernel, cuda, device_function
 from foldwise.engines.device.porting import portable
 from foldwise.engines.trees.boosting import frontier as plans
-from foldwise.engines.trees.boosting import gain, splitting
+from foldwise.engines.trees.boosting import splitting
 from foldwise.engines.trees.boosting.state import LANES, Frontier, Table
 from foldwise.engines.trees.search import BINS
 
@@ -21,9 +21,8 @@ _COUNTED_CELLS, _GROUP_CELLS, _RANKS = BINS * _WIDTH, BINS * LANES, 2 * BINS * L
 _LOW = 2**32 - 1
 
 _may_split = portable(plans.may_split)
-_terms_for = portable(gain.terms_for)
-_scan_numbers = portable(splitting.scan_numbers)
-_scan_levels = portable(splitting.scan_levels)
+_open_offer = portable(splitting.open_offer)
+_scan_group = portable(splitting.scan_group)
 
 
 @Kernel
@@ -79,18 +78,8 @@ def count(words: Any, groups: Any, rows: Rows, jobs: Jobs, nodes: Any, slots: An
 @device_function
 def _scan(rules: Any, progress: Any, table: Table, group: int, node: Any, allowed: Any, sums: Any, offer: Any) -> None:
     ranks = cuda.shared.array(_RANKS, np.int32)
-    offer.total = node.split.total
-    if node.parent < 0:
-        offer.total = 0
-        for level in range(table.groups[group].bins):
-            offer.total += sums[level * LANES]
-    terms = _terms_for(rules, progress, offer.total, node.lower, node.upper)
-    smoothing = rules.level_smoothing * rules.hessian_unit * progress.hessian_scale
-    _scan_numbers(rules, terms, table, group, sums, allowed, node, ranks, offer)
-    for lane in range(table.groups[group].width):
-        column = table.lane_columns[group, lane]
-        if table.about[column].categorical and allowed[group * LANES + lane]:
-            _scan_levels(rules.plain, terms, smoothing, column, sums[lane:], table.about[column].bins, ranks, offer)
+    terms = _open_offer(rules, progress, node, sums, table.groups[group].bins, offer)
+    _scan_group(rules, terms, table, group, node, allowed, sums, ranks, offer)
 
 
 @partial(Kernel, threads=FEW_THREADS)

@@ -11,8 +11,8 @@ from foldwise.engines.device.launching import FEW_THREADS, THREADS, Kernel, cuda
 from foldwise.engines.device.porting import portable
 from foldwise.engines.trees.boosting import gradients
 from foldwise.engines.trees.boosting.packing import FINE, make_pairs, pack
-from foldwise.engines.trees.boosting.state import RUN, TRAINING, Objective, Table
-from foldwise.runtime.randomness import below, derive
+from foldwise.engines.trees.boosting.partition import draw_rows
+from foldwise.engines.trees.boosting.state import RUN, Objective, Table
 from foldwise.runtime.vectors import load, reinterpret, store
 
 # A thread moves this many neighbouring rows, which keeps a node's rows nearly in order. It is also what `pack` takes.
@@ -55,17 +55,13 @@ def _reserve(count: int, sides: int, left_stop: Any, right_start: Any) -> tuple[
 
 
 @portable
-def _pack_rows(rules: Any, progress: Any, objective: Objective, first: int, count: int, packed: Any) -> int:
-    """Pack eight rows' sums, and give a bit for each of the first `count` that is a passenger."""
+def _pack_rows(rules: Any, progress: Any, objective: Objective, first: int, packed: Any) -> int:
+    """Pack eight rows' sums, and give a bit for each that is a passenger."""
     pairs, numbers = load(objective.pairs[progress.output], first, EIGHT), load(_PLACES, 0, EIGHT) + first
     scales = make_pairs(progress.gradient_scale, progress.hessian_scale)
     words = pack(pairs, numbers, scales, progress.key, rules.count_bits, rules.gradient_shift, rules.dither)
     store(packed, first, reinterpret(words, np.int64))
-    key, limit, passengers = derive(derive(rules.seed, progress.round), -1), np.int64(rules.row_share * 2**32), 0
-    for row in range(first, first + count):
-        counts = objective.roles[row] == TRAINING and (limit >= 2**32 or below(derive(key, row), 2**32) < limit)
-        passengers |= (not counts) << (row - first)
-    return passengers
+    return draw_rows(rules, progress, objective.roles, first)[1]
 
 
 @Kernel
@@ -73,7 +69,7 @@ def plant(rules: Any, progress: Any, objective: Objective, rows: Rows) -> None:
     for tile in range(cuda.blockIdx.x * _TILE, rules[0].rows, cuda.gridDim.x * _TILE):
         first = tile + cuda.threadIdx.x * EIGHT
         count = max(0, min(EIGHT, rules[0].rows - first))
-        sides = _pack_rows(rules[0], progress[0], objective, first, count, rows.packed) if count else 0
+        sides = _pack_rows(rules[0], progress[0], objective, first, rows.packed) if count else 0
         left, right = _reserve(count, sides, rows.ranges[0, 0][1:], rows.ranges[0, 0][2:])
         for step in range(count):
             side = sides >> step & 1

@@ -38,18 +38,16 @@ def arrange(table: BinnedTable, settings: BoostingSettings, scanners: int, threa
     used = np.arange(LANES) < groups["width"][:, None]
     lane_columns[used] = order
     about["group"][order], about["lane"][order] = np.nonzero(used)
-    groups["bins"] = np.where(used, about["bins"][lane_columns], 0).max(axis=1)
+    groups["bins"] = (np.where(used, about["bins"][lane_columns], 0).max(axis=1) + 1) // 2 * 2
+    is_numeric = used & ~about["categorical"][lane_columns]
+    groups["numeric"] = is_numeric @ (1 << np.arange(LANES))
     groups["offset"] = (np.cumsum(groups["bins"]) - groups["bins"]) * LANES
     lane_signs = np.zeros(lane_columns.shape, np.float32)
     lane_signs[used] = np.array(settings.monotonic or [0] * columns)[order]
 
     # In units of one bin's scan.
     level_scans = np.where(used, about["categorical"][lane_columns] * (about["bins"][lane_columns] + 8), 0).sum(axis=1)
-    cost = (
-        np.where(used & ~about["categorical"][lane_columns], about["bins"][lane_columns], 0).max(axis=1)
-        + level_scans
-        + padded // 40
-    )
+    cost = np.where(is_numeric, about["bins"][lane_columns], 0).max(axis=1) + level_scans + padded // 40
     middles = (np.cumsum(cost) - cost / 2) / cost.sum()
     owners = np.searchsorted(middles, np.arange(scanners + 1) / scanners, side="right").astype(np.int64)
     words = aligned_zeros(len(groups) * padded, np.uint64)

@@ -6,8 +6,8 @@ import numpy as np
 
 from foldwise.engines.trees import heap
 from foldwise.engines.trees.boosting.constraints import allow_columns
-from foldwise.engines.trees.boosting.gain import terms_for
-from foldwise.engines.trees.boosting.splitting import beats, settle
+from foldwise.engines.trees.boosting.gain import beats, terms_for
+from foldwise.engines.trees.boosting.splitting import settle
 from foldwise.engines.trees.boosting.state import Frontier, Table
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.randomness import derive

@@ -19,6 +19,7 @@ class Terms(NamedTuple):
     l2: float
     lower: float
     upper: float
+    smoothing: float  # of the means by which levels are ranked
     min_hessian: int
     sure_hessian: int  # a side with this much must have enough rows
     min_rows: int
@@ -44,6 +45,7 @@ def terms_for(rules: Any, progress: Any, total: int, lower: float, upper: float)
         rules.l2 * hessian_unit,
         lower * unit,
         upper * unit,
+        rules.level_smoothing * hessian_unit,
         int(min(max(np.ceil(rules.min_hessian * hessian_unit), 1.0), 2.0**31 - 1)),
         int(min(progress.sure_hessian, 2.0**31 - 1)),
         rules.min_leaf_rows,
@@ -55,6 +57,19 @@ def terms_for(rules: Any, progress: Any, total: int, lower: float, upper: float)
 @kernel(inline=True)
 def is_large_enough(terms: Terms, hessian: Any, count: Any) -> Any:
     return (hessian >= terms.min_hessian) & ((count >= terms.min_rows) | (hessian >= terms.sure_hessian))
+
+
+@kernel(inline=True)
+def has_enough(terms: Terms, side: int) -> bool:
+    """`is_large_enough`, for a packed sum."""
+    _, hessian, count = unpack(side, terms.count_bits, terms.gradient_shift)
+    return is_large_enough(terms, hessian, count)
+
+
+@kernel(inline=True)
+def beats(gain: float, column: int, offer: Any) -> bool:
+    """Ties go to the first column, so that the grouping of columns into tasks cannot matter."""
+    return gain > offer.gain or (gain == offer.gain and column < offer.column)
 
 
 @kernel(inline=True)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.boosting import frontier, gradients, histogram, leaves, partition, splitting
-from foldwise.engines.trees.boosting.gain import terms_for
 from foldwise.engines.trees.boosting.packing import scale_for
 from foldwise.engines.trees.boosting.state import (
     CHOOSE,
@@ -18,7 +17,7 @@ from foldwise.engines.trees.boosting.state import (
     GRADIENTS,
     HISTOGRAM,
     IDLE,
-    LANES,
+    LOGGED_ROUNDS,
     NEW_ROUND,
     NEW_SCORES,
     NEW_TREE,
@@ -60,11 +59,13 @@ def _next_phase(state: State) -> int:
     if phase == NEW_ROUND:
         return GRADIENTS
     if phase == GRADIENTS:
-        progress.training_loss = progress.watched_loss = 0.0
+        training = watched = 0.0
         for run in range(len(state.objective.run_losses) * rules.with_loss):
-            progress.training_loss += state.objective.run_losses[run, 0]
-            progress.watched_loss += state.objective.run_losses[run, 1]
-        return IDLE if rules.with_loss else NEW_TREE
+            training += state.objective.run_losses[run, 0]
+            watched += state.objective.run_losses[run, 1]
+        sums = state.losses[progress.round % LOGGED_ROUNDS]
+        sums[0], sums[1] = training, watched
+        return IDLE if progress.round >= progress.last_round else NEW_TREE
     if phase == NEW_TREE:
         if progress.root + rules.max_nodes > len(state.frontier.nodes):
             return FULL
@@ -142,21 +143,10 @@ def _sum_shards(state: State, nodes: np.ndarray, index: int, first: int, stop: i
 @kernel(inline=True)
 def _scan_groups(state: State, node: Any, allowed: np.ndarray, first: int, stop: int, task: int, offer: Any) -> None:
     rules, progress, table, slot = state.rules[0], state.progress[0], state.table, state.histograms.slots[node.slot]
-    offer.total = node.split.total
-    if node.parent < 0:
-        offer.total = 0
-        for level in range(table.groups[first].bins):
-            offer.total += slot[table.groups[first].offset + level * LANES]
-    terms = terms_for(rules, progress, offer.total, node.lower, node.upper)
-    smoothing = rules.level_smoothing * rules.hessian_unit * progress.hessian_scale
+    groups, scratch = table.groups, state.scratch.keys[task]
+    terms = splitting.open_offer(rules, progress, node, slot[groups[first].offset :], groups[first].bins, offer)
     for group in range(first, stop):
-        sums = slot[table.groups[group].offset :]
-        splitting.scan_numbers(rules, terms, table, group, sums, allowed, node, state.scratch.keys[task], offer)
-        for lane in range(table.groups[group].width):
-            column = table.lane_columns[group, lane]
-            if table.about[column].categorical and allowed[group * LANES + lane]:
-                bins, keys = table.about[column].bins, state.scratch.keys[task]
-                splitting.scan_levels(rules.plain, terms, smoothing, column, sums[lane:], bins, keys, offer)
+        splitting.scan_group(rules, terms, table, group, node, allowed, slot[groups[group].offset :], scratch, offer)
 
 
 @kernel(inline=True)

@@ -14,7 +14,8 @@ _STRIDE = CHUNK + OVERRUN
 _PACKED = PANEL * _STRIDE
 _AHEAD = 32
 _BURST = 32
-_DENSE_STEP = 4
+# A table of fewer words stays in the second-level cache, and gains nothing by fetching ahead.
+_CACHED_WORDS = 1 << 16
 
 
 @kernel(inline=True)
@@ -59,30 +60,33 @@ def accumulate(
     scales = make_pairs(progress.gradient_scale, progress.hessian_scale)
     key, count_bits, gradient_shift, dither = progress.key, rules.count_bits, rules.gradient_shift, rules.dither
     first_row = np.uint32(rules.first_row)
-    # The CPU fetches ahead by itself where a node has rows in most cache lines.
-    is_sparse = count * rules.shards * _DENSE_STEP < rules.rows or step > _DENSE_STEP
+    fetches = len(table.words) + len(pairs) > _CACHED_WORDS
+    burst = _BURST if fetches and count > CHUNK else CHUNK
     for start in range(0, count, CHUNK):
         chunk, size = rows[start:], min(CHUNK, count - start)
         # Copy the chunk's words and sums, so that each group's pass reads them in order.
         for index in range(0, size, 8):
             eight, numbers = load_indices(chunk, index, 8), load(chunk, index, 8) + first_row
-            for later in range(index + _AHEAD, index + _AHEAD + 8 * (not start)):
+            for later in range(index + _AHEAD, index + _AHEAD + 8 * (fetches and not start)):
                 prefetch(table.words, base + np.int64(get(chunk, later)) * step)
                 prefetch(pairs, get(chunk, later))
             packed = pack(gather(pairs, 0, eight, 1), numbers, scales, key, count_bits, gradient_shift, dither)
             store(scratch, _PACKED + index, packed)
             for group in range(stop - first):
                 store(scratch, group * _STRIDE + index, gather(table.words, base + group, eight, step))
-        # Counting leaves the memory bus idle, so the next chunk's rows are fetched in between.
-        fetched, share = start + size, -(-_BURST // (stop - first)) * is_sparse
+        # Counting leaves the memory bus idle, so the next chunk's rows are fetched in between. Dense nodes need that
+        # too: the CPU's own fetching ahead stops when the copy does.
+        fetched, share = start + size, -(-_BURST // (stop - first)) * fetches
         for group in range(first, stop):
             sums, width = histogram[table.groups[group].offset :], table.groups[group].width
-            for index in range(0, size, _BURST):
+            index = 0
+            while index < size:
                 for later in range(fetched, min(fetched + share, count)):
                     prefetch(table.words, base + np.int64(get(rows, later)) * step)
                     prefetch(pairs, get(rows, later))
                 fetched += share
-                _count_any_width(sums, scratch, (group - first) * _STRIDE, index, min(index + _BURST, size), width)
+                _count_any_width(sums, scratch, (group - first) * _STRIDE, index, min(index + burst, size), width)
+                index += burst
 
 
 @kernel(inline=True)

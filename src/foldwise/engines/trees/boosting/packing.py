@@ -13,10 +13,13 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
 
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.randomness import scramble
-from foldwise.runtime.vectors import convert, floor, reinterpret, splat
+from foldwise.runtime.vectors import Vector, convert, floor, reinterpret, splat
 
 _EXACT_COUNT_BITS = 14
 # With fewer units than this for an average row, rounding to the nearest would be biased, so it is done at random.
@@ -66,4 +69,31 @@ def unpack(words: Any, count_bits: int, gradient_shift: int) -> tuple[Any, Any, 
         gradient,
         hessian & ((1 << (gradient_shift - count_bits)) - 1),
         convert(words, np.int32) & ((1 << count_bits) - 1),
+    )
+
+
+@intrinsic
+def _halves(_: Any, first: Any, second: Any) -> Any:
+    """The low and the high halves of two int64 vectors' lanes, as uint32."""
+    half = Vector(types.uint32, 2 * first.lanes)
+    result = types.UniTuple(half, 2)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind = context.get_value_type(half)
+        both = [builder.bitcast(value, kind) for value in values]
+        orders = (ir.Constant(kind, list(range(start, 2 * half.lanes, 2))) for start in (0, 1))
+        return context.make_tuple(builder, result, [builder.shuffle_vector(*both, order) for order in orders])
+
+    return result(first, second), lower
+
+
+@kernel(inline=True)
+def unpack_two(first: Any, second: Any, count_bits: int, gradient_shift: int) -> tuple[Any, Any, Any]:
+    """As `unpack`, for two vectors at once, which takes a third of the shuffles."""
+    low, high = _halves(first, second)
+    hessian = (low >> count_bits | high << (32 - count_bits)) & ((1 << (gradient_shift - count_bits)) - 1)
+    return (
+        reinterpret(high, np.int32) >> (gradient_shift - 32),
+        reinterpret(hessian, np.int32),
+        reinterpret(low & ((1 << count_bits) - 1), np.int32),
     )

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.trees.boosting.state import TRAINING, Rows, Table
+from foldwise.engines.trees.boosting.state import PADDING, TRAINING, Rows, Table
 from foldwise.engines.trees.compress import append
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
-from foldwise.runtime.randomness import below, derive
-from foldwise.runtime.vectors import load, store
+from foldwise.runtime.randomness import derive, scramble
+from foldwise.runtime.vectors import load, mask_bits, store
+
+_PLACES = np.arange(8, dtype=np.uint32)
 
 
 @kernel(inline=True)
@@ -21,27 +23,27 @@ def _copy(order: np.ndarray, start: int, spare: np.ndarray, count: int) -> None:
         put(order, start + index, get(spare, index))
 
 
+@kernel(inline=True)
+def draw_rows(rules: Any, progress: Any, roles: np.ndarray, first: int) -> tuple[Any, Any]:
+    """Of the eight rows from `first`, a bit for each that this round counts, and a bit for each passenger."""
+    eight = load(roles, first, 8)
+    counted = np.int64(mask_bits(eight == TRAINING))
+    if rules.row_share < 1:
+        bits = scramble(load(_PLACES, 0, 8) + (rules.first_row + first), derive(derive(rules.seed, progress.round), -1))
+        counted &= np.int64(mask_bits(bits < np.int64(rules.row_share * 2**32)))
+    return counted, np.int64(mask_bits(eight != PADDING)) ^ counted
+
+
 @kernel(inner=True)
 def plant(rules: Any, progress: Any, roles: np.ndarray, rows: Rows, shard: int) -> None:
     """Put a shard's rows in the root, as counted rows or passengers."""
     order, spare = rows.order[shard], rows.spare[shard]
-    key, limit = derive(derive(rules.seed, progress.round), -1), np.int64(rules.row_share * 2**32)
-    counted, passengers, first_row = 0, 0, rules.first_row
+    counted = passengers = 0
     for first in range(shard * rules.stripe, rules.rows, rules.shards * rules.stripe):
-        stop = min(first + rules.stripe, rules.rows)
-        if rules.all_counted:
-            for row in range(first, stop):
-                put(order, counted + row - first, row)
-            counted += stop - first
-            continue
-        for row in range(first, stop):
-            counts = get(roles, row) == TRAINING
-            if limit < 2**32:
-                counts &= below(derive(key, first_row + row), 2**32) < limit
-            put(order, counted, row)
-            put(spare, passengers, row)
-            counted += counts
-            passengers += not counts
+        for row in range(first, min(first + rules.stripe, rules.rows), 8):
+            eight, (counts, rides) = load(_PLACES, 0, 8) + row, draw_rows(rules, progress, roles, row)
+            counted += append(order, counted, eight, counts)
+            passengers += append(spare, passengers, eight, rides)
     _copy(order, counted, spare, passengers)
     root = rows.ranges[shard, 0]
     root[0], root[1], root[2], root[3] = 0, counted, counted, counted + passengers

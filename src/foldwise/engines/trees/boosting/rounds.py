@@ -10,7 +10,7 @@ from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting.grower import work
 from foldwise.engines.trees.boosting.leader import Leader
 from foldwise.engines.trees.boosting.settings import BoostingSettings
-from foldwise.engines.trees.boosting.state import NEW_ROUND, NEW_TREE
+from foldwise.engines.trees.boosting.state import LOGGED_ROUNDS, NEW_ROUND, NEW_TREE
 from foldwise.engines.trees.boosting.workspace import allocate
 from foldwise.engines.trees.ensemble import TreeEnsemble, join
 from foldwise.engines.trees.losses import Loss
@@ -85,10 +85,19 @@ class Course:
             history += [value] if side_weight else []
 
     def is_over(self, done: int) -> bool:
-        training, validation = self._histories
-        return done == self._settings.rounds or (
-            done > self.first and _has_stalled(validation or training, self._settings)
-        )
+        settings, losses = self._settings, self._histories[1] or self._histories[0]
+        if done == self.first or settings.patience is None:
+            return done == settings.rounds
+        size = max(abs(losses[0]), abs(losses[-1])) if settings.tolerance_shrinks else _SMALL_LOSS
+        tolerance = settings.tolerance * min(1.0, size / _SMALL_LOSS)
+        return done == settings.rounds or not _rounds_to_stall(losses, settings.patience, tolerance)
+
+    def sure_rounds(self, done: int) -> int:
+        """How many more rounds will run, whatever their losses."""
+        settings, losses = self._settings, self._histories[1] or self._histories[0]
+        if settings.patience is None:
+            return settings.rounds - done
+        return min(settings.rounds - done, max(1, _rounds_to_stall(losses, settings.patience, settings.tolerance)))
 
     def result(self, trees: TreeEnsemble, gains: np.ndarray) -> BoostingResult:
         """From the trees of the new rounds, and their gains."""
@@ -119,23 +128,28 @@ def boost(
     raw = state.objective.raw[:, :, : len(target)].transpose(0, 2, 1)
     course = Course(table, target, weight, loss, settings, resume[0] if resume else None)
     raw[:] = resume[1] if resume else course.start
-    first = state.progress["round"] = course.first
+    done = state.progress["round"] = course.first
     records = state.rules["with_loss"] = course.records
     leader = Leader(state, loss, table.bins, course.start)
 
+    # Rounds run without a return to Python, unless it must see each, or tasks with their own classes must meet.
+    longest_step = LOGGED_ROUNDS if records else settings.rounds
+    longest_step = 1 if judge or on_round or state.rules["output_step"] > 1 else longest_step
+
     with team(partial(work, state), len(state.progress)) as board:
-        # Rounds that nobody looks at run without a return to Python, unless tasks with their own classes must meet.
-        step = 1 if records or on_round or state.rules["output_step"] > 1 else max(1, settings.rounds - first)
-        for done in range(first, settings.rounds + 1, step):
+        step = 1
+        while True:
             if records:
                 leader.run(board, NEW_ROUND, done)
-                sums = state.progress[0]["training_loss"], state.progress[0]["watched_loss"]
-                course.record(judge(raw[0]) if judge else course.means(*sums))
+                for sums in state.losses[0].take(range(done - step + 1, done + 1), axis=0, mode="wrap").tolist():
+                    course.record(judge(raw[0]) if judge else course.means(*sums))
             if course.is_over(done):
                 break
-            leader.run(board, NEW_TREE if records else NEW_ROUND, done + step)
+            step = 1 if longest_step == 1 else min(longest_step, course.sure_rounds(done))
+            done += step
+            leader.run(board, NEW_TREE if records else NEW_ROUND, done)
             if on_round:
-                on_round(done + 1)
+                on_round(done)
     return course.result(*leader.finish())
 
 
@@ -148,9 +162,11 @@ def _start(
     return loss.best_constant(target[training], None if weight is None else weight[training])
 
 
-def _has_stalled(losses: list[float], settings: BoostingSettings) -> bool:
-    if settings.patience is None or len(losses) <= settings.patience:
-        return False
-    # On a target of tiny scale, a fixed tolerance would exceed the whole loss.
-    tolerance = settings.tolerance * min(1.0, abs(losses[0]) / _SMALL_LOSS)
-    return not min(losses[-settings.patience :]) < losses[-settings.patience - 1] - tolerance
+def _rounds_to_stall(losses: list[float], patience: int, tolerance: float) -> int:
+    """The fewest more rounds after which some loss can have gone `patience` rounds unbeaten by `tolerance`."""
+    fewest, lowest = patience, np.inf
+    for age, loss in enumerate(reversed(losses[-patience - 1 :])):
+        if not lowest < loss - tolerance:
+            fewest = patience - age
+        lowest = min(lowest, loss)
+    return fewest

@@ -19,6 +19,7 @@ from foldwise.engines.trees.boosting.state import (
     PLANT,
     RUN,
     TALLY,
+    UPDATE,
 )
 from foldwise.engines.trees.losses import PINBALL, POISSON, SQUARED, Loss
 
@@ -27,9 +28,9 @@ _STRIPES_PER_SHARD = 16
 _MAX_LOG_STEP = 2.0
 # Rows' worth of hessian that pulls each level of a category towards its node's mean when levels are ranked.
 _LEVEL_SMOOTHING = 10.0
-# The phases whose results other tasks read.
+# The phases whose results other tasks read, or whose input they overwrite.
 _MEETINGS = {
-    BY_ROWS: (GRADIENTS, PLANT, HISTOGRAM, CHOOSE, PARTITION, TALLY),
+    BY_ROWS: (GRADIENTS, PLANT, HISTOGRAM, CHOOSE, PARTITION, TALLY, UPDATE),
     BY_COLUMNS: (CHOOSE,),
     BY_CLASSES: (GRADIENTS,),
 }
@@ -98,8 +99,7 @@ def make_rules(
         "max_depth": max_depth,
         "min_leaf_rows": min_leaf_rows,
         "max_path_columns": settings.max_path_columns or columns,
-        "all_counted": not table.watched.any() and settings.row_share == 1,
-        "plain": not (settings.l1 or settings.random_thresholds or any(settings.monotonic or ())),
+        "plain": not (settings.l1 or any(settings.monotonic or ())),
         "restricts_columns": bool(settings.column_share < 1 or settings.interactions or settings.max_path_columns),
         "leaf_limit_binds": max_leaves < possible_leaves,
         "count_bits": count_bits,

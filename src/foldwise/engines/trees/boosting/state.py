@@ -27,6 +27,8 @@ CHUNK = 2048
 OVERRUN = 40
 # Floating-point sums are taken over these fixed runs of rows and then added in order, whatever the shards.
 RUN = 128
+# The rounds whose losses are kept until Python reads them.
+LOGGED_ROUNDS = 64
 
 PADDING, TRAINING, WATCHED = range(3)
 # The phases that have a task for each shard.
@@ -46,7 +48,7 @@ RULES = record(
     gradient_unit="f8", hessian_unit="f8",
     learning_rate="f8", max_step="f8", l1="f8", l2="f8", min_gain="f8", min_hessian="f8", level_smoothing="f8",
     max_leaves="i8", max_depth="i8", min_leaf_rows="i8", max_path_columns="i8", column_share="f8",
-    row_share="f8", all_counted="?",
+    row_share="f8",
     random_thresholds="?", plain="?", restricts_columns="?", leaf_limit_binds="?", seed="u8",
     count_bits="i8", gradient_shift="i8", dither="?",
     rows="i8", stripe="i8", shards="i8", shard_from_rows="i8", max_nodes="i8", batch_size="i8", slots="i8",
@@ -59,10 +61,11 @@ PROGRESS = _in_whole_lines(
     phase="i8", batch="i8", output="i8", root="i8", key="u8",
     gradient_scale="f8", hessian_scale="f8", sure_hessian="f8",
     round="i8", last_round="i8", work="i8", parity="i8",
-    nodes="i8", waiting="i8", free_slots="i8", training_loss="f8", watched_loss="f8",
+    nodes="i8", waiting="i8", free_slots="i8",
 )  # fmt: skip
 COLUMN = record(group="i8", lane="i8", bins="i8", categorical="?")
-GROUP = record(offset="i8", bins="i8", width="i8")
+# `bins` is even, and `numeric` has a bit for each lane that is no category.
+GROUP = record(offset="i8", bins="i8", width="i8", numeric="i8")
 # Rows in bins 1 to `bin` go left; for a category, those whose bit in `level_set` is clear.
 SPLIT = record(
     gain="f8", total="i8", left="i8", column="i4", bin="i2", missing_right="?", level_set=("u1", SET_BYTES)
@@ -99,7 +102,7 @@ class Objective(NamedTuple):
 class Rows(NamedTuple):
     order: np.ndarray  # * (shards, capacity) uint32: each shard's rows, by node
     spare: np.ndarray  # * like `order`
-    marks: np.ndarray  # * (padded rows,) uint32: after growth, 2 * leaf + is_passenger
+    marks: np.ndarray  # * `spare`'s memory, flat: after growth, each row's 2 * leaf + is_passenger
     ranges: np.ndarray  # * (shards, nodes, 4) int64: start and stop in `order` of counted rows, then of passengers
     leaf_sums: np.ndarray  # * (shards, nodes, 4) int64: fine hessian and gradient sums; the last two are waste
 
@@ -139,6 +142,7 @@ class State(NamedTuple):
     offers: np.ndarray  # * (parity, scanners, batch size, 2) SPLIT: each task's best for `built` and `derived`
     frontier: Frontier
     scratch: Scratch
+    losses: np.ndarray  # * (LOGGED_ROUNDS, 2) float64, a ring: the training and the watched sum before each round
 
 
 @kernel(inline=True)
@@ -172,4 +176,5 @@ def seen_by(state: State, task: int) -> State:
             plans.shuffled[task],
         ),
         state.scratch,
+        state.losses[task],
     )

@@ -47,7 +47,9 @@ def allocate(
     # The batch decides how nodes are numbered, so it must not follow `size`, which depends on the tasks.
     fitting = _BATCH_BYTES // (sum(group_bins) * LANES * 8)
     batch = rule["batch_size"] = 1 if rule["leaf_limit_binds"] else max(1, min(_MAX_BATCH, fitting))
-    slots = rule["slots"] = max(2 * batch + 1, min(leaves, _MAX_SLOTS, HISTOGRAM_BYTES // (growers * size * 8)))
+    # Best first, a leaf that waits behind half the limit is never split, so its histogram is never missed.
+    useful = leaves // 2 + 1 if rule["leaf_limit_binds"] else leaves
+    slots = rule["slots"] = max(2 * batch + 1, min(useful, _MAX_SLOTS, HISTOGRAM_BYTES // (growers * size * 8)))
     progress = aligned_zeros(tasks, layout.PROGRESS)
     progress["output"] = np.arange(tasks) % growers
     frontier = layout.Frontier(
@@ -75,6 +77,7 @@ def allocate(
             aligned_zeros((tasks, 2, BINS, LANES), np.int32),
             aligned_zeros((tasks, BINS), np.uint8),
         ),
+        aligned_zeros((tasks, layout.LOGGED_ROUNDS, 2), np.float64),
     )
 
 
@@ -87,10 +90,11 @@ def _copies(tasks: int, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def _rows(table: BinnedTable, stripe: int, leaves: int, sharing: Sharing) -> layout.Rows:
     shards = sharing.split_by(BY_ROWS)
     copies, capacity = sharing.tasks // shards, -(-len(table.watched) // (shards * stripe)) * stripe + OVERRUN
+    order, spare = (aligned_zeros((copies, shards, capacity), np.uint32) for _ in range(2))
     return layout.Rows(
-        aligned_zeros((copies, shards, capacity), np.uint32),
-        aligned_zeros((copies, shards, capacity), np.uint32),
-        aligned_zeros((copies, table.columns.shape[1]), np.uint32),
+        order,
+        spare,
+        spare.reshape(copies, -1),
         aligned_zeros((copies, shards, 2 * leaves + 4, 4), np.int64),
         aligned_zeros((copies, shards, 2 * leaves + 4, 4), np.int64),
     )
