@@ -10,13 +10,12 @@ from foldwise.features.calendar import MAX_GAPS
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.schema import Column, Schema
 
-_RANKS = {"number": 0, "boolean": 0, "date": 1, "category": 2, "text": 3}
 _CLOSE_GAP = 0.3  # its spread, over that of the dates themselves
 _LINKED_ROWS = 2_000
 
 
 def placed_columns(schema: Schema) -> list[Column]:
-    return sorted(schema.columns, key=lambda column: _RANKS[column.kind])
+    return list(schema.row_reader.columns)
 
 
 def values_at(inputs: Inputs, place: int) -> np.ndarray | Coded | Words:

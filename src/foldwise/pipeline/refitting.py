@@ -1,7 +1,7 @@
 """`Model.refit`: a recipe from the leaderboard, on new rows."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -11,16 +11,18 @@ from foldwise.auditing.entities import Entity
 from foldwise.auditing.finding import listed
 from foldwise.errors import InputError
 from foldwise.explain.study import Study
-from foldwise.families.base import share_threads
+from foldwise.families.base import Effort, share_threads
 from foldwise.families.guest import Guest, Visitor
 from foldwise.fitted.record import Fitted
+from foldwise.folds import Split
 from foldwise.metrics import METRICS
-from foldwise.pipeline.choosing import fold_blends, out_of_fold
+from foldwise.pipeline.choosing import fold_blends, out_of_fold, problem_of
 from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.diagnosing import diagnosed
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.intake import field_for
 from foldwise.pipeline.later import labelled_rows
+from foldwise.selection.budget import affordable_rows
 from foldwise.selection.clock import Clock
 from foldwise.selection.contest import Contest
 from foldwise.selection.plan import Candidate, Failure
@@ -44,8 +46,7 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
     candidates = [_candidate(fitted, member) for member in shares]
     rows, classes = _rows(fitted, data, roles, reading), len(target.classes)
 
-    folds = make_folds(rows.layout, rows.rows, min(FOLDS, max(2, len(rows))), 1, setup.seed)
-    folds = capped(folds, rows.layout, "standard", FOLDS * len(rows), False, setup.seed)
+    folds = _folds(fitted, rows, threads)
     contest = Contest(rows, folds, target, setup.metric, "accuracy", False, setup.seed)
     trials = Trials(rows, folds, classes, setup.seed)
     members = [(_validated(trials, one, threads), shares[one.name]) for one in candidates]
@@ -62,6 +63,15 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
     if fitted.insights is None:
         return again
     return diagnosed(again, Study(rows, fold_blends(members, contest), setup.seed, threads), Clock(None))
+
+
+def _folds(fitted: Fitted, rows: Dataset, threads: int) -> list[Split]:
+    """As many as a search of these rows would validate on, at the model's effort."""
+    setup, given = fitted.results.setup, fitted.results.options.get("effort")
+    effort: Any = next((effort for effort in get_args(Effort) if repr(effort) == given), "standard")
+    affordable = affordable_rows(problem_of(rows, fitted.target, setup.metric, effort), Clock(None), threads)
+    folds = make_folds(rows.layout, rows.rows, min(FOLDS, max(2, len(rows))), 1, setup.seed)
+    return capped(folds, rows.layout, effort, affordable, False, setup.seed)
 
 
 def _choosing(ranking: Ranking, name: str | None, metric: str) -> Ranking:
