@@ -78,9 +78,7 @@ def test_a_tree_equals_the_naive_one(rows, columns, l1, l2, min_rows):
 )
 def test_no_way_of_sharing_the_work_changes_a_bit(monkeypatch, loss, rows, options):
     features, target = mixed_table(rows, classes=loss.classes)
-    features[:, 1:13] = np.round(
-        features[:, 1:13]
-    )  # the tasks decide which are grouped with taller columns
+    features[:, 1:13] = np.round(features[:, 1:13])  # the tasks decide which are grouped with taller columns
     random = np.random.default_rng(0)
     options = {"rounds": 4, "categorical": [0], "weight": random.random(rows) + 0.01} | options
     options["watched"] = random.random(rows) < 0.1 if "row_share" in options else None
