@@ -52,6 +52,8 @@ def adaboost(training: Training, settings: TreeSettings, rounds: int, rate: floa
     """Stops after a tree with no error, which is kept, or at one no better than chance, which is not."""
     if settings.pruning:
         raise InputError("AdaBoost's trees cannot be pruned. Set ccp_alpha to 0, and limit their depth or leaves.")
+    if training.weight is None:  # which would promise the grower that rows stay equal
+        training = training._replace(weight=np.ones(len(training.target)))
     grower = Grower(training, settings, threads, exact=True)
     weight, wrong = grower.sample.weight, np.zeros(len(training.target), bool)
     weight /= weight.sum()

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.binning import midpoint
-from foldwise.engines.trees.cart.keys import Keys
 from foldwise.engines.trees.cart.state import Output, Tree
 from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, SET_BYTES
 from foldwise.engines.trees.search import Matrix
-from foldwise.runtime.kernels import kernel
-from foldwise.runtime.memory import get, prefetch
+from foldwise.runtime.kernels import as_input, kernel
+from foldwise.runtime.memory import get, prefetch, put
 from foldwise.runtime.randomness import below, derive
 from foldwise.runtime.vectors import reinterpret
 
-_AHEAD = 12
+# Nodes whose values are fetched together.
+_BLOCK = 128
 
 
 @kernel(inline=True)
@@ -47,7 +47,14 @@ def _write_value(rules: Any, trim: Any, tree: Tree, node: Any, values: np.ndarra
 
 @kernel(inner=True)
 def finish(
-    rules: Any, trims: np.ndarray, place: int, keys: Keys, tree: Tree, stack: np.ndarray, output: Output
+    rules: Any,
+    trims: np.ndarray,
+    place: int,
+    keys: Any,
+    by_class: np.ndarray,
+    tree: Tree,
+    stack: np.ndarray,
+    output: Output,
 ) -> None:
     """Nodes are numbered as depth-first growth on one thread would have, or else in best-first order.
 
@@ -79,7 +86,7 @@ def finish(
                 output.level_sets[place, trim.written_sets, byte] = tree.level_sets[number, byte]
             trim.written_sets += 1
         else:
-            fitted.threshold = reinterpret(np.int64(node.low_row) << 32 | node.high_row, np.float64)
+            fitted.threshold = reinterpret(get(by_class, node.low_row) << 32 | get(by_class, node.high_row), np.float64)
             fitted.test = node.column << FLAG_BITS | node.missing_right
     trim.written_nodes += count
     trim.written_trees += 1
@@ -92,30 +99,48 @@ def _cells(matrix: Matrix, node: Any) -> tuple[int, int]:
     return base + (rows >> 32) * matrix.row_step, base + (rows & 0xFFFFFFFF) * matrix.row_step
 
 
-@kernel
 def place_thresholds(
-    matrix: Matrix, by_class: np.ndarray, nodes: np.ndarray, roots: np.ndarray, first: int, at_random: bool, seed: Any
+    features: Any, nodes: np.ndarray, roots: np.ndarray, first: int, at_random: bool, seed: Any
 ) -> None:
     """Put each threshold midway between its two values, or anywhere between them. The trees start at number `first`."""
-    tree = 0
-    for node in nodes:
-        if not node.test & (LEAF | CATEGORY):
-            rows = reinterpret(node.threshold, np.int64)
-            node.threshold = reinterpret(get(by_class, rows >> 32) << 32 | get(by_class, rows & 0xFFFFFFFF), np.float64)
-    for index in range(len(nodes)):
-        for cell in _cells(matrix, nodes[min(index + _AHEAD, len(nodes) - 1)]):
-            prefetch(matrix.values, cell)
-        node = nodes[index]
-        tree += int(index == roots[tree + 1])
-        if node.test & (LEAF | CATEGORY):
-            continue
-        low_cell, high_cell = _cells(matrix, node)
-        low, high = np.float64(get(matrix.values, low_cell)), np.float64(get(matrix.values, high_cell))
-        # Where only missing values went right, every number goes left.
-        threshold = np.inf if high != high else midpoint(low, high)
-        if at_random:
-            # Not keyed by the node's number, which would differ between trims.
-            bits = derive(derive(derive(seed, first + tree), node.test >> FLAG_BITS), reinterpret(threshold, np.int64))
-            drawn = low + (high - low) * (below(bits, 2**32) * 2.0**-32)
-            threshold = drawn if low <= drawn < high else threshold
-        node.threshold = threshold
+    if not isinstance(features, Matrix):
+        # A sparse table's values are looked up first, and stand as one column in which each has a row of its own.
+        splits = np.flatnonzero(nodes["test"] != LEAF)
+        rows = nodes["threshold"][splits].view(np.int32)
+        values = features[rows, (nodes["test"][splits] >> FLAG_BITS).repeat(2)] if len(splits) else ()
+        features = Matrix(as_input(np.ravel(values), np.float64), 1, 0)
+        nodes["threshold"][splits] = np.arange(len(rows), dtype=np.int32).view(np.float64)
+    _place(features, nodes, roots, first, at_random, seed, np.empty(_BLOCK, np.int64))
+
+
+@kernel(inline=True)
+def _place_one(matrix: Matrix, node: Any, at_random: bool, key: Any) -> None:
+    low_cell, high_cell = _cells(matrix, node)
+    low, high = np.float64(get(matrix.values, low_cell)), np.float64(get(matrix.values, high_cell))
+    # Where only missing values went right, every number goes left.
+    threshold = np.inf if high != high else midpoint(low, high)
+    if at_random:
+        # Not keyed by the node's number, which would differ between trims.
+        bits = derive(key ^ reinterpret(threshold, np.uint64), node.test >> FLAG_BITS)
+        drawn = low + (high - low) * (below(bits, 2**32) * 2.0**-32)
+        threshold = drawn if low <= drawn < high else threshold
+    node.threshold = threshold
+
+
+@kernel
+def _place(
+    matrix: Matrix, nodes: np.ndarray, roots: np.ndarray, first: int, at_random: bool, seed: Any, splits: np.ndarray
+) -> None:
+    for tree in range(len(roots) - 1):
+        key = derive(seed, first + tree)
+        for start in range(roots[tree], roots[tree + 1], _BLOCK):
+            # Listed first, since a branch on the kind of node would be mispredicted half the time.
+            count = 0
+            for index in range(start, min(start + _BLOCK, roots[tree + 1])):
+                put(splits, count, index)
+                count += not get(nodes, index).test & (LEAF | CATEGORY)
+            for index in splits[:count]:
+                for cell in _cells(matrix, get(nodes, index)):
+                    prefetch(matrix.values, cell)
+            for index in splits[:count]:
+                _place_one(matrix, get(nodes, index), at_random, key)

@@ -9,13 +9,15 @@ from foldwise.engines.trees.cart import state
 from foldwise.engines.trees.cart.collection import Part, as_part, collect
 from foldwise.engines.trees.cart.finishing import place_thresholds
 from foldwise.engines.trees.cart.grown import GrownTrees
-from foldwise.engines.trees.cart.growth import grow
+from foldwise.engines.trees.cart.growth import grow_dense, grow_sparse
 from foldwise.engines.trees.cart.keys import Keys, make_keys
 from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
+from foldwise.engines.trees.cart.rules import allow_shortcuts, make_rules
 from foldwise.engines.trees.cart.sampling import make_sample
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.sparse_keys import SparseKeys, make_sparse_keys
 from foldwise.engines.trees.nodes import Trees
-from foldwise.engines.trees.search import as_matrix
+from foldwise.engines.trees.search import BINS, as_matrix
 from foldwise.errors import InputError
 from foldwise.runtime.threads import checkpoint, map_tasks
 
@@ -26,7 +28,7 @@ _SHARED_FROM_VALUES = 30_000
 _SUBTREES_PER_THREAD = 3
 
 
-Ranked = tuple[Keys, np.ndarray]
+Ranked = tuple[Keys | SparseKeys, np.ndarray]
 
 
 def _strata(training: Training) -> np.ndarray:
@@ -40,6 +42,8 @@ def rank_columns(training: Training, random_thresholds: bool, threads: int, leve
     if (rows := len(training.target)) > MAX_ROWS:
         raise InputError(f"The table has {rows:,} rows, and trees take at most {MAX_ROWS:,}. Train on a sample.")
     by_class = np.argsort(_strata(training), kind="stable")
+    if not isinstance(training.features, np.ndarray):
+        return make_sparse_keys(training.features, by_class, random_thresholds), np.empty((0, BINS))
     return make_keys(training.features, by_class, training.categorical, random_thresholds, threads, levels)
 
 
@@ -75,33 +79,15 @@ class Grower:
         ranked: Ranked | None = None,
         trims: Sequence[TreeSettings] = (),
     ) -> None:
-        rows, columns = training.features.shape
         self._training, self._settings, self._batch = training, settings, batch
         self._keys, self._levels = ranked or rank_columns(training, settings.random_thresholds, threads)
-        self._matrix = as_matrix(training.features)
+        self._matrix = as_matrix(training.features) if isinstance(self._keys, Keys) else training.features
         self.sample = make_sample(_strata(training), training.weight, draws > 0)
         self._targets = training.target[self.sample.by_class].astype(np.float64, copy=False)
         self._category_columns = np.flatnonzero(training.categorical).astype(np.int64)
-        max_depth = min(settings.max_depth or rows, rows)
-        self._leaves = min(settings.max_leaves or rows, max(1, rows // settings.min_leaf_rows), 2 ** min(max_depth, 31))
-        self._rules = np.zeros(1, state.RULES)
-        for name, value in {
-            "classes": training.classes,
-            "exact": exact,
-            "best_first": settings.max_leaves is not None,
-            "balance": balance,
-            "max_depth": max_depth,
-            "max_leaves": self._leaves,
-            "min_split_rows": min(max(settings.min_split_rows, 2 * settings.min_leaf_rows), rows + 1),
-            "min_leaf_rows": min(settings.min_leaf_rows, rows),
-            "columns": min(settings.columns or columns, columns),
-            "draws": draws,
-            **{
-                name: getattr(settings, name)
-                for name in ("entropy", "random_thresholds", "seed", "min_leaf_share", "min_decrease")
-            },
-        }.items():
-            self._rules[name] = value
+        self._rules = make_rules(training, settings, exact=exact, draws=draws, balance=balance)
+        self._rules["has_trims"] = any(trim.unpruned != settings.unpruned for trim in trims)
+        allow_shortcuts(self._rules[0], self._keys, training.weight)
         self._wanted, self._own = [settings, *trims], threading.local()
         self._shapes = list(dict.fromkeys(one.unpruned for one in self._wanted))
         self._trims = np.array([self._trim(shape) for shape in self._shapes], state.TRIM)
@@ -115,23 +101,25 @@ class Grower:
 
     def _scratch(self) -> state.Scratch:
         if not hasattr(self._own, "scratch"):
-            self._own.scratch = state.make_scratch(
-                len(self._targets), len(self._keys.categorical), self._training.classes
-            )
+            (rows, columns), keys = self._training.features.shape, self._keys
+            entries = len(keys.rows) if isinstance(keys, SparseKeys) else 0
+            self._own.scratch = state.make_scratch(rows, columns, self._training.classes, entries)
         return self._own.scratch
 
     def workspace(self) -> tuple[state.Tree, state.Output]:
         """This thread's. The tree stays in it until the next is grown."""
         if not hasattr(self._own, "workspace"):
             training, has_categories = self._training, self._keys.has_categories
+            leaves = int(self._rules[0]["max_leaves"])
             self._own.workspace = (
                 # Twice the room that a tree needs, since a subtree's nodes are placed by where its rows start.
                 state.make_tree(self._targets, training.classes, 4 * len(training.target), has_categories),
-                state.make_output(len(self._shapes), self._batch, self._leaves, training.classes, has_categories),
+                state.make_output(len(self._shapes), self._batch, leaves, training.classes, has_categories),
             )
         return self._own.workspace
 
     def _run(self, progress: np.ndarray, trims: np.ndarray, tree: state.Tree, output: state.Output) -> None:
+        grow = grow_dense if isinstance(self._keys, Keys) else grow_sparse
         while not grow(self._rules, progress, trims, self._keys, self.sample, tree, self._scratch(), output):
             checkpoint()
 
@@ -158,7 +146,7 @@ class Grower:
     def _part(self, output: state.Output, place: int, trim: np.void, first: int) -> Part:
         nodes, roots = output.nodes[place, : trim["written_nodes"]], output.roots[place, : trim["written_trees"] + 1]
         at_random, seed = self._settings.random_thresholds, self._rules[0]["seed"]
-        place_thresholds(self._matrix, self.sample.by_class, nodes, roots, first, at_random, seed)
+        place_thresholds(self._matrix, nodes, roots, first, at_random, seed)
         trees = Trees(
             np.zeros(output.values.shape[2]),
             roots,
@@ -180,7 +168,7 @@ class Grower:
 
         def grow_subtree(place: int) -> None:
             own = progress.copy()
-            own["nodes"] = own["visited"] = progress["nodes"] + 2 * starts[place]
+            own["nodes"] = progress["nodes"] + 2 * starts[place]
             own["defer_below"], own["waiting"] = 0, 1
             self._scratch().frontier["item"][0] = numbers[place]
             self._run(own, self._trims, tree, output)

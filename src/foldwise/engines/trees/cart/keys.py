@@ -17,9 +17,10 @@ from foldwise.runtime.randomness import below, derive
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import reinterpret
 
-LANES = 8
+LANES, HALF = 8, 4
 PLACES = np.arange(LANES, dtype=np.int32)
-MISSING = -(2**31)
+MISSING, TOP = -(2**31), 2**31 - 1
+KEYS_IN_A_LINE = 16
 _TASK_VALUES = 1 << 16
 # Hashing beats sorting while a value has this many rows on average, and the table stays in the cache.
 _ROWS_PER_FEW, _MAX_FEW = 6, 1 << 14
@@ -47,6 +48,13 @@ def flip_negatives(bits: Any) -> Any:
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
+@kernel(inline=True)
+def reads_by_column(keys: Keys, rows: int, columns: int) -> bool:
+    """Whether these many rows and columns touch fewer cache lines in that copy of the keys."""
+    all_rows, padded = keys.by_row.shape
+    return columns * min(rows, all_rows // KEYS_IN_A_LINE) < rows * min(columns, -(-padded // KEYS_IN_A_LINE))
+
+
 def make_keys(
     features: np.ndarray,
     order: np.ndarray,
@@ -63,7 +71,7 @@ def make_keys(
     )
     matrix, numeric, everyone = as_matrix(features), np.flatnonzero(~categorical), as_input(order, np.int64)
 
-    def rank(span: tuple[int, int]) -> bool:
+    def rank_span(span: tuple[int, int]) -> bool:
         chosen = as_input(numeric[span[0] : span[1]])
         values = np.empty((len(chosen), rows), matrix.values.dtype)
         gather_columns(matrix, everyone, chosen, values)
@@ -86,7 +94,7 @@ def make_keys(
         return has_missing
 
     at_once = max(_TASK_VALUES // rows, min(4, columns // (2 * threads)) if rows < 1 << 20 else 1, 1)
-    has_missing = any(map_tasks(rank, spans(len(numeric), at_once), threads))
+    has_missing = any(map_tasks(rank_span, spans(len(numeric), at_once), threads))
     if categorical.any():
         table = bin_table(features[:, categorical], categorical[categorical], threads=threads, levels=levels)
         by_column[categorical], levels = table.columns[:, order], table.bins.levels
@@ -98,7 +106,7 @@ def make_keys(
 
 
 @kernel(inner=True)
-def _rank(column: np.ndarray, order: np.ndarray, spaced: bool, keys: np.ndarray) -> None:
+def rank(column: np.ndarray, order: np.ndarray, spaced: bool, keys: np.ndarray) -> None:
     centre, scale = _spacing(column, order) if spaced else (0.0, 0.0)
     key, last = MISSING + 2 if spaced else 0, np.nan
     for row in order:
@@ -119,7 +127,7 @@ def _rank_many(
     values: np.ndarray, orders: np.ndarray, columns: np.ndarray, spaced: bool, by_column: np.ndarray
 ) -> None:
     for place in range(len(columns)):
-        _rank(values[place], orders[place], spaced, by_column[columns[place]])
+        rank(values[place], orders[place], spaced, by_column[columns[place]])
 
 
 @kernel
@@ -146,7 +154,7 @@ def _rank_few(column: np.ndarray, spaced: bool, scratch: _Scratch, keys: np.ndar
         heap.push(scratch.queue, size, -distinct[size], size)
     for place in range(count):
         scratch.order[place] = heap.pop(scratch.queue, count - place)
-    _rank(distinct, scratch.order[:count], spaced, scratch.keys)
+    rank(distinct, scratch.order[:count], spaced, scratch.keys)
     for row in range(len(column)):
         put(keys, row, get(scratch.keys, get(keys, row)) if get(keys, row) >= 0 else MISSING)
     return True

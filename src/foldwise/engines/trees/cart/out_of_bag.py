@@ -38,7 +38,9 @@ def _left_out(
 
     def predict(task: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(task[1] == 0)
-        return rows, trees.select(np.array(task[:1])).predict(training.features.take(rows, axis=0))
+        features = training.features
+        left_out = features.take(rows, axis=0) if isinstance(features, np.ndarray) else features[rows]
+        return rows, trees.select(np.array(task[:1])).predict(left_out)
 
     for start, stop in spans(len(trees.outputs), 2 * threads):
         yield from map_tasks(predict, zip(range(start, stop), all_counts, strict=False), threads)

@@ -4,18 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.trees.cart.choice import reads_by_column
-from foldwise.engines.trees.cart.keys import LANES, MISSING, PLACES, Keys
+from foldwise.engines.trees.cart.draws import draw_columns, put_back_columns
+from foldwise.engines.trees.cart.keys import LANES, MISSING, PLACES, TOP, Keys
 from foldwise.engines.trees.cart.levels import KEYS, PRESENT, rank_levels
-from foldwise.engines.trees.cart.state import Scratch, Tree
+from foldwise.engines.trees.cart.state import NO_GAIN, Scratch, Tree
 from foldwise.engines.trees.compress import append
 from foldwise.engines.trees.nodes import SET_BYTES
 from foldwise.runtime.kernels import kernel
+from foldwise.runtime.memory import get, put
 from foldwise.runtime.vectors import (
-    gather,
     largest,
     load,
-    load_indices,
     mask_bits,
     maximum,
     reinterpret,
@@ -33,14 +32,14 @@ def _row_of_largest(keys: Any, rows: Any) -> int:
 
 @kernel(inline=True)
 def _divide(
-    order: np.ndarray, keys: np.ndarray, count: int, cut: int, fill: int, spare: np.ndarray
+    order: np.ndarray, keys: np.ndarray, strip: int, count: int, cut: int, fill: int, spare: np.ndarray
 ) -> tuple[int, int, int, bool]:
     """Give the count of rows that go left, the rows nearest to the cut on each side, and whether a key is missing."""
     places, lefts, rights, missing = load(PLACES, 0, LANES), 0, count + LANES, np.uint64(0)
     # Keys on the right are inverted, so that the nearest is the largest on both sides.
     lows = highs = low_rows = high_rows = splat(np.int32(MISSING), LANES)
     for index in range(0, count, LANES):
-        eight, own, inside = load(order, index, LANES), load(keys, index, LANES), places < count - index
+        eight, own, inside = load(order, index, LANES), load(keys, strip + index, LANES), places < count - index
         missing |= mask_bits((own == MISSING) & inside)
         own = select(own == MISSING, fill, own)
         left, right = (own <= cut) & inside, (own > cut) & inside
@@ -62,18 +61,14 @@ def _divide(
 
 
 @kernel(inline=True)
-def partition(rules: Any, keys: Keys, tree: Tree, number: int, scratch: Scratch) -> None:
-    node, visit, own = tree.nodes[number], scratch.visit[0], scratch.block[0]
+def partition(rules: Any, keys: Any, tree: Tree, number: int, strip: int, scratch: Scratch) -> None:
+    """The rows' keys in the chosen column are in `scratch.block`, from `strip` on."""
+    node, visit = tree.nodes[number], scratch.visit[0]
     order, rows, cut = tree.order[node.start :], visit.rows, visit.cut
-    source, base, row_step = keys.by_row, visit.column, keys.by_row.shape[1]
-    if reads_by_column(keys, rows, 1):
-        source, base, row_step = keys.by_column, visit.column * len(keys.by_row), 1
-    for index in range(0, rows, LANES):
-        store(own, index, gather(source, base, load_indices(order, index, LANES), row_step))
-    levels = rank_levels(rules, visit, own, 0, 1, scratch) if keys.categorical[visit.column] else 0
-    fill = 2**31 - 2 if visit.missing_right else MISSING + 1
-    lefts, node.low_row, node.high_row, missing = _divide(order, own, rows, cut, fill, scratch.spare)
-    node.column, node.middle = visit.column, node.start + lefts
+    levels = rank_levels(rules, visit, scratch.block, strip, 1, scratch) if keys.categorical[visit.column] else 0
+    fill = TOP - 1 if visit.missing_right else MISSING + 1
+    lefts, node.low_row, node.high_row, missing = _divide(order, scratch.block, strip, rows, cut, fill, scratch.spare)
+    node.gain, node.column, node.middle = visit.gain, visit.column, node.start + lefts
     # What the node never saw follows most of its rows.
     node.missing_right = visit.missing_right if missing else 2 * lefts <= rows
     if levels:
@@ -83,3 +78,20 @@ def partition(rules: Any, keys: Keys, tree: Tree, number: int, scratch: Scratch)
         for place in range(levels):
             level, right = np.int64(scratch.levels[PRESENT, place]), scratch.levels[KEYS, place] > cut
             bits[level >> 3] = bits[level >> 3] & ~(1 << (level & 7)) | right << (level & 7)
+
+
+@kernel(inline=True)
+def part_pair(keys: Keys, order: np.ndarray, node: Any, scratch: Scratch) -> None:
+    """Split a node of two rows, as a third of a regression tree's are. Any column where they differ is as good."""
+    available, padded, first, second = len(keys.categorical), keys.by_row.shape[1], get(order, 0), get(order, 1)
+    drawn = difference = 0
+    while not difference and drawn < available:
+        draw_columns(node.key, drawn, drawn + 1, available, scratch)
+        node.column, drawn = get(scratch.drawn, drawn), drawn + 1
+        difference = get(keys.by_row, first * padded + node.column) - get(keys.by_row, second * padded + node.column)
+    put_back_columns(drawn, scratch)
+    node.low_row, node.high_row = select(difference > 0, second, first), select(difference > 0, first, second)
+    put(order, 0, node.low_row)
+    put(order, 1, node.high_row)
+    node.middle, node.missing_right = node.start + 1, True
+    node.gain = node.weight * node.impurity if difference else NO_GAIN

@@ -1,7 +1,7 @@
 """What a caller can choose about a tree, and the rows that it is grown on."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class TreeSettings:
 
 
 class Training(NamedTuple):
-    features: np.ndarray
+    features: Any  # an array, or a sound CSR matrix that has no missing values or categories
     categorical: np.ndarray  # (columns,) bool
     target: np.ndarray  # numbers, or class codes
     weight: np.ndarray | None

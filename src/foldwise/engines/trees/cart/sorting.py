@@ -23,7 +23,7 @@ def _bit_length(number: int) -> int:
 
 
 @kernel(inline=True)
-def _radix_sort(rows: int, span: int, scratch: Scratch) -> int:
+def radix_sort(rows: int, span: int, scratch: Scratch) -> int:
     """Sort `scratch.sorted[0]` by its high 32 bits, which are below `span`, and give the row that holds the result."""
     # A pass has about as many digits as there are rows.
     source, target, digits = scratch.sorted[0], scratch.sorted[1], scratch.digits
@@ -51,6 +51,14 @@ def _radix_sort(rows: int, span: int, scratch: Scratch) -> int:
 
 
 @kernel(inline=True)
+def label_segments(visit: Any, scratch: Scratch) -> None:
+    """Where classes are scored one by one, make each row's value its segment."""
+    for segment in range(visit.present * (visit.scoring != CENTRED)):
+        for index in range(scratch.segments[segment], scratch.segments[segment + 1]):
+            put(scratch.values, index, segment)
+
+
+@kernel(inline=True)
 def _list_items(visit: Any, keys: np.ndarray, place: int, lowest: int, span: int, scratch: Scratch) -> int:
     """Fill `scratch.items` in order of key, and count them. Where keys are dense, adding up replaces sorting."""
     items, rows, weights, values = scratch.items, visit.rows, scratch.weights, scratch.values
@@ -65,10 +73,8 @@ def _list_items(visit: Any, keys: np.ndarray, place: int, lowest: int, span: int
         return span
     for index in range(rows):
         put(scratch.sorted, index, (get(keys, index * LANES + place) - lowest) << 32 | index)
-    for segment in range(visit.present * (visit.scoring != CENTRED)):
-        for index in range(scratch.segments[segment], scratch.segments[segment + 1]):
-            put(values, index, segment)
-    entries = scratch.sorted[_radix_sort(rows, span, scratch)]
+    label_segments(visit, scratch)
+    entries = scratch.sorted[radix_sort(rows, span, scratch)]
     for index in range(rows):
         item, entry = items[index], get(entries, index)
         item.key, item.rows, item.weight, item.value = (
@@ -82,7 +88,7 @@ def _list_items(visit: Any, keys: np.ndarray, place: int, lowest: int, span: int
 
 @kernel(inline=True)
 def _scan(rules: Any, visit: Any, scoring: int, count: int, first_key: int, scratch: Scratch) -> tuple[float, int]:
-    """The best score and key. Weights are shares of the node's, and the terms are those of `lanes.py`."""
+    """The best score and key. Weights are shares of the node's, and the terms are those of `left_sums.py`."""
     totals, scale, parent = scratch.totals, 1 / visit.weight, visit.parent_score
     least_rows, most_rows = rules.min_leaf_rows, visit.rows - rules.min_leaf_rows
     least = visit.min_weight * scale * (1 - 1e-12)
@@ -121,16 +127,23 @@ def _scan(rules: Any, visit: Any, scoring: int, count: int, first_key: int, scra
     return best, best_key
 
 
+@kernel(inline=True)
+def best_of_items(rules: Any, visit: Any, count: int, first_key: int, scratch: Scratch) -> tuple[float, int]:
+    """The gain (negative if there is none) and key of the best cut of `scratch.items`, from `first_key` on."""
+    if visit.scoring == CENTRED:
+        score, key = _scan(rules, visit, CENTRED, count, first_key, scratch)
+        score *= 2 if rules.classes else 1
+    else:
+        score, key = _scan(rules, visit, visit.scoring, count, first_key, scratch)
+        score = (max(score, 0.0) if score > -1 else score) / (1.0 if visit.scoring == GINI else LOG_2)
+    return score * visit.weight, key
+
+
 @kernel(inner=True)
 def best_cut(
     rules: Any, visit: Any, keys: np.ndarray, place: int, lowest: int, first_cut: int, highest: int, scratch: Scratch
 ) -> tuple[float, int]:
-    """The gain (negative if there is none) and key of the best cut, from `first_cut` on, of lane `place` of `keys`."""
+    """The gain and key of the best cut, from `first_cut` on, of lane `place` of `keys`."""
     count = _list_items(visit, keys, place, lowest, highest - lowest + 1, scratch)
-    if visit.scoring == CENTRED:
-        score, key = _scan(rules, visit, CENTRED, count, first_cut - lowest, scratch)
-        score *= 2 if rules.classes else 1
-    else:
-        score, key = _scan(rules, visit, visit.scoring, count, first_cut - lowest, scratch)
-        score = (max(score, 0.0) if score > -1 else score) / (1.0 if visit.scoring == GINI else LOG_2)
-    return score * visit.weight, lowest + key
+    gain, key = best_of_items(rules, visit, count, first_cut - lowest, scratch)
+    return gain, lowest + key

@@ -4,7 +4,7 @@ A node's rows are a range of `order`. Rows are numbered in order of class and pa
 every node each class is one *segment*, and no pass needs to look up labels.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,23 +14,29 @@ from foldwise.engines.trees.cart.keys import LANES
 from foldwise.engines.trees.nodes import NODE as FITTED_NODE
 from foldwise.engines.trees.nodes import SET_BYTES, record
 from foldwise.engines.trees.search import BINS
-from foldwise.runtime.kernels import aligned_zeros
+from foldwise.runtime.kernels import aligned_zeros, kernel
+from foldwise.runtime.randomness import derive
 
 # The most cuts that one pass over eight columns judges.
 CUTS = 256
 RADIX_BITS = 11
 AHEAD = 16
+# The most weight, and columns, of a subtree that is grown on masks.
+BITS = 64
 # How a node's splits are scored: by one centred sum (squared error, and Gini on two classes), or class by class.
 CENTRED, GINI, ENTROPY = range(3)
+
+# Just below a gain of 0, which a split may have.
+NO_GAIN = -1e-300
 
 RULES = record(
     classes="i8", entropy="?", random_thresholds="?", exact="?", best_first="?", balance="?", seed="u8",
     max_depth="i8", max_leaves="i8", min_split_rows="i8", min_leaf_rows="i8", min_leaf_share="f8", min_decrease="f8",
-    columns="i8", draws="i8",
+    columns="i8", draws="i8", unweighted="?", by_strips="?", by_masks="?", by_pairs="?", has_trims="?",
 )  # fmt: skip
 PROGRESS = record(
     tree="i8", stop_tree="i8", growing="?", finishes="?", total_weight="f8",
-    nodes="i8", visited="i8", waiting="i8", defer_below="i8", deferred="i8",
+    nodes="i8", visited="i8", expanded="i8", waiting="i8", defer_below="i8", deferred="i8", work="i8",
 )  # fmt: skip
 # A grown tree is written out once for each *trim*: limits at least as tight as the rules', and what has been written.
 TRIM = record(
@@ -46,7 +52,7 @@ NODE = record(
 VISIT = record(
     rows="i8", present="i8", scoring="i8", weight="f8", min_weight="f8", parent_score="f8", mean="f8", spread="f8",
     weight_scale="f8", value_scale="f8", weight_units="i8", value_units="i8", ordering_class="i8",
-    gain="f8", priority="i8", column="i8", cut="i8", missing_right="?",
+    gain="f8", priority="i8", column="i8", cut="i8", missing_right="?", only_counts="?", in_strips="?", place="i8",
 )  # fmt: skip
 # Rows of one key (and class) in a sorted scan. `value` is their centred sum, or their segment.
 ITEM = record(key="i4", rows="i4", weight="f8", value="f8")
@@ -83,15 +89,19 @@ class Scratch(NamedTuple):
     class_units: np.ndarray  # int64 (classes,): each segment's weight in fixed point
     totals: np.ndarray  # float64 (classes, 2): each segment's weight, and its weight left of a cut
     drawn: np.ndarray  # int32 (2, columns + LANES): the columns, and the swaps that shuffled them
-    block: np.ndarray  # int32 (2, rows + 1, LANES): a group's keys, and the same with missing ones filled in
-    cells: np.ndarray  # uint16 (rows, LANES): their places in the histogram
+    block: np.ndarray  # int32 (2, rows + LANES, LANES): a group's keys, and the same with missing ones filled in
+    cells: np.ndarray  # uint16 (rows + LANES, LANES): their places in the histogram
     histogram: np.ndarray  # int64 (CUTS, LANES)
-    sums: np.ndarray  # int32 (7, CUTS, LANES): see lanes.py
+    sums: np.ndarray  # int32 (7, CUTS, LANES): see left_sums.py
     levels: np.ndarray  # float64 (4, BINS): see levels.py
-    sorted: np.ndarray  # int64 (2, rows)
+    sorted: np.ndarray  # int64 (2, rows or a sparse table's entries)
     digits: np.ndarray  # int64 (2^RADIX_BITS,)
     items: np.ndarray  # ITEM (2 * rows,)
     spare: np.ndarray  # uint32, twice the rows
+    bit_keys: np.ndarray  # int32 (3 + BITS, BITS): see masks.py
+    bit_sets: np.ndarray  # int64 (8 * BITS,)
+    row_marks: np.ndarray  # int32 (rows + 1,): for a sparse table, one more than the row's index in the node, or 0
+    column_marks: np.ndarray  # bool (columns,): and whether the column is drawn
     frontier: np.ndarray  # heap entries; the deferred nodes fill it from the end
 
 
@@ -103,6 +113,12 @@ class Output(NamedTuple):
     facts: np.ndarray
     values: np.ndarray
     level_sets: np.ndarray
+
+
+@kernel(inline=True)
+def start_node(node: Any, parent: Any, side: int) -> None:
+    node.start, node.stop = (parent.middle, parent.stop) if side else (parent.start, parent.middle)
+    node.depth, node.key, node.child = parent.depth + 1, derive(parent.key, side), 0
 
 
 # Most of these arrays are sized for the worst case; the system gives memory only to the pages that get used.
@@ -121,7 +137,7 @@ def make_tree(targets: np.ndarray, classes: int, nodes: int, has_categories: boo
     )
 
 
-def make_scratch(rows: int, columns: int, classes: int) -> Scratch:
+def make_scratch(rows: int, columns: int, classes: int, entries: int) -> Scratch:
     scratch = Scratch(
         aligned_zeros(4, VISIT),
         np.empty(rows + LANES),
@@ -131,15 +147,19 @@ def make_scratch(rows: int, columns: int, classes: int) -> Scratch:
         np.empty(classes, np.int64),
         np.empty((classes + 1, 2)),
         np.zeros((2, columns + LANES), np.int32),
-        aligned_zeros((2, rows + 1, LANES), np.int32),
-        np.empty((rows, LANES), np.uint16),
+        aligned_zeros((2, rows + LANES, LANES), np.int32),
+        np.empty((rows + LANES, LANES), np.uint16),
         aligned_zeros((CUTS, LANES), np.int64),
         aligned_zeros((7, CUTS, LANES), np.int32),
         np.zeros((4, BINS)),
-        np.empty((2, rows), np.int64),
+        np.empty((2, max(rows, entries)), np.int64),
         np.empty(1 << RADIX_BITS, np.int64),
         np.empty(2 * rows, ITEM),
         np.empty(2 * rows + 3 * LANES, np.uint32),
+        aligned_zeros((3 + BITS, BITS), np.int32),
+        np.empty(8 * BITS, np.int64),
+        np.zeros(rows + 1, np.int32),
+        np.zeros(columns, np.bool_),
         np.empty(rows + 1, heap.ENTRY),
     )
     scratch.words[-1] = 1, 0

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.cart.keys import LANES, PLACES
-from foldwise.engines.trees.cart.state import CENTRED, ENTROPY, GINI, Scratch, Tree
+from foldwise.engines.trees.cart.state import BITS, CENTRED, ENTROPY, GINI, Scratch, Tree
+from foldwise.engines.trees.nodes import count_below
 from foldwise.runtime.elementary import log
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get
@@ -56,36 +57,34 @@ def _summarise_numbers(tree: Tree, order: np.ndarray, node: Any, visit: Any, scr
 
 
 @kernel(inline=True)
-def _find_segments(tree: Tree, order: np.ndarray, visit: Any, scratch: Scratch) -> None:
-    """Set where each class present starts, and its weight. `values` becomes 0 for the first class, else 1."""
+def _find_segments(rules: Any, tree: Tree, order: np.ndarray, visit: Any, scratch: Scratch) -> None:
+    """Set where each class present starts, and its weight."""
     rows, places, present, start = visit.rows, load(PLACES, 0, LANES), 0, 0
+    for index in range(0, 0 if visit.only_counts else rows, LANES):
+        own = splat(1.0, LANES) if rules.unweighted else gather(tree.weights, 0, load_indices(order, index, LANES), 1)
+        store(scratch.weights, index, own)
     while start < rows:
-        end, index, weights = (
-            get(tree.class_ends, np.int64(get(tree.targets, get(order, start)))),
-            start,
-            splat(0.0, LANES),
-        )
-        scratch.segments[present] = start
-        while True:
-            inside = (reinterpret(load(order, index, LANES), np.int32) < end) & (places < rows - index)
-            own = select(inside, gather(tree.weights, 0, load_indices(order, index, LANES), 1), 0.0)
-            store(scratch.weights, index, own)
-            store(scratch.values, index, splat(np.float64(present > 0), LANES))
-            weights += own
-            if mask_bits(inside) != 255:
-                start = index + count_bits(mask_bits(inside))
-                break
+        end = get(tree.class_ends, np.int64(get(tree.targets, get(order, start))))
+        scratch.segments[present], index, weights = start, start, splat(0.0, LANES)
+        if visit.only_counts:
+            scratch.totals[present, 0] = size = count_below(order[start:rows], end)
+            start, present = start + size, present + 1
+            continue
+        while index + LANES <= rows and get(order, index + LANES - 1) < end:
+            weights += load(scratch.weights, index, LANES)
             index += LANES
-        scratch.totals[present, 0] = total(weights)
-        present += 1
+        inside = (reinterpret(load(order, index, LANES), np.int32) < end) & (places < rows - index)
+        scratch.totals[present, 0] = total(weights + select(inside, load(scratch.weights, index, LANES), 0.0))
+        start, present = index + count_bits(mask_bits(inside)), present + 1
     scratch.segments[present], visit.present = rows, present
     store(scratch.weights, rows, splat(0.0, LANES))
-    store(scratch.values, rows, splat(0.0, LANES))
 
 
 @kernel(inline=True)
 def _summarise_classes(rules: Any, tree: Tree, order: np.ndarray, node: Any, visit: Any, scratch: Scratch) -> None:
-    _find_segments(tree, order, visit, scratch)
+    # Random cuts on strips count each class's rows, and then need nothing for each row but its keys.
+    visit.only_counts = rules.unweighted and rules.by_strips and rules.random_thresholds and visit.rows > BITS
+    _find_segments(rules, tree, order, visit, scratch)
     weight, heaviest, totals = 0.0, 0, scratch.totals
     for segment in range(visit.present):
         weight += totals[segment, 0]
@@ -97,7 +96,7 @@ def _summarise_classes(rules: Any, tree: Tree, order: np.ndarray, node: Any, vis
         visit.parent_score += x_log_x(share) if rules.entropy else share * share
         node.impurity += -x_log_x(share) / LOG_2 if rules.entropy else share * (1 - share)
     if node.impurity > 0:
-        visit.scoring = ENTROPY if rules.entropy else CENTRED if visit.present == 2 else GINI
+        visit.scoring = ENTROPY if rules.entropy else CENTRED if visit.present == 2 and not visit.only_counts else GINI
         visit.mean = totals[1, 0] / weight
         visit.spread = 2 * visit.mean * (totals[0, 0] / weight) if visit.scoring == CENTRED else 1.0
 
@@ -123,11 +122,21 @@ def to_fixed_point(visit: Any, scratch: Scratch) -> None:
     """Centre and weigh `values`, and fill `words`. The values' magnitudes add up to at most weight times spread."""
     weight_scale = visit.weight_scale = UNITS / visit.weight
     value_scale = visit.value_scale = weight_scale / visit.spread
-    mean = visit.mean
+    if visit.only_counts:
+        visit.weight_units = 0
+        for segment in range(visit.present):
+            scratch.class_units[segment] = scratch.totals[segment, 0] * weight_scale
+            visit.weight_units += scratch.class_units[segment]
+        return
+    mean, first_class = visit.mean, scratch.segments[1]
     all_weights = all_values = splat(np.int32(0), LANES)
     for index in range(0, visit.rows, LANES):
         own = load(scratch.weights, index, LANES)
-        centred = own * (load(scratch.values, index, LANES) - mean)
+        # Among classes, a row's value is 0 in the first and otherwise 1.
+        is_first = load(PLACES, 0, LANES) < first_class - index
+        centred = own * (
+            (select(is_first, 0.0, 1.0) if visit.present > 1 else load(scratch.values, index, LANES)) - mean
+        )
         store(scratch.values, index, centred)
         weights, values = convert(own * weight_scale + 0.5, np.int32), convert(centred * value_scale, np.int32)
         words = convert(values, np.int64) << 32 | convert(reinterpret(weights, np.uint32), np.int64)

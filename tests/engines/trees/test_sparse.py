@@ -1,0 +1,76 @@
+"""Trees grown on, and predicting, a sparse table, against the same table made dense."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from foldwise.engines.trees import sparse_walk
+from foldwise.engines.trees.cart.adaboost import adaboost
+from foldwise.engines.trees.cart.forest import grow_forest
+from foldwise.engines.trees.cart.grower import grow_tree
+from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.nodes import FLAG_BITS
+
+
+def tables(classes, rows=900, columns=40):
+    """Columns from full to empty, of both signs, with repeated values and stored zeros."""
+    random = np.random.default_rng(classes)
+    matrix = sparse.csr_array(random.random((rows, columns)) < np.linspace(1, 0, columns) ** 4, dtype=float)
+    matrix.data = random.normal(0.5, 1, matrix.nnz).round(1)
+    dense = matrix.toarray()
+    signal = dense[:, :24].sum(axis=1) + random.normal(size=rows)
+    target = np.digitize(signal, np.linspace(1, 5, classes - 1)) if classes else signal
+    training = Training(dense, np.zeros(columns, bool), target, random.random(rows) + 0.5, classes)
+    return training._replace(features=matrix), training
+
+
+@pytest.mark.parametrize(("classes", "entropy"), [(0, False), (2, False), (4, False), (3, True)])
+@pytest.mark.parametrize("limits", [{}, {"columns": 12}, {"max_leaves": 9}, {"min_leaf_share": 0.03}], ids=str)
+def test_a_tree_equals_the_dense_tables(classes, entropy, limits):
+    settings = TreeSettings(entropy=entropy, min_leaf_rows=20, **limits)
+    ours, dense = (grow_tree(training, settings, threads=2) for training in tables(classes))
+    assert len(ours.facts) > 15
+    np.testing.assert_array_equal(ours.trees.nodes, dense.trees.nodes)
+    np.testing.assert_array_equal(ours.trees.values, dense.trees.values)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+@pytest.mark.parametrize("random_thresholds", [False, True])
+@pytest.mark.parametrize("columns", [1, None])
+def test_full_trees_fit_distinct_rows_with_any_weights(classes, random_thresholds, columns):
+    training, dense = tables(classes)
+    training = training._replace(weight=10 ** np.random.default_rng(0).uniform(-9, 9, 900))
+    trees = grow_forest(training, TreeSettings(random_thresholds=random_thresholds, columns=columns), 2, 2).trees
+    truth = np.eye(classes)[dense.target] if classes else dense.target[:, None]
+    np.testing.assert_array_equal(sparse_walk.predict(trees.arrays, training.features, 2), 2 * truth)
+
+
+def test_random_thresholds_are_uniform_and_an_idle_draw_falls_to_any_column_that_varies():
+    features = np.zeros((4, 300))
+    features[:, [7, 150, 299]] = np.array([[-20.0], [0], [2], [80]])
+    training = Training(sparse.csr_array(features), np.zeros(300, bool), np.arange(4.0), None, 0)
+    trees = grow_forest(training, TreeSettings(random_thresholds=True, columns=2, max_depth=1), 900).trees
+    roots = trees.nodes[trees.roots[:-1]]
+    np.testing.assert_allclose(np.percentile(roots["threshold"], [10, 50, 90]), [-10, 30, 70], atol=5)
+    np.testing.assert_allclose(np.bincount(roots["test"] >> FLAG_BITS)[[7, 150, 299]], 300, atol=45)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_a_table_with_nothing_stored_grows_a_leaf(columns):
+    training = Training(sparse.csr_matrix((4, columns)), np.zeros(columns, bool), np.arange(4.0), None, 0)
+    assert grow_tree(training, TreeSettings(columns=1)).trees.values.tolist() == [[1.5]]
+
+
+def test_adaboost_has_the_dense_tables_rounds():
+    ours, dense = (adaboost(training, TreeSettings(max_depth=1), 8, 1.0) for training in tables(3))
+    np.testing.assert_allclose(ours.errors, dense.errors)
+
+
+def test_prediction_equals_the_dense_with_missing_values_and_categories():
+    _, training = tables(3)
+    training.features[::7, :6] = np.nan
+    trees = grow_forest(training._replace(categorical=np.arange(40) % 4 == 1), TreeSettings(columns=6), 5).trees
+    queries = np.vstack([training.features, tables(2)[1].features * 1.5])
+    np.testing.assert_array_equal(
+        sparse_walk.predict(trees.arrays, sparse.coo_array(queries), 2), trees.predict(queries)
+    )
