@@ -26,7 +26,7 @@ class RemoteTrials(Trials):
     def __init__(self, cluster: Cluster, local: Trials) -> None:
         super().__init__(local.rows, local.folds, local.classes, local.seed, local.device)
         self._cluster, self._shared = cluster, cluster.share(local)
-        self._encoders: dict[tuple[int, type], Encoder] = {}
+        self._encoders: dict[tuple[int, type, bool], Encoder] = {}
 
     def run(self, group: Group, number: int, threads: int) -> list[Attempt | Failure]:
         future = self._cluster.submit(group[0].family, partial(_run, self._shared, group, number, threads))
@@ -37,7 +37,8 @@ class RemoteTrials(Trials):
         if isinstance(outcome, Failure) or outcome.model is None:
             return outcome
         encoder, predictor = outcome.model
-        return replace(outcome, model=(self._encoders.setdefault((number, type(encoder)), encoder), predictor))
+        known = self._encoders.setdefault((number, type(encoder), encoder.kept is None), encoder)
+        return replace(outcome, model=(known, predictor))
 
 
 def _run(shared: Shared, group: Group, number: int, threads: int) -> bytes:

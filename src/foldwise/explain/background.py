@@ -27,13 +27,14 @@ def background_of(fitted: Fitted) -> Background:
     lines, dates = blank.columns - len(blank.categories), len(blank.dates)
     if stored and (len(stored.quantiles), len(stored.date_leaders)) == (lines, dates):
         return stored
-    quantiles, numbers = np.full((lines, QUANTILES), np.nan), len(blank.numbers)
+    quantiles = np.full((lines, QUANTILES), np.nan)
     if dense := next((one for one in fitted.blend.encoders if isinstance(one, DenseEncoder)), None):
-        lowest, highest, mean, deviation = dense.scaler.moments[:, :numbers, None]
+        places = dense.number_places(blank)
+        lowest, highest, mean, deviation = dense.scaler.moments[:, : len(places), None]
         shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
         # The same reach on both sides keeps the mean.
         reach = np.maximum(np.minimum(mean - lowest, highest - mean), 0)
-        quantiles[:numbers] = mean + np.clip(deviation * ndtri(shares), -reach, reach)
+        quantiles[places] = mean + np.clip(deviation * ndtri(shares), -reach, reach)
     return Background(quantiles, np.arange(dates))
 
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from foldwise.export.graph import Block, Graph, Operation
 from foldwise.export.refusals import Obstacle
-from foldwise.features import BayesEncoder, Calendar, DenseEncoder, Encoder, Levels, Scaler, TreeEncoder
+from foldwise.features import BayesEncoder, Calendar, DenseEncoder, Encoder, Levels, Scaler, TreeEncoder, WeighedEncoder
 from foldwise.features.calendar import DAY, HOUR, MAX_GAPS
 from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
 from foldwise.features.encoders import MAX_CODES, MAX_CODES_WHEN_CROWDED
 from foldwise.features.scaling import MAX_DEVIATIONS
+from foldwise.features.weighing import MOST_DEVIATIONS
 from foldwise.table.kinds import EXACT_INTEGERS
 from foldwise.table.schema import Schema
 from foldwise.table.values import BOOLEAN_LEVELS
@@ -58,9 +59,14 @@ class Columns:
         graph = self.graph
         amounts, cycles = _calendar(encoder.calendar, self.dates)
         slots = [self._slots(name, levels) for name, levels in zip(self.categories, encoder.levels, strict=True)]
-        cells = Cells(graph.join([self.numbers, amounts]), cycles, slots)
+        cells = Cells(
+            graph.join([self.numbers if encoder.kept is None else self.numbers[encoder.kept], amounts]), cycles, slots
+        )
         if isinstance(encoder, BayesEncoder):
             return _parts(graph, encoder, cells)
+        if isinstance(encoder, WeighedEncoder):
+            dense, most = _dense(graph, encoder, cells), MOST_DEVIATIONS
+            return (dense < -most).then(-most, dense > most, most, dense) * encoder.weights
         if isinstance(encoder, DenseEncoder):
             return _dense(graph, encoder, cells)
         assert isinstance(encoder, TreeEncoder)

@@ -7,21 +7,24 @@ A family names one of the encoders in `foldwise.features`, whose docstring says 
     LinearEncoder   the same ndarray, or a CSR array with TF-IDF columns if the table has text
     BayesEncoder    `Parts`, which keeps numbers, codes and TF-IDF apart
 
-Families with the same encoder are handed the same matrices, so they must not write to them. An exception in `fit` or
-`try_out` lists the candidate under `failed`. `foldwise predict` imports every family, so import scikit-learn and SciPy
-inside the functions that need them.
+Families with the same encoder are handed the same matrices, so they must not write to them. Any candidate may have the
+setting `screen`, which narrows a wide table before the family sees it, and which the family only passes on.
+
+An exception in `fit` or `try_out` lists the candidate under `failed`. `foldwise predict` imports every family, so
+import scikit-learn and SciPy inside the functions that need them.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self, TypeVar, get_args, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar, get_args, runtime_checkable
 
 import numpy as np
 
 from foldwise.families.parameters import Parameter
 from foldwise.features import Encoder, Matrix, TreeEncoder
+from foldwise.features.screening import most_kept, screen
 from foldwise.folds import Layout
 from foldwise.runtime.threads import map_tasks
 from foldwise.store.records import encode
@@ -65,6 +68,15 @@ class Problem:
     @property
     def outputs(self) -> int:
         return self.classes if self.task == "multiclass" else 1
+
+    @property
+    def numbers(self) -> int:
+        """Dates included."""
+        return self.columns - self.categories - self.texts
+
+    def screened(self) -> "Problem":
+        """A screen is taken to keep half of what it may."""
+        return replace(self, columns=self.columns - max(0, self.numbers - most_kept(self.numbers) // 2))
 
     @property
     def dense_columns(self) -> int:
@@ -127,6 +139,16 @@ class Trial:
     predictor: Predictor
 
 
+class Encoding(NamedTuple):
+    """What a candidate asks of the rows."""
+
+    kind: type[Encoder]
+    is_screened: bool = False
+
+    def learn(self, rows: Dataset, seed: int) -> tuple[Encoder, Matrix]:
+        return self.kind.learn(rows, seed, kept=screen(rows, seed) if self.is_screened else None)
+
+
 class Family(ABC):
     """Candidates that share an encoding and can share work. A candidate is a dict of settings."""
 
@@ -153,8 +175,8 @@ class Family(ABC):
         encode(predictor, arrays)
         return _MICROSECONDS_PER_ROW + _MICROSECONDS_PER_VALUE * sum(array.size for array in arrays)
 
-    def encoder_for(self, settings: Settings) -> type[Encoder]:
-        return self.encoder
+    def encoder_for(self, settings: Settings) -> Encoding:
+        return Encoding(self.encoder, bool(settings.get("screen")))
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         """The settings that a user's grid may name."""

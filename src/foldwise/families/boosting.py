@@ -37,6 +37,7 @@ _PARAMETERS = {
     **dict.fromkeys(("row_share", "column_share"), SHARE),
     **dict.fromkeys(("random_thresholds", "crosses"), FLAG),
 }
+_NOT_FOR_THE_ENGINE = ("loss", "crosses", "screen")
 _RANDOM: Settings = {"random_thresholds": True}
 _CROSSED: Settings = {"crosses": True}
 # In the order in which each added most to an ensemble of those before it, over 44 tables.
@@ -69,6 +70,8 @@ _FASTEST_RATE = 0.25
 # Rounds times learning rate that a fit usually takes, patience included.
 _USUAL_DISTANCE = 14.0
 _ROWS_FOR_LARGER_TREES = 60_000
+# Past this many columns, a tree's draw grows only with their root, and its histograms miss the cache.
+_WIDE_COLUMNS = 200
 
 
 class Boosting(TreeFamily):
@@ -92,6 +95,9 @@ class Boosting(TreeFamily):
         settings: Settings = {"learning_rate": 1.0, "row_share": 0.8, "l2": 1.0, **shape}
         if shape["max_leaves"] and problem.rows > _ROWS_FOR_LARGER_TREES:
             settings["max_leaves"] = round(shape["max_leaves"] * (problem.rows / _ROWS_FOR_LARGER_TREES) ** 0.5)
+        if problem.columns > _WIDE_COLUMNS:
+            share = shape.get("column_share", 1) * (_WIDE_COLUMNS / problem.columns) ** 0.5
+            settings["column_share"] = float(f"{share:.2g}")
         if problem.metric == "mae":
             settings["loss"] = "absolute_error"
         rate = min(max(self.work(problem, settings) / problem.allowance, _SLOWEST_RATES[problem.effort]), _FASTEST_RATE)
@@ -103,6 +109,7 @@ class Boosting(TreeFamily):
         leaves = max(2, min(most, problem.rows / settings.get("min_leaf_rows", 20)))
         columns = problem.columns + 16 * problem.texts + 12 * bool(settings.get("crosses"))
         tree = problem.rows * (8e-9 + 2.5e-10 * columns * math.log2(leaves)) + leaves * (1.2e-6 + 3e-8 * columns)
+        tree += leaves * 4e-7 * max(0, columns - _WIDE_COLUMNS) * settings.get("column_share", 1)
         return 2e-3 + rounds * problem.outputs * tree
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
@@ -171,7 +178,7 @@ def loss_of(settings: Settings, sample: Sample) -> Loss:
 
 
 def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:
-    given: dict[str, Any] = {name: value for name, value in settings.items() if name not in ("loss", "crosses")}
+    given: dict[str, Any] = {name: value for name, value in settings.items() if name not in _NOT_FOR_THE_ENGINE}
     if "rounds" in given:
         return BoostingSettings(**given, patience=None, seed=seed)
     rate = BoostingSettings(**given).learning_rate

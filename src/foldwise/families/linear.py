@@ -22,6 +22,8 @@ _RIDGES = {
 }
 # In roots of the number of rows, which is how a useless column's pull grows.
 _LASSOS = {"quick": (), "standard": (0.5, 0.1), "thorough": (1.0, 0.5, 0.25, 0.1, 0.03)}
+_USUAL_NUMBERS = 500
+_TERM_SIZE = 0.05  # a TF-IDF column's spread, beside a standardised one's
 # A little L2 keeps the answer unique among dependent columns.
 _L1_RATIO = 0.95
 _TOLERANCE, _ITERATIONS = 1e-4, 100
@@ -37,12 +39,14 @@ class Linear(Family):
     def portfolio(self, problem: Problem) -> list[Settings]:
         # With many classes the L1 path costs several times the L2 one, and seldom wins.
         lassos = _LASSOS[problem.effort] if problem.classes <= 2 or problem.effort == "thorough" else ()
+        # With more columns, each coefficient is smaller, and the luckiest useless column pulls harder.
+        breadth = max(1, round(problem.numbers / _USUAL_NUMBERS))
+        shares = [1.5 * share**0.5 if breadth > 1 else share * _TERM_SIZE ** bool(problem.texts) for share in lassos]
         # Many classes spread the rows thin and are told apart by large coefficients, so they want less shrinking.
-        ridges: list[Settings] = [
-            {"penalty": ridge / (10 if problem.classes > 2 else 1)} for ridge in _RIDGES[problem.effort]
-        ]
+        scale = breadth / (10 if problem.classes > 2 else 1)
+        ridges: list[Settings] = [{"penalty": float(f"{ridge * scale:.2g}")} for ridge in _RIDGES[problem.effort]]
         return ridges + [
-            {"penalty": float(f"{share * problem.rows**0.5:.2g}"), "l1_ratio": _L1_RATIO} for share in lassos
+            {"penalty": float(f"{share * problem.rows**0.5:.2g}"), "l1_ratio": _L1_RATIO} for share in shares
         ]
 
     def parameters(self, task: Task) -> dict[str, Parameter]:

@@ -40,6 +40,10 @@ def _within(name: str) -> Parameter:
     )
 
 
+def _for_engine(settings: Any) -> engine.Settings:
+    return engine.Settings(**{name: value for name, value in settings.items() if name in engine.LIMITS})
+
+
 class Networks(Family):
     encoder = DenseEncoder
     record_types = (Network, Perceptron, Embedding)
@@ -67,7 +71,7 @@ class Networks(Family):
         # Each category has a target statistic, which is a number like any other.
         curved = problem.columns if problem.columns <= MOST_CURVED else 0
         inputs = problem.dense_columns + (CHANNELS - 1) * curved
-        planned = engine.plan(engine.Settings(**settings), problem.rows, inputs, curved, problem.classes)
+        planned = engine.plan(_for_engine(settings), problem.rows, inputs, curved, problem.classes)
         member = _SECONDS_PER_MEMBER + _SECONDS_PER_PRODUCT * planned.steps * planned.step_products
         return planned.members * member + _SECONDS_PER_VALUE * problem.rows * problem.dense_columns
 
@@ -83,7 +87,7 @@ class Networks(Family):
         from foldwise.engines.network.training import fit
 
         def fit_one(settings: Any, share: int) -> Fit:
-            chosen = engine.Settings(**settings)
+            chosen = _for_engine(settings)
             return Fit(fit(sample.features, sample.truth, sample.weight, sample.classes, chosen, seed, share), settings)
 
         return share_threads(fit_one, candidates, threads)

@@ -15,9 +15,9 @@ from foldwise.engines.svm import dual, machines
 from foldwise.engines.svm.expansion import Expansion
 from foldwise.engines.svm.probability import Calibrated, fit_pair_sigmoids
 from foldwise.engines.svm.similarity import Kernel, gamma_for
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings
-from foldwise.families.parameters import AMOUNT, POSITIVE, Parameter, count_from, one_of
-from foldwise.features import DenseEncoder
+from foldwise.families.base import Encoding, Family, Fit, Problem, Sample, Settings
+from foldwise.families.parameters import AMOUNT, FLAG, POSITIVE, Parameter, count_from, one_of
+from foldwise.features import DenseEncoder, WeighedEncoder
 from foldwise.table.target import Task
 
 # From each row's weight to a machine for each C, and whether it converged.
@@ -36,9 +36,12 @@ _PARAMETERS = {
         f"a whole number from 1 to {_MAX_LANDMARKS}", lambda value: type(value) is int and 0 < value <= _MAX_LANDMARKS
     ),
     "max_rows": count_from(2).or_none(),
+    "weigh": FLAG,
 }
 _COSTS = {"quick": (1.0,), "standard": (1.0, 8.0), "thorough": (0.3, 1.0, 3.0, 10.0, 30.0)}
 _FURTHER = ((4.0, 0.2), (30.0, 0.2), (60.0, 0.04), (2.0, 3.0))  # C, and the factor on gamma
+# Over 37 tables, this one took 0.3% off an ensemble's loss, and the same on plain columns nothing.
+_WEIGHED: Settings = {"C": 10.0, "gamma_factor": 0.3, "weigh": True}
 # The most rows for the exact solver; beyond them, the landmarks and the most rows for Nyström's method.
 _BUDGETS = {"quick": (2000, 128, 10_000), "standard": (5000, 256, 20_000), "thorough": (15_000, 512, 60_000)}
 _GRID_EFFORT = "thorough"
@@ -157,10 +160,16 @@ class SupportVectors(Family):
             return []
         is_costly = problem.classes > _NYSTROM_TO_CLASSES and problem.effort != "thorough"
         costs = _COSTS[problem.effort][-1 if is_costly else 0 :]
-        return [{"C": cost, **_method(problem.rows, problem.classes, problem.effort)} for cost in costs]
+        method = _method(problem.rows, problem.classes, problem.effort)
+        weighed = [_WEIGHED | method] if problem.effort != "quick" and method["solver"] == "exact" else []
+        return [{"C": cost, **method} for cost in costs] + weighed
+
+    def encoder_for(self, settings: Settings) -> Encoding:
+        plain = super().encoder_for(settings)
+        return plain._replace(kind=WeighedEncoder) if settings.get("weigh") else plain
 
     def reserve(self, problem: Problem) -> list[Settings]:
-        first = self.portfolio(problem)[:1]
+        first = self.portfolio(problem)[-1:]
         return [settings | {"C": cost, "gamma_factor": factor} for settings in first for cost, factor in _FURTHER]
 
     def work(self, problem: Problem, settings: Any) -> float:

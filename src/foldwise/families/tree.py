@@ -13,11 +13,12 @@ from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, fu
 from foldwise.table.target import Task
 
 # A leaf's cost in rows' worth of the root's impurity. A split on noise gains a few of these whatever the table's
-# size, so one ladder serves all tables and carries over from a fold to the refit.
+# size, so one ladder serves all tables and carries over from a fold to the refit. The top is for splits that pick
+# among thousands of columns or hundreds of levels, and so gain far more by luck.
 _LADDERS = {
-    "quick": (2.0, 6.0, 18.0),
-    "standard": (0.3, 1.0, 2.5, 5.0, 10.0, 25.0),
-    "thorough": (0.1, 0.3, 1.0, 2.0, 3.5, 5.0, 8.0, 12.0, 25.0, 60.0),
+    "quick": (2.0, 8.0, 40.0),
+    "standard": (0.3, 1.0, 3.0, 7.0, 20.0, 100.0),
+    "thorough": (0.1, 0.3, 1.0, 2.0, 3.5, 6.0, 12.0, 25.0, 60.0, 200.0),
 }
 # Rows of the table's class shares added to each leaf, so that a pure leaf does not claim certainty.
 _SMOOTHING_ROWS = 2

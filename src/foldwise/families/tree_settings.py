@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.families.base import Family, Problem, Sample, Settings
+from foldwise.families.base import Encoding, Family, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, count_from
-from foldwise.features import CrossedEncoder, Encoder
+from foldwise.features import CrossedEncoder
 
 LIMITS = {
     "max_depth": count_from(1).or_none(),
@@ -22,8 +22,9 @@ LIMITS = {
 class TreeFamily(Family):
     """A family whose predictors hold `trees`."""
 
-    def encoder_for(self, settings: Settings) -> type[Encoder]:
-        return CrossedEncoder if settings.get("crosses") else self.encoder
+    def encoder_for(self, settings: Settings) -> Encoding:
+        plain = super().encoder_for(settings)
+        return plain._replace(kind=CrossedEncoder) if settings.get("crosses") else plain
 
     def prediction_cost(self, predictor: Any) -> float:
         count = len(predictor.trees.outputs)

@@ -7,9 +7,10 @@ from foldwise.features.levels import Levels
 from foldwise.features.scaling import Scaler
 from foldwise.features.summaries import Summaries
 from foldwise.features.text import Vocabulary
+from foldwise.features.weighing import WeighedEncoder
 
 ENCODER_TYPES = (
-    *(BayesEncoder, DenseEncoder, LinearEncoder, TreeEncoder),
+    *(BayesEncoder, DenseEncoder, LinearEncoder, TreeEncoder, WeighedEncoder),
     *(CrossedEncoder, Axis, Formula, Statistic),
     *(Calendar, Levels, Scaler, Summaries, Vocabulary),
 )
@@ -24,4 +25,5 @@ __all__ = [
     "Matrix",
     "Parts",
     "TreeEncoder",
+    "WeighedEncoder",
 ]

@@ -19,6 +19,14 @@ class Cells(NamedTuple):
     slots: np.ndarray  # (categories, rows) int32
     terms: list[Any]  # for each text
 
+    def keeping(self, numbers: np.ndarray | None) -> "Cells":
+        """With only the numbers at these ascending positions, or with all."""
+        if numbers is None:
+            return self
+        if len(numbers) and numbers[-1] >= len(self.amounts[0]):
+            raise ValueError("the encoder keeps a number that is not there")
+        return self._replace(amounts=[self.amounts[0][numbers], *self.amounts[1:]])
+
 
 def cells_of(inputs: Inputs, calendar: Calendar, levels: Sequence[Levels], vocabularies: Sequence[Vocabulary]) -> Cells:
     cycles = calendar.cycles(inputs)

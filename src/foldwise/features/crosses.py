@@ -8,6 +8,7 @@ import numpy as np
 
 from foldwise.features.encoders import Matrix, Start, TreeEncoder
 from foldwise.features.shapes import require_array
+from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
 
 MAX_CELLS = 2**40
@@ -88,8 +89,10 @@ class CrossedEncoder(TreeEncoder):
             raise ValueError("a cross reads a column that is not there")
 
     @classmethod
-    def learn(cls, rows: Dataset, seed: int, start: Start | None = None) -> tuple[Self, Matrix]:
-        return cls.extend(*TreeEncoder.learn(rows, seed, start), rows, seed)
+    def learn(
+        cls, rows: Dataset, seed: int, start: Start | None = None, kept: np.ndarray | None = None
+    ) -> tuple[Self, Matrix]:
+        return cls.extend(*TreeEncoder.learn(rows, seed, start, kept), rows, seed)
 
     @classmethod
     def extend(cls, plain: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
@@ -97,7 +100,7 @@ class CrossedEncoder(TreeEncoder):
         from foldwise.features.crossing import find_crosses
 
         crosses, blocks = find_crosses(plain, matrix, rows, seed)
-        encoder = cls(plain.calendar, plain.levels, plain.vocabularies, plain.summaries, matrix.shape[1], crosses)
+        encoder = cls(**fields_of(plain), width=matrix.shape[1], crosses=crosses)
         return encoder, np.vstack([matrix.T, *blocks]).T if blocks else matrix
 
     def categorical(self, width: int) -> np.ndarray:

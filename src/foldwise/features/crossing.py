@@ -35,7 +35,7 @@ def find_crosses(
     sampled = rows.layout.subset(_ROUGH_ROWS, seed)
     sample = columns[:, sampled]
     rough = _rough_fit(sample, categorical, rows, sampled, seed)
-    measured = len(rows.inputs.numbers) + len(encoder.calendar.amounts(rows.inputs.take(sampled[:1])))
+    measured = len(encoder.number_places(rows.inputs)) + len(encoder.calendar.amounts(rows.inputs.take(sampled[:1])))
     leading = [int(column) for column in np.argsort(-rough.gains, kind="stable") if rough.gains[column] > 0]
 
     operands = [column for column in leading if column < measured and len(np.unique(sample[column])) > 4]
@@ -48,6 +48,11 @@ def find_crosses(
         residuals = _residuals(rough.model.predict(matrix), rows)
         found += _statistics(axes[:_MAX_AXES], columns, residuals, rows, seed)  # type: ignore[arg-type]
     return tuple(cross for cross, _ in found), [block for _, block in found]
+
+
+def rough_gains(encoder: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int) -> np.ndarray:
+    sampled = rows.layout.subset(_ROUGH_ROWS, seed)
+    return _rough_fit(matrix.T[:, sampled], encoder.categorical(matrix.shape[1]), rows, sampled, seed).gains
 
 
 def _rough_fit(

@@ -1,7 +1,7 @@
 """The four encodings. Each works on blocks of shape (columns, rows), and hands over rows first."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from foldwise.features.calendar import Calendar
 from foldwise.features.cells import Cells, Codebook, cells_of
 from foldwise.features.levels import Levels
 from foldwise.features.scaling import Scaler
+from foldwise.features.shapes import require_array
 from foldwise.features.summaries import Summaries
 from foldwise.features.text import Vocabulary
 from foldwise.table.dataset import Dataset
@@ -46,11 +47,26 @@ class Encoder(ABC):
     calendar: Calendar
     levels: tuple[Levels, ...]
     vocabularies: tuple[Vocabulary, ...]
+    kept: np.ndarray | None = field(default=None, kw_only=True)  # the positions of the numbers that it reads, or all
+
+    def __post_init__(self) -> None:
+        if self.kept is not None:
+            require_array(self.kept, np.int64, None)
+            if not (np.diff(self.kept, prepend=-1) > 0).all():
+                raise ValueError("the encoder's kept numbers are not in order")
 
     @classmethod
-    def learn(cls, rows: Dataset, seed: int, start: Start | None = None) -> tuple[Self, Matrix]:
+    def learn(
+        cls, rows: Dataset, seed: int, start: Start | None = None, kept: np.ndarray | None = None
+    ) -> tuple[Self, Matrix]:
         """The encoder, and the matrix to train on. That is cross-fitted, so `encode` would not give it."""
-        return cls._learn(*(start or start_from(rows.inputs)), rows, seed)
+        shared, cells = start or start_from(rows.inputs)
+        encoder, matrix = cls._learn(shared, cells.keeping(kept), rows, seed)
+        return replace(encoder, kept=kept), matrix
+
+    def number_places(self, inputs: Inputs) -> np.ndarray:
+        """Of the numbers that it reads, which are its matrix's first columns."""
+        return np.arange(len(inputs.numbers)) if self.kept is None else self.kept
 
     def cells(self, inputs: Inputs) -> Cells:
         """The first steps of `encode`, which are the same for encoders that learned from the same rows."""
@@ -58,7 +74,7 @@ class Encoder(ABC):
 
     def encode(self, inputs: Inputs, cells: Cells | None = None) -> Matrix:
         """The matrix for rows that the encoder did not learn from. Give their `cells` if those are at hand."""
-        return self._encode(cells or self.cells(inputs))
+        return self._encode((cells or self.cells(inputs)).keeping(self.kept))
 
     def categorical(self, width: int) -> np.ndarray:
         """Which of the matrix's `width` columns hold category codes."""
@@ -83,6 +99,7 @@ class TreeEncoder(Encoder):
     summaries: Summaries
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.summaries.fit_together(self.levels):
             raise ValueError("the encoder's statistics do not fit its levels")
 
@@ -124,6 +141,7 @@ class DenseEncoder(Encoder):
     indicators: int  # the most levels of one category that get a column
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.indicators < 0 or not self.summaries.fit_together(self.levels):
             raise ValueError("the encoder's statistics or indicators do not fit its levels")
         statistics = sum(table.shape[1] for table in (*self.summaries.effects, *self.summaries.projections))

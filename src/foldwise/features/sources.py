@@ -78,10 +78,10 @@ class Sources:
 
 def _runs(encoder: TreeEncoder | DenseEncoder, like: Inputs) -> Iterator[Source]:
     ends = np.cumsum([len(like.numbers), len(like.dates), len(like.categories), len(like.texts)]).tolist()
-    numbers, dates, categories, texts = map(range, [0, *ends], ends)
+    dates, categories, texts = map(range, ends, ends[1:])
     calendar, summaries = encoder.calendar, encoder.summaries
     amounts = [
-        *(Source("number", (place,)) for place in numbers),
+        *(Source("number", (place,)) for place in encoder.number_places(like).tolist()),
         *(Source("date", (place,)) for place, is_used in zip(dates, calendar.absolute, strict=True) if is_used),
         *(Source("gap", pair) for pair in islice(combinations(dates, 2), MAX_GAPS)),
         *(Source("length", (place,)) for place in texts),

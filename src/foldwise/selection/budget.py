@@ -65,19 +65,18 @@ class Budget:
 
     def validation(self, candidates: Iterable[Candidate]) -> float:
         """The work of all their folds."""
-        return self._folds * sum(
-            self._correction(one.family) * one.learner.work(self._on_fold, one.settings) for one in candidates
-        )
+        return self._folds * sum(self._correction(one.family) * one.work(self._on_fold) for one in candidates)
 
     def refit(self, candidates: Iterable[Candidate]) -> float:
-        work = (self._correction(one.family) * one.learner.work(self._whole, one.settings) for one in candidates)
-        return self._refits * sum(work)
+        return self._refits * sum(self._correction(one.family) * one.work(self._whole) for one in candidates)
 
     def record(self, candidate: Candidate, result: Validated | None, seconds: float) -> None:
         """`seconds` are one core's, for all its folds."""
-        expected = self._folds * candidate.learner.work(self._on_fold, candidate.settings)
+        expected = self._folds * candidate.work(self._on_fold)
         if not self._clock.is_limited:
-            seconds = self._folds * candidate.learner.work(self._on_fold, result.settled) if result else expected
+            seconds = (
+                self._folds * replace(candidate, settings=result.settled).work(self._on_fold) if result else expected
+            )
         self._spent += seconds
         self._expected[candidate.family] += expected
         self._taken[candidate.family] += seconds

@@ -2,14 +2,18 @@
 
 import threading
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
-from foldwise.families.base import Device, Sample
+from foldwise.families.base import Device, Encoding, Sample
 from foldwise.features import CrossedEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, TreeEncoder
 from foldwise.features.cells import Cells, cells_of
 from foldwise.features.encoders import Start, start_from
+from foldwise.features.screening import screen
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
+
+Made = TypeVar("Made")
 
 
 class Encoded(NamedTuple):
@@ -22,38 +26,39 @@ class Encodings:
     def __init__(self, rows: Dataset, classes: int, seed: int, device: Device, queries: Inputs | None = None) -> None:
         self.rows, self._classes, self._seed, self._queries = rows, classes, seed, queries
         self._device = device
-        self._first: tuple[Start, Cells | None] | None = None
-        self._found: dict[type[Encoder], Encoded] = {}
-        self._locks: dict[type, threading.Lock] = defaultdict(threading.Lock)
+        self._found: dict[object, Any] = {}
+        self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
 
-    def of(self, kind: type[Encoder]) -> Encoded:
-        kind = plain_kind(kind, self.rows)
-        with self._locks[kind]:
-            if kind not in self._found:
-                self._found[kind] = self._learn(kind)
-            return self._found[kind]
+    def of(self, encoding: Encoding) -> Encoded:
+        encoding = plainest(encoding, self.rows)
+        return self._once(encoding, lambda: self._learn(encoding))
 
-    def _learn(self, kind: type[Encoder]) -> Encoded:
-        rows, (start, cells) = self.rows, self._shared()
+    def _once(self, key: object, make: Callable[[], Made]) -> Made:
+        with self._locks[key]:
+            if key not in self._found:
+                self._found[key] = make()
+            return self._found[key]
+
+    def _learn(self, encoding: Encoding) -> Encoded:
+        rows, (start, cells) = self.rows, self._once("shared", self._shared)
         encoder: Encoder
-        if kind is CrossedEncoder:
-            plain = self.of(TreeEncoder)
+        if encoding.kind is CrossedEncoder:
+            plain = self.of(encoding._replace(kind=TreeEncoder))
             assert isinstance(plain.encoder, TreeEncoder)
             encoder, matrix = CrossedEncoder.extend(plain.encoder, plain.sample.features, rows, self._seed)
         else:
-            encoder, matrix = kind.learn(rows, self._seed, start)
+            kept = self._once("kept", lambda: screen(rows, self._seed)) if encoding.is_screened else None
+            encoder, matrix = encoding.kind.learn(rows, self._seed, start, kept)
         sample = Sample.of(rows, encoder, matrix, self._classes, self._device)
         return Encoded(encoder, sample, None if self._queries is None else encoder.encode(self._queries, cells))
 
     def _shared(self) -> tuple[Start, Cells | None]:
         """The steps that all encodings take, for the training rows and for the queries."""
-        with self._locks[Encoder]:
-            if self._first is None:
-                start = start_from(self.rows.inputs)
-                self._first = start, None if self._queries is None else cells_of(self._queries, *start[0])
-            return self._first
+        start = start_from(self.rows.inputs)
+        return start, None if self._queries is None else cells_of(self._queries, *start[0])
 
 
-def plain_kind(kind: type[Encoder], rows: Dataset) -> type[Encoder]:
-    """Without text, two of the encodings are one."""
-    return DenseEncoder if kind is LinearEncoder and not rows.inputs.texts else kind
+def plainest(encoding: Encoding, rows: Dataset) -> Encoding:
+    """Without text, two of the encoders are one."""
+    is_dense = encoding.kind is LinearEncoder and not rows.inputs.texts
+    return encoding._replace(kind=DenseEncoder) if is_dense else encoding

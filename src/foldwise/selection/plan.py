@@ -3,9 +3,9 @@
 import logging
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, product
 from typing import Any
 
@@ -15,10 +15,13 @@ from foldwise.errors import InputError
 from foldwise.families import FAMILIES
 from foldwise.families.base import Family, Problem, Settings
 from foldwise.families.guest import Guest
+from foldwise.families.parameters import FLAG
 
 Models = Any  # a family's name, a guest, a mapping from names to grids or guests, a list of those, or None
 
 MAX_GRID = 1_000
+_NARROW_NUMBERS, _VERY_WIDE_NUMBERS, _ROWS_PER_NUMBER = 100, 1_000, 20
+_FOR_ANY_WIDTH = ("linear", "forest", "boosting", "network")
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,13 @@ class Candidate:
     @property
     def learner(self) -> Family:
         return self.guest or FAMILIES[self.family]
+
+    @property
+    def is_screened(self) -> bool:
+        return bool(self.settings.get("screen"))
+
+    def work(self, problem: Problem) -> float:
+        return self.learner.work(problem.screened() if self.is_screened else problem, self.settings)
 
 
 @dataclass(frozen=True)
@@ -61,10 +71,24 @@ class Entrant:
     name: str
     learner: Family
     grid: list[Settings] | None = None  # the user's, in place of the family's own candidates
+    is_screened: bool = False
+    is_brief: bool = False  # whether it opens with only as many candidates as one fit gives
 
     @property
     def family(self) -> str:
         return "guest" if isinstance(self.learner, Guest) else self.name
+
+    def portfolio(self, problem: Problem) -> list[Settings]:
+        proposed = self.grid or self._proposed(self.learner.portfolio, problem)
+        return proposed[:1] if self.is_brief and not self.learner.shares_work else proposed
+
+    def reserve(self, problem: Problem) -> list[Settings]:
+        return [] if self.grid else self._proposed(self.learner.reserve, problem)
+
+    def _proposed(self, propose: Callable[[Problem], list[Settings]], problem: Problem) -> list[Settings]:
+        if self.is_screened:
+            return [settings | {"screen": True} for settings in propose(problem.screened())]
+        return propose(problem)
 
 
 @dataclass(frozen=True)
@@ -87,8 +111,23 @@ def make_plan(models: Models, problem: Problem) -> Plan:
         for name, family in FAMILIES.items()
         if name in asked
     ]
+    entrants = [variant for entrant in entrants for variant in _variants(entrant, problem, is_named)]
     guests = [Entrant(name, guest, [{}]) for name, guest in asked.items() if isinstance(guest, Guest)]
     return Plan(entrants + guests, ensembles, is_named)
+
+
+def _variants(entrant: Entrant, problem: Problem, is_named: bool) -> list[Entrant]:
+    """On a wide table a family enters twice: a screen removes noise, but also columns that only matter together."""
+    if entrant.grid or entrant.name == "baseline" or not _is_wide(problem):
+        return [entrant]
+    screened = replace(entrant, is_screened=True)
+    if problem.numbers <= _VERY_WIDE_NUMBERS:
+        return [entrant, screened]
+    return [screened, replace(entrant, is_brief=True)] if is_named or entrant.name in _FOR_ANY_WIDTH else [screened]
+
+
+def _is_wide(problem: Problem) -> bool:
+    return problem.numbers > max(_NARROW_NUMBERS, min(problem.rows / _ROWS_PER_NUMBER, _VERY_WIDE_NUMBERS))
 
 
 def _asked(models: Models, problem: Problem) -> dict[str, Any]:
@@ -125,7 +164,8 @@ def _free_name(name: str, taken: Mapping[str, Any]) -> str:
 def _expand(family: str, grid: Any, problem: Problem) -> list[Settings]:
     if not isinstance(grid, Mapping):
         raise InputError(f"The grid for {family} is {grid!r}. Give a mapping from each setting to its values.")
-    parameters = FAMILIES[family].parameters(problem.task)
+    own = FAMILIES[family].parameters(problem.task)
+    parameters = own and own | {"screen": FLAG}
     axes = []
     for name, given in grid.items():
         if name not in parameters:

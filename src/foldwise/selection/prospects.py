@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from foldwise.metrics import METRICS
 from foldwise.selection.contest import Contest
 from foldwise.selection.ensemble import greedy_shares
-from foldwise.selection.plan import Candidate
+from foldwise.selection.plan import Candidate, Entrant
 from foldwise.selection.ranking import mean_score
 from foldwise.selection.validated import Validated
 
@@ -20,6 +20,10 @@ _IN_REACH, _LUCK, _SHARE_IN_REACH = 0.9, 5.0, 0.1
 class Prospects:
     shares: dict[str, float]  # by family, above 0; a family that cannot win has none
     members: list[Candidate]  # what would be refitted now
+    screened: set[str]  # the families whose best candidate is screened
+
+    def favour(self, entrant: Entrant) -> bool:
+        return entrant.name in self.shares and entrant.is_screened == (entrant.name in self.screened)
 
 
 def prospects_of(results: Sequence[Validated], contest: Contest) -> Prospects:
@@ -27,7 +31,7 @@ def prospects_of(results: Sequence[Validated], contest: Contest) -> Prospects:
     found = ((result.candidate, mean_score(result, contest)) for result in results)
     scores = [(candidate, sign * score) for candidate, score in found if score is not None]
     if not scores:
-        return Prospects({}, [])
+        return Prospects({}, [], set())
     leader, best = max(scores, key=lambda pair: pair[1])
     weights = (greedy_shares(results, contest) if contest.ensembles else {}) or {leader.name: 1.0}
     baseline = next((score for candidate, score in scores if candidate.family == "baseline"), best)
@@ -38,4 +42,5 @@ def prospects_of(results: Sequence[Validated], contest: Contest) -> Prospects:
     members = [candidate for candidate, _ in scores if candidate.name in weights]
     for candidate in members:
         shares[candidate.family] += weights[candidate.name]
-    return Prospects(dict(shares), members)
+    best_of = {candidate.family: candidate for candidate, _ in sorted(scores, key=lambda pair: pair[1])}
+    return Prospects(dict(shares), members, {family for family, one in best_of.items() if one.is_screened})

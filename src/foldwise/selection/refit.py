@@ -10,7 +10,7 @@ from foldwise.families.blend import Blend, Member
 from foldwise.features import Encoder
 from foldwise.runtime.threads import checkpoint
 from foldwise.selection.clock import Deadline, within
-from foldwise.selection.encodings import Encodings, plain_kind
+from foldwise.selection.encodings import Encodings, plainest
 from foldwise.selection.plan import Candidate, Failure
 from foldwise.table.dataset import Dataset
 
@@ -45,7 +45,7 @@ class Refitter:
         logger.info("Refitting %s on %s rows", ", ".join(one.name for one in candidates), f"{len(rows):,}")
         batches: dict[object, list[Candidate]] = {}
         for one in candidates:
-            kind = plain_kind(one.learner.encoder_for(one.settings), rows)
+            kind = plainest(one.learner.encoder_for(one.settings), rows)
             batches.setdefault(kind if len(rows) * rows.inputs.columns > _LARGE_VALUES else None, []).append(one)
         for batch in batches.values():
             encodings = Encodings(rows, self.classes, self.seed, self.device)

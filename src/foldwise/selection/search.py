@@ -12,7 +12,7 @@ from foldwise.selection.budget import Budget
 from foldwise.selection.clock import Clock, Deadline, within
 from foldwise.selection.contest import Contest
 from foldwise.selection.plan import Candidate, Entrant, Failure, Plan
-from foldwise.selection.prospects import Prospects, prospects_of
+from foldwise.selection.prospects import prospects_of
 from foldwise.selection.trials import Attempt, Group, Trials
 from foldwise.selection.validated import Validated
 
@@ -54,17 +54,23 @@ class Search:
 
     def _opening(self) -> list[Group]:
         groups: list[Group] = []
+        entries = Counter(entrant.name for entrant in self.plan.entrants)
         for entrant in self.plan.entrants:
             try:
-                proposed = entrant.grid or entrant.learner.portfolio(self.budget.problem_for(entrant.family))
+                proposed = entrant.portfolio(self.budget.problem_for(entrant.family))
             except Exception as error:
                 self.failed.append(Failure.of(entrant.name, error))
                 continue
-            if not proposed and self.plan.is_named:
+            if not proposed and self.plan.is_named and not entrant.is_screened:
                 self.failed.append(Failure(entrant.name, "it proposes no candidate for this table; give it a grid"))
-            is_alone = len(proposed) == 1 and not (self.budget.further and self._reserve(entrant))
+            is_alone = len(proposed) == entries[entrant.name] == 1
+            is_alone &= not (self.budget.further and self._reserve(entrant))
             candidates = [self._candidate(entrant, settings, is_alone) for settings in proposed]
-            groups += [candidates] if entrant.learner.shares_work and candidates else [[one] for one in candidates]
+            together: dict[object, list[Candidate]] = {}
+            for one in candidates:
+                key = one.learner.encoder_for(one.settings) if one.learner.shares_work else one.name
+                together.setdefault(key, []).append(one)
+            groups += together.values()
 
         def urgency(group: Group) -> tuple[int, float]:
             family = group[0].family
@@ -76,7 +82,7 @@ class Search:
         return sorted(groups, key=urgency)
 
     def _reserve(self, entrant: Entrant) -> list[Settings]:
-        return [] if entrant.grid else entrant.learner.reserve(self.budget.problem_for(entrant.family))
+        return entrant.reserve(self.budget.problem_for(entrant.family))
 
     def _candidate(self, entrant: Entrant, settings: Settings, is_alone: bool = False) -> Candidate:
         self._proposed[entrant.name] += 1
@@ -87,11 +93,11 @@ class Search:
         """Families get work in proportion to their prospects. With it comes the work that the refit will need."""
         used = self._reserves_used
         room = min(self.budget.further - used.total(), max(_SMALLEST_WAVE, used.total() // 2))
-        reserves = {entrant.name: self._reserve(entrant)[used[entrant.name] :] for entrant in self.plan.entrants}
-        if room <= 0 or not any(reserves.values()) or self.clock.left() <= 0:
+        if room <= 0 or self.clock.left() <= 0 or not any(map(self._reserve, self.plan.entrants)):
             return None
-        prospects: Prospects = prospects_of(self.results, self.contest)
-        entrants = {one.name: one for one in self.plan.entrants if one.name in prospects.shares}
+        prospects = prospects_of(self.results, self.contest)
+        entrants = {one.name: one for one in self.plan.entrants if prospects.favour(one)}
+        reserves = {name: self._reserve(entrant)[used[name] :] for name, entrant in entrants.items()}
         refit = self.budget.refit(prospects.members)
         left, given = self.budget.left() - refit, {name: self.budget.taken(name) for name in entrants}
         wave: list[Group] = []
