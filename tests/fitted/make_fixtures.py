@@ -47,6 +47,7 @@ CASES = {
     "knn-clusters": ("spend", {"models": {"knn": _KNN | {"weights": "distance"}}}),
     "svm": ("grade", {"models": {"svm": {"landmarks": 24}}, "costs": [[0, 1, 4], [1, 0, 1], [9, 1, 0]]}),
     "svm-regression": ("spend", {"models": {"svm": {"kernel": "poly", "coef0": 1.0, "max_rows": 30}}}),
+    "svm-weighed": ("spend", {"models": {"svm": {"weigh": True, "screen": True, "max_rows": 60}}}),
     "adaboost": ("left", {"models": {"adaboost": {"rounds": 6}}, "min_precision": 0.7}),
     "forest": ("left", {"models": {"forest": _TREES | {"trees": 4, "column_share": 1.0}}, "prevalence": 0.05}),
     "boosting": ("grade", {"models": _BOOSTING, "prevalence": {1: 0.7, 2: 0.2, 3: 0.1}}),

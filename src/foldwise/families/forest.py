@@ -15,7 +15,7 @@ from foldwise.table.target import Task
 _TREES = {"quick": 50, "standard": 100, "thorough": 300}
 _FEWEST_TREES = 30
 # Past this many rows, leaves grow and bootstraps shrink, which bounds a tree's time and the model's size.
-_FULL_TREE_ROWS = 10_000
+_FULL_TREE_ROWS, _FULL_TREE_CLASSES = 10_000, 25
 _MAX_DRAWS = 100_000
 _REGRESSION_COLUMN_SHARE = 0.4
 # Trees' worth of the table's class shares in the average, so that no class gets a probability of 0.
@@ -55,7 +55,8 @@ class Forest(TreeFamily):
 
 
 def _leaf_rows(problem: Problem) -> int:
-    return math.ceil(min(problem.rows, _MAX_DRAWS) / _FULL_TREE_ROWS)
+    """A leaf holds a share for each class, so many classes get fewer leaves."""
+    return math.ceil(min(problem.rows, _MAX_DRAWS) * max(1, problem.classes / _FULL_TREE_CLASSES) / _FULL_TREE_ROWS)
 
 
 def _column_share(settings: Settings, columns: int, classes: int) -> float:

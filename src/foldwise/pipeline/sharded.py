@@ -16,9 +16,9 @@ from foldwise.cluster.pieces import Pieces, Reader
 from foldwise.cluster.sampling import Sample, draw_sample, find_hidden_entity, is_scattered, sample_share
 from foldwise.engines.trees.binning import bin_table
 from foldwise.errors import InputError
+from foldwise.families.base import Encoding
 from foldwise.families.base import Sample as Encoded
 from foldwise.families.boosting import MAX_ROUNDS, WATCHED_SHARE, engine_settings, loss_of
-from foldwise.features import Encoder
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
 from foldwise.metrics import Outcome
@@ -98,7 +98,7 @@ class Sharded(Local):
         """With its boosters trained on the workers, and on how many rows, if any. The encoders stay the sample's."""
         training, setup = self.training, fitted.results.setup
         encodings = Encodings(training, len(fitted.target.classes), setup.seed, "cpu")
-        kinds: dict[type[Encoder], list[Validated]] = {}
+        kinds: dict[Encoding, list[Validated]] = {}
         for member, _ in choice.members:
             if member.candidate.family == "boosting":
                 kinds.setdefault(member.candidate.learner.encoder_for(member.settled), []).append(member)

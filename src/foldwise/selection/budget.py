@@ -12,7 +12,7 @@ from foldwise.families import FAMILIES
 from foldwise.families.base import Effort, Problem
 from foldwise.folds import Split
 from foldwise.selection.clock import Clock
-from foldwise.selection.plan import Candidate
+from foldwise.selection.plan import VERY_WIDE_NUMBERS, Candidate
 from foldwise.selection.validated import Validated
 
 _WORK = {"quick": 2.0, "standard": 14.0, "thorough": 140.0}
@@ -30,7 +30,8 @@ _ENCODING_WORK_PER_VALUE = 1e-7
 def total_work(problem: Problem, clock: Clock, threads: int) -> float:
     if clock.is_limited:
         return max(clock.left(), 0.01) * threads * _BUSY_SHARE
-    return _WORK[problem.effort] * max(1.0, problem.rows * problem.columns / _USUAL_VALUES) ** 0.5
+    values = problem.rows * min(problem.columns, VERY_WIDE_NUMBERS)  # past that, most candidates are screened
+    return _WORK[problem.effort] * max(1.0, values / _USUAL_VALUES) ** 0.5
 
 
 def affordable_rows(problem: Problem, clock: Clock, threads: int) -> float:

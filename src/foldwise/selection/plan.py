@@ -20,7 +20,7 @@ from foldwise.families.parameters import FLAG
 Models = Any  # a family's name, a guest, a mapping from names to grids or guests, a list of those, or None
 
 MAX_GRID = 1_000
-_NARROW_NUMBERS, _VERY_WIDE_NUMBERS, _ROWS_PER_NUMBER = 100, 1_000, 20
+_NARROW_NUMBERS, VERY_WIDE_NUMBERS, _ROWS_PER_NUMBER = 100, 1_000, 20
 _FOR_ANY_WIDTH = ("linear", "forest", "boosting", "network")
 
 logger = logging.getLogger(__name__)
@@ -121,13 +121,13 @@ def _variants(entrant: Entrant, problem: Problem, is_named: bool) -> list[Entran
     if entrant.grid or entrant.name == "baseline" or not _is_wide(problem):
         return [entrant]
     screened = replace(entrant, is_screened=True)
-    if problem.numbers <= _VERY_WIDE_NUMBERS:
+    if problem.numbers <= VERY_WIDE_NUMBERS:
         return [entrant, screened]
     return [screened, replace(entrant, is_brief=True)] if is_named or entrant.name in _FOR_ANY_WIDTH else [screened]
 
 
 def _is_wide(problem: Problem) -> bool:
-    return problem.numbers > max(_NARROW_NUMBERS, min(problem.rows / _ROWS_PER_NUMBER, _VERY_WIDE_NUMBERS))
+    return problem.numbers > max(_NARROW_NUMBERS, min(problem.rows / _ROWS_PER_NUMBER, VERY_WIDE_NUMBERS))
 
 
 def _asked(models: Models, problem: Problem) -> dict[str, Any]:

@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import chi2_contingency
+
+from foldwise.features import BayesEncoder, CrossedEncoder, DenseEncoder, TreeEncoder, WeighedEncoder
+from foldwise.features.screening import FEWEST_KEPT, associations, screen
+from foldwise.features.sources import Sources
+from tests.features.test_crosses import rows_of
+
+ROWS, COLUMNS = 600, 400
+
+
+@pytest.fixture(scope="module")
+def noise():
+    return np.random.default_rng(0).normal(size=(COLUMNS, ROWS))
+
+
+@pytest.mark.parametrize("classes", [0, 2, 5])
+def test_a_trend_a_bend_a_rare_flag_and_telling_blanks_are_kept(noise, classes):
+    numbers = noise.copy()
+    numbers[30] = noise[30] > -1.3
+    signal = noise[10] + 1.5 * np.abs(noise[20]) + 3 * numbers[30] + 2 * (noise[41] > 0)
+    numbers[40, noise[41] > 0], numbers[41] = np.nan, 1.0
+    numbers[10] = 1e200 * np.exp(5 * noise[10])
+    truth = signal.argsort().argsort() * classes // ROWS if classes else signal
+    kept = screen(rows_of(numbers, truth), 0)
+    assert {10, 20, 30, 40} <= set(kept) and len(kept) == FEWEST_KEPT and 41 not in kept
+
+
+def test_a_signal_in_every_column_keeps_a_third(noise):
+    shared = np.random.default_rng(1).normal(size=ROWS)
+    assert len(screen(rows_of(noise + shared, shared), 0)) == COLUMNS // 3
+
+
+def test_a_flags_statistic_is_pearsons(noise):
+    flag, truth = (noise[0] > 0.5).astype(float), np.digitize(noise[0] + 2 * noise[1], [-1, 1])
+    statistics, freedom = associations(rows_of(flag[None], truth), np.arange(ROWS))
+    expected = chi2_contingency(np.histogram2d(flag, truth, (2, 3))[0])
+    assert (statistics[0], freedom) == (pytest.approx(expected.statistic, rel=1e-4), expected.dof)
+
+
+def test_rows_with_next_to_no_weight_do_not_count(noise):
+    is_heavy = np.arange(ROWS) % 4 == 0
+    rows = rows_of(noise[:2], np.where(is_heavy, noise[0], noise[1]))
+    for weight, leader in ((None, 1), (np.where(is_heavy, 1, 1e-6), 0)):
+        assert associations(replace(rows, weight=weight), np.arange(ROWS))[0].argmax() == leader
+
+
+@pytest.mark.parametrize("kind", [TreeEncoder, CrossedEncoder, DenseEncoder, WeighedEncoder, BayesEncoder])
+def test_keeping_columns_equals_having_only_those(noise, kind):
+    kept, truth = np.array([3, 7, 50]), noise[3] * noise[7] + noise[50]
+    wide, narrow = rows_of(noise, truth), rows_of(noise[kept], truth)
+    (encoder, matrix), (_, expected) = kind.learn(wide, 0, kept=kept), kind.learn(narrow, 0)
+    for found in (matrix, encoder.encode(wide.inputs)):
+        assert found.shape == expected.shape
+        np.testing.assert_allclose(*(getattr(one, "numbers", one)[:, :3] for one in (found, expected)))
+    if kind is not BayesEncoder:
+        assert {place for run in Sources.of(encoder, wide.inputs).runs for place in run.places} == set(kept)
+    with pytest.raises(ValueError, match="not there"):
+        encoder.encode(narrow.inputs)
+
+
+def test_weights_follow_the_columns_that_matter(noise):
+    encoder, matrix = WeighedEncoder.learn(rows_of(noise[:20], np.abs(noise[4]) + noise[9] / 3), 0)
+    assert list(np.argsort(-encoder.weights)[:2]) == [4, 9] and np.median(encoder.weights) < 0.3
+    assert np.abs(matrix).max() <= 3

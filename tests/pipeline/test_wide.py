@@ -1,0 +1,59 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import foldwise as fw
+from benchmarks.export_runtimes import Runtimes
+from foldwise.families.base import Problem
+from foldwise.selection.plan import make_plan
+from tests.export.models import assert_agrees
+
+ROWS, COLUMNS, USEFUL = 200, 300, ["x7", "x150", "x299"]
+OPTIONS = {"effort": "quick", "folds": 3, "split": "random", "test_size": 0}
+
+
+@pytest.fixture(scope="module")
+def table():
+    numbers = np.random.default_rng(0).normal(size=(ROWS, COLUMNS))
+    features = pl.DataFrame(numbers, [f"x{place}" for place in range(COLUMNS)])
+    return features.with_columns(y=pl.sum_horizontal(USEFUL) > 0)
+
+
+def test_each_encoding_of_a_grid_is_validated_on_its_own(table):
+    grid = {"screen": [False, True], "weigh": [False, True]}
+    found = fw.fit(table, "y", models={"svm": grid}, diagnostics=False, **OPTIONS).summary()["leaderboard"]
+    losses = {tuple(map(entry["settings"].get, grid)): entry["cv_mean"] for entry in found if entry["family"] == "svm"}
+    assert len(set(losses.values())) == 4
+    assert max(losses[True, False], losses[False, True], losses[True, True]) < 0.8 * losses[False, False]
+
+
+def test_a_screened_model_is_saved_refitted_explained_and_exported(table, tmp_path):
+    model = fw.fit(table, "y", models={"svm": {"screen": True, "weigh": True}}, **OPTIONS)
+    expected = model.predict_proba(table)
+    model.save(tmp_path / "model.fw")
+    np.testing.assert_array_equal(fw.load(tmp_path / "model.fw").predict_proba(table), expected)
+    assert model.refit(table).fitted.blend.encoders[0].kept.tolist() == model.fitted.blend.encoders[0].kept.tolist()
+    assert set(model.explain(table).importances["column"][:3]) == set(USEFUL)
+    assert_agrees(Runtimes(tmp_path, None).run("onnx", model.fitted, table), model.fitted, table)
+
+
+def test_a_screen_finds_nothing_in_noise(table):
+    labels = np.random.default_rng(1).permutation(ROWS) % 2
+    found = fw.fit(table.drop("y"), labels, models="linear", metric="roc_auc", diagnostics=False, **OPTIONS)
+    screened = [entry["cv_mean"] for entry in found.summary()["leaderboard"] if entry["settings"].get("screen")]
+    assert screened and max(screened) < 0.6
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "knn", "boosting"),
+    [
+        (200, 100, [False], [False]),
+        (200, 101, [False, True], [False, True]),
+        (100_000, 800, [False], [False]),
+        (100_000, 1_001, [True], [True, False]),
+    ],
+)
+def test_only_a_wide_table_is_screened(rows, columns, knn, boosting):
+    entrants = make_plan(None, Problem("binary", "log_loss", rows, columns, 2, "standard")).entrants
+    for family, expected in {"baseline": [False], "knn": knn, "boosting": boosting}.items():
+        assert [one.is_screened for one in entrants if one.name == family] == expected
