@@ -15,7 +15,7 @@ from foldwise.store.records import are_equal
 from foldwise.table.inputs import Inputs
 
 # Encoded rows can be a hundred times wider than they came.
-ROWS_AT_ONCE = 100_000
+ROWS_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)

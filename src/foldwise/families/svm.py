@@ -39,7 +39,7 @@ _PARAMETERS = {
     "weigh": FLAG,
 }
 _COSTS = {"quick": (1.0,), "standard": (1.0, 8.0), "thorough": (0.3, 1.0, 3.0, 10.0, 30.0)}
-_FURTHER = ((4.0, 0.2), (30.0, 0.2), (60.0, 0.04), (2.0, 3.0))  # C, and the factor on gamma
+_FURTHER = ((4.0, 0.2, False), (30.0, 0.2, True), (60.0, 0.04, False), (2.0, 3.0, True))  # C, gamma_factor, weigh
 # Over 37 tables, this one took 0.3% off an ensemble's loss, and the same on plain columns nothing.
 _WEIGHED: Settings = {"C": 10.0, "gamma_factor": 0.3, "weigh": True}
 # The most rows for the exact solver; beyond them, the landmarks and the most rows for Nyström's method.
@@ -169,8 +169,12 @@ class SupportVectors(Family):
         return plain._replace(kind=WeighedEncoder) if settings.get("weigh") else plain
 
     def reserve(self, problem: Problem) -> list[Settings]:
-        first = self.portfolio(problem)[-1:]
-        return [settings | {"C": cost, "gamma_factor": factor} for settings in first for cost, factor in _FURTHER]
+        first = self.portfolio(problem)[:1]
+        return [
+            settings | dict(zip(("C", "gamma_factor", "weigh"), one, strict=True))
+            for settings in first
+            for one in _FURTHER
+        ]
 
     def work(self, problem: Problem, settings: Any) -> float:
         rows = min(problem.rows, settings.get("max_rows") or problem.rows)

@@ -48,6 +48,7 @@ class Levels:
 
     def slots(self, column: Coded) -> np.ndarray:
         """Each cell's slot."""
+        column = column.pruned()
         found = map(self._slots.get, column.values, repeat(self.unseen))
         return np.append(np.fromiter(found, np.int32, len(column.values)), np.int32(self.missing))[column.codes]
 

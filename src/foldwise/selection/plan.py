@@ -123,7 +123,8 @@ def _variants(entrant: Entrant, problem: Problem, is_named: bool) -> list[Entran
     screened = replace(entrant, is_screened=True)
     if problem.numbers <= VERY_WIDE_NUMBERS:
         return [entrant, screened]
-    return [screened, replace(entrant, is_brief=True)] if is_named or entrant.name in _FOR_ANY_WIDTH else [screened]
+    tries_all = is_named or entrant.name in (("linear",) if problem.effort == "quick" else _FOR_ANY_WIDTH)
+    return [screened, replace(entrant, is_brief=True)] if tries_all else [screened]
 
 
 def _is_wide(problem: Problem) -> bool:
