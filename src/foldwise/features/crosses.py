@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from foldwise.features.encoders import Matrix, Start, TreeEncoder
+from foldwise.features.encoders import Matrix, TreeEncoder
 from foldwise.features.shapes import require_array
+from foldwise.features.start import Start
 from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
 

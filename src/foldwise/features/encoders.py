@@ -12,6 +12,7 @@ from foldwise.features.cells import Cells, Codebook, cells_of
 from foldwise.features.levels import Levels
 from foldwise.features.scaling import Scaler
 from foldwise.features.shapes import require_array
+from foldwise.features.start import Start
 from foldwise.features.summaries import Summaries
 from foldwise.features.text import Vocabulary
 from foldwise.table.dataset import Dataset
@@ -26,18 +27,6 @@ MAX_CODES_WHEN_CROWDED = 32
 MAX_INDICATORS, MIN_INDICATORS, INDICATOR_CELLS = 64, 8, 30_000_000
 
 _VALUES_AT_ONCE = 1 << 18  # so that scaling makes no copy of a large table
-
-Start = tuple[tuple[Calendar, tuple[Levels, ...], tuple[Vocabulary, ...]], Cells]
-
-
-def start_from(inputs: Inputs) -> Start:
-    """What every encoder learns first, and the rows after those steps."""
-    shared = (
-        Calendar.learn(inputs),
-        tuple(map(Levels.learn, inputs.categories)),
-        tuple(map(Vocabulary.learn, inputs.texts)),
-    )
-    return shared, cells_of(inputs, *shared)
 
 
 @dataclass(frozen=True)
@@ -60,8 +49,8 @@ class Encoder(ABC):
         cls, rows: Dataset, seed: int, start: Start | None = None, kept: np.ndarray | None = None
     ) -> tuple[Self, Matrix]:
         """The encoder, and the matrix to train on. That is cross-fitted, so `encode` would not give it."""
-        shared, cells = start or start_from(rows.inputs)
-        encoder, matrix = cls._learn(shared, cells.keeping(kept), rows, seed)
+        start = start or Start.of(rows, seed)
+        encoder, matrix = cls._learn(start, start.cells.keeping(kept))
         return replace(encoder, kept=kept), matrix
 
     def number_places(self, inputs: Inputs) -> np.ndarray:
@@ -82,7 +71,7 @@ class Encoder(ABC):
 
     @classmethod
     @abstractmethod
-    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]: ...
+    def _learn(cls, start: Start, cells: Cells) -> tuple[Self, Matrix]: ...
 
     @abstractmethod
     def _encode(self, cells: Cells) -> Matrix: ...
@@ -104,9 +93,9 @@ class TreeEncoder(Encoder):
             raise ValueError("the encoder's statistics do not fit its levels")
 
     @classmethod
-    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
-        summaries, blocks = Summaries.learn(rows, shared[1], cells.slots, cells.terms, seed)
-        encoder = cls(shared[0], shared[1], shared[2], summaries)
+    def _learn(cls, start: Start, cells: Cells) -> tuple[Self, Matrix]:
+        summaries, blocks = start.summaries(cells.terms)
+        encoder = cls(*start.steps, summaries)
         return encoder, encoder._join(cells, blocks)
 
     def categorical(self, width: int) -> np.ndarray:
@@ -149,12 +138,12 @@ class DenseEncoder(Encoder):
             raise ValueError("a statistic is never missing")
 
     @classmethod
-    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
-        summaries, blocks = Summaries.learn(rows, shared[1], cells.slots, cls._summarised(cells), seed)
+    def _learn(cls, start: Start, cells: Cells) -> tuple[Self, Matrix]:
+        summaries, blocks = start.summaries(cls._summarised(cells))
         numbers = _stacked([*cells.amounts, *blocks])
-        affordable = INDICATOR_CELLS // (len(rows) * max(1, len(cells.slots)))
+        affordable = INDICATOR_CELLS // (len(start.rows) * max(1, len(cells.slots)))
         indicators = min(MAX_INDICATORS, max(MIN_INDICATORS, affordable))
-        encoder = cls(shared[0], shared[1], shared[2], summaries, Scaler.learn(numbers), indicators)
+        encoder = cls(*start.steps, summaries, Scaler.learn(numbers), indicators)
         return encoder, encoder._join(cells, numbers)
 
     @staticmethod
@@ -225,8 +214,8 @@ class BayesEncoder(Encoder):
     scaler: Scaler
 
     @classmethod
-    def _learn(cls, shared: Any, cells: Cells, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
-        encoder = cls(shared[0], shared[1], shared[2], Scaler.learn(np.vstack(cells.amounts)))
+    def _learn(cls, start: Start, cells: Cells) -> tuple[Self, Matrix]:
+        encoder = cls(*start.steps, Scaler.learn(np.vstack(cells.amounts)))
         return encoder, encoder._encode(cells)
 
     @cached_property

@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 
 from foldwise.features.cells import Cells
-from foldwise.features.encoders import DenseEncoder, Matrix, Start, TreeEncoder
+from foldwise.features.encoders import DenseEncoder, Matrix, TreeEncoder
 from foldwise.features.shapes import require_array
 from foldwise.features.sources import Sources
+from foldwise.features.start import Start
 from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
 
@@ -35,6 +36,7 @@ class WeighedEncoder(DenseEncoder):
     ) -> tuple[Self, Matrix]:
         from foldwise.features.crossing import rough_gains
 
+        start = start or Start.of(rows, seed)
         plain, matrix = DenseEncoder.learn(rows, seed, start, kept)
         for_trees, columns = TreeEncoder.learn(rows, seed, start, kept)
         by_place = rough_gains(for_trees, columns, rows, seed) @ Sources.of(for_trees, rows.inputs).shares

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from foldwise.families.base import Device, Encoding, Sample
 from foldwise.features import CrossedEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, TreeEncoder
 from foldwise.features.cells import Cells, cells_of
-from foldwise.features.encoders import Start, start_from
 from foldwise.features.screening import screen
+from foldwise.features.start import Start
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 
@@ -54,8 +54,8 @@ class Encodings:
 
     def _shared(self) -> tuple[Start, Cells | None]:
         """The steps that all encodings take, for the training rows and for the queries."""
-        start = start_from(self.rows.inputs)
-        return start, None if self._queries is None else cells_of(self._queries, *start[0])
+        start = Start.of(self.rows, self._seed)
+        return start, None if self._queries is None else cells_of(self._queries, *start.steps)
 
 
 def plainest(encoding: Encoding, rows: Dataset) -> Encoding:
