@@ -21,6 +21,12 @@ def test_equal_models_are_tied_and_a_worse_one_is_not(scheme):
     assert worse <= 0.05
 
 
+def test_the_order_of_the_rows_breaks_a_tie_in_accuracy():
+    equal, worse = honesty.ties("accuracy", "5 folds", runs=120)
+    assert equal >= 0.9
+    assert worse <= 0.03
+
+
 @pytest.mark.parametrize("name", ["binary, few rows", "binary, groups", "lognormal(0.5) errors", "normal errors, time"])
 def test_intervals_cover_the_truth(name):
     found = honesty.coverage(POPULATIONS[name], runs=600, many_rows=100_000)

@@ -26,6 +26,7 @@ class _Entrant:
     result: Validated
     shown: Score
     unseen: Score  # the same, but for the ensemble, whose weights were fitted to the rows that `shown` is from
+    unseen_result: Validated
 
     @property
     def complexity(self) -> int:
@@ -43,13 +44,13 @@ def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Con
         shown, unseen = cross_validated(ensemble.entry, contest), cross_validated(ensemble.unseen, contest)
         if shown and unseen:
             unseen = replace(unseen, mean=shown.mean + contest.echo * (unseen.mean - shown.mean))
-            entrants, shares = [*entrants, _Entrant(ensemble.entry, shown, unseen)], ensemble.shares
+            entrants, shares = [*entrants, _Entrant(ensemble.entry, shown, unseen, ensemble.unseen)], ensemble.shares
     sign = 1 if METRICS[contest.metric].higher_is_better else -1
     entrants.sort(key=lambda one: (-sign * one.shown.mean, one.complexity))
 
     fair = [one.unseen for one in entrants]
     merits = sign * np.array([score.mean for score in fair])
-    margins = tie_margins(fair, fair[int(merits.argmax())], contest)
+    margins = tie_margins(fair, [one.unseen_result for one in entrants], int(merits.argmax()), contest)
     tied = merits.max() - merits <= margins
     tied[0] = True
     order = _by_preference(entrants, contest)
@@ -77,7 +78,7 @@ def _admit(
         elif (score := cross_validated(result, contest)) is None:
             failed.append(Failure(result.candidate.name, f"{contest.metric} is undefined or infinite on its folds"))
         else:
-            entrants.append(_Entrant(result, score, score))
+            entrants.append(_Entrant(result, score, score, result))
     if not entrants:
         reason = next((failure.reason for failure in failed if failure.name == "baseline"), "it did not finish")
         raise InputError(f"No model can be ranked, not even the baseline: {reason}. Change metric or folds.")
