@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foldwise.runtime.kernels import as_input, kernel
+from foldwise.runtime.memory import get
 from foldwise.runtime.vectors import maximum, minimum
 
 # A split's test. A number goes right if it is above the threshold; the two first kinds differ in where NaN goes.
@@ -52,15 +53,11 @@ class Surveyed:
     def of(cls, forest: Forest, outputs: int) -> Self:
         types = np.int64, np.int64, np.uint8, np.int32, np.int32, np.float64, np.float64, np.uint8
         forest = Forest(*map(as_input, forest, types))
-        covers, expected = np.empty(len(forest.kinds)), np.zeros(outputs)
-        parents, depths, repeats, successors, firsts, distinct = np.zeros((6, len(covers)), np.int32)
-        _survey_upwards(forest, covers, successors, firsts, expected)
-        _trace_paths(forest, parents, depths, repeats, distinct)
-        # A path through d distinct columns gives a polynomial of degree d - 1, and n points are exact to 2n - 1.
-        points = (np.maximum.reduceat(distinct, forest.roots[:-1]).astype(np.int64) + 1) // 2
-        rules = _rules(int(points.max(initial=1)))
-        paths = Paths(*map(as_input, (covers, parents, depths, repeats, successors, points, rules)))
-        return cls(forest, paths, int(depths.max(initial=0)), int(np.diff(forest.roots).max(initial=0)), expected)
+        nodes, expected = len(forest.kinds), np.zeros(outputs)
+        parents, depths, repeats, successors, firsts, distinct = np.zeros((6, nodes), np.int32)
+        paths = Paths(np.empty(nodes), parents, depths, repeats, successors, np.empty_like(forest.outputs), _rules(1))
+        depth, largest, points = _survey(forest, paths, firsts, distinct, expected)
+        return cls(forest, paths._replace(rules=_rules(points)), depth, largest, expected)
 
 
 @cache
@@ -72,42 +69,51 @@ def _rules(most: int) -> np.ndarray:
     return rules
 
 
-@kernel
-def _survey_upwards(
-    forest: Forest, covers: np.ndarray, successors: np.ndarray, firsts: np.ndarray, expected: np.ndarray
-) -> None:
+@kernel(inline=True)
+def _trace_upwards(forest: Forest, paths: Paths, root: int, stop: int, firsts: np.ndarray) -> None:
     """`firsts` is scratch, for the leftmost leaf below each node."""
-    for tree in range(len(forest.outputs)):
-        root, stop = forest.roots[tree], forest.roots[tree + 1]
-        for node in range(stop - 1, root - 1, -1):
-            if forest.kinds[node] == LEAF:
-                covers[node] = minimum(maximum(forest.thresholds[node], _LEAST_COVER), _MOST_COVER)
-                firsts[node] = node - root
-            else:
-                left = root + forest.children[node]
-                covers[node], firsts[node] = covers[left] + covers[left + 1], firsts[left]
-                successors[left], successors[left + 1] = firsts[left + 1], node - root
-        successors[root] = firsts[root]
-        for node in range(root, stop):
-            if forest.kinds[node] == LEAF:
-                for output in range(forest.values.shape[1]):
-                    value = forest.values[forest.children[node], output]
-                    expected[forest.outputs[tree] + output] += covers[node] / covers[root] * value
+    covers, successors = paths.covers, paths.successors
+    for node in range(stop - 1, root - 1, -1):
+        if forest.kinds[node] == LEAF:
+            covers[node] = minimum(maximum(forest.thresholds[node], _LEAST_COVER), _MOST_COVER)
+            firsts[node] = node - root
+        else:
+            left = root + forest.children[node]
+            covers[node], firsts[node] = covers[left] + covers[left + 1], firsts[left]
+            successors[left], successors[left + 1] = firsts[left + 1], node - root
+    successors[root] = firsts[root]
+
+
+@kernel(inline=True)
+def _trace_split(forest: Forest, paths: Paths, root: int, split: int, distinct: np.ndarray) -> None:
+    below, column = split - root, forest.columns[split]
+    while below and get(forest.columns, root + get(paths.parents, root + below)) != column:
+        below = get(paths.parents, root + below)
+    paths.repeats[split] = below
+    for side in range(2):
+        child = root + forest.children[split] + side
+        paths.parents[child], paths.depths[child] = split - root, paths.depths[split] + 1
+        distinct[child] = distinct[split] + (below == 0)
 
 
 @kernel
-def _trace_paths(
-    forest: Forest, parents: np.ndarray, depths: np.ndarray, repeats: np.ndarray, distinct: np.ndarray
-) -> None:
+def _survey(
+    forest: Forest, paths: Paths, firsts: np.ndarray, distinct: np.ndarray, expected: np.ndarray
+) -> tuple[int, int, int]:
+    """Fill `paths` and `expected`. Give the greatest depth, the most nodes in a tree, and the most points."""
+    depth, largest, most_points = 0, 0, 1
     for tree in range(len(forest.outputs)):
-        root = forest.roots[tree]
-        for node in range(root, forest.roots[tree + 1]):
-            if forest.kinds[node] == LEAF:
+        root, stop, columns = forest.roots[tree], forest.roots[tree + 1], 0
+        _trace_upwards(forest, paths, root, stop, firsts)
+        for node in range(root, stop):
+            if forest.kinds[node] != LEAF:
+                _trace_split(forest, paths, root, node, distinct)
                 continue
-            below = node - root
-            while below and forest.columns[root + parents[root + below]] != forest.columns[node]:
-                below = parents[root + below]
-            repeats[node] = below
-            for child in range(root + forest.children[node], root + forest.children[node] + 2):
-                parents[child], depths[child] = node - root, depths[node] + 1
-                distinct[child] = distinct[node] + (repeats[node] == 0)
+            depth, columns = max(depth, paths.depths[node]), max(columns, distinct[node])
+            for output in range(forest.values.shape[1]):
+                value = forest.values[forest.children[node], output]
+                expected[forest.outputs[tree] + output] += paths.covers[node] / paths.covers[root] * value
+        # A path through d distinct columns gives a polynomial of degree d - 1, and n points are exact to 2n - 1.
+        paths.points[tree] = (columns + 1) // 2
+        largest, most_points = max(largest, stop - root), max(most_points, paths.points[tree])
+    return depth, largest, most_points

@@ -32,10 +32,10 @@ def suits(trees: Surveyed, rows: int) -> bool:
 
 
 def row_by_row(trees: Surveyed, features: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    values = np.zeros(features.shape)
-    edges = _Edges(*np.ones((2, trees.largest)), *np.ones((2, trees.largest, trees.paths.rules.shape[2])))
-    for row, along, credits in zip(as_input(features, float), as_input(directions, float), values, strict=True):
-        _credit_row(trees.forest, trees.paths, row, along, edges, credits)
+    values, nodes, cells = np.zeros(features.shape), trees.largest, (trees.largest, trees.paths.rules.shape[2])
+    edges = _Edges(np.empty(nodes), np.empty(nodes), np.empty(cells), np.zeros(cells))
+    edges.shares[:1] = edges.passes[:1] = edges.products[:1] = 1
+    _credit_rows(trees.forest, trees.paths, as_input(features, float), as_input(directions, float), edges, values)
     return values
 
 
@@ -64,12 +64,10 @@ def _leaf_value(forest: Forest, node: int, output: int, directions: np.ndarray) 
 
 
 @kernel(inline=True)
-def _descend(
-    forest: Forest, paths: Paths, tree: int, row: np.ndarray, directions: np.ndarray, edges: _Edges, points: int
-) -> None:
-    root, output, step = forest.roots[tree], forest.outputs[tree], paths.rules.shape[2]
-    rule = paths.rules[paths.points[tree]]
-    for node in range(1, forest.roots[tree + 1] - root):
+def _descend(forest: Forest, paths: Paths, tree: int, row: np.ndarray, directions: np.ndarray, edges: _Edges) -> None:
+    root, output, points = forest.roots[tree], forest.outputs[tree], paths.points[tree]
+    rule, step = paths.rules[points], paths.rules.shape[2]
+    for node in range(1, (forest.roots[tree + 1] - root) * (forest.kinds[root] != LEAF)):
         parent = np.int64(get(paths.parents, root + node))
         split = root + parent
         earlier = np.int64(get(paths.repeats, split))
@@ -86,8 +84,9 @@ def _descend(
 
 
 @kernel(inline=True)
-def _ascend(forest: Forest, paths: Paths, tree: int, edges: _Edges, credits: np.ndarray, points: int) -> None:
-    root, rule, step = forest.roots[tree], paths.rules[paths.points[tree]], paths.rules.shape[2]
+def _ascend(forest: Forest, paths: Paths, tree: int, edges: _Edges, credits: np.ndarray) -> None:
+    root, points = forest.roots[tree], paths.points[tree]
+    rule, step = paths.rules[points], paths.rules.shape[2]
     node = np.int64(paths.successors[root])
     while node:
         parent = np.int64(get(paths.parents, root + node))
@@ -108,11 +107,10 @@ def _ascend(forest: Forest, paths: Paths, tree: int, edges: _Edges, credits: np.
 
 
 @kernel
-def _credit_row(
-    forest: Forest, paths: Paths, row: np.ndarray, directions: np.ndarray, edges: _Edges, credits: np.ndarray
+def _credit_rows(
+    forest: Forest, paths: Paths, features: np.ndarray, directions: np.ndarray, edges: _Edges, credits: np.ndarray
 ) -> None:
-    for tree in range(len(forest.outputs)):
-        points = paths.points[tree]
-        if points:
-            _descend(forest, paths, tree, row, directions, edges, points)
-            _ascend(forest, paths, tree, edges, credits, points)
+    for row in range(len(features)):
+        for tree in range(len(forest.outputs)):
+            _descend(forest, paths, tree, features[row], directions[row], edges)
+            _ascend(forest, paths, tree, edges, credits[row])
