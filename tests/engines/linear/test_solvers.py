@@ -13,8 +13,9 @@ from foldwise.engines.linear.design import design_of
 from foldwise.engines.linear.elastic_net import Settings, elastic_net_path, largest_l1, penalties_of
 from foldwise.engines.linear.factor import independent_columns
 from foldwise.engines.linear.least_squares import LeastSquares
-from foldwise.engines.linear.logistic import Labelled, LogisticPath, Penalty, fitting
+from foldwise.engines.linear.logistic import Labelled, LogisticPath, Penalty
 from foldwise.engines.linear.logistic.directions import Secants
+from foldwise.engines.linear.logistic.newton import is_small
 from foldwise.engines.linear.logistic.objective import Objective
 from foldwise.engines.linear.model import LinearModel, probabilities
 from foldwise.engines.linear.moments import Problem
@@ -167,10 +168,10 @@ def test_the_kernel_for_small_problems_agrees_with_the_general_solver(rows, colu
         assert all(fit.converged for fit in fits)
         return [logistic_objective(X, codes, weight, l2, *fit[:2]) for l2, fit in zip(strengths, fits, strict=True)]
 
-    assert fitting.is_small(problem)
+    assert is_small(problem)
     found = objectives(1e-4)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "is_small", lambda problem: False)
+        patch.setattr("foldwise.engines.linear.logistic.path.is_small", lambda problem: False)
         assert_allclose(found, objectives(1e-6), rtol=1e-5)
 
 
@@ -233,3 +234,20 @@ def test_a_nearly_saturated_lasso_is_within_its_tolerance(unit, monkeypatch):
         return np.average(errors**2, 0, weight) / 2 + penalties[:, 0] * np.abs(path.coefficients).sum(axis=1)
 
     assert_allclose(objectives(1e-4), objectives(1e-8), rtol=3e-5)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-45, 1e45])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_wide_logistic_fit_on_a_rounded_copy_is_within_its_tolerance(unit, l1_ratio, monkeypatch):
+    monkeypatch.setattr("foldwise.engines.linear.logistic.fitting._ROUNDED_FROM_COST", 0)
+    monkeypatch.setattr("foldwise.engines.linear.logistic.fitting._CHEAP_ROW_SPACE_PASSES", 0)
+    X, _, y, weight = table(60, 400, 1)
+    X, codes = (X + np.resize([0, 100, 1e9], 400)) * unit, (y > np.median(y)).astype(int)
+    l1, l2 = penalty = Penalty(l1_ratio * unit, (1 - l1_ratio) * unit**2)
+
+    def objective(tolerance):
+        path = LogisticPath(Labelled(design_of(X), codes, 2, weight, True), tolerance, 100, 1)
+        found = path.fit(penalty).solution
+        return logistic_objective(X, codes, weight, l2, *found[:2]) + l1 * np.abs(found.coefficients).sum()
+
+    assert_allclose(objective(1e-4), objective(1e-7), rtol=1e-5)

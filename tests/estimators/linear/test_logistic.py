@@ -80,6 +80,14 @@ def test_an_unpenalised_fit_on_separable_classes_says_so(X, y, options):
     assert "standard_error" not in model.coefficient_table().columns
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_vanishing_penalty_on_separable_classes_converges(layout, classes, l1_ratio):
+    X, y, _ = table(classes, rows=12, columns=20)
+    assert fw.LogisticRegression(C=1e30, l1_ratio=l1_ratio).fit(layout(X), y).score(X, y) == 1
+
+
 def test_an_outlier_or_a_dependent_column_is_not_separation():
     X, y, _ = table()
     model = fw.LogisticRegression(C=np.inf).fit(X, y)

@@ -1,5 +1,6 @@
 """The matrix X of a linear model, dense or sparse, as its kernels read it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -60,6 +61,12 @@ class Dense:
 
     def take_rows(self, rows: np.ndarray) -> "Dense":
         return _dense(self.stored.take(rows, 1).T if self.by_column else self.stored.take(rows, 0))
+
+    def rounded(self) -> "Dense":
+        """In float32, unless a value is out of its range."""
+        with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+            return _dense(self.matrix.astype(np.float32, copy=False))
+        return self
 
     def take_columns(self, columns: np.ndarray) -> "Dense":
         """The result is stored by column."""

@@ -16,6 +16,12 @@ class Solution(NamedTuple):
         return features @ self.coefficients.T + self.intercepts
 
 
+def solution_through(means: np.ndarray, coefficients: np.ndarray, biases: Any = 0.0) -> Solution:
+    """From (columns, outputs) coefficients, and the means of the columns and then of the targets."""
+    columns = len(coefficients)
+    return Solution(coefficients.T, means[columns:] - means[:columns] @ coefficients - biases)
+
+
 def probabilities(scores: np.ndarray) -> np.ndarray:
     """(rows, classes) from (rows, outputs); two classes have one output, the log odds of the second."""
     if scores.shape[1] == 1:

@@ -9,6 +9,7 @@ from foldwise.engines.linear.cholesky import cholesky
 from foldwise.engines.linear.design import require_finite, task_count
 from foldwise.engines.linear.factor import independent_columns
 from foldwise.engines.linear.gram import fits_single
+from foldwise.engines.linear.model import Solution, solution_through
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.spread import without_offsets
 from foldwise.runtime.threads import map_tasks, spans
@@ -35,7 +36,7 @@ class Wide:
     def __init__(self, problem: Problem, threads: int, dtype: Any = np.float64) -> None:
         _, targets, weight, centred = problem
         design, offsets = without_offsets(problem.design, centred, _FARTHEST_OFFSET)
-        (rows, columns), self._matrix, self._dtype = design.shape, design.matrix, dtype
+        (rows, columns), self._matrix, self.dtype = design.shape, design.matrix, dtype
         self._shares = centred * (np.ones(rows) if weight is None else weight) / problem.total_weight
         self._roots, self._means = np.ones((rows, 1)) if weight is None else np.sqrt(weight)[:, None], np.zeros(columns)
         self._is_weighted, self._products = weight is not None, np.zeros((rows, rows))
@@ -76,21 +77,21 @@ class Wide:
         weighted = dual * self._roots
         return weighted - np.multiply.outer(self._shares, weighted.sum(axis=0))
 
-    def coefficients(self, ridge: float) -> np.ndarray | None:
-        """(columns, outputs), or None if the rows are too nearly dependent for the precision."""
-        if self._dtype is np.float32 and not fits_single(self._products.diagonal()).all():
+    def ridge(self, ridge: float) -> Solution | None:
+        """None if the rows are too nearly dependent for the precision."""
+        if self.dtype is np.float32 and not fits_single(self._products.diagonal()).all():
             return None
         factor = cholesky(self._products, ridge)
-        if factor is None or (health := factor.health()) < _LEAST_HEALTH[self._dtype]:
+        if factor is None or (health := factor.health()) < _LEAST_HEALTH[self.dtype]:
             return None
         dual = factor.solve(self._targets)
-        shrinkage = error = np.finfo(self._dtype).eps / health
+        shrinkage = error = np.finfo(self.dtype).eps / health
         while error > _ACCURACY:
             by_row = self._by_row(dual)
             fitted = sum(part @ (part.T @ by_row) for part in self._parts())
             dual += factor.solve(self._targets - ridge * dual - self._roots * (fitted - self._shares @ fitted))
             error *= shrinkage
-        return self.combine(dual)
+        return solution_through(self.means, self.combine(dual))
 
     def combine(self, dual: np.ndarray) -> np.ndarray:
         """Zᵀ·dual"""

@@ -14,6 +14,7 @@ from foldwise.runtime.memory import get, put
 Solve = Callable[[np.ndarray], np.ndarray]
 
 _MEMORY = 10
+_BLOCK_ROUNDING = 1e-6
 _PROXIMAL_SWEEPS = 300
 # A step is solved for until a sweep gains less than this share of what the gradient promises.
 _PROXIMAL_ACCURACY = 1e-7
@@ -22,6 +23,17 @@ _PROXIMAL_ACCURACY = 1e-7
 def scaling(factors: np.ndarray) -> Solve:
     # Not `factors.__mul__`: NumPy would take a large array that only the method holds for a temporary, and reuse it.
     return lambda vector: factors * vector
+
+
+def by_blocks(blocks: np.ndarray, added: np.ndarray) -> Solve:
+    """Division by the matrix that has `blocks` along its diagonal, and `added` on it."""
+    shape, own = blocks.shape[:2], np.arange(blocks.shape[1])
+    diagonals = blocks[:, own, own] * (1 + _BLOCK_ROUNDING) + added.reshape(shape)
+    scales = (diagonals > 0) / np.sqrt(diagonals + 1e-300)
+    scaled = blocks * scales[:, :, None] * scales[:, None]
+    scaled[:, own, own] = 1
+    inverses = np.linalg.inv(scaled)
+    return lambda vector: (scales * (inverses @ (scales * vector.reshape(shape))[..., None])[..., 0]).reshape(-1)
 
 
 class Pairs(NamedTuple):

@@ -116,11 +116,9 @@ def _accept(vectors: np.ndarray) -> None:
 
 
 @kernel
-def _minimise(
-    targets: Targets, work: _Work, factor: Factor, pairs: Pairs, age: int, price: float, accuracy: float, steps: int
-) -> Any:
+def _minimise(targets: Targets, work: _Work, factor: Factor, pairs: Pairs, age: int, price: float, limits: Any) -> Any:
     """The steps made, whether they converged, and the Hessian's `age` in steps, which is -1 until there is one."""
-    vectors, size = work.vectors, len(work.hessian)
+    vectors, size, (accuracy, steps, floor) = work.vectors, len(work.hessian), limits
     gradient, step = vectors[_GRADIENT], vectors[_STEP]
     step[:] = 0.0
     value = _try_step(targets, work, 0.0)
@@ -128,6 +126,8 @@ def _minimise(
     _factorise(targets, work, factor, value, age < 0)
     age, learnt, before = max(age, 0), np.int64(0), np.inf
     for made in range(steps + 1):
+        if value < floor:
+            return made, True, age
         for place in range(size):
             put(step, place, -get(gradient, place))
         unwind(pairs, learnt, step)
@@ -184,11 +184,11 @@ class Newton:
         self._memory, self._age = (empty_factor(size), empty_pairs(size)), -1
         self._price = _hessian_cost(problem) / (rows * outputs * (2 + len(lines) / 12) + size**2)
 
-    def minimise(self, l2: float, accuracy: float, iterations: int) -> Solution:
+    def minimise(self, l2: float, accuracy: float, iterations: int, floor: float) -> Solution:
         """As in `solver`, `iterations` allow their square in steps."""
         checkpoint()
-        self._ridges[:, : self._columns], limit = l2, min(int(iterations) ** 2, _MOST_STEPS)
-        steps, converged, self._age = _minimise(*self._given, *self._memory, self._age, self._price, accuracy, limit)
+        self._ridges[:, : self._columns], limits = l2, (float(accuracy), min(int(iterations) ** 2, _MOST_STEPS), floor)
+        steps, converged, self._age = _minimise(*self._given, *self._memory, self._age, self._price, limits)
         require_finite(self._work.hessian.diagonal())
         coefficients = self._table[:, : self._columns]
         intercepts = self._table[:, self._columns] - coefficients @ self._centre

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.linear.cholesky import cholesky
-from foldwise.engines.linear.logistic.directions import Orthants, Proximal, Secants, Solve, scaling
+from foldwise.engines.linear.logistic.directions import Orthants, Proximal, Secants, Solve, by_blocks, scaling
 from foldwise.engines.linear.logistic.objective import Objective, Penalty, Point
 from foldwise.runtime.threads import checkpoint
 
@@ -98,14 +98,7 @@ class Solver:
         return scaling((data > 0) / (data + self._ridges + 1e-300))
 
     def _block_solve(self, blocks: np.ndarray) -> Solve:
-        shape, own = self.objective.shape, np.arange(blocks.shape[1])
-        added = (_BLOCK_DAMPING * self.objective.diagonal() + self._ridges).reshape(shape)
-        diagonals = blocks[:, own, own] * (1 + _DAMPING[np.float32]) + added
-        scales = (diagonals > 0) / np.sqrt(diagonals + 1e-300)
-        scaled = blocks * scales[:, :, None] * scales[:, None]
-        scaled[:, own, own] = 1
-        inverses = np.linalg.inv(scaled)
-        return lambda vector: (scales * (inverses @ (scales * vector.reshape(shape))[..., None])[..., 0]).reshape(-1)
+        return by_blocks(blocks, _BLOCK_DAMPING * self.objective.diagonal() + self._ridges)
 
     def _renew_guess(self, falls: list[float], goal: float) -> None:
         """Until there is a Hessian."""
@@ -180,7 +173,7 @@ class Solver:
         # The square of the steps taken is of the order of the condition number that the model leaves.
         return max(1, min(self._age, steps) ** 2 / (8 if isinstance(self._model, Orthants) else 32))
 
-    def minimise(self, penalty: Penalty, accuracy: float, iterations: int, floor: float = 0) -> tuple[Any, int, bool]:
+    def minimise(self, penalty: Penalty, accuracy: float, iterations: int, floor: float) -> tuple[Any, int, bool]:
         """Until the objective is within a share `accuracy` of its minimum, or below `floor`.
 
         Gives the parameters, the number of iterations, and whether it got there. An iteration is a run of steps with
