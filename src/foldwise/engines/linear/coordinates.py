@@ -172,7 +172,7 @@ class Coordinates:
         """The sweeps made, within `passes` more work, and whether the objective came within `share` of its minimum.
 
         The duality gap proves that, but shrinks only as the root of what is left to gain. So once it is below
-        `largest_gap`, it is enough that the last quarter of the sweeps gained no more than `share`.
+        `largest_gap`, it is enough that the last half of the sweeps gained no more than `share`.
         """
         states, done = np.empty((_SWEEPS_PER_EXTRAPOLATION + 1, len(self._state))), 0
         share = self._share
@@ -186,7 +186,7 @@ class Coordinates:
             self._descend(np.flatnonzero(is_visited), batch, penalty)
             done += len(batch) - 1
             objectives.append(objective := self._objective(self._state, penalty))
-            gain = objectives[(len(objectives) - 1) * 3 // 4] - objective
+            gain = objectives[(len(objectives) - 1) // 2] - objective
             # With no penalty the gap says nothing, and only the end of progress does.
             is_slow, has_stopped = gain <= share * objective, gain <= share**3 * objective
             if has_stopped or self.passes >= measured + (1 if is_slow else _PASSES_PER_MEASURE):
