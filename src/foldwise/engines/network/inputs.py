@@ -10,6 +10,7 @@ from foldwise.runtime.threads import map_tasks, spans
 
 MOST_CURVED = 100
 _SAMPLE_ROWS, _CELLS_PER_TASK = 2048, 2_000_000
+_COLUMNS_PER_TASK = 128  # Placing knots takes several copies of their sample.
 _CYCLES, _WAVE_HEIGHT = 1.5, 0.15
 _CLIP = 3.0
 # Knots closer than this, in robust scores, count as partly the same. Otherwise a curve could tell apart values that
@@ -59,10 +60,10 @@ def _place_knots(ordered: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     return knots, scores, gaps / np.maximum(gaps.sum(axis=1, keepdims=True), 1e-100)
 
 
-def _flags(features: np.ndarray, columns: np.ndarray, low: np.ndarray, high: np.ndarray) -> Embedding:
-    """0 or 1, less its mean in `features`."""
+def _flags(sample: np.ndarray, columns: np.ndarray, low: np.ndarray, high: np.ndarray) -> Embedding:
+    """0 or 1, less its mean in `sample`, which has only these columns."""
     ends = np.column_stack([low[columns], high[columns]])
-    curves = (ends > ends[:, :1]) - (features[:, columns] > low[columns]).mean(axis=0)[:, None]
+    curves = (ends > ends[:, :1]) - (sample > low[columns]).mean(axis=0)[:, None]
     return Embedding(columns, ends, curves[:, :, None].astype(np.float32))
 
 
@@ -77,14 +78,18 @@ def prepare(features: np.ndarray, knots: int, random: np.random.Generator, threa
     between = map_tasks(lambda part: ((features[part] > low) & (features[part] < high)).any(axis=0), parts, threads)
     is_number = np.any(between, axis=0)
     numbers, flags = np.flatnonzero(is_number), np.flatnonzero(~is_number & ((low < high) | (low == high).all()))
-    sample = features[random.choice(len(features), min(len(features), _SAMPLE_ROWS), replace=False)]
-    ordered = np.sort(np.vstack([low[numbers], sample[:, numbers], high[numbers]]).T, axis=1)
-    marks, scores, gaps = _place_knots(ordered, knots)
+    sampled = random.choice(len(features), min(len(features), _SAMPLE_ROWS), replace=False)[:, None]
+
+    def place(some: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _place_knots(np.sort(np.vstack([low[some], features[sampled, some], high[some]]).T, axis=1), knots)
+
+    placed = map_tasks(place, np.array_split(numbers, len(numbers) // _COLUMNS_PER_TASK + 1), threads)
+    marks, scores, gaps = map(np.concatenate, zip(*placed, strict=True))
     plain, count = [], len(numbers) if len(numbers) <= MOST_CURVED else 0
     if count < len(numbers):
         plain.append(Embedding(numbers, marks, scores[:, :, None].astype(np.float32)))
     if len(flags):
-        plain.append(_flags(sample, flags, low, high))
+        plain.append(_flags(features[sampled, flags], flags, low, high))
     positions = np.tile(np.arange(knots, dtype=np.float32)[:, None], (count, 1, 1))
     coding = (Embedding(numbers, marks, positions), *plain) if count else tuple(plain)
     codes = np.empty((len(features), len(numbers) + len(flags)), np.float32)
