@@ -22,9 +22,6 @@ DENSE_ONLY = [
     fw.RandomForestRegressor(5, random_state=0),
     fw.AdaBoostClassifier(n_estimators=5, random_state=0),
     fw.HistGradientBoostingClassifier(max_iter=5, random_state=0),
-    fw.KNeighborsClassifier(),
-    fw.SVC(),
-    fw.SVR(),
 ]
 
 

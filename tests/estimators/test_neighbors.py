@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn.neighbors
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from foldwise import InputError, KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from foldwise import GridSearchCV, InputError, KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
 KINDS = [KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors]
 STUDENTS = np.array([[1, 3], [2, 1], [2, 3], [3, 2], [3, 4], [4, 3], [3, 5], [6, 3]])
@@ -107,6 +110,59 @@ def test_graphs_agree_with_scikit_learn(table, own_rows, method, mode):
     np.testing.assert_allclose(ours.toarray(), theirs.toarray())
 
 
+@pytest.mark.parametrize(
+    "metric",
+    [
+        {"metric": "canberra"},
+        {"metric": "mahalanobis", "metric_params": {"VI": np.eye(9) + 0.1}},
+        {"p": 3, "metric_params": {"w": np.arange(9.0)}},
+        {"metric": lambda first, second, shift: abs(first - second).sum() + shift, "metric_params": {"shift": 1}},
+    ],
+)
+def test_other_metrics_agree_with_scikit_learn(table, metric):
+    rows, values, queries = table
+    ours, theirs = (
+        kind(algorithm="brute", weights="distance", **metric).fit(rows[:50], values[:50]).predict(queries)
+        for kind in (KNeighborsRegressor, peer(KNeighborsRegressor))
+    )
+    np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.filterwarnings("error")
+def test_places_and_sets(table):
+    for metric, rows in (("haversine", table[0][:, :2] % 3 * [1, 2] - 1.5), ("jaccard", table[0] > 0)):
+        ours, theirs = (
+            kind(metric=metric).fit(rows[20:]).kneighbors(rows[:20])[0]
+            for kind in (NearestNeighbors, peer(NearestNeighbors))
+        )
+        np.testing.assert_allclose(ours, theirs)
+
+
+def test_precomputed_distances_are_split_by_row_and_column(table):
+    rows, values = table[0], table[1][:, 0]
+    given, plain = KNeighborsRegressor(metric="precomputed"), KNeighborsRegressor()
+    np.testing.assert_allclose(
+        cross_val_predict(given, cdist(rows, rows), values), cross_val_predict(plain, rows, values)
+    )
+    searches = (GridSearchCV(one, {"n_neighbors": [1, 9]}) for one in (given, plain))
+    scores = (search.fit(X, values).best_score_ for search, X in zip(searches, (cdist(rows, rows), rows), strict=True))
+    np.testing.assert_allclose(*scores)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_sparse_rows_stay_sparse_and_give_the_dense_answers(metric):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(120, 40)) * (random.random((120, 40)) < 0.5) * (np.arange(120) % 50 > 0)[:, None]
+    # Columns out of order, among far too many to make dense.
+    stored = sparse.csr_matrix(rows)
+    wide = sparse.csr_matrix((stored.data, 4_000_000 - 7 * stored.indices, stored.indptr), shape=(120, 4_000_001))
+    dense, kept = (NearestNeighbors(metric=metric, radius=5).fit(X[:90]) for X in (rows, wide))
+    np.testing.assert_allclose(dense.kneighbors(rows[90:]), kept.kneighbors(wide[90:]))
+    np.testing.assert_allclose(*(one.radius_neighbors_graph(mode="distance").toarray() for one in (dense, kept)))
+    search = GridSearchCV(KNeighborsRegressor(metric=metric), {"n_neighbors": [1, 4]}, cv=2, error_score="raise")
+    np.testing.assert_allclose(*(search.fit(X, rows[:, 0]).cv_results_["mean_test_score"] for X in (rows, wide)))
+
+
 def test_rows_at_no_distance_outvote_all_and_a_crowd_of_ties_all_vote():
     rows, values = np.repeat([[0.0], [1.0]], [300, 5], axis=0), np.arange(305.0)
     assert KNeighborsRegressor(7, weights="distance").fit(rows, values).predict([[1]]) == 302
@@ -145,7 +201,12 @@ def test_a_data_frame_keeps_its_names_without_warnings(kind):
 def test_bad_requests_are_refused_by_name():
     with pytest.raises(InputError, match="n_samples_fit = 8"):
         KNeighborsClassifier(9).fit(STUDENTS, PASSED).predict([Q])
-    with pytest.raises(InputError, match="metric_params"):
-        NearestNeighbors(metric_params={"w": [1, 2]}).fit(STUDENTS)
+    for settings, name in (({"metric": "seuclidean"}, "'V'"), ({"metric": "hamming", "recall": 0.5}, "recall")):
+        with pytest.raises(InputError, match=name):
+            NearestNeighbors(**settings).fit(STUDENTS)
     with pytest.raises(ValueError, match="'metric'"):
-        NearestNeighbors(metric="haversine").fit(STUDENTS)
+        NearestNeighbors(metric="nan_euclidean").fit(STUDENTS)
+    with pytest.raises(InputError, match="square"):
+        NearestNeighbors(metric="precomputed").fit(STUDENTS)
+    with pytest.raises(InputError, match="NaN"):
+        NearestNeighbors(metric="correlation").fit(STUDENTS).kneighbors([[1, 1]])

@@ -3,13 +3,13 @@ import inspect
 import numpy as np
 import pytest
 import sklearn.svm
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from scipy.special import expit
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
-from foldwise import SVC, SVR, InputError, KernelVoteClassifier, LinearSVC
+from foldwise import SVC, SVR, GridSearchCV, InputError, KernelVoteClassifier, LinearSVC
 
 STUDENTS = [[1, 3], [2, 1], [2, 3], [3, 2], [3, 4], [4, 3], [3, 5], [6, 3]]
 PASSED = [0, 0, 0, 0, 1, 1, 1, 1]
@@ -152,21 +152,78 @@ def test_svr_agrees_with_scikit_learn(kernel):
     np.testing.assert_allclose(ours.predict(queries), theirs.predict(queries), atol=5e-3)
 
 
-@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])
+def test_sparse_rows_agree_with_scikit_learn(kernel):
+    rows, labels, weights, _ = draw(200, 600, 3)
+    rows = csr_array(rows * (np.random.default_rng(0).random(rows.shape) < 0.03))
+    for kind, method in ((SVR, "predict"), (SVC, "decision_function")):
+        ours, theirs = (
+            one(kernel=kernel, coef0=0.2, tol=1e-6).fit(rows[:150], labels[:150], weights[:150])
+            for one in (kind, getattr(sklearn.svm, kind.__name__))
+        )
+        for queries in (rows[150:], rows[150:].toarray()):
+            np.testing.assert_allclose(getattr(ours, method)(queries), getattr(theirs, method)(queries), atol=1e-4)
+        assert issparse(ours._expansion.vectors)
+        for name in ("support_vectors_", "dual_coef_", *["coef_"] * (kernel == "linear")):
+            np.testing.assert_allclose(getattr(ours, name).toarray(), getattr(theirs, name).toarray(), atol=1e-3)
+
+
+def test_sparse_rows_give_the_dense_probabilities_and_votes():
+    rows, labels, weights, _ = draw(90, 600, 3)
+    rows *= np.random.default_rng(0).random(rows.shape) < 0.03
+    queries = np.vstack([rows[:9], 1000 * rows[:9]])
+    for model, method in (
+        (SVC(probability=True, random_state=0, tol=1e-8), "predict_proba"),
+        (KernelVoteClassifier(), "vote_shares"),
+    ):
+        answers = (
+            getattr(model.fit(layout(rows), labels, weights), method)(layout(queries))
+            for layout in (np.array, csr_array)
+        )
+        np.testing.assert_allclose(*answers, atol=1e-5)
+
+
+def test_precomputed_and_callable_kernels_equal_the_named_one():
+    rows, labels, weights, queries = draw(150, 6, 3)
+    weights[:9] = 0
+    expected = SVC(kernel="linear", tol=1e-8).fit(rows, labels, weights).decision_function(queries)
+    given = SVC(kernel="precomputed", tol=1e-8).fit(rows @ rows.T, labels, weights)
+    np.testing.assert_allclose(given.decision_function(queries @ rows.T), expected, atol=1e-5)
+    # A function may be of things that are not numbers.
+    points = dict(enumerate(np.vstack([rows, queries])))
+    names = [str(number) for number in points]
+    called = SVC(kernel=lambda *sides: np.inner(*([points[int(name)] for name in side] for side in sides)), tol=1e-8)
+    called.fit(names[:150], labels, weights)
+    np.testing.assert_allclose(called.decision_function(names[150:]), expected, atol=1e-5)
+    scores = (
+        GridSearchCV(SVC(kernel=kernel, tol=1e-8), {"C": [0.01, 1]}, cv=3).fit(X, labels).cv_results_["mean_test_score"]
+        for kernel, X in (("precomputed", rows @ rows.T), ("linear", rows))
+    )
+    np.testing.assert_array_equal(*scores)
+    with pytest.raises(InputError, match="150 columns"):
+        given.fit(rows, labels)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("squared_hinge", "l2"), ("hinge", "l2"), ("squared_hinge", "l1")])
 @pytest.mark.parametrize("layout", [np.asarray, csr_array])
 @pytest.mark.parametrize(
     ("count", "columns", "classes", "intercept"), [(300, 6, 2, True), (300, 8, 3, False), (40, 100, 3, True)]
 )
-def test_linear_svc_agrees_with_scikit_learn(loss, layout, count, columns, classes, intercept):
+def test_linear_svc_agrees_with_scikit_learn(loss, penalty, layout, count, columns, classes, intercept):
     rows, labels, weights, _ = draw(count, columns, classes)
     settings = {"loss": loss, "class_weight": {0: 2, 1: 0.5}, "fit_intercept": intercept, "intercept_scaling": 2}
     ours, theirs = (
-        kind(**settings, C=0.1, tol=1e-7, max_iter=10**6, random_state=0).fit(layout(rows), labels, weights)
+        kind(penalty, **settings, C=0.1, tol=1e-7, max_iter=10**6, random_state=0).fit(layout(rows), labels, weights)
         for kind in (LinearSVC, sklearn.svm.LinearSVC)
     )
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-4)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
-    np.testing.assert_allclose(ours.dual_coef_ @ rows[ours.support_], ours.coef_, atol=1e-3)
+    pulls = ours.dual_coef_ @ rows[ours.support_]
+    if penalty == "l2":
+        np.testing.assert_allclose(pulls, ours.coef_, atol=1e-3)
+    else:
+        np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+        np.testing.assert_allclose(pulls, np.where(ours.coef_, np.sign(ours.coef_), pulls.clip(-1, 1)), atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", [SVC, LinearSVC])
@@ -214,7 +271,15 @@ def test_many_classes_do_not_depend_on_threads():
 
 
 @pytest.mark.parametrize(
-    "model", [SVC(max_iter=3), SVR(max_iter=3), LinearSVC(max_iter=1), LinearSVC(loss="hinge", max_iter=2)], ids=repr
+    "model",
+    [
+        SVC(max_iter=3),
+        SVR(max_iter=3),
+        LinearSVC(max_iter=1),
+        LinearSVC("l1", max_iter=1),
+        LinearSVC(loss="hinge", max_iter=2),
+    ],
+    ids=repr,
 )
 def test_a_solver_that_did_not_converge_says_so(model):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
@@ -222,7 +287,17 @@ def test_a_solver_that_did_not_converge_says_so(model):
 
 
 @pytest.mark.parametrize(
-    "model", [SVC(), SVC(kernel="linear"), SVR(kernel="poly", gamma=1), LinearSVC(), LinearSVC(loss="hinge")], ids=repr
+    "model",
+    [
+        SVC(),
+        SVC(kernel="sigmoid"),
+        LinearSVC("l1"),
+        SVC(kernel="linear"),
+        SVR(kernel="poly", gamma=1),
+        LinearSVC(),
+        LinearSVC(loss="hinge"),
+    ],
+    ids=repr,
 )
 def test_numbers_that_overflow_are_refused(model):
     with pytest.raises(InputError, match="too large"):
@@ -232,8 +307,8 @@ def test_numbers_that_overflow_are_refused(model):
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        (SVC(kernel="sigmoid"), "kernel"),
-        (LinearSVC("l1"), "penalty"),
+        (SVC(kernel="laplacian"), "kernel"),
+        (LinearSVC("l1", "hinge"), "l1"),
         (LinearSVC(multi_class="crammer_singer"), "multi_class"),
     ],
 )

@@ -4,15 +4,23 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, _fit_context
 
 from foldwise.engines.neighbors.index import NeighborIndex
-from foldwise.engines.svm.expansion import Expansion
-from foldwise.engines.svm.machines import class_rows
+from foldwise.engines.neighbors.unsaved import SparseIndex
+from foldwise.engines.svm.machines import class_rows, expansion_of
+from foldwise.engines.svm.pairwise import Pairwise
 from foldwise.engines.svm.similarity import Kernel, gamma_for
-from foldwise.estimators import svm, targets
+from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
-from foldwise.estimators.finite import read_finite
+from foldwise.estimators.finite import for_comparing, in_layout, read_finite
+from foldwise.estimators.svm_options import (
+    CLASS_WEIGHT,
+    GAMMA,
+    read_weights,
+    weigh_classes,
+)
 
 _FAINT = 1e-150
 
@@ -24,8 +32,8 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
     """
 
     _parameter_constraints: ClassVar = {
-        "gamma": svm.GAMMA,
-        "class_weight": svm.CLASS_WEIGHT,
+        "gamma": GAMMA,
+        "class_weight": CLASS_WEIGHT,
         "n_jobs": [Integral, None],
     }
 
@@ -34,16 +42,15 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        features = read_finite(self, X, reset=True).astype(np.float64, copy=False)
+        features = for_comparing(read_finite(self, X, reset=True, keeps_sparse=True))
         self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
-        weights, classes = svm.read_weights(sample_weight, features), len(self.classes_)
+        weights, classes = read_weights(sample_weight, features), len(self.classes_)
         self.gamma_ = gamma_for(self.gamma, features, weights)
-        factors = svm.weigh_classes(self.class_weight, self.classes_, codes, weights)
-        weights = svm.read_weights(weights * factors[codes], features)
-        groups = class_rows(codes, weights, classes)
-        voters, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)], dtype=np.int64)
-        kernel, outputs = Kernel("rbf", self.gamma_), np.arange(classes, dtype=np.int64)[:, None]
-        self._voters = Expansion(kernel, features[voters], starts, weights[voters, None], outputs, np.zeros(classes))
+        factors = weigh_classes(self.class_weight, self.classes_, codes, weights)
+        weights = read_weights(weights * factors[codes], features)
+        kernel = (Pairwise if issparse(features) else Kernel)("rbf", self.gamma_)
+        groups, outputs = class_rows(codes, weights, classes), np.arange(classes, dtype=np.int64)[:, None]
+        self._voters = expansion_of(kernel, features, groups, weights[:, None], outputs, np.zeros(classes))
         return self
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
@@ -52,19 +59,23 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_voters")
 
+    def _queries(self, X: Any) -> Any:
+        return in_layout(read_finite(self, X, reset=False, keeps_sparse=True), issparse(self._voters.vectors))
+
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's votes; for two classes, the second's less the first's."""
-        queries = read_finite(self, X, reset=False)
+        queries = self._queries(X)
         votes = self._voters.predict(queries, self._threads)
         return votes[:, 1] - votes[:, 0] if len(self.classes_) == 2 else votes
 
     def vote_shares(self, X: Any) -> np.ndarray:
         """Each class's share of the votes. It is no `predict_proba`, which must rank rows as the decision does."""
-        queries = read_finite(self, X, reset=False)
+        queries = self._queries(X)
         votes = self._voters.predict(queries, self._threads)
         if len(far := np.flatnonzero(votes.sum(axis=1) < _FAINT)):
             # Far from every row the weights underflow, so they are taken relative to the nearest row's.
-            distances, rows = NeighborIndex(self._voters.vectors).search(queries[far], 1, self._threads)
+            index = (SparseIndex if issparse(queries) else NeighborIndex)(self._voters.vectors)
+            distances, rows = index.search(queries[far], 1, self._threads)
             votes[far] = self._voters.predict(queries[far], self._threads, lift=self.gamma_ * distances[:, 0] ** 2)
             votes[far, np.searchsorted(self._voters.starts, rows[:, 0], side="right") - 1] += np.finfo(float).tiny
         return votes / votes.sum(axis=1, keepdims=True)

@@ -14,9 +14,19 @@ from sklearn.utils.metaestimators import available_if
 
 from foldwise.engines.svm import linear
 from foldwise.engines.svm.probability import fit_sigmoid
-from foldwise.estimators import svm, targets
+from foldwise.errors import InputError
+from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.finite import read_finite
+from foldwise.estimators.svm_options import (
+    CLASS_WEIGHT,
+    POSITIVE,
+    held_out_scores,
+    offers_probabilities,
+    read_weights,
+    require_two_classes,
+    weigh_classes,
+)
 
 
 class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
@@ -27,15 +37,15 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
     """
 
     _parameter_constraints: ClassVar = {
-        "penalty": [StrOptions({"l2"})],
+        "penalty": [StrOptions({"l1", "l2"})],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
         "dual": ["boolean", StrOptions({"auto"})],
-        "tol": svm.POSITIVE,
-        "C": svm.POSITIVE,
+        "tol": POSITIVE,
+        "C": POSITIVE,
         "multi_class": [StrOptions({"ovr"})],
         "fit_intercept": ["boolean"],
-        "intercept_scaling": svm.POSITIVE,
-        "class_weight": svm.CLASS_WEIGHT,
+        "intercept_scaling": POSITIVE,
+        "class_weight": CLASS_WEIGHT,
         "verbose": ["verbose"],
         "random_state": ["random_state"],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
@@ -65,13 +75,16 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        squared, selects = self.loss == "squared_hinge", self.penalty == "l1"
+        if selects and not squared:
+            raise InputError("penalty='l1' does not go with loss='hinge'. Use loss='squared_hinge'.")
         features = read_finite(self, X, reset=True, keeps_sparse=True)
         self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
-        weights, seed = svm.read_weights(sample_weight, features), targets.draw_seed(self.random_state)
-        svm.require_two_classes(codes, weights)
-        factors = svm.weigh_classes(self.class_weight, self.classes_, codes, weights)
+        weights, seed = read_weights(sample_weight, features), targets.draw_seed(self.random_state)
+        require_two_classes(codes, weights)
+        factors = weigh_classes(self.class_weight, self.classes_, codes, weights)
         table = linear.table_of(features, self.intercept_scaling * self.fit_intercept, self._threads)
-        settings = linear.Settings(self.loss == "squared_hinge", float(self.tol), int(self.max_iter), seed)
+        settings = linear.Settings(squared, float(self.tol), int(self.max_iter), seed, selects)
 
         def score(is_held_out: np.ndarray) -> np.ndarray:
             lines = linear.fit(table, codes, self.C * weights * ~is_held_out, factors, settings, self._threads)
@@ -80,7 +93,7 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
         self._keep_lines(linear.fit(table, codes, self.C * weights, factors, settings, self._threads), table.bias)
         self._sigmoids = None
         if self.probability:
-            scores, kept = svm.held_out_scores(score, codes, weights, len(self.coef_), seed), weights > 0
+            scores, kept = held_out_scores(score, codes, weights, len(self.coef_), seed), weights > 0
             columns = enumerate(scores[kept].T, start=len(self.classes_) == 2)
             self._sigmoids = np.array([fit_sigmoid(one, codes[kept] == code, weights[kept]) for code, one in columns])
         return self
@@ -102,7 +115,7 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
                 stacklevel=4,
             )
 
-    @available_if(svm.offers_probabilities)
+    @available_if(offers_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)
         if self._sigmoids is None:

@@ -1,123 +1,26 @@
 """Nearest neighbours, under scikit-learn's names."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, _fit_context
+from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_y, check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import _check_y, check_consistent_length, column_or_1d
 
-from foldwise.engines.device import require_device
 from foldwise.engines.neighbors import clustering
-from foldwise.engines.neighbors.index import Batch, NeighborIndex
 from foldwise.engines.neighbors.voting import Ballot, poll, without_self
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator, Run
-from foldwise.estimators.finite import read_finite
+from foldwise.estimators.base import Run
+from foldwise.estimators.neighbor_search import COUNT, SEARCH_CONSTRAINTS, Neighbors
 
-_POWERS = {
-    **dict.fromkeys(("euclidean", "l2", "cosine"), 2.0),
-    **dict.fromkeys(("manhattan", "l1", "cityblock"), 1.0),
-    **dict.fromkeys(("chebyshev", "infinity"), np.inf),
-}
 _FIRST_TRY_IN_RADIUS = 16
-_COUNT = Interval(Integral, 1, None, closed="left")
-_SEARCH_CONSTRAINTS = {
-    "n_neighbors": [_COUNT, None],
-    "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
-    "leaf_size": [_COUNT],
-    "p": [Interval(Real, 0, None, closed="right"), None],
-    "metric": [StrOptions({"minkowski", "p", *_POWERS})],
-    "metric_params": [dict, None],
-    "n_jobs": [Integral, None],
-    "recall": [Interval(Real, 0, 1, closed="right"), None],
-    "random_state": ["random_state"],
-    "device": [StrOptions({"cpu", "cuda"})],
-}
 
 
-def _device_search() -> Any:
-    require_device()
-    from foldwise.engines.device import neighbors
-
-    return neighbors
-
-
-class _Neighbors(MultiOutputMixin, Estimator):
-    _index: NeighborIndex
-
-    def _read_index(self, features: np.ndarray) -> NeighborIndex:
-        if self.metric_params:
-            raise InputError("metric_params is not supported. Pass the power as p, and weight columns by scaling them.")
-        power = _POWERS.get(self.metric, self.p)
-        if power is None:
-            raise InputError("metric='minkowski' needs a power. Set p.")
-        if self.device == "cuda":
-            _device_search().check_searchable(power, self.recall)
-        names = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
-        self.effective_metric_ = self.metric if self.metric in _POWERS else names.get(power, "minkowski")
-        self.effective_metric_params_ = {"p": power, "w": None} if self.effective_metric_ == "minkowski" else {}
-        return NeighborIndex(features.copy(), float(power), self.metric == "cosine")
-
-    def _keep_index(self, index: NeighborIndex) -> None:
-        if self.recall is not None and self.recall < 1:
-            seed = targets.draw_seed(self.random_state)
-            index = clustering.approximate(index, self.n_neighbors or 1, self.recall, seed, self._threads)
-        self._index, self.n_samples_fit_ = index, len(index.rows)
-        self.recall_ = 1.0 if index.clusters is None else index.clusters.recall
-
-    def _searcher(self) -> NeighborIndex:
-        """The index on the chosen device. A copy on a GPU is kept with what the index has built, and never pickled."""
-        if self.device != "cuda":
-            return self._index
-        return self._index._once("device", lambda: _device_search().on_device(self._index))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_index")
-
-    def _queries(self, X: Any) -> np.ndarray | None:
-        return check_is_fitted(self) if X is None else read_finite(self, X, reset=False)
-
-    def _count(self, n_neighbors: Any, is_self: bool) -> int:
-        count = self.n_neighbors if n_neighbors is None else n_neighbors
-        if not isinstance(count, Integral) or count <= 0:
-            raise InputError(f"Expected n_neighbors > 0, a whole number. Got {count!r}.")
-        if int(count) + is_self > self.n_samples_fit_:
-            raise InputError(
-                f"Expected n_neighbors {'<' if is_self else '<='} n_samples_fit, "
-                f"but n_neighbors = {count}, n_samples_fit = {self.n_samples_fit_}. Ask for fewer."
-            )
-        return int(count)
-
-    def _graph(self, distances: np.ndarray, rows: np.ndarray, sizes: np.ndarray, mode: str) -> Any:
-        if mode not in ("connectivity", "distance"):
-            raise InputError(f"mode must be 'connectivity' or 'distance', not {mode!r}.")
-        kind = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
-        values, starts = distances if mode == "distance" else np.ones(len(rows)), np.append(0, np.cumsum(sizes))
-        return kind((values, rows, starts), shape=(len(sizes), self.n_samples_fit_))
-
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Nearest first, and the earlier row first at equal distance. With no X, each training row's other rows."""
-        queries = self._queries(X)
-        count = self._count(n_neighbors, queries is None)
-        if queries is None:
-            found = self._searcher().search(self._index.rows, count + 1, self._threads)
-            _, distances, rows = without_self(Batch(np.arange(self.n_samples_fit_), *found))
-        else:
-            distances, rows = self._searcher().search(queries, count, self._threads)
-        return (distances, rows) if return_distance else rows
-
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        distances, rows = self.kneighbors(X, n_neighbors)
-        return self._graph(distances.ravel(), rows.ravel(), np.full(len(rows), rows.shape[1]), mode)
-
-
-class NearestNeighbors(_Neighbors):
+class NearestNeighbors(Neighbors):
     """Neighbour search. The parameters up to `n_jobs` are scikit-learn's. The others:
 
     - `recall`: search approximately, finding about this share of the `n_neighbors` nearest. `recall_` is as measured.
@@ -125,7 +28,7 @@ class NearestNeighbors(_Neighbors):
     - `device`: "cuda" searches on a GPU, with the same answers. It may be changed after fitting.
     """
 
-    _parameter_constraints: ClassVar = {**_SEARCH_CONSTRAINTS, "radius": [Interval(Real, 0, None, closed="both"), None]}
+    _parameter_constraints: ClassVar = {**SEARCH_CONSTRAINTS, "radius": [Interval(Real, 0, None, closed="both"), None]}
 
     def __init__(
         self,
@@ -146,7 +49,7 @@ class NearestNeighbors(_Neighbors):
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._keep_index(self._read_index(read_finite(self, X, reset=True)))
+        self._keep_index(self._read_index(self._read_rows(X, reset=True)))
         return self
 
     def radius_neighbors(
@@ -155,10 +58,11 @@ class NearestNeighbors(_Neighbors):
         """An array for each query, of the rows no further than `radius` (one, or one each). They are always sorted."""
         queries, given = self._queries(X), np.asarray(self.radius if radius is None else radius)
         asked = self._index.rows if queries is None else queries
-        if given.dtype.kind not in "iuf" or given.shape not in ((), (len(asked),)) or not (given >= 0).all():
-            raise InputError(f"radius must be a number that is not negative, or one for each of {len(asked)} queries.")
-        reach, furthest = np.broadcast_to(given, len(asked)).tolist(), given.max()
-        distances, rows = np.empty(len(asked), object), np.empty(len(asked), object)
+        size = asked.shape[0]
+        if given.dtype.kind not in "iuf" or given.shape not in ((), (size,)) or not (given >= 0).all():
+            raise InputError(f"radius must be a number that is not negative, or one for each of {size} queries.")
+        reach, furthest = np.broadcast_to(given, size).tolist(), given.max()
+        distances, rows = np.empty(size, object), np.empty(size, object)
         batches = self._searcher().search_until(
             asked, _FIRST_TRY_IN_RADIUS, lambda far: far[:, -1] > furthest, self._threads
         )
@@ -175,6 +79,12 @@ class NearestNeighbors(_Neighbors):
         return self._graph(np.concatenate(distances), np.concatenate(rows), np.array([len(one) for one in rows]), mode)
 
 
+def _are_equal(first: Any, second: Any) -> bool:
+    if first.shape != second.shape:
+        return False
+    return not (first != second).nnz if sparse.issparse(first) else np.array_equal(first, second)
+
+
 class _Polls:
     """The ballots of a grid's candidates, all answered from one search for each table of queries."""
 
@@ -184,18 +94,18 @@ class _Polls:
 
     def answer(self, voters: "_Voters", queries: np.ndarray, ballot: Ballot) -> np.ndarray:
         # Compared by value, since a scorer may change its X in place between two predictions.
-        if not np.array_equal(queries, self._queries):
+        if not _are_equal(queries, self._queries):
             self._answers, self._queries = voters._ask(queries, self.ballots), queries.copy()
         return self._answers[self.ballots.index(ballot)].copy()
 
 
-class _Voters(_Neighbors):
+class _Voters(Neighbors):
     _polls: _Polls | None = None
     _parameter_constraints: ClassVar = {
-        **_SEARCH_CONSTRAINTS,
+        **SEARCH_CONSTRAINTS,
         "weights": [StrOptions({"uniform", "distance"}), callable, None],
         "ties": [StrOptions({"first", "all"})],
-        "prototypes": [_COUNT, None],
+        "prototypes": [COUNT, None],
     }
 
     def __init__(
@@ -218,7 +128,7 @@ class _Voters(_Neighbors):
         self._keep(locals())
 
     def _read(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        features = read_finite(self, X, reset=True)
+        features = self._read_rows(X, reset=True)
         if type(y) is np.ndarray and y.dtype.kind in "biuU" and y.shape == features.shape[:1]:
             return features, y
         if y is None:
@@ -228,7 +138,7 @@ class _Voters(_Neighbors):
         return features, y.toarray() if sparse.issparse(y) else y
 
     def _learn(self, features: np.ndarray, values: np.ndarray, classes: int) -> None:
-        index = self._read_index(features)
+        index = self._read_index(features, has_prototypes=self.prototypes is not None)
         if self.prototypes is not None:
             if classes and values.ndim > 1:
                 raise InputError("prototypes needs one column of labels. Fit a classifier for each.")
@@ -254,7 +164,9 @@ class _Voters(_Neighbors):
             return self._polls.answer(self, queries, ballot)
         return self._ask(queries, [ballot])[0]
 
-    def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
+    def _shareable(self, only_predicts: bool) -> tuple[str, ...] | None:
+        if self.metric == "precomputed" or callable(self.metric):
+            return None
         # An approximate index is built for one k, and a vote of all ties is rounded by the size of the search.
         is_plain = self.prototypes is None and self.recall is None and self.ties == "first"
         return ("n_neighbors", "weights") if is_plain and not callable(self.weights) else ()

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances
 
 from foldwise import InputError
-from foldwise.engines.neighbors import descent, scan, tree
+from foldwise.engines.neighbors import descent, scan, sieve, tree
+from foldwise.engines.neighbors.grid import fit_grid
 from foldwise.engines.neighbors.index import Clusters, NeighborIndex
 from foldwise.engines.neighbors.lists import make_lists
+from foldwise.engines.neighbors.unsaved import MeasuredIndex, SparseIndex
 from foldwise.runtime.kernels import as_input
 
 TABLES = {
@@ -76,6 +79,30 @@ def test_the_tree_and_the_certain_answers_of_the_scan_have_the_same_bits(
 def test_the_scan_is_certain_on_ordinary_tables(kind, power):
     rows, queries = draw(kind, 3000, 30)
     assert scan.search(make_lists(rows, power, None, 1, 1), rows, queries, 5, None, 1)[2].mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.parametrize(("size", "columns", "count"), [(2100, 6, 50), (60, 700, 3)])
+def test_the_sieve_and_a_measuring_function_give_the_naive_answer(kind, size, columns, count):
+    rows, queries = draw(kind, size, columns)
+    grid, expected = fit_grid(rows, 2), naive(rows, queries, count, 2)
+    np.testing.assert_array_equal(
+        sieve.search(sieve.roughen(rows, 2, grid), grid, 2.0, rows, queries, count, 2), expected
+    )
+    measured = MeasuredIndex(rows, measure=lambda asked, kept: cdist(asked, kept, "chebyshev"))
+    np.testing.assert_array_equal(measured.search(queries, count), naive(rows, queries, count, np.inf))
+    rows, queries = (part * (np.random.default_rng(0).random(part.shape) < 0.4) for part in (rows, queries))
+    for power in (1, 2):
+        found = SparseIndex(csr_array(rows), power).search(csr_array(queries), count, 2)[1]
+        np.testing.assert_array_equal(found, naive(rows, queries, count, power)[1])
+
+
+def test_very_wide_rows_need_no_tree_and_may_outgrow_float32():
+    rows, queries = (part.copy() for part in draw("normal", 150, 2048, 2))
+    rows[1], queries[0] = rows[1] * 1e60, rows[1] * 0.9e60
+    index = NeighborIndex(rows)
+    np.testing.assert_array_equal(index.search(queries, 4)[1], naive(rows, queries, 4, 2)[1])
+    assert "tree" not in index._built
 
 
 def test_a_crowd_of_duplicates_is_not_searched_row_by_row():

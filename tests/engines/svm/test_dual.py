@@ -1,14 +1,27 @@
 import tracemalloc
+from collections import namedtuple
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from foldwise.engines.svm import dual, tiles
 from foldwise.engines.svm.expansion import Expansion
+from foldwise.engines.svm.pairwise import Pairwise
 from foldwise.engines.svm.similarity import Kernel
 
 KERNELS = [Kernel("rbf", 0.2), Kernel("linear"), Kernel("poly", 0.1, 3, 1.0)]
+Problem = namedtuple("Problem", ["rows", *dual.Problem._fields], defaults=[0.0])
+
+
+def solve_path(kernel, problems, limits, threads):
+    bare = [dual.Problem(*problem[1:]) for problem in problems]
+    return dual.solve(kernel, problems[0].rows, np.arange(len(bare[0].target)), bare, limits, threads)
+
+
+def solve(kernel, problem, limits, threads):
+    return solve_path(kernel, [problem], limits, threads)[0]
 
 
 def naive(kernel, first, second):
@@ -21,9 +34,9 @@ def draw(count, columns, regression=False, cost=1.0):
     rows = random.normal(size=(count, columns))
     signal, costs = np.sin(rows[:, 0]) + random.normal(size=count) / 3, cost * random.uniform(0.5, 2, count)
     if regression:
-        return dual.Problem(rows, signal, -costs, costs, 0.1)
+        return Problem(rows, signal, -costs, costs, 0.1)
     signs = np.where(signal >= np.median(signal), 1.0, -1.0)
-    return dual.Problem(rows, signs, np.minimum(signs * costs, 0), np.maximum(signs * costs, 0))
+    return Problem(rows, signs, np.minimum(signs * costs, 0), np.maximum(signs * costs, 0))
 
 
 def assert_optimal(kernel, problem, solution, tolerance):
@@ -56,7 +69,7 @@ def test_kernel_values(kernel, sources, targets, columns):
 @pytest.mark.parametrize(("count", "columns"), [(2, 1), (15, 40), (17, 2), (257, 3), (1100, 14)])
 def test_the_solution_is_optimal(kernel, regression, count, columns):
     problem = draw(count, columns, regression)
-    assert_optimal(kernel, problem, dual.solve(kernel, problem, dual.Limits(), 1), 1.2e-3)
+    assert_optimal(kernel, problem, solve(kernel, problem, dual.Limits(), 1), 1.2e-3)
 
 
 @pytest.mark.parametrize(
@@ -67,35 +80,49 @@ def test_the_solution_is_optimal(kernel, regression, count, columns):
 @pytest.mark.parametrize("columns", [14, 70])
 def test_no_limit_spoils_the_optimum(limits, columns):
     kernel, problem = Kernel("rbf", 1 / columns), draw(900, columns, cost=3)
-    assert_optimal(kernel, problem, dual.solve(kernel, problem, limits, 1), 1.2 * limits.tolerance)
+    assert_optimal(kernel, problem, solve(kernel, problem, limits, 1), 1.2 * limits.tolerance)
+
+
+@pytest.mark.parametrize(("count", "columns"), [(800, 5), (800, 70), (2100, 14), (2100, 70)])
+def test_every_solution_on_a_path_is_optimal(count, columns):
+    kernel, costs = Kernel("rbf", 0.3 / columns), (0.1, 1, 4, 2000)[: 3 + (columns == 5)]
+    problems = [draw(count, columns, cost=cost) for cost in costs]
+    for cost, problem, solution in zip(costs, problems, solve_path(kernel, problems, dual.Limits(), 1), strict=True):
+        assert solution.single_suffices == (cost < 2000)
+        assert_optimal(kernel, problem, solution, 1.2e-3)
+
+
+@pytest.mark.parametrize("cache_bytes", [1, 1_200_000, 3_000_000, 200 << 20])
+@pytest.mark.parametrize("name", ["rbf", "precomputed"])
+def test_kernels_that_give_blocks(name, cache_bytes):
+    kernel, problem, limits = KERNELS[0], draw(500, 6, regression=True), dual.Limits(cache_bytes=cache_bytes)
+    given = problem._replace(rows=csr_array(problem.rows) if name == "rbf" else naive(kernel, *[problem.rows] * 2))
+    alone, shared = (solve(Pairwise(name, kernel.gamma), given, limits, threads) for threads in (1, 3))
+    assert_optimal(kernel, problem, alone, 1.2e-3)
+    np.testing.assert_array_equal(alone.multipliers, shared.multipliers)
 
 
 def test_large_multipliers_or_far_rows_get_double_precision():
     kernel, easy, costly = Kernel("rbf", 0.5), draw(700, 2), draw(700, 2, cost=2000)
     far = easy._replace(rows=easy.rows + 300 * (np.arange(700) % 2)[:, None])
-    assert dual.solve(kernel, easy, dual.Limits(), 1).single_suffices
+    assert solve(kernel, easy, dual.Limits(), 1).single_suffices
     for problem in (costly, far):
-        solution = dual.solve(kernel, problem, dual.Limits(), 1)
+        solution = solve(kernel, problem, dual.Limits(), 1)
         assert not solution.single_suffices
         assert_optimal(kernel, problem, solution, 1.2e-3)
-
-
-def test_a_warm_start_reaches_the_optimum():
-    start, problem = dual.solve(KERNELS[0], draw(800, 5), dual.Limits(), 1), draw(800, 5, cost=4)
-    assert_optimal(KERNELS[0], problem, dual.solve(KERNELS[0], problem, dual.Limits(), 1, start.multipliers), 1.2e-3)
 
 
 def test_duplicates_with_opposite_labels():
     problem = draw(700, 3)
     problem = problem._replace(rows=problem.rows[np.arange(700) % 5])
-    assert_optimal(KERNELS[0], problem, dual.solve(KERNELS[0], problem, dual.Limits(), 1), 1.2e-3)
+    assert_optimal(KERNELS[0], problem, solve(KERNELS[0], problem, dual.Limits(), 1), 1.2e-3)
 
 
 def test_threads_change_no_bit_and_memory_stays_within_the_cache():
     kernel, problem, limits = Kernel("rbf", 0.05), draw(4000, 20), dual.Limits(cache_bytes=4 << 20)
-    alone = dual.solve(kernel, problem, limits, 1)
+    alone = solve(kernel, problem, limits, 1)
     tracemalloc.start()
-    shared = dual.solve(kernel, problem, limits, 3)
+    shared = solve(kernel, problem, limits, 3)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_array_equal(alone.multipliers, shared.multipliers)
@@ -104,7 +131,7 @@ def test_threads_change_no_bit_and_memory_stays_within_the_cache():
 
 @pytest.mark.parametrize("limits", [dual.Limits(max_steps=5), dual.Limits(1e-300)], ids=repr)
 def test_it_says_when_it_stopped_short(limits):
-    solution = dual.solve(KERNELS[0], draw(60, 3), limits, 1)
+    solution = solve(KERNELS[0], draw(60, 3), limits, 1)
     assert not solution.converged
     assert solution.steps <= limits.max_steps
 

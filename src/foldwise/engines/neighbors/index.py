@@ -1,4 +1,4 @@
-"""The rows to search, and the choice between a tree and a scan. Both give the same bits, so only speed decides."""
+"""The rows to search, and the choice of a tree, a scan or a sieve. All give the same bits, so only speed decides."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldwise.engines.neighbors import descent, scan, tree
+from foldwise.engines.neighbors import descent, scan, sieve, tree
 from foldwise.engines.neighbors.distance import unit_rows
-from foldwise.engines.neighbors.grid import MAX_COLUMNS
+from foldwise.engines.neighbors.grid import MAX_COLUMNS, fit_grid
 from foldwise.engines.neighbors.lists import make_lists
 from foldwise.engines.shapes import require, require_array
 from foldwise.errors import InputError
@@ -16,9 +16,15 @@ from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import spans
 
 _TREE_TO_COLUMNS = 4
+# Where the scan proves nothing, a tree is no help among many columns. With very many, the scan seldom proves anything.
+_SIEVE_FROM_COLUMNS, _ONLY_SIEVE_FROM_COLUMNS = 128, 2048
 _CELLS_PER_BATCH = 4_000_000
 _GROWTH = 4
 _OVERFLOW = 1e300
+
+
+def _fixed(rows: Any, dtype: Any = None) -> Any:
+    return as_input(rows, dtype) if isinstance(rows, np.ndarray) else rows
 
 
 class Batch(NamedTuple):
@@ -74,12 +80,18 @@ class NeighborIndex:
     def can_scan(self) -> bool:
         return self.power in (1, 2) and _TREE_TO_COLUMNS < self.rows.shape[1] < MAX_COLUMNS
 
+    _unit_rows = staticmethod(unit_rows)
+
+    @staticmethod
+    def _blank(rows: np.ndarray) -> Any:
+        return ~rows.any(axis=1)
+
     @property
     def points(self) -> np.ndarray:
         """The rows, in the space where the Minkowski distance is taken."""
         rows = self.rows
         return self._once(
-            "points", lambda: as_input(unit_rows(rows, not rows.any(axis=1).all()) if self.is_cosine else rows)
+            "points", lambda: _fixed(self._unit_rows(rows, self._blank(rows).any()) if self.is_cosine else rows)
         )
 
     def probing(self, probes: int, recall: float) -> "NeighborIndex":
@@ -91,17 +103,17 @@ class NeighborIndex:
 
     def search(self, queries: np.ndarray, count: int, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The distances and rows of each query's `count` nearest, nearest first."""
-        if queries.ndim != 2 or queries.shape[1] != self.rows.shape[1] or not 0 < count <= len(self.rows):
+        if queries.ndim != 2 or queries.shape[1] != self.rows.shape[1] or not 0 < count <= self.rows.shape[0]:
             raise ValueError(f"Cannot find {count} of {self.rows.shape} rows for queries of shape {queries.shape}.")
-        parts = []
-        for first, last in spans(len(queries), _CELLS_PER_BATCH // queries.shape[1] + 1):
+        parts, size = [], queries.shape[0]
+        for first, last in spans(size, _CELLS_PER_BATCH * size // max(queries.size, 1) + 1):
             batch = queries[first:last]
-            points = unit_rows(batch, self.points.shape[1] > batch.shape[1]) if self.is_cosine else batch
-            reduced, rows = self._nearest(as_input(points, np.float64), int(count), threads)
+            points = self._unit_rows(batch, self.points.shape[1] > batch.shape[1]) if self.is_cosine else batch
+            reduced, rows = self._nearest(_fixed(points, np.float64), int(count), threads)
             if not reduced[:, -1].max() < _OVERFLOW:
                 raise InputError("The distances between rows are too large to compute. Scale the columns down.")
             if self.is_cosine:
-                blank = ~batch.any(axis=1)
+                blank = self._blank(batch)
                 reduced[blank], rows[blank] = 2, np.arange(count)
                 reduced /= 2
             elif self.power != np.inf:
@@ -116,14 +128,15 @@ class NeighborIndex:
         self, queries: np.ndarray, count: int, suffices: Callable[[np.ndarray], np.ndarray], threads: int
     ) -> Iterator[Batch]:
         """Every query once, with at least `count` neighbours, and more until its distances suffice or rows run out."""
-        pending = [(np.arange(len(queries)), count)]
+        size, most = queries.shape[0], self.rows.shape[0]
+        pending = [(np.arange(size), count)]
         while pending:
             waiting, count = pending.pop()
-            count = min(count, len(self.rows))
+            count = min(count, most)
             for span in spans(len(waiting), _CELLS_PER_BATCH // count + 1):
                 asked = waiting[slice(*span)]
-                distances, rows = self.search(queries if len(asked) == len(queries) else queries[asked], count, threads)
-                is_done = suffices(distances) | (count == len(self.rows))
+                distances, rows = self.search(queries if len(asked) == size else queries[asked], count, threads)
+                is_done = suffices(distances) | (count == most)
                 if is_done.all():
                     yield Batch(asked, distances, rows)
                 else:
@@ -132,8 +145,9 @@ class NeighborIndex:
 
     def _nearest(self, queries: np.ndarray, count: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
         clusters, power, probed = self.clusters, float(self.power), None
-        if not self.can_scan or count > scan.MAX_NEIGHBORS:
-            return descent.search(self._tree(threads), power, queries, count, threads)[:2]
+        is_too_wide = power == 2 and self.rows.shape[1] >= _ONLY_SIEVE_FROM_COLUMNS and clusters is None
+        if not self.can_scan or count > scan.MAX_NEIGHBORS or is_too_wide:
+            return self._surely_nearest(queries, count, threads)
         if clusters is not None:
             centres = self._once("centres", lambda: NeighborIndex(clusters.centres, power))
             probed = centres.search(queries, clusters.probes, threads)[1]
@@ -141,9 +155,14 @@ class NeighborIndex:
         lists = self._once("lists", lambda: make_lists(self.points, power, homes, size, threads))
         reduced, rows, certain = scan.search(lists, self.points, queries, count, probed, threads)
         if not certain.all():
-            rest = as_input(queries[~certain])
-            reduced[~certain], rows[~certain], _ = descent.search(self._tree(threads), power, rest, count, threads)
+            reduced[~certain], rows[~certain] = self._surely_nearest(as_input(queries[~certain]), count, threads)
         return reduced, rows
 
-    def _tree(self, threads: int) -> tree.Tree:
-        return self._once("tree", lambda: tree.build(self.points, threads))
+    def _surely_nearest(self, queries: np.ndarray, count: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
+        points, power = self.points, float(self.power)
+        if power != 2 or points.shape[1] < _SIEVE_FROM_COLUMNS:
+            built = self._once("tree", lambda: tree.build(points, threads))
+            return descent.search(built, power, queries, count, threads)[:2]
+        grid = self._once("grid", lambda: fit_grid(points, power))
+        rough = self._once("rough", lambda: sieve.roughen(points, power, grid))
+        return sieve.search(rough, grid, power, points, queries, count, threads)

@@ -84,7 +84,7 @@ def poll(
             return np.ones(len(distances), bool)
         return distances[:, -1] > _tied_reach(distances, tied + is_self)[:, 0]
 
-    shape = (len(queries), *targets.shape[1:], *([classes] if classes else []))
+    shape = (queries.shape[0], *targets.shape[1:], *([classes] if classes else []))
     answers = [np.empty(shape) for _ in ballots]
     for found in index.search_until(queries, count, suffices, threads):
         batch = without_self(found) if is_self else found

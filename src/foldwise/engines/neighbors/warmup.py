@@ -7,6 +7,6 @@ from foldwise.engines.neighbors.index import NeighborIndex
 
 def warm_up() -> None:
     for dtype in (np.float32, np.float64):
-        for columns in (2, 16):  # the tree, then the scan
-            rows = np.random.default_rng(0).normal(size=(1300, columns)).astype(dtype)
+        for shape in ((1300, 2), (1300, 16), (2, 2048)):  # the tree, the scan and the sieve
+            rows = np.random.default_rng(0).normal(size=shape).astype(dtype)
             NeighborIndex(rows).search(rows[:1], 1)

@@ -20,6 +20,13 @@ _CELLS_PER_CALL = 100_000_000
 
 
 @kernel(inline=True)
+def shuffle(order: np.ndarray, count: int, key: int) -> None:
+    for place in range(count - 1, 0, -1):
+        other = below(derive(key, place), place + 1)
+        order[place], order[other] = get(order, other), get(order, place)
+
+
+@kernel(inline=True)
 def _epoch(
     table: Any, bias: float, records: Any, order: Any, count: int, vector: Any, top: float, bottom: float
 ) -> Any:
@@ -53,10 +60,8 @@ def _descend(
     epochs, count, top, bottom = progress
     tolerance, max_epochs, visits = limits
     while epochs < max_epochs and visits > 0:
-        key, is_whole = derive(seed, epochs), count == len(order)
-        for place in range(count - 1, 0, -1):
-            other = below(derive(key, place), place + 1)
-            order[place], order[other] = get(order, other), get(order, place)
+        is_whole = count == len(order)
+        shuffle(order, count, derive(seed, epochs))
         visits, epochs = visits - count - 1, epochs + 1
         count, top, bottom = _epoch(table, bias, records, order, count, vector, top, bottom)
         if max(top, 0.0) - min(bottom, 0.0) <= tolerance:

@@ -76,7 +76,8 @@ class Expansion:
             panels, sums = tiles.to_panels(queries), np.zeros((len(self.intercepts), len(queries)))
             for outputs, group in zip(self.outputs, groups, strict=True):
                 sums[outputs] += tiles.weighted_sums(self.kernel.form, panels, prepared, group, 1)[:, : len(queries)]
-            scores[slice(*span)] = sums.T * self.scale + self.intercepts
+            sums *= self.scale
+            np.add(sums.T, self.intercepts, out=scores[slice(*span)])
 
         tasks = -(-len(features) // (_QUERIES_PER_TASK * threads)) * threads
         size = max(_MIN_QUERIES_PER_TASK, -(-len(features) // max(tasks, 1)))

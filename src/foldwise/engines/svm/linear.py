@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldwise.engines.csr import checked_rows
-from foldwise.engines.svm import coordinates, primal
+from foldwise.engines.svm import coordinates, primal, selecting
 from foldwise.engines.svm.table import Table
 from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import map_tasks
@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     tolerance: float
     max_steps: int
     seed: int
+    selects: bool = False  # the L1 penalty, which needs the squared hinge
 
 
 def table_of(matrix: Any, bias: float, threads: int) -> Table:
@@ -35,7 +36,9 @@ def margins_of(signed_costs: np.ndarray) -> primal.Intervals:
 
 
 def _separate(table: Table, signed_costs: np.ndarray, settings: Settings, threads: int) -> primal.Line:
-    squared, tolerance, max_steps, seed = settings
+    squared, tolerance, max_steps, seed, selects = settings
+    if selects:
+        return selecting.solve(table, signed_costs, tolerance, max_steps, threads)
     if not squared:
         return coordinates.solve(table, signed_costs, False, tolerance, max_steps, seed)
     start, spent, is_short = None, 0, isinstance(table.stored, np.ndarray) and table.rows <= _SHORT_TO_ROWS

@@ -82,7 +82,7 @@ class Basis:
     def classify(
         self, codes: np.ndarray, weights: np.ndarray, classes: int, costs: Sequence[float]
     ) -> list[tuple[Expansion, bool]]:
-        """As `regress`, with the outputs of `machines.classify`."""
+        """As `regress`, with the outputs of `machines.classify_path`."""
         groups, pairs = class_rows(codes, weights, classes), list(combinations(range(classes), 2))
 
         def solve_pair(pair: tuple[int, int]) -> list[primal.Line]:

@@ -89,8 +89,8 @@ class Calibrated:
 
     def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(rows, classes)."""
-        chances = np.empty((len(features), self.classes))
-        tasks = spans(len(features), _CELLS_PER_TASK // self.classes**2 + 1)
+        chances = np.empty((features.shape[0], self.classes))
+        tasks = spans(len(chances), _CELLS_PER_TASK // self.classes**2 + 1)
 
         def predict_span(span: tuple[int, int]) -> None:
             scores = self.expansion.predict(features[slice(*span)], max(1, threads // len(tasks)))

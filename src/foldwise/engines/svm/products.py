@@ -29,6 +29,11 @@ def _add(table: Any, row: Any, factor: Any, squared: Any, vector: Any) -> Any:
     raise NotImplementedError
 
 
+def add_weighted(table: Any, row: Any, factor: Any, weights: Any, vector: Any) -> Any:
+    """In compiled code, add a row's cells to `vector`, each times `factor` and its column's weight."""
+    raise NotImplementedError
+
+
 def fetch(table: Any, row: Any) -> Any:
     """In compiled code, start a row on its way to the cache."""
     raise NotImplementedError
@@ -74,6 +79,20 @@ def _add_for(table: Any, row: Any, factor: Any, squared: Any, vector: Any) -> An
         for cell in range(get(table.starts, row), get(table.starts, row + 1)):
             value = get(table.values, cell)
             add(vector, get(table.indices, cell), (value * value if squared else value) * factor)
+
+    return dense if isinstance(table, types.Array) else sparse
+
+
+@overload(add_weighted, jit_options=INLINE)
+def _add_weighted_for(table: Any, row: Any, factor: Any, weights: Any, vector: Any) -> Any:
+    def dense(table: Any, row: Any, factor: Any, weights: Any, vector: Any) -> Any:
+        for column in range(table.shape[1]):
+            add(vector, column, get(table, row * table.shape[1] + column) * factor * get(weights, column))
+
+    def sparse(table: Any, row: Any, factor: Any, weights: Any, vector: Any) -> Any:
+        for cell in range(get(table.starts, row), get(table.starts, row + 1)):
+            column = get(table.indices, cell)
+            add(vector, column, get(table.values, cell) * factor * get(weights, column))
 
     return dense if isinstance(table, types.Array) else sparse
 

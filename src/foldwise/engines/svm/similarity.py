@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from foldwise.engines.shapes import require
+from foldwise.engines.sparse_products import row_sums
 from foldwise.errors import InputError
 from foldwise.runtime.threads import spans
 
@@ -45,7 +46,7 @@ class Kernel:
         """An origin that keeps digits. It leaves an RBF machine as it is, and moves only a linear one's intercept."""
         if self.name == "poly" or not len(rows):
             return np.zeros(rows.shape[1])
-        return rows.mean(axis=0, dtype=np.float64)
+        return rows.sum(axis=0, dtype=np.float64) / len(rows)
 
     def prepare(self, rows: np.ndarray, centre: np.ndarray, dtype: Any) -> np.ndarray:
         prepared = np.empty((len(rows), rows.shape[1] + 1), dtype)
@@ -63,8 +64,13 @@ class Kernel:
     def check_range(self, prepared: np.ndarray) -> None:
         with np.errstate(over="ignore"):
             largest = np.einsum("ij,ij->i", prepared[:, :-1], prepared[:, :-1]).max() + abs(self.coef0)
-            if not largest**self.form.degree < _LARGEST_VALUE:
-                raise InputError("The kernel's values are too large to compute. Scale the columns, or lower gamma.")
+            require_small(largest**self.form.degree)
+
+
+def require_small(values: Any) -> Any:
+    if not max(values.max(), -values.min()) < _LARGEST_VALUE:
+        raise InputError("The kernel's values are too large to compute. Scale the columns, or lower gamma.")
+    return values
 
 
 def single_errors(prepared: np.ndarray) -> np.ndarray:
@@ -72,16 +78,25 @@ def single_errors(prepared: np.ndarray) -> np.ndarray:
     return _SINGLE_ROUNDING * (1 - prepared[:, -1].astype(np.float64))
 
 
-def gamma_for(setting: float | str, rows: np.ndarray, weights: np.ndarray | None = None) -> float:
+def _variance(rows: Any, weights: np.ndarray | None) -> float:
+    """Of all the cells, those that a CSR matrix leaves out included."""
+    (count, columns), is_dense = rows.shape, isinstance(rows, np.ndarray)
+    sums = np.einsum("ij->i", rows, dtype=np.float64) if is_dense else row_sums(rows.indptr, rows.data)
+    mean = np.average(sums, weights=weights) / columns
+    if is_dense:
+        gaps = (rows[first:last] - mean for first, last in spans(count, _CACHED_CELLS // columns + 1))
+        squares = np.concatenate([np.einsum("ij,ij->i", part, part) for part in gaps])
+    else:
+        squares = row_sums(rows.indptr, (rows.data - mean) ** 2) + (columns - np.diff(rows.indptr)) * mean**2
+    return float(np.average(squares, weights=weights)) / columns
+
+
+def gamma_for(setting: float | str, rows: Any, weights: np.ndarray | None = None) -> float:
     """A number, or what scikit-learn means by "scale" or "auto"."""
     if setting != "scale":
         return 1 / rows.shape[1] if setting == "auto" else float(setting)
     with np.errstate(over="ignore", invalid="ignore"):
-        mean, squares = np.average(np.einsum("ij->i", rows, dtype=np.float64), weights=weights) / rows.shape[1], []
-        for first, last in spans(len(rows), _CACHED_CELLS // rows.shape[1] + 1):
-            gaps = rows[first:last] - mean
-            squares.append(np.einsum("ij,ij->i", gaps, gaps))
-        variance = float(np.average(np.concatenate(squares), weights=weights)) / rows.shape[1]
+        variance = _variance(rows, weights)
     if not variance < np.inf:
         raise InputError("X has numbers too large to square. Scale its columns down.")
     return 1 / (rows.shape[1] * variance) if variance > 1 / _LARGEST_VALUE**2 else 1.0

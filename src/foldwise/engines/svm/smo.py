@@ -208,9 +208,10 @@ def reserve(members: np.ndarray, cache: Cache, sources: Sources) -> int:
 
 
 @kernel
-def copy_block(members: np.ndarray, cache: Cache, memory: np.ndarray, block: np.ndarray) -> None:
+def copy_block(members: np.ndarray, slots: np.ndarray, memory: np.ndarray, block: np.ndarray) -> None:
+    """The values among the members, from their `slots` of `memory`."""
     for place in range(len(members)):
-        source, to = cache.slots[members[place]] * memory.shape[1], (GROUP + place) * block.shape[1]
+        source, to = slots[place] * memory.shape[1], (GROUP + place) * block.shape[1]
         for other in range(len(members)):
             put(block, to + other, get(memory, source + get(members, other)))
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.csr import Rows
+from foldwise.engines.csr import Rows, rows_of
+from foldwise.engines.sparse_products import row_sums
 from foldwise.engines.svm.products import SLACK, score_rows, sum_rows
 from foldwise.errors import InputError
+from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import checkpoint, map_tasks, spans
 
 # Work is cut by its size alone, so that sums do not depend on the thread count.
@@ -16,6 +18,7 @@ _CELLS_PER_TASK = 600_000
 _MAX_SHORT_TASKS = 16
 _MAX_CELLS_PER_TASK = 100_000_000
 _GRAM_CELLS = 400_000
+_TURNED_ROWS = 256
 _NO_VECTOR = np.empty(0)
 
 
@@ -39,11 +42,24 @@ class Table:
     def squared_lengths(self) -> np.ndarray:
         with np.errstate(over="ignore"):
             if isinstance(self.stored, Rows):
-                starts = self.stored.starts
-                lengths = np.add.reduceat(np.append(self.stored.values**2, 0), starts[:-1]) * (starts[1:] > starts[:-1])
+                lengths = row_sums(self.stored.starts, self.stored.values**2)
             else:
                 lengths = np.einsum("ij,ij->i", self.stored, self.stored, dtype=np.float64)
         return finite(lengths + self.bias**2)
+
+    @cached_property
+    def by_column(self) -> np.ndarray | Rows:
+        """The transpose, with a last row for the bias."""
+        if isinstance(self.stored, Rows):
+            from scipy import sparse
+
+            columns = sparse.csr_array(self.stored, shape=(self.rows, self.columns)).T.tocsr()
+            return rows_of(sparse.vstack([columns, sparse.csr_array(np.full((1, self.rows), self.bias))], "csr"))
+        # float32 would round the bias.
+        turned = np.full((self.columns + 1, self.rows), self.bias)
+        for first, last in spans(self.rows, _TURNED_ROWS):
+            turned[:-1, first:last] = self.stored[first:last].T
+        return as_input(turned)
 
     def _spans(self, rows: int, overhead: int) -> list[tuple[int, int]]:
         cells = self.cells * rows // self.rows + 8 * rows

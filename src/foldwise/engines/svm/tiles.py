@@ -1,12 +1,14 @@
 """Kernel values between *sources* (prepared rows) and *targets* (prepared rows in panels), and their weighted sums.
 
-A panel is one cache line wide and holds a target in each lane, so a target's sums do not depend on its neighbours.
+A panel is one *line* wide and holds a target in each lane, so a target's sums depend neither on its neighbours nor on
+the width.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import types
+from numba.core.registry import cpu_target
 from numba.extending import overload
 
 from foldwise.engines.svm.similarity import Form
@@ -17,11 +19,13 @@ from foldwise.runtime.memory import get, prefetch, put
 from foldwise.runtime.threads import checkpoint, map_tasks, spans
 from foldwise.runtime.vectors import convert, load, maximum, minimum, reinterpret, select, store
 
-LINE_BYTES = 64
+# A tile of four lines must fill eight registers, or its multiplications wait for each other.
+LINE_BYTES = 128 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",") else 64
+MOST_LANES = 32
 # Sources are taken this many at a time, and those with no row of their own in `memory` pass through its first rows.
 GROUP = 4
 _BLOCK_BYTES = 200_000  # of panels, to stay in the second-level cache
-_MAX_BLOCK_PANELS = 48
+_MAX_BLOCK_PANELS = 3072 // LINE_BYTES
 _CELLS_PER_CALL = 1_000_000_000
 _THREADS_FROM_CELLS = 12_000_000
 _EXP_CELLS = 12  # An exponential costs about as much as this many columns.
@@ -37,7 +41,7 @@ class Sources(NamedTuple):
 
 
 def line(array: np.ndarray, offset: int) -> Any:
-    """In compiled code, a cache line of elements as a vector."""
+    """In compiled code, a line of elements as a vector."""
     raise NotImplementedError
 
 
@@ -49,6 +53,21 @@ def _line(array: Any, offset: Any) -> Any:
         return load(array, offset, lanes)
 
     return load_line
+
+
+def _add_line(sums: np.ndarray, cell: int, part: Any) -> None:
+    """In compiled code, add a line of either precision to float64 sums."""
+    raise NotImplementedError
+
+
+@overload(_add_line, jit_options=INLINE)
+def _add_line_for(sums: Any, cell: Any, part: Any) -> Any:
+    lanes = part.lanes
+
+    def add_line(sums: Any, cell: Any, part: Any) -> None:
+        store(sums, cell, load(sums, cell, lanes) + convert(part, np.float64))
+
+    return add_line
 
 
 def _finish(form: Form, total: Any) -> Any:
@@ -118,13 +137,10 @@ def _add_group(sources: Sources, group: Any, to: Any, memory: np.ndarray, start:
         b = memory.dtype.type(get(sources.weights, group[1] * outputs + output) * (group[1] > group[0]))
         c = memory.dtype.type(get(sources.weights, group[2] * outputs + output) * (group[2] > group[1]))
         d = memory.dtype.type(get(sources.weights, group[3] * outputs + output) * (group[3] > group[2]))
-        for target in range(start, stop, 8):
-            part = multiply_add(load(memory, to[1] + target, 8), b, load(memory, to[0] + target, 8) * a)
-            part = multiply_add(
-                load(memory, to[3] + target, 8), d, multiply_add(load(memory, to[2] + target, 8), c, part)
-            )
-            cell = output * sums.shape[1] + target
-            store(sums, cell, load(sums, cell, 8) + convert(part, np.float64))
+        for target in range(start, stop, LINE_BYTES // memory.itemsize):
+            part = multiply_add(line(memory, to[1] + target), b, line(memory, to[0] + target) * a)
+            part = multiply_add(line(memory, to[3] + target), d, multiply_add(line(memory, to[2] + target), c, part))
+            _add_line(sums, output * sums.shape[1] + target, part)
 
 
 @kernel
@@ -175,9 +191,10 @@ def to_panels(prepared: np.ndarray, chosen: np.ndarray | None = None) -> np.ndar
     return panels
 
 
-def row_length(panels: np.ndarray) -> int:
+def row_length(targets: int, itemsize: int) -> int:
     """The length for rows of `memory`: an odd number of lines, so that rows do not compete for the same cache sets."""
-    return (len(panels) | 1) * panels.shape[2]
+    lanes = LINE_BYTES // itemsize
+    return (-(-targets // lanes) | 1) * lanes
 
 
 def unstored(rows: np.ndarray, weights: np.ndarray) -> Sources:
@@ -189,7 +206,7 @@ def add_sums(
 ) -> None:
     """`accumulate` over all panels. With no `memory`, no values are kept."""
     if memory is None:
-        memory = aligned_zeros((GROUP, row_length(panels)), panels.dtype)
+        memory = aligned_zeros((GROUP, row_length(len(panels) * panels.shape[2], panels.itemsize)), panels.dtype)
     per_target = sources.fresh * (panels.shape[1] + _EXP_CELLS) + len(sources.rows) * (4 + sums.shape[0])
     cells = per_target * len(panels) * panels.shape[2]
     threads = min(threads, cells // _THREADS_FROM_CELLS + 1)
@@ -212,10 +229,18 @@ def weighted_sums(form: Form, panels: np.ndarray, prepared: np.ndarray, sources:
     return sums
 
 
+def add_stored(slots: np.ndarray, weights: np.ndarray, memory: np.ndarray, sums: np.ndarray) -> None:
+    """Add some rows of `memory`, each times its weight, to the vector `sums`."""
+    checkpoint()
+    lanes, sources = LINE_BYTES // memory.itemsize, Sources(slots, slots, weights.reshape(-1, 1), 0)
+    no_panels, lines = np.empty((0, 1, lanes), memory.dtype), min(memory.shape[1], len(sums)) // lanes
+    accumulate(Form(False, 1), no_panels, 0, lines, memory, sources, memory, sums[None])
+
+
 def matrix(form: Form, sources: np.ndarray, targets: np.ndarray, threads: int) -> np.ndarray:
     """(sources, targets) kernel values of prepared rows."""
     panels, rows = to_panels(targets), np.arange(len(sources), dtype=np.int64)
-    memory = aligned_zeros((GROUP + len(rows), row_length(panels)), panels.dtype)
+    memory = aligned_zeros((GROUP + len(rows), row_length(len(targets), targets.itemsize)), panels.dtype)
     stored = Sources(rows, rows + GROUP, np.empty((len(rows), 0)), len(rows))
     add_sums(form, panels, sources, stored, memory, np.empty((0, 0)), threads)
     return memory[GROUP:, : len(targets)]

@@ -3,16 +3,17 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from foldwise.engines.svm import dual, linear
+from foldwise.engines.svm import dual, linear, machines
 from foldwise.engines.svm.similarity import Kernel
 
 
 def warm_up() -> None:
-    rows = np.random.default_rng(0).normal(size=(300, 70))
+    rows = np.random.default_rng(0).normal(size=(700, 70))
     signs = np.sign(rows[:, 0])
-    problem = dual.Problem(rows, signs, np.minimum(signs, 0), np.maximum(signs, 0))
-    for table_rows in (0, 10**6):  # float64, then float32
-        dual.solve(Kernel("rbf"), problem, dual.Limits(), 1, table_rows=table_rows)
+    # Each precision, on enough rows for a working set and enough columns for it to keep whole rows.
+    for tolerance in (1e-5, 1e-3):
+        limits = dual.Limits(tolerance, max_steps=1)
+        machines.classify_path(Kernel("rbf"), rows, signs > 0, np.ones((1, len(rows))), 2, limits, 1)
     for matrix in (rows, rows.astype(np.float32), csr_array(rows)):
         for squared in (False, True):
             settings = linear.Settings(squared, 0.1, 2, 0)

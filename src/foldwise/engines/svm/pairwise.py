@@ -1,0 +1,97 @@
+"""Kernels that give a block of float64 values at a time: of sparse rows, the sigmoid, and the user's own matrix.
+
+Their models serve the estimators, and are never saved.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from foldwise.engines.sparse_products import LANES, row_sums, sparse_products
+from foldwise.engines.svm.expansion import Expansion
+from foldwise.engines.svm.similarity import require_small
+from foldwise.runtime.blas import one_blas_thread
+from foldwise.runtime.threads import map_tasks, spans
+
+_VALUES_PER_TASK = 250_000
+
+
+@dataclass(frozen=True)
+class Pairwise:
+    """With the name "precomputed", a row is its values with all training rows. Other rows are CSR, or all dense."""
+
+    name: str
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+
+    def vectors(self, table: Any, chosen: np.ndarray) -> Any:
+        """What must be kept of some training rows, to compare others with them."""
+        return chosen if self.name == "precomputed" else table[chosen].astype(np.float64, copy=False)
+
+    def against(self, vectors: Any) -> Callable[..., np.ndarray]:
+        """A function from queries (and an RBF kernel's lift; see `Expansion`) to the (vectors, queries) values."""
+        if self.name == "precomputed":
+            return lambda queries, lift=0: require_small(queries.take(vectors, axis=1).T.astype(np.float64, copy=False))
+        own = self._own_terms(vectors)[:, None]
+
+        @np.errstate(over="ignore", invalid="ignore")
+        def values(queries: Any, lift: Any = 0) -> np.ndarray:
+            products = vectors @ queries.T if isinstance(vectors, np.ndarray) else sparse_products(vectors, queries)
+            if self.name == "linear":
+                return require_small(products)
+            products *= self.gamma * (2 if self.name == "rbf" else 1)
+            products += own
+            if self.name == "rbf":
+                products += self._own_terms(queries) + lift
+                return require_small(np.exp(np.minimum(products, 0, out=products), out=products))
+            return require_small(np.tanh(products, out=products) if self.name == "sigmoid" else products**self.degree)
+
+        return values
+
+    def _own_terms(self, rows: Any) -> np.ndarray:
+        if self.name != "rbf":
+            return np.array([self.coef0])
+        with np.errstate(over="ignore", invalid="ignore"):
+            return -self.gamma * row_sums(rows.indptr, rows.data**2)
+
+
+class PairwiseExpansion(Expansion):
+    """`kernel` is `Pairwise`, and `vectors` is what it keeps. No compiled code trusts the other arrays."""
+
+    kernel: Any
+    vectors: Any
+
+    def __post_init__(self) -> None:
+        pass
+
+    @cached_property
+    def _values(self) -> Callable[..., np.ndarray]:
+        return self.kernel.against(self.vectors)
+
+    @cached_property
+    def coefficients(self) -> Any:
+        """As a sparse matrix."""
+        from scipy.sparse import csr_array
+
+        outputs = self.outputs.repeat(np.diff(self.starts), axis=0)
+        cells = outputs.ravel(), np.arange(len(outputs)).repeat(outputs.shape[1])
+        return csr_array((self.weights.ravel(), cells), shape=(len(self.intercepts), len(outputs))) @ self.vectors
+
+    @one_blas_thread()
+    def predict(self, features: Any, threads: int = 1, lift: np.ndarray | None = None) -> np.ndarray:
+        scores = np.tile(self.intercepts, (features.shape[0], 1))
+
+        def predict_span(span: tuple[int, int]) -> None:
+            part = slice(*span)
+            values = self._values(features[part], 0 if lift is None else lift[part])
+            for outputs, first, last in zip(self.outputs, self.starts, self.starts[1:], strict=False):
+                scores[part, outputs] += values[first:last].T @ self.weights[first:last]
+
+        if len(self.weights):
+            size = LANES * (_VALUES_PER_TASK // (LANES * len(self.weights)) + 1)
+            map_tasks(predict_span, spans(len(scores), size), threads)
+        return scores
