@@ -103,9 +103,10 @@ def in_onnx(path, rows, classes):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     feed = {one.name: _tensor(rows.to_series(rows.columns.index(one.name)), one.type) for one in session.get_inputs()}
-    prediction, *probabilities = session.run(None, feed)
-    shares = {f"proba_{label}": probabilities[0][:, code] for code, label in enumerate(classes)}
-    return pl.DataFrame({"prediction": prediction.tolist()} | shares)
+    prediction, *matrices = session.run(None, feed)
+    names = [f"{kind}_{label}" for kind in ("proba", "in_set") for label in classes] or ["lower", "upper"]
+    columns = [column for matrix in matrices for column in matrix.T]
+    return pl.DataFrame({"prediction": prediction.tolist()} | dict(zip(names, columns, strict=False)))
 
 
 class Runtimes:

@@ -53,7 +53,7 @@ def quick_fit(table, models=("linear",), **options):
 
 
 @cache
-def _plain(task):
+def plain_fit(task):
     return quick_fit(mixed_table(task), types=KINDS).fitted
 
 
@@ -72,7 +72,7 @@ def assembled(fitted, table, *candidates, encoder=None, weighted=False):
 
 
 def mixed_model(task, *candidates, **options):
-    return assembled(_plain(task), mixed_table(task), *candidates, **options)
+    return assembled(plain_fit(task), mixed_table(task), *candidates, **options)
 
 
 def assert_agrees(found, fitted, rows, tolerance=1e-9):

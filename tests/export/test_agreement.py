@@ -18,7 +18,7 @@ from foldwise.export.sql.walks import Walks
 from foldwise.families import FAMILIES
 from foldwise.features import TreeEncoder
 from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
-from tests.export.models import TASKS, assembled, assert_agrees, mixed_model, mixed_table, quick_fit
+from tests.export.models import TASKS, assembled, assert_agrees, mixed_model, mixed_table, plain_fit, quick_fit
 
 IN_SQL = {
     "baseline": {},
@@ -35,8 +35,8 @@ ONLY_IN_ONNX = [
     ("svm", {"C": 2.0}),
     ("svm", {"kernel": "linear", "max_rows": 100}),
     ("svm", {"kernel": "poly", "degree": 2, "coef0": 1.0, "landmarks": 20}),
-    ("network", {"width": 16, "work": 0.02}),
 ]
+NETWORK = ("network", {"width": 8, "work": 0.02})
 
 
 def hard_rows(fitted, table, extremes=EXTREMES):
@@ -51,8 +51,8 @@ def blend_of_all(task):
 
 
 def test_every_family_is_covered():
-    assert set(IN_SQL) == set(SQL_FAMILIES)
-    assert {*IN_SQL, *dict(ONLY_IN_ONNX)} == set(ONNX_FAMILIES) == set(FAMILIES)
+    assert {*IN_SQL, NETWORK[0]} == set(SQL_FAMILIES)
+    assert {*SQL_FAMILIES, *dict(ONLY_IN_ONNX)} == set(ONNX_FAMILIES) == set(FAMILIES)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -98,8 +98,55 @@ def test_onnx_takes_trees_in_groups_and_any_number_of_rows_in_batches(runtimes, 
 def test_the_other_families_agree_in_onnx(runtimes, task, candidate):
     fitted = mixed_model(task, candidate, weighted=True)
     rows = hard_rows(fitted, mixed_table(task))
-    # Networks and the RBF kernel predict in single precision.
+    # The RBF kernel predicts in single precision.
     assert_agrees(runtimes.run("onnx", fitted, rows), fitted, rows, 1e-9 if candidate[0] == "knn" else 1e-5)
+
+
+@cache
+def network_of(task):
+    fitted = mixed_model(task, NETWORK, weighted=True)
+    return fitted, hard_rows(fitted, mixed_table(task))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("task", TASKS[1:])
+def test_a_network_agrees_to_single_precision(runtimes, task, target, monkeypatch):
+    monkeypatch.setattr("foldwise.export.sql.graph._MANY_WEIGHTS", 100)  # so that the first layer has many
+    fitted, rows = network_of(task)
+    assert_agrees(runtimes.run(target, fitted, rows), fitted, rows, 1e-5)
+
+
+@cache
+def with_widening_errors():
+    random = np.random.default_rng(0)
+    size, noise, kind = random.uniform(1, 9, 900), random.normal(size=900), random.integers(0, 2, 900)
+    table = pl.DataFrame({"size": size, "kind": np.array(["a", "b"])[kind], "y": 9 * size + noise * size * (1 + kind)})
+    return quick_fit(table), table[:100]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("varies", [True, False])
+def test_intervals_agree(runtimes, target, varies):
+    model, rows = with_widening_errors()
+    assert model.fitted.conformal.spread is not None
+    if not varies:
+        decision = replace(model.fitted.decision, conformal=replace(model.fitted.conformal, spread=None))
+        model = fw.Model(replace(model.fitted, decision=decision))
+    found = runtimes.run(target, model.fitted, rows, coverage=0.8)
+    assert found.columns == ["prediction", "lower", "upper"]
+    np.testing.assert_allclose(found.drop("prediction").to_numpy(), model.predict_interval(rows, 0.8), atol=1e-9)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_sets_agree(runtimes, target):
+    fitted, rows = plain_fit("multiclass"), mixed_table("multiclass")[:60]
+    sizes = set()
+    for coverage in (0.3, 0.9):
+        expected = fw.Model(fitted).predict_set(rows, coverage)
+        found = runtimes.run(target, fitted, rows, coverage=coverage).select(f"in_set_{code}" for code in range(4))
+        assert (found.to_numpy() == expected).all()
+        sizes |= set(expected.sum(axis=1))
+    assert sizes >= {0, 1, 2}
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "euclidean"])

@@ -1,5 +1,6 @@
 """What is refused, and the command."""
 
+import ast
 import re
 import sys
 from dataclasses import replace
@@ -37,7 +38,7 @@ def test_a_refusal_names_the_best_entry_that_works_and_the_call_that_gets_it(tmp
     assert re.search("Cannot export .* to SQL: .*(svm|knn)", message)
     best = model.leaderboard.filter(pl.col("family").is_in(["linear", "tree"]))["name"][0]
     assert f"model.refit(data, candidate={best!r})" in message
-    families = re.search(r"--models ([\w,]+)", message)[1].split(",")
+    families = ast.literal_eval(re.search(r"models=(\[.*\])", message)[1])
     assert "ensemble" in families
     quick_fit(rings(), families).export(tmp_path / "again.sql")
     model.refit(rings(), candidate=best).export(tmp_path / "model.sql")

@@ -14,8 +14,8 @@ from foldwise.extras import require
 from foldwise.fitted.record import Fitted
 from foldwise.store.output import PathLike, check_output, replacing
 
-SQL_FAMILIES = ("baseline", "linear", "bayes", "tree", "adaboost", "forest", "boosting")
-ONNX_FAMILIES = (*SQL_FAMILIES, "knn", "svm", "network")
+SQL_FAMILIES = ("baseline", "linear", "bayes", "tree", "adaboost", "forest", "boosting", "network")
+ONNX_FAMILIES = (*SQL_FAMILIES, "knn", "svm")
 
 
 def export(
@@ -24,8 +24,14 @@ def export(
     dialect: str = "duckdb",
     table: str | Sequence[str] = "rows",
     carry: str | Sequence[str] = (),
+    coverage: float | None = None,
+    *,
+    model_file: Path | None = None,
 ) -> None:
-    """Write `path` whole, or refuse. `table` is a name, or a schema and a name; `carry` names columns to copy."""
+    """Write `path` whole, or refuse. `table` is a name, or a schema and a name; `carry` names columns to copy.
+
+    With `model_file`, a refusal gives its cure as a command for that file, and otherwise as a call.
+    """
     suffix, carried = Path(path).suffix.lower(), _names(carry, "carry")
     if suffix not in (".onnx", ".sql"):
         raise InputError(f"Cannot tell the format of {str(path)!r}. End its name with .onnx or .sql.")
@@ -36,22 +42,26 @@ def export(
     if not (source := _names(table, "table")):
         raise InputError("The table has no name. Give one.")
     check_output(path)
+    if coverage is not None:
+        fitted.conformal.bound(coverage)  # a mistake in it need not wait for the translation
     form, families = ("ONNX", ONNX_FAMILIES) if suffix == ".onnx" else ("SQL", SQL_FAMILIES)
     try:
         require_no_text(fitted)
         require_families(fitted, families)
-        content = _to_onnx(fitted) if suffix == ".onnx" else to_sql(fitted, database, source, carried)
+        content = (
+            _to_onnx(fitted, coverage) if suffix == ".onnx" else to_sql(fitted, database, source, carried, coverage)
+        )
     except Obstacle as obstacle:
-        raise refusal(fitted, form, families, obstacle) from None
+        raise refusal(fitted, form, families, obstacle, model_file) from None
     with replacing(path) as stream:
         stream.write(content)
 
 
-def _to_onnx(fitted: Fitted) -> bytes:
+def _to_onnx(fitted: Fitted, coverage: float | None) -> bytes:
     require("onnx", "onnx")
     from foldwise.export.onnx import to_onnx
 
-    return to_onnx(fitted)
+    return to_onnx(fitted, coverage)
 
 
 def _names(given: str | Sequence[str], option: str) -> list[str]:

@@ -1,8 +1,9 @@
 """From raw columns to what predictors take: the schema and `foldwise.features`, as operations of a graph."""
 
 import unicodedata
+from copy import copy
 from itertools import combinations, islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -54,6 +55,12 @@ class Columns:
         )
         self.dates = graph.join([graph.seconds(column.name) for column in schema.columns if column.kind == "date"])
         self.categories = [column.name for column in schema.columns if column.kind == "category"]
+
+    def beside(self, number: Block) -> Self:
+        """With one more column of numbers."""
+        wider = copy(self)
+        wider.numbers = self.graph.join([self.numbers, number])
+        return wider
 
     def encode(self, encoder: Encoder) -> Block | Parts:
         graph = self.graph

@@ -5,7 +5,7 @@ no comparison with it holds. A constant beside a block is one number, or one for
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -91,6 +91,10 @@ class Graph(ABC):
         """block @ weights.T + intercepts"""
         return self._linear(block, weights, intercepts) if block.width else self.constant(intercepts)
 
+    def in_batches(self, block: Block, cells_per_row: int, width: int, function: Callable[[Block], Block]) -> Block:
+        """`function`, which needs that many cells for each row. A database takes rows in batches by itself."""
+        return function(block)
+
     @abstractmethod
     def number(self, column: str) -> Block:
         """An input."""
@@ -119,6 +123,10 @@ class Graph(ABC):
         """The row of `table` for one column of whole numbers, or zeros. `keys` ascend."""
 
     @abstractmethod
+    def curves(self, block: Block, knots: np.ndarray, heights: np.ndarray) -> Block:
+        """Column `i * channels + c` is `np.interp(block[i], knots[i], heights[i, :, c])`. No cell is missing."""
+
+    @abstractmethod
     def reduce(self, block: Block, to: Literal["sum", "largest"]) -> Block:
         """One column, from a block with no missing value."""
 
@@ -131,8 +139,8 @@ class Graph(ABC):
         """The sums of the leaves, without the start. Category columns hold bins."""
 
     @abstractmethod
-    def finish(self, prediction: Block, probabilities: Block, classes: np.ndarray) -> bytes:
-        """The file. With classes, the prediction is a code."""
+    def finish(self, prediction: Block, probabilities: Block, bounds: Block, classes: np.ndarray) -> bytes:
+        """The file. With classes, the prediction is a code. Any bounds are an interval's ends, or a set as 0 and 1."""
 
     @abstractmethod
     def _apply(self, operation: Operation, operands: Sequence[Any], width: int) -> Block: ...

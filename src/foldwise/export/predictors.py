@@ -1,4 +1,4 @@
-"""The predictors that every back end takes. Each gives a column for each class, or one of values."""
+"""Linear models, Naive Bayes and trees. Each gives a column for each class, or one of values."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -79,7 +79,7 @@ def _boosted(model: BoostedTrees, features: Block) -> Block:
     return scores.of("exp") if model.loss.kind in (POISSON, GAMMA) else scores
 
 
-SHARED: Translators = {
+PLAIN: Translators = {
     LinearModel: _linear,
     MixedBayes: _bayes,
     AveragedTrees: _averaged,

@@ -1,7 +1,9 @@
 """What cannot be exported exactly, and the best model that can."""
 
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from foldwise.errors import InputError
 from foldwise.families import FAMILIES
@@ -9,7 +11,7 @@ from foldwise.families.base import Settings
 from foldwise.fitted.record import Fitted
 
 # Whether another of these would fit is not known until it is fitted.
-_LARGE_FAMILIES = ("forest", "boosting")
+_LARGE_FAMILIES = ("forest", "boosting", "network")
 
 
 @dataclass
@@ -49,7 +51,7 @@ def require_families(fitted: Fitted, families: Collection[str]) -> None:
         raise Obstacle(f"it has no exact form of {', '.join(named)}")
 
 
-def refusal(fitted: Fitted, form: str, families: Collection[str], obstacle: Obstacle) -> InputError:
+def refusal(fitted: Fitted, form: str, families: Collection[str], obstacle: Obstacle, file: Path | None) -> InputError:
     ranking = fitted.results.ranking
     start = f"Cannot export {ranking.chosen} to {form}: {obstacle.cause}."
     if obstacle.cure:
@@ -61,14 +63,24 @@ def refusal(fitted: Fitted, form: str, families: Collection[str], obstacle: Obst
     }
     entries = [one for one in ranking.leaderboard if one.name != ranking.chosen and one.family != "baseline"]
     models = [*(family for family in usable if family != "baseline"), "ensemble"]
-    again = f"fit again with models={models} (--models {','.join(models)})"
+    again = f"fit again with --models {','.join(models)}" if file else f"fit again with models={models}"
     if obstacle.is_size and form != "ONNX":
         again = f"export to ONNX, or {again}"
     best = next((one for one in entries if fitting.issuperset(ranking.shares(one.name))), None)
     if best is None:
         return InputError(f"{start}\nNo other model on the leaderboard can be exported: {again}.")
-    scores = f"{fitted.results.setup.metric} {best.cv_mean:.4g} against {ranking.choice.cv_mean:.4g}"
+    ours, theirs = (
+        f"{one.cv_mean:,.0f}" if one.cv_mean >= 1e3 else f"{one.cv_mean:.4g}" for one in (best, ranking.choice)
+    )
+    scores = f"{fitted.results.setup.metric} {ours} against {theirs}{', and tied for best' * best.tied}"
     return InputError(
         f"{start}\nThe best {'small ' * obstacle.is_size}entry that can be exported is {best.name} ({scores}): "
-        f"use model.refit(data, candidate={best.name!r}), or {again}."
+        f"{_refitting(best.name, file)}, or {again}."
     )
+
+
+def _refitting(name: str, file: Path | None) -> str:
+    if file is None:
+        return f"use model.refit(data, candidate={name!r})"
+    words = "foldwise", "refit", file, "DATA", "--candidate", name, "--out", file.with_stem(f"{file.stem}-{name}")
+    return f"run `{shlex.join(map(str, words))}`"

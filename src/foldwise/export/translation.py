@@ -1,5 +1,6 @@
-"""A whole fitted model as a graph: columns, encoders, the blend, calibration and the rule."""
+"""A whole fitted model as a graph: columns, encoders, the blend, calibration, the rule and the bounds."""
 
+from collections.abc import Callable
 from functools import cache, reduce
 from operator import add
 
@@ -7,27 +8,34 @@ import numpy as np
 
 from foldwise.decision import Decision
 from foldwise.decision.calibrator import LEAST, Calibrator
+from foldwise.decision.conformal import Conformal
 from foldwise.decision.rule import Rule
+from foldwise.engines.network.model import Network
 from foldwise.export.encoding import Columns
 from foldwise.export.graph import Block, Graph
-from foldwise.export.predictors import Translators
+from foldwise.export.network import network
+from foldwise.export.predictors import PLAIN, Translators
 from foldwise.export.refusals import Obstacle
 from foldwise.families.baseline import Constant
-from foldwise.families.blend import Member
+from foldwise.families.blend import Blend, Member
 from foldwise.fitted.record import Fitted
 
+SHARED: Translators = PLAIN | {Network: network}  # what every back end takes
 
-def translate(fitted: Fitted, graph: Graph, translators: Translators) -> bytes:
-    response = _blend(fitted, graph, translators)
+
+def translate(fitted: Fitted, graph: Graph, translators: Translators, coverage: float | None) -> bytes:
+    columns, classes = cache(lambda: Columns(graph, fitted.schema)), fitted.target.classes
+    response = _blend(fitted.blend, graph, columns, translators)
     if fitted.target.task == "regression":
-        return graph.finish(response, graph.nothing, fitted.target.classes)
+        ends = graph.nothing if coverage is None else _interval(fitted.conformal, coverage, columns, response)
+        return graph.finish(response, graph.nothing, ends, classes)
     probabilities = _adjusted(fitted.decision, response)
-    return graph.finish(_decided(fitted.decision.rule, probabilities), probabilities, fitted.target.classes)
+    sets = graph.nothing if coverage is None else _sets(fitted.conformal, coverage, probabilities)
+    return graph.finish(_decided(fitted.decision.rule, probabilities), probabilities, sets, classes)
 
 
-def _blend(fitted: Fitted, graph: Graph, translators: Translators) -> Block:
-    columns = cache(lambda: Columns(graph, fitted.schema))
-    features = cache(lambda place: columns().encode(fitted.blend.encoders[place]))
+def _blend(blend: Blend, graph: Graph, columns: Callable[[], Columns], translators: Translators) -> Block:
+    features = cache(lambda place: columns().encode(blend.encoders[place]))
 
     def response(member: Member) -> Block:
         if isinstance(member.predictor, Constant):
@@ -37,7 +45,7 @@ def _blend(fitted: Fitted, graph: Graph, translators: Translators) -> Block:
         return translators[type(member.predictor)](member.predictor, features(member.encoder))
 
     # Encoder by encoder, so that one's columns can be dropped before the next one's are made.
-    members = sorted(fitted.blend.members, key=lambda member: member.encoder)
+    members = sorted(blend.members, key=lambda member: member.encoder)
     return reduce(add, (response(member) * member.weight for member in members))
 
 
@@ -74,3 +82,17 @@ def _decided(rule: Rule, probabilities: Block) -> Block:
     if rule.costs is not None:
         return graph.first_largest(graph.linear(probabilities, -rule.costs.T, np.zeros(probabilities.width)))
     return graph.first_largest(probabilities)
+
+
+def _interval(conformal: Conformal, coverage: float, columns: Callable[[], Columns], prediction: Block) -> Block:
+    graph, reach = prediction.graph, conformal.bound(coverage) * np.array([-1.0, 1.0])
+    if (spread := conformal.spread) is None:
+        return prediction + reach
+    size = _blend(spread.blend, graph, lambda: columns().beside(prediction), SHARED)
+    return prediction + (size < spread.least).then(spread.least, size) * reach
+
+
+def _sets(conformal: Conformal, coverage: float, probabilities: Block) -> Block:
+    """By `decision.conformal.class_scores`."""
+    is_likeliest = probabilities.graph.first_largest(probabilities).of("equal", np.arange(probabilities.width))
+    return (is_likeliest.then(-1, 0) - probabilities > conformal.bound(coverage)).then(0, 1)

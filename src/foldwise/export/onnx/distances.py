@@ -6,13 +6,11 @@ import numpy as np
 
 from foldwise.engines.neighbors.voting import TIE_TOLERANCE
 from foldwise.engines.svm.expansion import Expansion
-from foldwise.engines.svm.probability import Calibrated
+from foldwise.engines.svm.probability import _SMALLEST, Calibrated
 from foldwise.export.graph import Block
 from foldwise.export.onnx.graph import graph_of
 from foldwise.export.predictors import logistic
 from foldwise.families.knn import NeighborVote
-
-_SMALLEST = 1e-7  # as in `engines.svm.probability`
 
 
 def _reduced_distances(queries: Block, rows: np.ndarray, power: float) -> Block:

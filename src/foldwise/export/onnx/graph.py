@@ -134,6 +134,15 @@ class OnnxGraph(Graph):
     def reduce(self, block: Block, to: Literal["sum", "largest"]) -> Block:
         return self.block(1, "ReduceSum" if to == "sum" else "ReduceMax", block, [1])
 
+    def curves(self, block: Block, knots: np.ndarray, heights: np.ndarray) -> Block:
+        """A curve is its first value, plus each piece's rise times the share of it that the input has passed."""
+        starts, gaps = knots[:, None, :-1], np.diff(knots)[:, None]
+        columns = self.node("Unsqueeze", self.node("Transpose", block), [2])
+        passed = self.node("Div", self.node("Sub", columns, starts), np.where(gaps, gaps, 1))
+        rises = self.node("MatMul", self.node("Clip", passed, 0.0, 1.0), np.diff(heights, axis=1))
+        firsts = heights[:, 0].ravel()
+        return self.block(len(firsts), "Flatten", self.node("Transpose", rises, perm=[1, 0, 2])) + firsts
+
     def first_largest(self, block: Block) -> Block:
         return self.block(1, "Cast", self.node("ArgMax", block, axis=1), to=DOUBLE)
 
@@ -142,7 +151,7 @@ class OnnxGraph(Graph):
 
         return sums(self, features, forest)
 
-    def finish(self, prediction: Block, probabilities: Block, classes: np.ndarray) -> bytes:
+    def finish(self, prediction: Block, probabilities: Block, bounds: Block, classes: np.ndarray) -> bytes:
         answer = self.node("Squeeze", prediction, [1])
         if not len(classes):
             outputs = [self._output("prediction", answer, DOUBLE)]
@@ -153,6 +162,9 @@ class OnnxGraph(Graph):
                 self._output("prediction", answer, helper.np_dtype_to_tensor_dtype(labels.dtype)),
                 self._output("probabilities", probabilities.handle, DOUBLE, len(classes)),
             ]
+        if bounds.width:
+            name, kind = ("sets", BOOL) if len(classes) else ("intervals", DOUBLE)
+            outputs.append(self._output(name, self.node("Cast", bounds, to=kind), kind, bounds.width))
         inputs = [helper.make_tensor_value_info(name, kind, ["rows"]) for name, kind in self._types.items()]
         model = helper.make_model(
             helper.make_graph(self._nodes, "foldwise", inputs, outputs, self._tensors),

@@ -44,6 +44,12 @@ class NativeArrays(Walks):
 class DuckDBArrays(NativeArrays):
     brackets = "[*]"
 
+    def products(self, cells: list[Expression], weights: np.ndarray) -> list[Expression]:
+        """The sum of the cells, of which none is NULL, times each row of weights."""
+        row = self.steps.of(f"[{', '.join(f'{{{place}}}' for place in range(len(cells)))}]", *cells)
+        lists = (f"CAST('{line}' AS DOUBLE[])" for line in weights.tolist())
+        return [self.steps.final(f"list_inner_product({row.column()}, {line})", row) for line in lists]
+
     def _walk(self, roots: np.ndarray, depths: np.ndarray, step: str, needs: list[Expression]) -> str:
         move = f"lambda state, depth: CASE WHEN state < 0 THEN state ELSE {step} END"
         descent = f"list_reduce(range({self._column(depths, needs)}[tree]), {move}, root)"

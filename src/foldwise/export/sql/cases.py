@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -123,3 +124,18 @@ class _Writer:
 
 def _closed(nesting: int, text: str) -> str:
     return f"CASE {text} END" if nesting else text
+
+
+def curve(steps: Steps, operand: Expression, knots: np.ndarray, heights: np.ndarray) -> Expression:
+    """`np.interp`, with a branch for each piece."""
+    x, dialect = operand.column(), steps.dialect
+
+    def spelled(value: float) -> str:
+        return dialect.bound(dialect.literal(float(value)), x)
+
+    branches = [f"WHEN {x} <= {spelled(knots[0])} THEN {spelled(heights[0])}"]
+    for (start, end), (low, high) in zip(pairwise(knots), pairwise(heights), strict=True):
+        if start < end:
+            line = f"{spelled(low)} + ({x} - {spelled(start)}) * {spelled((high - low) / (end - start))}"
+            branches.append(f"WHEN {x} <= {spelled(end)} THEN {line}")
+    return steps.final(f"CASE {' '.join(branches)} ELSE {spelled(heights[-1])} END", operand)

@@ -54,8 +54,8 @@ class Dialect(ABC):
     def _quoted(self, value: str) -> str:
         return "'" + value.replace("'", "''") + "'"
 
-    def bound(self, literal: str, column: str) -> str:
-        """A literal that a tree compares with `column`."""
+    def bound(self, literal: str, column: str = "") -> str:
+        """One of a great many literals, such as those that trees compare with `column`."""
         return literal
 
     def trimmed(self, text: str) -> str:
@@ -154,7 +154,7 @@ class SQLite(Dialect):
         digits = f"{value:.18g}"
         return digits if "." in digits or "e" in digits else f"{digits}.0"
 
-    def bound(self, literal: str, column: str) -> str:
+    def bound(self, literal: str, column: str = "random()") -> str:
         """SQLite looks for each constant operand among all earlier ones, in quadratic time. This is not one."""
         return f"coalesce({literal},{column})"
 

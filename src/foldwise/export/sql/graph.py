@@ -10,7 +10,7 @@ from foldwise.export.forest import Forest
 from foldwise.export.graph import Block, Graph, Operation
 from foldwise.export.refusals import Obstacle
 from foldwise.export.sql import cases
-from foldwise.export.sql.arrays import WALKS, NativeArrays
+from foldwise.export.sql.arrays import WALKS, DuckDBArrays, NativeArrays
 from foldwise.export.sql.dialects import Dialect, PostgreSQL
 from foldwise.export.sql.steps import Expression, Steps
 
@@ -40,6 +40,7 @@ _GUARDS = {
     "divide": _SIZES.format("/", "-"),
 }
 _TERMS = 40  # in one sum or call, since each is a level of the expression's tree
+_MANY_WEIGHTS = 1_000  # past this many in a matrix, plain terms keep DuckDB's and SQLite's planners busy for seconds
 
 
 class SqlGraph(Graph):
@@ -107,6 +108,11 @@ class SqlGraph(Graph):
         self._spend(int(np.count_nonzero(table)))
         return self._block([cases.lookup(self.steps, key.handle[0], keys, values) for values in table.T])
 
+    def curves(self, block: Block, knots: np.ndarray, heights: np.ndarray) -> Block:
+        self._spend(heights.size)
+        columns = zip(block.handle, knots, heights, strict=True)
+        return self._block([cases.curve(self.steps, one, at, line) for one, at, lines in columns for line in lines.T])
+
     def reduce(self, block: Block, to: Literal["sum", "largest"]) -> Block:
         return self._block([self._reduced(block.handle, to)])
 
@@ -124,13 +130,18 @@ class SqlGraph(Graph):
             sums = cases.sums(self.steps, features.handle, forest)
         return self._block([self._reduced(terms, "sum") for terms in sums])
 
-    def finish(self, prediction: Block, probabilities: Block, classes: np.ndarray) -> bytes:
+    def finish(self, prediction: Block, probabilities: Block, bounds: Block, classes: np.ndarray) -> bytes:
         answer = prediction.handle[0]
         if len(classes):
             branches = " ".join(f"WHEN {code} THEN {self._label(label)}" for code, label in enumerate(classes.tolist()))
             answer = self.steps.final(f"CASE {answer.column()} {branches} END", answer)
         outputs = {"prediction": answer}
         outputs |= {f"proba_{label}": probabilities.handle[code] for code, label in enumerate(classes)}
+        if bounds.width and len(classes):
+            members = zip(classes, bounds.handle, strict=True)
+            outputs |= {f"in_set_{label}": self.steps.of("{0} > 0", one) for label, one in members}
+        elif bounds.width:
+            outputs |= zip(("lower", "upper"), bounds.handle, strict=True)
         for name in self.carried:
             if self.dialect.folded(name) in map(self.dialect.folded, outputs):
                 raise Obstacle(f"the output already has a column named {name!r}", "Carry another column")
@@ -156,11 +167,16 @@ class SqlGraph(Graph):
         return self._block([expression for block in blocks for expression in block.handle])
 
     def _linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block:
-        self._spend(int(np.count_nonzero(weights)))
+        count, dialect = int(np.count_nonzero(weights)), self.dialect
+        is_large = count > _MANY_WEIGHTS and len(weights) > 1
+        if is_large and isinstance(self._walks, DuckDBArrays):
+            return self._block(self._walks.products(block.handle, weights)) + intercepts
+        self._spend(count)
+        spelled = (lambda weight: dialect.bound(dialect.literal(weight))) if is_large else dialect.literal
         sums = []
         for row, intercept in zip(weights.tolist(), intercepts, strict=True):
             pairs = zip(row, block.handle, strict=True)
-            terms = [self.steps.of(f"{self.dialect.literal(weight)} * {{0}}", one) for weight, one in pairs if weight]
+            terms = [self.steps.of(f"{spelled(weight)} * {{0}}", one) for weight, one in pairs if weight]
             sums.append(self._reduced([*terms, self._literal(intercept)], "sum"))
         return self._block(sums)
 
