@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -16,6 +17,7 @@ from foldwise.runtime.threads import thread_count
 from foldwise.serve import MAX_BODY_MEGABYTES
 from foldwise.serve.document import model_facts, openapi_document
 from foldwise.serve.gathering import Gatherer
+from foldwise.serve.page import docs_page
 from foldwise.serve.question import Refusal, parse
 from foldwise.serve.service import Service
 from foldwise.store.output import PathLike
@@ -72,7 +74,7 @@ class _Predict:
 
 class _App(FastAPI):
     def __init__(self, predict: _Predict, document: dict[str, Any]) -> None:
-        super().__init__(title="foldwise", redoc_url=None, swagger_ui_oauth2_redirect_url=None)
+        super().__init__(title="foldwise", docs_url=None, redoc_url=None)
         self._predict, self._document = predict, document
         self.router.add_route("/predict", predict, ["POST"])  # type: ignore[arg-type]
 
@@ -99,6 +101,10 @@ def create_app(model: PathLike, max_body_mb: float = MAX_BODY_MEGABYTES, threads
     @app.get("/model")
     async def describe() -> dict[str, Any]:
         return facts
+
+    @app.get("/docs")
+    def docs() -> HTMLResponse:
+        return HTMLResponse(docs_page(app.openapi(), facts))
 
     return app
 

@@ -1,6 +1,6 @@
 """What the service says of itself: /model, and the OpenAPI document.
 
-The docs page renders descriptions as Markdown, so names from the user's table appear only as keys and values.
+OpenAPI viewers render descriptions as Markdown, so names from the user's table appear only as keys and values.
 """
 
 from importlib.metadata import version
@@ -85,7 +85,7 @@ def _row(fitted: Fitted) -> Json:
 
 def _question(fitted: Fitted) -> Json:
     bounds = "an interval" if fitted.target.task == "regression" else "a set of classes"
-    rows = _list(_named("Row")) | {"minItems": 1, "maxItems": MAX_ROWS}
+    rows = _list(_named("Row")) | {"minItems": 1, "maxItems": MAX_ROWS, "description": "An object for each row."}
     coverage = {"type": ["number", "null"], "exclusiveMinimum": 0, "exclusiveMaximum": 1}
     reasons = {"type": ["integer", "null"], "minimum": 0, "maximum": MAX_REASONS}
     options = {
