@@ -124,7 +124,7 @@ def test_commands_import_only_what_they_use(run):
 def test_audit_prints_types_and_findings_and_fit_agrees(run):
     printed = " ".join(run("audit", "data.csv", "--target", "kind").out.split())
     assert "identifier 'id' number 'size'" in printed
-    assert "Dropped. To overrule: keep=['id']." in printed
+    assert "Dropped. To overrule: --keep id." in printed
     audited = json.loads(run("audit", "data.csv", "--target", "kind", "--group", "id", "--json").out)
     assert audited["split"]["column"] == "id"
     assert audited.items() <= json.loads(run(*FIT, "--group", "id", "--json").out).items()

@@ -146,5 +146,5 @@ def test_a_model_shows_its_ties_and_keeps_markup_as_text(classifier):
         standings = first, replace(first, name="rival", tied=tied)
         ranked = replace(results, ranking=replace(results.ranking, leaderboard=standings))
         model = type(classifier)(replace(classifier.fitted, results=ranked))
-        assert ("tied with" in repr(model)) == ("<td>tied</td>" in model._repr_html_()) == tied
+        assert ("tied with" in repr(model)) == (">tied</td>" in model._repr_html_()) == tied
     assert TARGET not in model._repr_html_() and "&lt;b&gt;kind" in model._repr_html_()

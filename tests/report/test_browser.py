@@ -106,3 +106,16 @@ def test_without_scripts_every_picture_and_the_rule_in_use_show(visit):
     page = visit("binary", java_script_enabled=False)
     assert len(shown(page)) == 3 and page.locator("button:visible, input:visible").count() == 0
     assert page.locator("[data-figure=threshold]").inner_text() == "0.2"
+
+
+def test_the_report_works_in_a_notebooks_frame(visit, models):
+    page = visit("binary")
+    page.goto("about:blank")
+    page.set_content(models["binary"].report()._repr_html_())
+    frame = page.frames[1]
+    frame.get_by_role("button", name="All side by side").click()
+    assert len(shown(frame)) == 3
+    frame.get_by_role("link", name="Findings", exact=True).click()
+    assert frame.url == "about:srcdoc"
+    assert abs(frame.evaluate("document.getElementById('findings').getBoundingClientRect().top")) < 1
+    assert frame.evaluate("window.ran") is None

@@ -9,7 +9,7 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import foldwise as fw
 from foldwise.auditing.finding import Finding
-from foldwise.report import write_comparison, write_report
+from foldwise.report import report_page, write_comparison
 from foldwise.report.charts import HEIGHT, WIDTH, Scale, date_ticks, line, round_ticks
 from foldwise.report.curves import classes_view, validated
 from foldwise.report.wording import number, percent
@@ -18,7 +18,7 @@ TASKS = ["binary", "multiclass", "regression"]
 
 
 def page_of(fitted, folder, **options):
-    write_report(fitted, folder / "report.html", **options)
+    report_page(fitted, **options).save(folder / "report.html")
     return (folder / "report.html").read_text("utf-8")
 
 

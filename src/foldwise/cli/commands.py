@@ -6,12 +6,13 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from foldwise.cli.arguments import AsJson, Data, ModelFile, ModelOut, Threads
+from foldwise.cli.arguments import AsJson, Data, ModelFile, ModelOut, ReportOut, ReportRows, Threads
 from foldwise.cli.deciding import decision_flags
 from foldwise.cli.explain import explain
 from foldwise.cli.export import export
 from foldwise.cli.options import audit_flags, reading_flags, with_flags
 from foldwise.cli.predict import Scheduler, predict
+from foldwise.cli.refit import refit
 from foldwise.cli.serve import serve
 from foldwise.errors import InputError
 
@@ -35,7 +36,7 @@ def _options(
 
 @app.command()
 def demo(out: ModelOut = Path("demo.fw"), as_json: AsJson = False, threads: Threads = None) -> None:
-    """Run the whole job on a real table, the Wisconsin breast cancer data, and write the model and its report."""
+    """Run the whole job on a real table. It writes a model of the Wisconsin breast cancer data, and its report."""
     from foldwise.cli.demo import demo_table
     from foldwise.cli.fitting import Outputs, fit_and_save
 
@@ -46,7 +47,7 @@ def demo(out: ModelOut = Path("demo.fw"), as_json: AsJson = False, threads: Thre
 @app.command()
 @with_flags(audit_flags, reading_flags)
 def audit(data: Data, threads: Threads = None, as_json: AsJson = False, **options: Any) -> None:
-    """Show the column types, and what `fit` would find and do about it."""
+    """Show the column types, and what `fit` would find."""
     from foldwise import pipeline
     from foldwise.cli.printing import print_audit, print_json
     from foldwise.cli.progress import reporting
@@ -61,8 +62,8 @@ def audit(data: Data, threads: Threads = None, as_json: AsJson = False, **option
 def fit(
     data: Data,
     out: Annotated[Path | None, Option(help="Where to save the model.  [default: model.fw]", readable=False)] = None,
-    report: Annotated[Path | None, Option(help="Where to write the HTML report.", readable=False)] = None,
-    report_rows: Annotated[bool, Option(help="Whether the report shows a sample of rows.")] = True,
+    report: ReportOut = None,
+    report_rows: ReportRows = True,
     models: Annotated[str | None, Option(help="Families and guests (module.Class), with commas; or JSON.")] = None,
     effort: Annotated[str, Option(help="quick, standard or thorough.")] = "standard",
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the whole fit.")] = None,
@@ -75,7 +76,7 @@ def fit(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Audit a table, then choose, test and save a model for one of its columns."""
+    """Audit a table, then choose, test and save a model."""
     from foldwise.cli.fitting import Outputs, fit_and_save, has_guests, parse_models
 
     chosen = None if models is None else parse_models(models)
@@ -87,6 +88,7 @@ def fit(
     fit_and_save(outputs, [data, *filter(None, [test])], data=data, test=test, threads=threads, **options)
 
 
+app.command()(refit)
 app.command()(predict)
 
 
@@ -109,7 +111,7 @@ for _command in (explain, export, serve):
 
 @app.command()
 def warmup() -> None:
-    """Compile every kernel now, for example while building a container image."""
+    """Compile every kernel now, as for a container image."""
     from foldwise.cli.progress import reporting
     from foldwise.engines.warmup import warm_up
 

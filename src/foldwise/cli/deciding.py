@@ -64,9 +64,9 @@ def print_decision(summary: Mapping[str, Any]) -> None:
             print("Prevalence: " + ", ".join(f"{label} from {old:.4g} to {new:.4g}" for label, old, new in moves))
         print(f"Rule: {_rule(decision['rule'], summary['positive'])}")
         _print_expected(decision["expected"], labels, decision["rule"]["costs"] is not None)
-    if conformal := decision["conformal"]:
-        if summary["task"] == "regression":
-            print(f"Intervals: {'wider where errors are larger' if conformal['varies'] else 'one width for all rows'}")
+    if (conformal := decision["conformal"]) and summary["task"] == "regression":
+        width = "wider where errors are larger" if conformal["varies"] else "one width for all rows"
+        print(f"Intervals: {width}; give --coverage 0.9 to predict or export")
         if conformal["caveat"]:
             print(conformal["caveat"])
 

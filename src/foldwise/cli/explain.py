@@ -29,7 +29,7 @@ def explain(
     threads: Threads = None,
     **options: Any,
 ) -> None:
-    """Show what a model relies on, and why it predicts what it does for some rows."""
+    """Show what a model relies on, and its reasons for rows."""
     from foldwise.cli.printing import print_json
     from foldwise.cli.progress import reporting
     from foldwise.fitted.file import load_fitted
@@ -54,3 +54,5 @@ def explain(
         print_json(explanation.summary(shown))
     else:
         print(explanation.text(shown))
+        if out is not None:
+            print(f"\nWrote the reasons and contributions to {out}")

@@ -3,7 +3,7 @@
 import json
 import sys
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from pkgutil import resolve_name
@@ -29,38 +29,46 @@ class Outputs:
     report_rows: bool
     as_json: bool
 
+    def check(self, inputs: list[Path]) -> None:
+        for path in filter(None, [self.model, self.report]):
+            check_destination(path, inputs)
+        if self.model and self.report and self.model.resolve() == self.report.resolve():
+            raise InputError(f"The model and the report would both go to {self.model}. Give them different names.")
+        if self.model:
+            check_model(self.model)
+        if self.report:
+            check_report(self.report)
+
+    def write(self, model: "pipeline.Model") -> None:
+        if self.model:
+            model.save(self.model)
+        if self.report:
+            model.report(self.report, rows=self.report_rows)
+
 
 def fit_and_save(outputs: Outputs, inputs: list[Path], **options: Any) -> None:
-    paths = [outputs.model, outputs.report]
-    for path in filter(None, paths):
-        check_destination(path, inputs)
-    if outputs.model and outputs.report and outputs.model.resolve() == outputs.report.resolve():
-        raise InputError(f"The model and the report would both go to {outputs.model}. Give them different names.")
-    if outputs.model:
-        check_model(outputs.model)
-    if outputs.report:
-        check_report(outputs.report)
+    outputs.check(inputs)
     with reporting(), nullcontext() if options.get("models") else compiling_ahead():
         with redirect_stdout(sys.stderr):  # Guests print, and stdout is for the result.
             model = pipeline.fit(**options)
         is_partial = any(finding.kind == "interrupted" for finding in model.fitted.results.setup.findings)
-        out, report = (_unused(path) if path and is_partial else path for path in paths)
-        if out is not None:
-            model.save(out)
-        if report is not None:
-            model.report(report, rows=outputs.report_rows)
+        if is_partial:
+            outputs = replace(outputs, model=_unused(outputs.model), report=_unused(outputs.report))
+        outputs.write(model)
     if outputs.as_json:
         print_json(model.summary())
     else:
-        print_summary(model.summary(), out, report)
+        print_summary(model.summary(), outputs.model, outputs.report)
     if is_partial:
         raise typer.Exit(_INTERRUPTED)
 
 
-def _unused(path: Path) -> Path:
+def _unused(path: Path | None) -> Path | None:
     """The result of an interrupted run replaces no earlier one."""
+    if path is None or not path.exists():
+        return path
     others = (path.with_stem(f"{path.stem}-interrupted-{number}") for number in count(1))
-    return path if not path.exists() else next(other for other in others if not other.exists())
+    return next(other for other in others if not other.exists())
 
 
 def parse_models(text: str) -> Any:

@@ -1,6 +1,9 @@
 """Flags that several commands share. Each set is the signature of a function that turns them into keywords."""
 
+import ast
 import inspect
+import re
+import shlex
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -10,6 +13,10 @@ from typer import Option
 from foldwise.errors import InputError
 
 Keywords = dict[str, Any]
+
+_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# A lone text is matched too, so that nothing inside one is taken for a keyword.
+_KEYWORD = re.compile(rf"(\w+)=({_TEXT}|\[(?:(?:{_TEXT})(?:, )?)+\])|{_TEXT}")
 
 
 def reading_flags(
@@ -76,6 +83,22 @@ def with_flags(*sets: Callable[..., Keywords]) -> Callable[[Callable[..., None]]
         return run
 
     return decorate
+
+
+def as_flags(advice: str) -> str:
+    """Advice about `fit`'s keywords, such as keep=['a b'], as it is typed in a shell: --keep 'a b'."""
+
+    def flags(match: re.Match[str]) -> str:
+        try:
+            given = ast.literal_eval(match[2] or "")
+        except (SyntaxError, ValueError):
+            return match[0]
+        values = given if isinstance(given, list) else [given]
+        if not all(value.isprintable() for value in values):
+            return match[0]
+        return " ".join(f"--{match[1].replace('_', '-')} {shlex.quote(value)}" for value in values)
+
+    return _KEYWORD.sub(flags, advice)
 
 
 def _parse_types(pairs: list[str]) -> dict[str, str]:

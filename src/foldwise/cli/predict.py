@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from foldwise.cli.arguments import Data, ModelFile, Threads, check_destination
+from foldwise.cli.arguments import Coverage, Data, ModelFile, Threads, check_destination
 from foldwise.cli.deciding import PrevalenceFlag, parsed_prevalence
 from foldwise.cli.options import reading_flags, with_flags
 
@@ -20,15 +20,13 @@ def predict(
     data: Data,
     out: Annotated[Path | None, Option(help="A CSV or Parquet file.  [default: CSV on stdout]", readable=False)] = None,
     carry: Annotated[list[str] | None, Option(metavar="COL", help="An input column to copy. Repeatable.")] = None,
-    coverage: Annotated[
-        float | None, Option(metavar="SHARE", help="Add intervals, or sets of classes, that cover this share of rows.")
-    ] = None,
+    coverage: Coverage = None,
     prevalence: PrevalenceFlag = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
     **options: Any,
 ) -> None:
-    """Write one row of predictions for each row of a table, which need not fit in memory."""
+    """Write a prediction for each row of a table. The table need not fit in memory."""
     from foldwise.cli.progress import reporting
     from foldwise.fitted.file import load_fitted
     from foldwise.pipeline.model import Model, warn_of_time

@@ -14,6 +14,7 @@ from rich.table import Table
 
 from foldwise.auditing.finding import listed
 from foldwise.cli.deciding import print_decision
+from foldwise.cli.options import as_flags
 from foldwise.fitted.summary import describe_settings
 from foldwise.metrics import METRICS
 
@@ -50,6 +51,7 @@ def print_summary(summary: Mapping[str, Any], saved_to: Path | None, report: Pat
     _print_paragraph(summary["verdict"])
     _print_choice(summary)
     print_decision(summary)
+    _print_important(summary)
     if summary["test"] is None:
         print("\nNo rows were held out, so there is no test score.")
     else:
@@ -57,6 +59,25 @@ def print_summary(summary: Mapping[str, Any], saved_to: Path | None, report: Pat
             f"\nTest scores with 95% intervals, on {summary['rows']['test']:,} rows that played no part in the choice"
         )
         print_scores(summary["test"], summary["test_intervals"])
+    _print_files(summary, saved_to, report)
+
+
+def print_refit(summary: Mapping[str, Any], saved_to: Path, report: Path | None) -> None:
+    _print_paragraph(summary["verdict"])
+    _print_choice(summary)
+    print_decision(summary)
+    print(f"\nIt learned from all {summary['rows']['train']:,} rows, so there is no test score.")
+    _print_files(summary, saved_to, report)
+
+
+def _print_important(summary: Mapping[str, Any]) -> None:
+    importances = (summary["insights"] or {}).get("importances") or {"columns": []}
+    if names := [one["column"] for one in importances["columns"] if one["mean"] > 2 * one["spread"]]:
+        print()
+        _print_paragraph(f"It relies most on {listed(names)}. `foldwise explain` says how.")
+
+
+def _print_files(summary: Mapping[str, Any], saved_to: Path | None, report: Path | None) -> None:
     retrained = ", retrained with the test rows," if summary["refit"] == "all" else ""
     print(f"\nSaved the model{retrained} to {saved_to}" if saved_to else "\nA run with a guest saves no model.")
     if report:
@@ -109,7 +130,7 @@ def print_audit(summary: Mapping[str, Any]) -> None:
     print("\nFindings" if summary["findings"] else "\nThe audit found nothing.")
     for finding in summary["findings"]:
         action = {"dropped": " Dropped.", "kept": " Kept."}.get(finding["action"], "") if finding["overrule"] else ""
-        overrule = f" To overrule: {finding['overrule']}." if finding["overrule"] else ""
+        overrule = f" To overrule: {as_flags(finding['overrule'])}." if finding["overrule"] else ""
         _print_entry(f"  {finding['kind']}", finding["message"] + action * (finding["kind"] != "imbalance") + overrule)
     if comparison := split["comparison"]:
         print(f"\nThe {summary['metric']} of one quick model on {comparison['rows']:,} training rows")

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.fitted.summary import audit_summary, describe_settings, run_summary
 from foldwise.metrics import score_all
-from foldwise.pipeline.display import as_html, as_line
+from foldwise.pipeline.display import as_html, as_line, audit_as_html
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import answer, labelled_rows
 from foldwise.pipeline.novelties import Novelties
@@ -28,6 +28,9 @@ from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.schema import Schema
 from foldwise.table.sources import read_table
 from foldwise.table.target import Target
+
+if TYPE_CHECKING:
+    from foldwise.report import Page
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +54,9 @@ class Audit:
     def __repr__(self) -> str:
         lines = [f"  {finding.kind} ({finding.action}): {finding.message}" for finding in self.findings]
         return "\n".join([f"<foldwise.Audit of {self.target.name!r}: {self.setup.split} split>", *lines])
+
+    def _repr_html_(self) -> str:
+        return audit_as_html(self.summary())
 
 
 class Model:
@@ -165,11 +171,18 @@ class Model:
 
         return explain(self.fitted, data, **options)
 
-    def report(self, path: PathLike, *, rows: bool = True) -> None:
-        """Write the report, one HTML file that works offline. With `rows=False` it shows no single row."""
-        from foldwise.report import write_report
+    def report(self, path: PathLike | None = None, *, rows: bool = True) -> "Page | None":
+        """Write the report, one HTML file that works offline. With no path, return it for a notebook to show.
 
-        write_report(self.fitted, path, rows)
+        With `rows=False` it shows no single row.
+        """
+        from foldwise.report import report_page
+
+        page = report_page(self.fitted, rows)
+        if path is None:
+            return page
+        page.save(path)
+        return None
 
     def export(
         self,
@@ -177,11 +190,14 @@ class Model:
         dialect: str = "duckdb",
         table: str | Sequence[str] = "rows",
         carry: str | Sequence[str] = (),
+        coverage: float | None = None,
     ) -> None:
-        """Write the whole model as ONNX or as one SQL query, by the suffix of `path`."""
+        """Write the whole model as ONNX or as one SQL query, by the suffix of `path`. `coverage` adds bounds."""
         from foldwise.export import export
 
-        export(self.fitted, path, dialect, table, carry)
+        export(self.fitted, path, dialect, table, carry, coverage)
+        if coverage is not None:
+            warn_of_time(self.fitted)
 
     def __repr__(self) -> str:
         return as_line(self.fitted)

@@ -9,7 +9,7 @@ from foldwise.errors import InputError
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted, winners
 from foldwise.fitted.regions import MAX_CLASSES, Picture, Regions
 from foldwise.report.regions import Label, regions_view
-from foldwise.report.rendering import write_page
+from foldwise.report.rendering import render
 from foldwise.report.wording import quoted, short
 from foldwise.store.output import PathLike, check_output
 
@@ -71,7 +71,7 @@ def write_comparison(
     places = [axis.place(along) for axis, along in zip(axes, points.T, strict=True)] + [np.full(len(points), 0.5)]
     marked = [Label(*point) for point in zip(*places[:2], map(short, queries), strict=True)]
     view = regions_view(regions, rows=True) | {"queries": marked, "answers": answers}
-    write_page("comparison.html", {"regions": view, "title": title, "introduction": introduction}, path)
+    render("comparison.html", {"regions": view, "title": title, "introduction": introduction}).save(path)
 
 
 def _require(holds: Any, cause: str, wanted: str) -> None:

@@ -12,15 +12,13 @@ from foldwise.report.explanations import explanations_view
 from foldwise.report.leaderboard import leaderboard_view
 from foldwise.report.recipe import recipe_view
 from foldwise.report.regions import regions_view
-from foldwise.report.rendering import write_page
+from foldwise.report.rendering import Page, render
 from foldwise.report.residuals import residuals_view
 from foldwise.report.verdict import verdict_view
-from foldwise.store.output import PathLike, check_report
 
 
-def write_report(fitted: Fitted, path: PathLike, rows: bool = True) -> None:
+def report_page(fitted: Fitted, rows: bool = True) -> Page:
     """With `rows=False` the page has no dot for any single row."""
-    check_report(path)
     results, outcome, insights = fitted.results, validated(fitted), fitted.insights or Insights()
     validated_rows = len(np.unique(results.out_of_fold.rows))
     if fitted.target.task == "regression":
@@ -46,4 +44,4 @@ def write_report(fitted: Fitted, path: PathLike, rows: bool = True) -> None:
         "reasons": explanations_view(insights, fitted.target),
         "recipe": recipe_view(fitted),
     }
-    write_page("report.html", context, path)
+    return render("report.html", context)

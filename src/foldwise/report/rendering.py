@@ -1,19 +1,20 @@
-"""Templates to a file. Every value is escaped, and the page's policy lets it run one script and fetch nothing."""
+"""Templates to a page. Every value is escaped, and the page's policy lets it run one script and fetch nothing."""
 
 import base64
 import hashlib
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from foldwise.fitted.summary import describe_settings
 from foldwise.report import wording
 from foldwise.report.charts import HEIGHT, WIDTH
-from foldwise.store.output import PathLike, replacing
+from foldwise.store.output import PathLike, check_report, replacing
 
 # Every list on the page is capped too, so no table can make it large.
 _LONGEST_TEXT = 1_000
@@ -24,10 +25,32 @@ _FILTERS = (
 )
 
 
-def write_page(template: str, context: dict[str, Any], path: PathLike) -> None:
-    page = _templates().get_template(template).render(context)
-    with replacing(path) as stream:
-        stream.write(page.encode(errors="replace"))
+@dataclass(frozen=True, repr=False)
+class Page:
+    """An HTML document, which a notebook shows in a frame that keeps its styles and its script to itself."""
+
+    html: str
+
+    def save(self, path: PathLike) -> None:
+        check_report(path)
+        with replacing(path) as stream:
+            stream.write(self.html.encode(errors="replace"))
+
+    def __repr__(self) -> str:
+        return "<foldwise report: a notebook shows it, and .save('report.html') writes it>"
+
+    def _repr_html_(self) -> str:
+        frame = 'title="foldwise report" sandbox="allow-scripts" style="width: 100%; height: 720px; border: 0"'
+        return f'<iframe {frame} srcdoc="{escape(self.html)}"></iframe>'
+
+
+def render(template: str, context: dict[str, Any]) -> Page:
+    return Page(_templates().get_template(template).render(context))
+
+
+def script_digest(script: str) -> str:
+    """By which a Content-Security-Policy names the script."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 @cache
@@ -38,7 +61,7 @@ def _templates() -> Environment:
     script = _asset("page.js")
     templates.globals |= {
         "script": script,
-        "digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "digest": script_digest(script),
         "style": _asset("page.css"),
         "version": version("foldwise"),
         "view_box": f"0 0 {WIDTH} {HEIGHT}",

@@ -41,6 +41,16 @@ function slideThreshold(decider) {
 document.querySelectorAll("#switcher").forEach(switchModels);
 document.querySelectorAll("#decider").forEach(slideThreshold);
 
+// In a notebook's frame, a link to a section would lead to the notebook's own address.
+if (location.href === "about:srcdoc") {
+  document.querySelectorAll("a[href^='#']").forEach((link) =>
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      scrollBy(0, document.querySelector(link.getAttribute("href")).getBoundingClientRect().top);
+    }),
+  );
+}
+
 // Paper cannot unfold.
 let folded = [];
 addEventListener("beforeprint", () => {
