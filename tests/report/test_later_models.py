@@ -77,3 +77,13 @@ def test_no_table_or_model_is_replaced(method, name, tmp_path):
     with pytest.raises(fw.InputError, match="would replace"):
         getattr(fit(), method)(tmp_path / name)
     assert (tmp_path / name).read_text() == "old"
+
+
+def test_a_test_score_far_behind_validation_is_a_worry():
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    table = pl.DataFrame({"x": x, "y": 3 * x + noise})
+    for later, is_worry in ((table[200:], False), (table[200:].with_columns(pl.col("y") + 3), True)):
+        for metric in ("rmse", "r2"):
+            options = {"models": "linear", "effort": "quick", "folds": 2, "diagnostics": False}
+            page = fw.fit(table[:200], "y", test=later, metric=metric, **options).report().html
+            assert ("It did worse on the test rows" in page) == ("Check the test score" in page) == is_worry

@@ -1,5 +1,6 @@
 """The opening of the page: what to ship, how good it is, and what to worry about."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,8 @@ def verdict_view(fitted: Fitted, outcome: Outcome) -> dict[str, Any]:
         headline = f"Ship {_FAMILY_NAMES.get(ranking.choice.family, short(ranking.chosen))}"
         if any(finding.kind == "leak" and finding.action == "kept" for finding in fitted.results.setup.findings):
             headline = "Check the leak before you ship anything"
+        elif _shortfall(fitted):
+            headline = "Check the test score before you ship"
     elif len(ranking.leaderboard) == 1:
         headline = "Only the baseline was ranked"
     else:
@@ -82,7 +85,8 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
         if (outcome.decisions == target.positive).any():
             return (
                 f"{where}, it finds {said('recall')} of the rows where {quoted(target.name)} is "
-                f"{quoted(target.classes[target.positive])}, which are {percent(shares[target.positive])} of all. "
+                f"{quoted(target.classes[target.positive])}, which were {percent(shares[target.positive])} of the "
+                "validated rows. "
                 f"Of the rows that it flags, {said('precision')} are right."
             )
         return (
@@ -131,7 +135,7 @@ def _worries(fitted: Fitted) -> list[tuple[str, str]]:
     def told(finding: Finding) -> str:
         return finding.message + " It was dropped." * (finding.kind == "leak" and finding.action == "dropped")
 
-    worries = []
+    worries = _shortfall(fitted)
     for kind, headline in _WORRYING.items():
         worries += [(headline, told(one)) for one in fitted.results.setup.findings if one.kind == kind][:2]
     diagnoses = fitted.insights.diagnoses if fitted.insights else ()
@@ -142,6 +146,21 @@ def _worries(fitted: Fitted) -> list[tuple[str, str]]:
         cure = "Allow more time." if "time_limit" in fitted.results.options else "Fit other families."
         worries.insert(0, ("This model ignores every column", f"It gives all rows the same answer. {cure}"))
     return worries
+
+
+def _shortfall(fitted: Fitted) -> list[tuple[str, str]]:
+    """A worry if the test score is behind the cross-validated one by more than the luck of both."""
+    results, metric = fitted.results, fitted.results.setup.metric
+    tested, ends = (results.test or {}).get(metric), (results.test_intervals or {}).get(metric)
+    if tested is None or not ends or fitted.decision.shift is not None:
+        return []
+    expected, is_higher = results.ranking.cv_corrected, METRICS[metric].higher_is_better
+    luck = math.hypot(tested - ends[is_higher], 2 * results.ranking.choice.cv_se)
+    if (expected - tested if is_higher else tested - expected) <= luck:
+        return []
+    rows = "Later rows differ from earlier ones" if results.setup.split == "time" else "The test rows may differ"
+    scores = f"Its {metric_name(metric)} is {score(tested, metric)} there, against {score(expected, metric)}"
+    return [("It did worse on the test rows", f"{scores} in cross-validation. {rows}, so expect the test score.")]
 
 
 def _why_untested(fitted: Fitted) -> str:

@@ -7,7 +7,7 @@ from foldwise.serve.service import Service
 from foldwise.table.rows import Lines
 
 _Waiting = list[tuple[Lines, "asyncio.Future[dict[str, list[Any]]]"]]
-# A turn of the loop costs a lone request about 10 µs. After this many in a row, only one in this many looks for company.
+# Looking for company costs a turn of the loop. After this many lone requests, only one in this many looks.
 _LONE_REQUESTS = 16
 
 
