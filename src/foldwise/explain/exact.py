@@ -21,11 +21,13 @@ from foldwise.features import DenseEncoder, Encoder, Matrix
 from foldwise.features.sources import Sources
 from foldwise.table.inputs import Inputs
 
+# By the last three bits of a node's test. Only a leaf has the third.
+_KINDS = np.array([forest.MISSING_LEFT, forest.MISSING_RIGHT, forest.LEVELS, forest.LEVELS, forest.LEAF], np.uint8)
+
 
 def survey(trees: TreeEnsemble) -> forest.Surveyed:
     tests = trees.nodes["test"]
-    by_number = np.where(tests & nodes.MISSING_RIGHT, forest.MISSING_RIGHT, forest.MISSING_LEFT)
-    kinds = np.select([tests == nodes.LEAF, tests & nodes.CATEGORY > 0], [forest.LEAF, forest.LEVELS], by_number)
+    kinds = _KINDS.take(tests & 7)
     parts = tests >> nodes.FLAG_BITS, trees.nodes["child"], trees.nodes["threshold"], trees.values, trees.level_sets
     return forest.Surveyed.of(forest.Forest(trees.roots, trees.outputs, kinds, *parts), len(trees.start))
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ MAX_WATCHED_ROWS = 20_000
 PATIENT_DISTANCE = 2.0
 # With more rows a fit can go further before it overfits: its rounds grow with this power of them.
 ROUNDS_GROWTH = 0.5
+# On 28 small tables, the fewer bins took a fifth off a full scan's time, and added nothing to the loss.
+_MOST_BINS, _FEW_BINS, _FEW_BINS_TO_ROWS = binning.BINS - 1, 63, 8_000
 
 _PARAMETERS = {
     "rounds": count_from(1),
@@ -33,11 +35,14 @@ _PARAMETERS = {
     "max_leaves": count_from(2).or_none(),
     "max_depth": count_from(1).or_none(),
     "min_leaf_rows": count_from(1),
+    "max_bins": Parameter(
+        f"a whole number from 2 to {_MOST_BINS}", lambda bins: type(bins) is int and 2 <= bins <= _MOST_BINS
+    ),
     **dict.fromkeys(("l1", "l2", "min_gain", "min_hessian"), AMOUNT),
     **dict.fromkeys(("row_share", "column_share"), SHARE),
     **dict.fromkeys(("random_thresholds", "crosses"), FLAG),
 }
-_NOT_FOR_THE_ENGINE = ("loss", "crosses", "screen")
+_NOT_FOR_THE_ENGINE = ("loss", "crosses", "screen", "max_bins")
 _RANDOM: Settings = {"random_thresholds": True}
 _CROSSED: Settings = {"crosses": True}
 # In the order in which each added most to an ensemble of those before it, over 44 tables.
@@ -74,6 +79,15 @@ _ROWS_FOR_LARGER_TREES = 60_000
 _WIDE_COLUMNS = 200
 
 
+class _Binning(NamedTuple):
+    stops_early: bool
+    bins: int
+
+    @classmethod
+    def of(cls, settings: Any) -> "_Binning":
+        return cls("rounds" not in settings, settings.get("max_bins", _MOST_BINS))
+
+
 class Boosting(TreeFamily):
     record_types = (BoostedTrees, TreeEnsemble, Loss)
     shares_work = False
@@ -98,6 +112,8 @@ class Boosting(TreeFamily):
         if problem.columns > _WIDE_COLUMNS:
             share = shape.get("column_share", 1) * (_WIDE_COLUMNS / problem.columns) ** 0.5
             settings["column_share"] = float(f"{share:.2g}")
+        if problem.rows <= _FEW_BINS_TO_ROWS and not shape.get("random_thresholds"):
+            settings["max_bins"] = _FEW_BINS
         if problem.metric == "mae":
             settings["loss"] = "absolute_error"
         rate = min(max(self.work(problem, settings) / problem.allowance, _SLOWEST_RATES[problem.effort]), _FASTEST_RATE)
@@ -108,7 +124,7 @@ class Boosting(TreeFamily):
         most = settings.get("max_leaves", 31) or 2 ** min(settings.get("max_depth") or 10, 10)
         leaves = max(2, min(most, problem.rows / settings.get("min_leaf_rows", 20)))
         columns = problem.columns + 16 * problem.texts + 12 * bool(settings.get("crosses"))
-        tree = problem.rows * (8e-9 + 2.5e-10 * columns * math.log2(leaves)) + leaves * (1.2e-6 + 3e-8 * columns)
+        tree = problem.rows * (8e-9 + 2.5e-10 * columns * math.log2(leaves)) + leaves * (7e-7 + 2e-8 * columns)
         tree += leaves * 4e-7 * max(0, columns - _WIDE_COLUMNS) * settings.get("column_share", 1)
         return 2e-3 + rounds * problem.outputs * tree
 
@@ -116,16 +132,14 @@ class Boosting(TreeFamily):
         return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task == "regression" else {})
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        modes = {"rounds" not in settings for settings in candidates}
         bin_table, boost = _engine(sample.device)
-        tables = {stops_early: _shared_bins(bin_table, sample, stops_early, seed, threads) for stops_early in modes}
+        tables = {way: _shared_bins(bin_table, sample, way, seed, threads) for way in set(map(_Binning.of, candidates))}
 
         def fit_one(settings: Settings, threads: int) -> Fit:
-            stops_early = "rounds" not in settings
-            loss = loss_of(settings, sample)
-            rows, table = tables[stops_early]
+            way, loss = _Binning.of(settings), loss_of(settings, sample)
+            rows, table = tables[way]
             result = boost(table, rows.truth, rows.weight, loss, engine_settings(settings, rows, seed), threads)
-            if not stops_early:
+            if not way.stops_early:
                 return Fit(result.model, settings)
             return Fit(result.model.first(result.best_rounds), settings | {"best_rounds": result.best_rounds})
 
@@ -153,24 +167,26 @@ def _engine(device: Device) -> tuple[Any, Any]:
     return trees.bin_table, trees.boost
 
 
-def _shared_bins(bin_table: Any, sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, Any]:
+def _shared_bins(bin_table: Any, sample: Sample, way: _Binning, seed: int, threads: int) -> tuple[Sample, Any]:
     """Candidates come in separate calls. Two that come at once may both bin the rows, to the same result."""
-    if (key := ("bins", stops_early, seed)) not in sample.memo:
+    if (key := (way, seed)) not in sample.memo:
         # A copy, since a sample that held itself would wait for the garbage collector.
-        sample.memo[key] = _bin(bin_table, replace(sample), stops_early, seed, threads)
+        sample.memo[key] = _bin(bin_table, replace(sample), way, seed, threads)
     return sample.memo[key]
 
 
-def _bin(bin_table: Any, sample: Sample, stops_early: bool, seed: int, threads: int) -> tuple[Sample, Any]:
+def _bin(bin_table: Any, sample: Sample, way: _Binning, seed: int, threads: int) -> tuple[Sample, Any]:
     rows = len(sample.truth)
     watched = np.zeros(rows, dtype=bool)
-    if stops_early:
+    if way.stops_early:
         split = sample.layout.hold_out(min(max(WATCHED_SHARE, 1 / rows), MAX_WATCHED_ROWS / rows), seed)
         watched[split.held_out] = True
         if len(split.training) + len(split.held_out) < rows:
             used = np.union1d(split.training, split.held_out)
             sample, watched = sample.take(used), watched[used]
-    return sample, bin_table(sample.features, sample.categorical, watched=watched, seed=seed, threads=threads)
+    return sample, bin_table(
+        sample.features, sample.categorical, watched=watched, max_bins=way.bins, seed=seed, threads=threads
+    )
 
 
 def loss_of(settings: Settings, sample: Sample) -> Loss:
