@@ -207,7 +207,7 @@ def run(options: Namespace) -> str:
 def _load_kernels(name: str, estimator: Any, data: Arrays) -> None:
     """Children inherit what the parent has loaded."""
     X, y, queries, _ = data.of(name, estimator)
-    rows = 1_000
+    rows = 1_300  # enough for the kernels of large tables
     try:
         _once(estimator, X[:rows], y[:rows], queries[:rows])
     except ValueError:  # the child meets it again, and reports it

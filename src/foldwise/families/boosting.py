@@ -85,7 +85,7 @@ class _Binning(NamedTuple):
 
     @classmethod
     def of(cls, settings: Any) -> "_Binning":
-        return cls("rounds" not in settings, settings.get("max_bins", _MOST_BINS))
+        return cls("rounds" not in settings, bins_of(settings))
 
 
 class Boosting(TreeFamily):
@@ -187,6 +187,10 @@ def _bin(bin_table: Any, sample: Sample, way: _Binning, seed: int, threads: int)
     return sample, bin_table(
         sample.features, sample.categorical, watched=watched, max_bins=way.bins, seed=seed, threads=threads
     )
+
+
+def bins_of(settings: Any) -> int:
+    return settings.get("max_bins", _MOST_BINS)
 
 
 def loss_of(settings: Settings, sample: Sample) -> Loss:

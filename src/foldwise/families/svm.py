@@ -68,17 +68,13 @@ def _exact_path(kernel: Kernel, sample: Sample, epsilon: float, costs: list[floa
     limits = dual.Limits(max_steps=max(_MIN_STEPS, _STEPS_PER_ROW * len(rows)))
 
     def path(weights: np.ndarray) -> list[tuple[Expansion, bool]]:
-        results, machine = [], None
-        for cost in costs:
-            if sample.classes:
-                machine = machines.classify(
-                    kernel, rows, truth, cost * weights, sample.classes, limits, threads, machine
-                )
-            else:
-                machine = machines.regress(kernel, rows, truth, cost * weights, epsilon, limits, threads, machine)
-            # Sums in 32 bits would differ from an export's by more than it promises.
-            results.append((replace(machine.expansion, is_single=False), machine.converged))
-        return results
+        scaled = np.outer(costs, weights)
+        if sample.classes:
+            found = machines.classify_path(kernel, rows, truth, scaled, sample.classes, limits, threads)
+        else:
+            found = machines.regress_path(kernel, rows, truth, scaled, epsilon, limits, threads)
+        # Sums in 32 bits would differ from an export's by more than it promises.
+        return [(replace(one.expansion, is_single=False), one.converged) for one in found]
 
     return path
 

@@ -18,7 +18,7 @@ from foldwise.engines.trees.binning import bin_table
 from foldwise.errors import InputError
 from foldwise.families.base import Encoding
 from foldwise.families.base import Sample as Encoded
-from foldwise.families.boosting import MAX_ROUNDS, WATCHED_SHARE, engine_settings, loss_of
+from foldwise.families.boosting import MAX_ROUNDS, WATCHED_SHARE, bins_of, engine_settings, loss_of
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
 from foldwise.metrics import Outcome
@@ -98,16 +98,19 @@ class Sharded(Local):
         """With its boosters trained on the workers, and on how many rows, if any. The encoders stay the sample's."""
         training, setup = self.training, fitted.results.setup
         encodings = Encodings(training, len(fitted.target.classes), setup.seed, "cpu")
-        kinds: dict[Encoding, list[Validated]] = {}
+        kinds: dict[tuple[Encoding, int], list[Validated]] = {}
         for member, _ in choice.members:
             if member.candidate.family == "boosting":
-                kinds.setdefault(member.candidate.learner.encoder_for(member.settled), []).append(member)
+                kind = member.candidate.learner.encoder_for(member.settled)
+                kinds.setdefault((kind, bins_of(member.settled)), []).append(member)
         models: dict[str, Model] = {}
         rows = None
-        for kind, members in kinds.items():
+        for (kind, bins), members in kinds.items():
             logger.info("Training %s on the cluster", ", ".join(one.candidate.name for one in members))
             encoder, sample, _ = encodings.of(kind)
-            table = bin_table(sample.features, sample.categorical, seed=setup.seed, threads=choice.threads)
+            table = bin_table(
+                sample.features, sample.categorical, max_bins=bins, seed=setup.seed, threads=choice.threads
+            )
             binning = Binning(self.rules, encoder, table.bins, training.rows, table.columns, with_test_rows)
             jobs = [_job(member, sample, 1 / sample_share(self.pieces), setup.seed) for member in members]
             with self.pieces.cluster.sharing(binning) as shared:

@@ -60,13 +60,13 @@ def test_nystrom_is_close_to_the_exact_machine(kernel):
     basis = nystrom.Basis(kernel, rows, nystrom.draw_landmarks([np.arange(1500)], 300, 0), 2)
     (model, converged), exact = (
         basis.regress(values, ones, 0.1, [0.1, 1])[1],
-        machines.regress(kernel, rows, values, ones, 0.1, dual.Limits(), 1),
+        machines.regress_path(kernel, rows, values, ones[None], 0.1, dual.Limits(), 1)[0],
     )
     assert converged
     errors = [np.mean((one.predict(rows)[:, 0] - values) ** 2) for one in (model, exact.expansion)]
     assert errors[0] < 1.2 * errors[1]
     model, exact = (
         basis.classify(codes, ones, 3, [1])[0][0],
-        machines.classify(kernel, rows, codes, ones, 3, dual.Limits(), 1),
+        machines.classify_path(kernel, rows, codes, ones[None], 3, dual.Limits(), 1)[0],
     )
     assert ((model.predict(rows) > 0) == (exact.expansion.predict(rows) > 0)).mean() > 0.95

@@ -129,8 +129,8 @@ def solve(
     problems: list[Problem],
     limits: Limits,
     threads: int,
-    start: Solution | None = None,
 ) -> list[Solution]:
     """Problems of the `chosen` rows of a table, with ever wider bounds. Each starts from the solution before it."""
     solver = _Solver(kernel, table, chosen, limits, threads, len(problems) > 1)
+    start: Solution | None = None
     return [start := solver.solve(problem, start and start.multipliers) for problem in problems]

@@ -61,12 +61,11 @@ def regress_path(
     epsilon: float,
     limits: dual.Limits,
     threads: int,
-    start: Machine | None = None,
 ) -> list[Machine]:
     """`costs` is (machines, rows): each C times the rows' weights."""
     kept, weights = np.flatnonzero(costs[-1]), np.zeros((*costs.shape, 1))
     problems = [dual.Problem(target[kept], -bounds, bounds, epsilon) for bounds in costs[:, kept]]
-    solutions = dual.solve(kernel, rows, kept, problems, limits, threads, start and start.solutions[0])
+    solutions = dual.solve(kernel, rows, kept, problems, limits, threads)
     weights[:, kept, 0] = [solution.multipliers for solution in solutions]
     outputs = np.zeros((1, 1), np.int64)
     return [_assemble(kernel, rows, [kept], own, outputs, [one]) for own, one in zip(weights, solutions, strict=True)]
@@ -85,7 +84,6 @@ def classify_path(
     classes: int,
     limits: dual.Limits,
     threads: int,
-    start: Machine | None = None,
 ) -> list[Machine]:
     """As `regress_path`. A class with no rows loses to every class that has some."""
     groups, pairs = class_rows(codes, costs[-1], classes), list(combinations(range(classes), 2))
@@ -104,19 +102,10 @@ def classify_path(
         signs = np.ones(len(chosen))
         signs[size:] = -1
         problems = [dual.Problem(signs, np.minimum(end, 0), np.maximum(end, 0)) for end in signs * costs[:, chosen]]
-        warm = start and start.solutions[number]
-        solutions = dual.solve(kernel, rows, chosen, problems, limits, threads // together, warm)
+        solutions = dual.solve(kernel, rows, chosen, problems, limits, threads // together)
         for own, (multipliers, *_) in zip(weights, solutions, strict=True):
             own[groups[first], second - 1], own[groups[second], first] = multipliers[:size], multipliers[size:]
         return solutions
 
     by_cost = zip(*map_tasks(solve_pair, range(len(pairs)), together), strict=True)
     return [_assemble(kernel, rows, groups, own, outputs, found) for own, found in zip(weights, by_cost, strict=True)]
-
-
-def regress(kernel: Kernel, rows: np.ndarray, target: np.ndarray, costs: np.ndarray, *rest: Any) -> Machine:
-    return regress_path(kernel, rows, target, costs[None], *rest)[0]
-
-
-def classify(kernel: Kernel, rows: np.ndarray, codes: np.ndarray, costs: np.ndarray, *rest: Any) -> Machine:
-    return classify_path(kernel, rows, codes, costs[None], *rest)[0]
