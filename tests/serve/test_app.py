@@ -50,7 +50,6 @@ def test_answers_are_the_models(name):
 
 
 def test_requests_that_arrive_together_get_their_own_answers_from_one_batch(monkeypatch):
-    app_of.cache_clear()
     bodies = [{"rows": ROWS[:3]}, {"rows": [ROW | {"size": []}]}, {"rows": ROWS[3:4]}, {"rows": ROWS[4:]}]
     alone, sizes, predict = [ask(body)[0] for body in bodies], [], Service.predict
     monkeypatch.setattr(Service, "predict", lambda self, values: sizes.append(len(values)) or predict(self, values))
@@ -59,16 +58,6 @@ def test_requests_that_arrive_together_get_their_own_answers_from_one_batch(monk
         np.testing.assert_allclose(one.pop("probabilities", 0), other.pop("probabilities", 0))
         assert one == other
     assert len(ROWS) in sizes
-
-
-def test_batches_form_again_after_a_run_of_lone_requests(monkeypatch):
-    app, sizes, predict = create_app(FOLDER / "linear.fw"), [], Service.predict
-    answers = {ask({"rows": [ROW]}, app=app)[0].text for _ in range(20)}
-    assert len(answers) == 1
-    monkeypatch.setattr(Service, "predict", lambda self, values: sizes.append(len(values)) or predict(self, values))
-    ask(*[{"rows": [ROW]}] * 40, app=app)
-    assert sizes[0] == 1
-    assert sizes[-1] >= 40 - 16
 
 
 def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):

@@ -7,8 +7,6 @@ from foldwise.serve.service import Service
 from foldwise.table.rows import Lines
 
 _Waiting = list[tuple[Lines, "asyncio.Future[dict[str, list[Any]]]"]]
-# Looking for company costs a turn of the loop. After this many lone requests, only one in this many looks.
-_LONE_REQUESTS = 16
 
 
 class Gatherer:
@@ -17,21 +15,16 @@ class Gatherer:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._waiting: _Waiting = []
-        self._lone = 0  # requests since the last one that had company
 
-    async def predict(self, values: Lines) -> dict[str, list[Any]]:
-        if self._lone > _LONE_REQUESTS and self._lone % _LONE_REQUESTS and not self._waiting:
-            self._lone += 1
-            return self._service.predict(values)
+    def predict(self, values: Lines) -> "asyncio.Future[dict[str, list[Any]]]":
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._flush)
         self._waiting.append((values, future := loop.create_future()))
-        return await future
+        return future
 
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, []
-        self._lone = self._lone + 1 if len(waiting) == 1 else 0
         self._settle([(values, future) for values, future in waiting if not future.cancelled()])
 
     def _settle(self, waiting: _Waiting) -> None:
