@@ -23,7 +23,7 @@ _MOST_GRAM_COLUMNS = 3000
 _ALWAYS_GRAM_COLUMNS = 150
 _SWEEP_OVERHEAD = 15_000
 # Setting up coordinate descent and letting it converge costs about this many sweeps, on one thread.
-_LEAST_SWEEPS = {Dense: 40, Sparse: 15}
+_LEAST_SWEEPS = {Dense: 20, Sparse: 15}
 
 
 class Settings(NamedTuple):

@@ -165,6 +165,11 @@ class LogisticRegression(Logistic):
     ) -> None:
         self._keep(locals())
 
+    @property
+    def _parallel_from_cells(self) -> int:  # type: ignore[override]
+        """A small L2 fit is one kernel, so it gains from threads sooner."""
+        return super()._parallel_from_cells if self.l1_ratio or self.penalty == "l1" else 50_000
+
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
         # A fit that is cut short, or may have no optimum, depends on where it starts.
         is_sure = self.max_iter >= _AMPLE_ITERATIONS and self.penalty and np.isfinite(self.C) and self.alpha > 0
