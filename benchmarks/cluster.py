@@ -112,13 +112,15 @@ def _boosting(client: Client, case: Case, options: Namespace) -> str:
         for count in (10, 100)
         for steps in [int(math.log2(count)) + 2]
     ]
+    against = [f"- `{name}` takes **{times[name] / times['sharded']:.2f}x** as long." for name in [*times][2:]]
     return "\n\n".join(
         [
             f"### Boosting: {case.shape}, {SETTINGS.rounds} trees of {SETTINGS.max_leaves} leaves",
             report.table(["run", "time", "over the sharded time", "log loss"], lines),
-            f"Sharding takes **{times['sharded'] / times['threads']:.2f}x** the time of threads, and gives "
+            f"- Sharding takes **{times['sharded'] / times['threads']:.2f}x** the time of threads, and gives "
             f"{'the same' if is_same else 'A DIFFERENT'} model. For each tree, a worker sends "
             f"**{sent / 1e6:.2f} MB** in {meetings:.0f} messages.",
+            *against,
             f"Estimated, not measured, for {LATENCY * 1e3:g} ms a message and {BANDWIDTH * 8e-9:g} Gbit/s:",
             report.table(["workers", f"{rows:,} rows", f"{100 * rows:,} rows"], estimates),
         ]
@@ -138,7 +140,7 @@ def _search(client: Client, options: Namespace) -> str:
         if remote != local:
             report.progress(remote, local)
     return (
-        f"### The search: {case.shape}, default effort\n\n`fit` takes {report.seconds(times['cluster'])} on the "
+        f"### The search: {case.shape}, default effort\n\n- `fit` takes {report.seconds(times['cluster'])} on the "
         f"cluster and {report.seconds(times['threads'])} on threads: **{times['cluster'] / times['threads']:.2f}x**, "
         f"with {'the same' if is_same else 'A DIFFERENT'} summary."
     )

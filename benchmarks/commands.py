@@ -179,4 +179,10 @@ def run(options: Namespace) -> str:
         if shape is not SHAPES["tiny"]:
             tenth[label] = measures(label, shape.tenth(), options.threads, lambda one: is_wanted(one) and one != PEER)
         full[label] = measures(label, shape, options.threads, is_wanted)
-    return "\n\n".join([setting(options.threads, ["numba", "polars", "lightgbm"]), *tables(full, tenth)])
+    figures = [
+        f"- {label.capitalize()}: `fit` takes {seconds(ours.seconds)} and {ours.megabytes:,.0f} MB for a test loss of "
+        f"{ours.loss:.4f}; LightGBM takes {seconds(theirs.seconds)} for {theirs.loss:.4f}."
+        for label, found in full.items()
+        if (ours := found.get("`fit`")) and (theirs := found.get(PEER))
+    ]
+    return "\n\n".join([setting(options.threads, ["numba", "polars", "lightgbm"]), *figures, *tables(full, tenth)])

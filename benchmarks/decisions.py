@@ -113,13 +113,16 @@ def run(options: Namespace) -> str:
     even, skewed, three = [0.5, 0.5], [0.998, 0.002], [0.7, 0.2, 0.1]
 
     def table(header: list[str], simulate: Callable[..., Any], form: str, cases: dict[str, tuple[Any, ...]]) -> str:
-        lines = []
+        lines, means = [], []
         for name, (rows, *settings) in cases.items():
             figures = np.array([simulate(rows, seed, *settings, **common) for seed in SEEDS]).T
             cells = [f"{one.mean():{form}} ({one.min():{form}} to {one.max():{form}})" for one in figures]
             lines.append([name, f"{rows:,}", *cells])
+            means.append(figures[0].mean())
             report.progress(*lines[-1])
-        return report.table([header[0], "rows", *header[1:]], lines)
+        extent = report.extent(means, lambda mean: format(mean, form))
+        figure = f"- {header[0].capitalize().removesuffix(' to')}, {header[1]}: {extent}."
+        return f"{figure}\n\n{report.table([header[0], 'rows', *header[1:]], lines)}"
 
     timings = {count: deciding_seconds(count, options.threads) for count in (2, 10, 26, 0)}
     tables = [

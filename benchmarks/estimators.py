@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
 import joblib
@@ -23,7 +23,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils import get_tags
 
 import foldwise
-from benchmarks.report import progress, seconds, setting, table
+from benchmarks.report import progress, seconds, setting, summary, table
 from benchmarks.shapes import SHAPES, TEST_ROWS, Shape, chosen_shapes, make
 
 # Defaults, but for counts that only multiply the time.
@@ -198,10 +198,8 @@ def run(options: Namespace) -> str:
             ratios |= {} if ratio is None else {name: ratio}
         sections.append(f"## {label.capitalize()}\n\n{table(header, rows)}")
         if ratios:
-            worst = min(ratios, key=ratios.__getitem__)
-            overview.append([label, f"{geometric_mean(ratios.values()):.1f}x", f"{ratios[worst]:.1f}x ({worst})"])
-    top = table(["shape", "geometric mean, at least", "lowest"], overview)
-    return "\n\n".join([setting(options.threads, ["numba", "scikit-learn"]), top, *sections])
+            overview.append(f"- {label.capitalize()}: at least {summary(ratios)}.")
+    return "\n\n".join([setting(options.threads, ["numba", "scikit-learn"]), *overview, *sections])
 
 
 def _load_kernels(name: str, estimator: Any, data: Arrays) -> None:

@@ -68,4 +68,6 @@ def run(options: Namespace) -> str:
                     progress(*results[-1])
         postgres = connection.execute("SHOW server_version").fetchall()[0][0].split()[0]
     databases = f"DuckDB {version('duckdb')}, SQLite {sqlite_version}, PostgreSQL {postgres}."
-    return f"{setting(options.threads, ['onnxruntime'])} {databases}\n\n{table(HEADER, results)}"
+    gaps = {target: [float(row[4]) for row in results if row[1] == target and row[3]] for target in TARGETS}
+    figure = f"- The largest gap: {', '.join(f'{max(found):.0e} in {name}' for name, found in gaps.items() if found)}."
+    return f"{setting(options.threads, ['onnxruntime'])} {databases}\n\n{figure}\n\n{table(HEADER, results)}"

@@ -74,7 +74,7 @@ def _neighbors(options: Namespace) -> str:
             for name in times
         ],
     )
-    return f"{table}\n\nPyTorch's best time over ours: **{ratio:.2f}x**."
+    return f"{table}\n\n- Neighbours, PyTorch's best time over ours: **{ratio:.2f}x**."
 
 
 def run(options: Namespace) -> str:

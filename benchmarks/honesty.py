@@ -114,25 +114,33 @@ def _noise_table(options: Namespace) -> str:
     for metric in ("accuracy", "roc_auc"):
         found["`fit`", metric, "default"] = fit_on_noise(metric, FITS, options.threads)
     rows = [[*case, f"{best:.3f}", f"{fair:.3f}", f"{beats:.0%}"] for case, (best, fair, beats) in found.items()]
-    return report.table(["models", "metric", "split", "best `cv_mean`", "`cv_corrected`", "beats the baseline"], rows)
+    best, fair, _ = (report.extent(column, "{:.3f}".format) for column in zip(*found.values(), strict=True))
+    table = report.table(["models", "metric", "split", "best `cv_mean`", "`cv_corrected`", "beats the baseline"], rows)
+    return f"- Where chance is 0.5, the best raw score averages {best}, and `cv_corrected` {fair}.\n\n{table}"
 
 
 def _ties_table(options: Namespace) -> str:
     metrics = "log_loss", "roc_auc", "accuracy", "rmse"
+    found = np.array([[ties(metric, scheme, CONTESTS) for metric in metrics] for scheme in SCHEMES])
     rows = [
-        [scheme, _rows_for(scheme), *("{:.0%} / {:.0%}".format(*ties(metric, scheme, CONTESTS)) for metric in metrics)]
-        for scheme in SCHEMES
+        [scheme, _rows_for(scheme), *("{:.0%} / {:.0%}".format(*shares) for shares in line)]
+        for scheme, line in zip(SCHEMES, found, strict=True)
     ]
-    return report.table(["split", "rows", *metrics], rows)
+    equal, worse = (report.extent(shares, "{:.0%}".format) for shares in found.reshape(-1, 2).T)
+    return f"- {equal} / {worse}.\n\n{report.table(['split', 'rows', *metrics], rows)}"
 
 
 def _coverage_tables(cases: dict[str, Population], options: Namespace) -> str:
     tables: dict[tuple[str, ...], list] = {}
+    shares: list[float] = []
     for name, case in cases.items():
         found = coverage(case, TEST_SETS)
+        shares += found.values()
         cells = [f"{share:.1%}" if 0.92 <= share <= 0.98 else f"**{share:.1%}**" for share in found.values()]
         tables.setdefault(tuple(found), []).append([name, case.rows, *cells])
-    return "\n\n".join(report.table(["test set", "rows", *metrics], rows) for metrics, rows in tables.items())
+    within, extent = sum(0.92 <= share <= 0.98 for share in shares), report.extent(shares, "{:.1%}".format)
+    figure = f"- From 92% to 98% in {within} of {len(shares)} cases; over all, {extent}."
+    return "\n\n".join([figure, *(report.table(["test set", "rows", *names], rows) for names, rows in tables.items())])
 
 
 def _isolation(options: Namespace) -> str:

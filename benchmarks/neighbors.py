@@ -182,6 +182,6 @@ def run(options: Namespace) -> str:
         ("Approximate", approximate, [OURS, "recall", "FAISS", "recall", "ratio"]),
     ):
         if results:
-            parts.append(f"{label} search: {report.summary({name: one[0] for name, one in results.items()})}.")
+            parts.append(f"- {label} search: {report.summary({name: one[0] for name, one in results.items()})}.")
             parts.append(report.table(["case", "table", "queries", *header], (one[1] for one in results.values())))
     return "\n\n".join(parts)

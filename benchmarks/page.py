@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 import foldwise as fw
-from benchmarks.report import progress, seconds, setting, table
+from benchmarks.report import extent, progress, seconds, setting, table
 from foldwise.explain import regions
 
 # Rows, columns and classes, with 0 for a regression.
@@ -45,7 +45,7 @@ def noisy_table(rows: int, columns: int, classes: int) -> pl.DataFrame:
     return pl.DataFrame(values).with_columns(target=target)
 
 
-def _measure(data: pl.DataFrame, threads: int, folder: Path) -> list[str]:
+def _measure(data: pl.DataFrame, threads: int, folder: Path) -> tuple[float, float, float]:
     with patch.object(regions, "draw_regions", wraps=regions.draw_regions) as drawing:
         fw.fit(data, "target", effort="quick", threads=threads).save(folder / "model.fw")
     start = time.perf_counter()
@@ -53,15 +53,18 @@ def _measure(data: pl.DataFrame, threads: int, folder: Path) -> list[str]:
     drawn = time.perf_counter() - start
     command = [sys.executable, "-c", _WRITE, str(folder / "model.fw"), str(folder / "report.html")]
     page = float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
-    return [seconds(drawn), seconds(page), f"{(folder / 'report.html').stat().st_size / 1e6:.2f} MB"]
+    return drawn, page, (folder / "report.html").stat().st_size / 1e6
 
 
 def run(options: Namespace) -> str:
-    rows = []
+    rows, found, forms = [], [], (seconds, seconds, "{:.2f} MB".format)
     with TemporaryDirectory() as folder:
         for case, shape in CASES.items():
             if re.search(options.only or "", case):
-                rows.append([case, *_measure(noisy_table(*shape), options.threads, Path(folder))])
+                found.append(_measure(noisy_table(*shape), options.threads, Path(folder)))
+                rows.append([case, *(form(value) for form, value in zip(forms, found[-1], strict=True))])
                 progress(*rows[-1])
     header = ["table", "regions, inside `fit`", "writing the page", "size"]
-    return f"{setting(options.threads, ['jinja2', 'contourpy'])}\n\n{table(header, rows)}"
+    _, writing, size = map(extent, zip(*found, strict=True), forms)
+    figure = f"- Writing the page takes {writing}, and it holds {size}."
+    return "\n\n".join([setting(options.threads, ["jinja2", "contourpy"]), figure, table(header, rows)])

@@ -50,7 +50,7 @@ def _warmed_audit(small: Path, path: Path, threads: int) -> Callable[[], Any]:
 
 def run(options: Namespace) -> str:
     with TemporaryDirectory() as name:
-        folder, rows = Path(name), []
+        folder, rows, ratios = Path(name), [], []
         mixed_table(2_000).write_csv(folder / "small.csv")
         mixed_table(ROWS // 10).write_csv(folder / "short.csv")
         long = mixed_table(ROWS)
@@ -73,6 +73,9 @@ def run(options: Namespace) -> str:
             allowed = seconds(3 * times["polars"] + 1) if "x 30" in case else ""
             memory = f"{peak_megabytes(prepare):,.0f} MB"
             rows.append([case, seconds(times[OURS]), seconds(times["polars"]), allowed, memory])
+            ratios.append(
+                f"- {case}: `audit` takes {times[OURS] / times['polars']:.1f} times as long as the read alone."
+            )
             progress(*rows[-1])
     header = ["table", "`audit`", "Polars' read", "3 reads and a second", "peak memory of `audit`"]
-    return f"{setting(options.threads, ['polars', 'numpy'])}\n\n{table(header, rows)}"
+    return "\n\n".join([setting(options.threads, ["polars", "numpy"]), *ratios, table(header, rows)])

@@ -1,8 +1,9 @@
 """Results as Markdown, and their place in the docs."""
 
 import platform
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
@@ -29,8 +30,16 @@ def seconds(value: float | None) -> str:
 
 
 def summary(ratios: dict[str, float]) -> str:
-    worst = min(ratios, key=ratios.__getitem__)
-    return f"**{geometric_mean(ratios.values()):.2f}x** in the geometric mean; lowest {ratios[worst]:.2f}x ({worst})"
+    """It names every case that a peer wins."""
+    named = sorted((name for name in ratios if ratios[name] < 1), key=ratios.__getitem__)
+    lowest = ", ".join(f"{ratios[name]:.2f}x ({name})" for name in named or [min(ratios, key=ratios.__getitem__)])
+    mean = geometric_mean(ratios.values())
+    return f"**{mean:.2f}x** in the geometric mean; {'**we lose** at' if named else 'lowest'} {lowest}"
+
+
+def extent(values: Iterable[float], form: Callable[[float], str]) -> str:
+    ordered = sorted(values)
+    return f"{form(ordered[0])} to {form(ordered[-1])}"
 
 
 def setting(threads: int, packages: Iterable[str]) -> str:
@@ -42,6 +51,17 @@ def setting(threads: int, packages: Iterable[str]) -> str:
 
 
 def publish(suite: str, text: str) -> None:
-    """Replace what follows the mark on the suite's page."""
-    page = PAGES / f"{suite}.md"
-    page.write_text(f"{page.read_text('utf-8').partition(MARK)[0].rstrip()}\n\n{MARK}\n\n{text}\n", "utf-8")
+    """The items of lists, which sum the suite up, go to its section of the overview; the rest to its own page."""
+    figures, cases, heading = [], [], ""
+    for paragraph in text.strip().split("\n\n"):
+        if paragraph.startswith("- "):
+            figures += [f"- {heading}{item[2:]}" for item in paragraph.splitlines()]
+        else:
+            cases.append(paragraph)
+            heading = f"{paragraph.lstrip('# ')}. " if paragraph.startswith("#") else heading
+    page, overview = PAGES / f"{suite}.md", PAGES / "README.md"
+    page.write_text("\n\n".join([page.read_text("utf-8").partition(MARK)[0].rstrip(), MARK, *cases]) + "\n", "utf-8")
+    section = rf"(?m)(^### .*\({suite}\.md\).*\n\n)(- .*\n)+"
+    overview.write_text(
+        re.sub(section, lambda found: found[1] + "\n".join(figures) + "\n", overview.read_text("utf-8")), "utf-8"
+    )

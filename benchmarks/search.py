@@ -45,7 +45,10 @@ def million_rows(threads: int) -> None:
     summary = foldwise.fit(case.X, case.y, threads=threads).summary()
     taken, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     entries, loss = len(summary["leaderboard"]), summary["test"]["log_loss"]
-    print(f"A generated table of a million rows and 30 columns takes **{taken:.0f} s** and **{peak:.2f} GB** at the")
+    print(
+        f"- A generated table of a million rows and 30 columns takes **{taken:.0f} s** and **{peak:.2f} GB**",
+        end=" at the ",
+    )
     print(f"default effort, for {entries} entries and a test log loss of {loss:.4f}.")
 
 
@@ -54,7 +57,7 @@ def run(options: Namespace) -> str:
     runs = {name: limit for name, limit in RUNS.items() if re.search(options.peers or "", name)}
     peers = pl.read_csv(options.tables / "peer-scores.csv")
     foldwise.fit(*(lambda case: (case.X, case.y))(generate(300, 4)))
-    rows, ratios, seconds, against_autogluon = [], {name: [] for name in runs}, {name: [] for name in runs}, []
+    rows, ratios, seconds, against_autogluon = [], {name: {} for name in runs}, {name: [] for name in runs}, []
     for name, task, target in pl.read_csv(options.tables / "manifest.csv")["name", "task", "target"].iter_rows():
         if not re.search(options.only or "", name):
             continue
@@ -65,24 +68,26 @@ def run(options: Namespace) -> str:
             loss, taken = measure(options, name, task, target, limit)
             draw = 0 if task == "regression" else DRAW
             ratio = loss / losses[best]
-            ratios[label].append(min(ratio, 1) if loss <= losses[best] + draw else ratio)
+            ratios[label][name] = min(ratio, 1) if loss <= losses[best] + draw else ratio
             seconds[label].append(taken)
             if limit is None:
                 against_autogluon.append(loss <= losses["autogluon"] + draw)
-            row.append(f"{loss:.5g} ({'draw' if ratios[label][-1] == 1 else f'{ratio:.3f}x'}), {taken:.1f} s")
+            row.append(f"{loss:.5g} ({'draw' if ratios[label][name] == 1 else f'{ratio:.3f}x'}), {taken:.1f} s")
         rows.append(row)
-    counts = [
-        (label, f"{sum(ratio <= 1 for ratio in found)} of {len(found)}", f"{max(found):.3f}x", *times)
+    figures = [
+        f"- {label.capitalize()}: at or below the mark on **{len(found) - len(lost)} of {len(found)}**, "
+        f"in a median of {median(seconds[label]):.1f} s and at most {max(seconds[label]):.1f} s."
+        + (f" **We lose** at {', '.join(lost)}." if lost else "")
         for label, found in ratios.items()
-        for times in [[f"{figure(seconds[label]):.1f} s" for figure in (median, max)]]
+        for lost in [[f"{ratio:.3f}x ({name})" for name, ratio in found.items() if ratio > 1]]
     ]
     parts = [
         setting(options.threads, ["numba", "numpy"]),
-        table(["run", "at or below the mark", "worst", "median time", "longest"], counts),
+        "\n".join(figures),
         table(["table", "mark", "AutoGluon", *runs], rows),
     ]
     if against_autogluon:
-        parts.insert(2, f"The default effort is at or below AutoGluon on {sum(against_autogluon)} of {len(rows)}.")
+        parts.insert(2, f"- The default effort is at or below AutoGluon on {sum(against_autogluon)} of {len(rows)}.")
     if re.search(options.peers or "", "million"):
         script = f"from benchmarks.search import million_rows; million_rows({options.threads})"
         parts.append(subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout)

@@ -121,4 +121,4 @@ def run(options: Namespace) -> str:
     setting = (
         report.setting(options.threads, ("numba", "lightgbm")).removesuffix(".") + f", xgboost {xgboost.__version__}."
     )
-    return "\n\n".join([setting, f"Against the faster peer: {report.summary(ratios)}.", report.table(header, lines)])
+    return "\n\n".join([setting, f"- Against the faster peer: {report.summary(ratios)}.", report.table(header, lines)])

@@ -31,5 +31,5 @@ def run(options: Namespace) -> str:
             ("`foldwise demo`, later runs", median(seconds("demo") for _ in range(3))),
             ("`foldwise --help`", median(seconds("--help") for _ in range(5))),
         ]
-    table = report.table(["command", "time"], [(name, report.seconds(value)) for name, value in rows])
-    return f"{report.setting(options.threads, ('numba', 'polars'))}\n\n{table}"
+    figures = "\n".join(f"- {name}: {report.seconds(value)}." for name, value in rows)
+    return f"{report.setting(options.threads, ('numba', 'polars'))}\n\n{figures}"

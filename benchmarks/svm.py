@@ -148,7 +148,7 @@ def run(options: Namespace) -> str:
         ("`LinearSVC`, fit", linear, ["objective over the peer's"]),
     ):
         if results:
-            parts.append(f"{label}: {report.summary({name: one[0] for name, one in results.items()})}.")
+            parts.append(f"- {label}: {report.summary({name: one[0] for name, one in results.items()})}.")
             parts.append(
                 report.table(
                     ["case", "table", OURS, "fastest peer", "ratio", *header], (one[1] for one in results.values())
