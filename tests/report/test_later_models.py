@@ -31,12 +31,13 @@ def recipe_of(page):
         lambda: fit(prevalence=0.1).with_prevalence(0.3),
         lambda: fit(prevalence=0.1).with_prevalence(None),
         lambda: fit(test_size=0),
-        lambda: fit().refit(DATA),
-        lambda: fit().refit(DATA, candidate="baseline").with_prevalence(0.2),
+        lambda: fit().refit(DATA[::2]),
+        lambda: fit(test_size=0).refit(DATA[::2]),
+        lambda: fit().refit(DATA[::2], candidate="baseline").with_prevalence(0.2),
     ],
 )
 def test_the_recipe_gives_the_model_again(make, tmp_path):
-    model, names = make(), {"data": DATA, "rows": DATA}
+    model, names = make(), {"data": DATA, "rows": DATA[::2]}
     exec(recipe_of(page_of(model.fitted, tmp_path)), names)
     np.testing.assert_allclose(names["model"].predict_proba(DATA), model.predict_proba(DATA))
 

@@ -58,7 +58,7 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
     findings = tuple(finding for finding in setup.findings if finding.kind != "no_refit")
     setup = replace(setup, training_rows=len(rows), test_rows=0, folds=len(folds), repeats=1, findings=findings)
     results = replace(results, setup=setup, ranking=ranking, out_of_fold=record, test=None, test_intervals=None)
-    results = replace(results, refit="train", source="refit", fits=len(candidates) * (len(folds) + 1))
+    results = replace(results, refit="train", source="refit", fits=len(candidates) * (len(folds) + 1), is_refit=True)
     again = Fitted(fitted.schema, target, fitted.weight_column, blend, decision, results)
     if fitted.insights is None:
         return again

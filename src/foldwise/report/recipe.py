@@ -3,7 +3,6 @@
 from typing import Any
 
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.results import Results
 from foldwise.selection.standings import NAMED
 
 # The command line passes every flag, also those that were left out.
@@ -13,7 +12,7 @@ _OFF_BY_DEFAULT = ("pad_rows", "rename_repeats")
 
 def recipe_view(fitted: Fitted) -> dict[str, Any]:
     results, later = fitted.results, []
-    if is_refit(results):
+    if results.is_refit:
         ranking = results.ranking
         later.append(f".refit(rows{f', candidate={ranking.chosen!r}' if ranking.prefer == NAMED else ''})")
     if (prevalence := _prevalence(fitted)) != results.options.get("prevalence", "None") and results.test is None:
@@ -23,13 +22,7 @@ def recipe_view(fitted: Fitted) -> dict[str, Any]:
         for name, text in results.options.items()
         if text not in _UNSET and not (name in _OFF_BY_DEFAULT and text == "False")
     }
-    return {"target": repr(fitted.target.name), "options": options, "later": later, "is_refit": is_refit(results)}
-
-
-def is_refit(results: Results) -> bool:
-    """Whether `Model.refit` made it. After a fit with no test rows, that shows only if a candidate was named."""
-    was_tested = results.options.get("test_size") not in ("0", "0.0") or results.options.get("test", "None") != "None"
-    return results.ranking.prefer == NAMED or (was_tested and not results.setup.test_rows)
+    return {"target": repr(fitted.target.name), "options": options, "later": later}
 
 
 def _prevalence(fitted: Fitted) -> str:

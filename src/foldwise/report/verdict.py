@@ -7,7 +7,6 @@ from typing import Any
 from foldwise.auditing.finding import Finding
 from foldwise.fitted.record import Fitted
 from foldwise.metrics import METRICS, Outcome
-from foldwise.report.recipe import is_refit
 from foldwise.report.wording import count, direction, metric_name, number, opening, percent, quoted, score, short
 
 _MAX_WORRIES = 5
@@ -20,7 +19,7 @@ _FAMILY_NAMES = {
 _WORRYING = {
     "leak": "A column gives the answer away",
     "dominant": "One column does nearly all the work",
-    "interrupted": "The search is unfinished",
+    "interrupted": "The run is unfinished",
     "task": "Check the kind of target",
     "header": "Check the header",
     "spelling": "Check the labels",
@@ -164,7 +163,7 @@ def _shortfall(fitted: Fitted) -> list[tuple[str, str]]:
 
 
 def _why_untested(fitted: Fitted) -> str:
-    if is_refit(fitted.results):
+    if fitted.results.is_refit:
         return (
             "The model was refitted after the search. The leaderboard, its scores above and the audit are still "
             "those of the search; the rest is from cross-validating the refit. Test it with evaluate on new rows."
