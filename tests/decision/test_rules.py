@@ -15,7 +15,7 @@ from foldwise.decision.rule import Rule
 from foldwise.decision.stated import base_rates, cost_rule
 from foldwise.decision.thresholds import tuned_decisions
 from foldwise.metrics import METRICS, Outcome
-from foldwise.table.target import Target
+from foldwise.table.target import Target, class_code
 
 BINARY = Target("y", "binary", np.array([False, True]), 1)
 THREE = Target("y", "multiclass", np.array(["a", "b", "c"]))
@@ -149,3 +149,14 @@ def test_a_precision_out_of_reach_is_refused_though_the_top_row_is_a_hit():
     rows = Evidence.of(np.arange(100) % 2, pair(np.arange(100) / 100), np.ones(100), np.arange(100))
     with pytest.raises(InputError, match=r"the best is 0\.555"):
         required_rule(Rule("min_precision", 1, required=0.9), BINARY, rows)
+
+
+@pytest.mark.parametrize(
+    ("classes", "spellings"),
+    [([False, True], [True, "TRUE", "1", 1]), (["No", "Yes"], ["Yes", "yes", " Yes "]), ([1.0, 2.0], [2, "2", "2.0"])],
+)
+def test_every_option_takes_the_same_spellings_of_a_label(classes, spellings):
+    target = Target("y", "binary", np.array(classes), 1)
+    for label in spellings:
+        assert class_code(label, target.classes) == 1
+        assert base_rates({label: 0.25}, target).tolist() == [0.75, 0.25]

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.auditing.finding import listed
 from foldwise.decision.record import LEAST_RATE
 from foldwise.decision.rule import Rule
 from foldwise.errors import InputError
-from foldwise.table.target import Target
+from foldwise.table.target import Target, class_code
 
 MAX_COST = 1e100
 ROUNDING = 0.011  # how far stated shares may be from adding up to 1
@@ -39,7 +38,9 @@ def base_rates(prevalence: Any, target: Target) -> np.ndarray:
     classes, prevalence = len(target.classes), _by_label(prevalence)
     cure = "Give a share for each class, in order or by label" + (", or the positive one's." if classes == 2 else ".")
     if isinstance(prevalence, Mapping):
-        shares = {_code(label, target): _number(share, "prevalence") for label, share in prevalence.items()}
+        shares = {
+            class_code(label, target.classes): _number(share, "prevalence") for label, share in prevalence.items()
+        }
     elif isinstance(prevalence, Real) and target.positive is not None:
         shares = {target.positive: float(prevalence)}
     else:
@@ -66,7 +67,7 @@ def _cost_matrix(costs: Any, target: Target) -> np.ndarray:
     elif costs and all(isinstance(row, Mapping) for row in costs.values()):
         for true, row in costs.items():
             for decided, cost in row.items():
-                matrix[_code(true, target), _code(decided, target)] = _number(cost, "cost")
+                matrix[class_code(true, target.classes), class_code(decided, target.classes)] = _number(cost, "cost")
     elif not costs or not set(costs) <= {"fp", "fn"}:
         raise InputError(
             f"The costs are {costs!r:.60}. Give {{'fp': 1, 'fn': 10}}, a matrix, or {{true: {{decided: cost}}}}."
@@ -98,15 +99,3 @@ def _numbers(values: Any, shape: tuple[int, ...], fault: str) -> np.ndarray:
     if numbers.shape != shape:
         raise InputError(fault)
     return numbers
-
-
-def _code(label: Any, target: Target) -> int:
-    """A label may also come as text, as every key in JSON does."""
-    classes = target.classes.tolist()
-    if label in classes:
-        return classes.index(label)
-    for code, known in enumerate(classes):
-        spellings = (known,) if isinstance(known, str) else (str(known), str(known).lower(), f"{known:g}")
-        if str(label) in spellings:
-            return code
-    raise InputError(f"There is no class {label!r:.60}. Choose from {listed(list(map(str, classes)))}.")

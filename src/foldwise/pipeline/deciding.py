@@ -18,6 +18,7 @@ from foldwise.decision.thresholds import TUNED
 from foldwise.errors import InputError
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import OutOfFold
+from foldwise.pipeline.forked import fork_safe
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 
@@ -101,6 +102,7 @@ def decide(
     return decide_classes(calibrator, prevalence, aims.rule(target, metric), target, evidence, folds_in_time)
 
 
+@fork_safe
 def at_prevalence(fitted: Fitted, prevalence: Any) -> Fitted:
     """The same model at other base rates, or with None at those of its training rows. Its test scores are void."""
     target, decision, results = fitted.target, fitted.decision, fitted.results

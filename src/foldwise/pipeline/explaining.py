@@ -17,7 +17,6 @@ from foldwise.explain.dependence import has_curve, trace_dependence
 from foldwise.explain.explanation import ROW_FIELDS, ExplainedRows, Explanation
 from foldwise.explain.importance import measure_importances
 from foldwise.explain.reasons import in_words, undecided
-from foldwise.explain.words import output_names
 from foldwise.fitted.insights import Importances, Insights
 from foldwise.fitted.record import Fitted
 from foldwise.pipeline.forked import fork_safe
@@ -32,6 +31,7 @@ from foldwise.table.limits import require_memory
 from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.schema import Field, inputs_of, read_fields, spelled
 from foldwise.table.sources import read_table
+from foldwise.table.target import class_code
 
 LEAST_LABELLED_ROWS = 30
 MAX_SAMPLES = 1_024
@@ -136,12 +136,7 @@ def _places(fitted: Fitted, names: tuple[str, ...]) -> list[int]:
 
 
 def _output(fitted: Fitted, label: Any) -> int | None:
-    if label is None:
-        return None
-    for labels, wanted in ((fitted.target.classes.tolist(), label), (output_names(fitted.target), str(label))):
-        if np.ndim(label) == 0 and wanted in labels:
-            return labels.index(wanted)
-    raise InputError(f"There is no class {label!r}. Choose from {listed(fitted.target.classes.tolist())}.")
+    return None if label is None else class_code(label, fitted.target.classes)
 
 
 @fork_safe

@@ -20,6 +20,7 @@ Task = Literal["binary", "multiclass", "regression"]
 MAX_CLASSES = 1_000
 MAX_INFERRED_NUMBER_CLASSES = 10
 _POSITIVE_WORDS = ("true", "1", "yes", "y")
+_LISTED_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -158,12 +159,22 @@ def _require_variety(name: str, distinct: pl.Series) -> None:
 
 
 def _positive_code(classes: np.ndarray, counts: np.ndarray, given: Any) -> int:
-    levels = tidied(pl.Series(classes))
-    if given is None:
-        affirmative = levels.str.to_lowercase().is_in(_POSITIVE_WORDS).arg_true()
-        return affirmative[0] if len(affirmative) else int(counts[1] <= counts[0])
-    for code, label in enumerate(classes.tolist()):
-        if label == given or _key(levels[code]) == _key(tidied(pl.Series([str(given)]))[0] or ""):
-            return code
-    first, second = classes.tolist()
-    raise InputError(f"The positive class {given!r} is not a label. Choose {first!r} or {second!r}.")
+    if given is not None:
+        return class_code(given, classes, "positive class")
+    affirmative = tidied(pl.Series(classes)).str.to_lowercase().is_in(_POSITIVE_WORDS).arg_true()
+    return affirmative[0] if len(affirmative) else int(counts[1] <= counts[0])
+
+
+def class_code(label: Any, classes: np.ndarray, role: str = "class") -> int:
+    """Of a label that an option names: itself, or any text that a cell could spell it with, as in a flag or JSON."""
+    known = classes.tolist()
+    if np.ndim(label) == 0:
+        if label in known:
+            return known.index(label)
+        wanted = _key(tidied(pl.Series([str(label)]))[0] or "")
+        for levels in (pl.Series(classes), *([pl.Series(classes * 1)] if classes.dtype == bool else [])):
+            if wanted in (keys := [*map(_key, tidied(levels))]):
+                return keys.index(wanted)
+    shown = [f"{one!r:.60}" for one in known[:_LISTED_CLASSES]] + ["…"] * (len(known) > _LISTED_CLASSES)
+    choices = " or ".join(shown) if len(known) == 2 else f"from {', '.join(shown)}"
+    raise InputError(f"There is no {role} {label!r:.60}. Choose {choices}.")
