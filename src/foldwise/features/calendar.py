@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.features.shapes import require_array
+from foldwise.engines.shapes import require_array
 from foldwise.table.inputs import Inputs
 
 HOUR, DAY = 3_600, 86_400
@@ -24,8 +24,8 @@ class Calendar:
     absolute: np.ndarray  # (dates,) bool: whether the moment itself is a feature
 
     def __post_init__(self) -> None:
-        require_array(self.varying, bool, None, len(CYCLES))
-        require_array(self.absolute, bool, len(self.varying))
+        require_array(self, "varying", bool, None, len(CYCLES))
+        require_array(self, "absolute", bool, len(self.varying))
 
     @classmethod
     def learn(cls, inputs: Inputs) -> Self:

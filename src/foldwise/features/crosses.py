@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from foldwise.engines.shapes import require_array
 from foldwise.features.encoders import Matrix, TreeEncoder
-from foldwise.features.shapes import require_array
 from foldwise.features.start import Start
 from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
@@ -63,8 +63,8 @@ class Statistic:
     effects: np.ndarray  # (cells, outcomes)
 
     def __post_init__(self) -> None:
-        require_array(self.cells, np.int64, None)
-        require_array(self.effects, np.float64, len(self.cells), None)
+        require_array(self, "cells", np.int64, None)
+        require_array(self, "effects", np.float64, len(self.cells), None, finite=True)
         if not (0 < len(self.axes) <= 2 and len(self.cells) and (np.diff(self.cells) > 0).all()):
             raise ValueError("a statistic's cells are not in order")
 

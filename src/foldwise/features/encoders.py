@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from foldwise.engines.shapes import require_array
 from foldwise.features.calendar import Calendar
 from foldwise.features.cells import Cells, Codebook, cells_of
 from foldwise.features.levels import Levels
 from foldwise.features.scaling import Scaler
-from foldwise.features.shapes import require_array
 from foldwise.features.start import Start
 from foldwise.features.summaries import Summaries
 from foldwise.features.text import Vocabulary
@@ -40,7 +40,7 @@ class Encoder(ABC):
 
     def __post_init__(self) -> None:
         if self.kept is not None:
-            require_array(self.kept, np.int64, None)
+            require_array(self, "kept", np.int64, None)
             if not (np.diff(self.kept, prepend=-1) > 0).all():
                 raise ValueError("the encoder's kept numbers are not in order")
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.features.shapes import require_array
+from foldwise.engines.shapes import require_array
 from foldwise.table.inputs import Coded
 
 MIN_ROWS_OF_CROWDED_LEVEL = 5
@@ -21,7 +21,7 @@ class Levels:
     counts: np.ndarray  # for each value, then for missing cells
 
     def __post_init__(self) -> None:
-        require_array(self.counts, np.int64, len(self.values) + 1)
+        require_array(self, "counts", np.int64, len(self.values) + 1)
         if len(self._slots) != len(self.values):
             raise ValueError("levels must be distinct")
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.features.shapes import require_array
+from foldwise.engines.shapes import require_array
 
 # Far beyond any training row, and yet small enough to square and sum in 32 bits.
 MAX_DEVIATIONS = 1e6
@@ -20,8 +20,8 @@ class Scaler:
     gappy: np.ndarray  # (columns,) bool: whether some training rows, but not all, have no value
 
     def __post_init__(self) -> None:
-        require_array(self.moments, np.float64, 4, None)
-        require_array(self.gappy, bool, self.moments.shape[1])
+        require_array(self, "moments", np.float64, 4, None, finite=True)
+        require_array(self, "gappy", bool, self.moments.shape[1])
         if not (self.moments[3] > 0).all():
             raise ValueError("a deviation is not positive")
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from foldwise.engines.shapes import require
 from foldwise.features.levels import Levels
-from foldwise.features.shapes import require_array
 from foldwise.runtime.threads import checkpoint
 from foldwise.table.dataset import Dataset
 
@@ -37,10 +37,9 @@ class Summaries:
     projections: tuple[np.ndarray, ...]  # for each text: (terms, outcomes + topics)
 
     def __post_init__(self) -> None:
-        for table in self.effects:
-            require_array(table, np.float64, None, None)
-        for table in self.projections:
-            require_array(table, np.float32, None, None)
+        for name, dtype in (("effects", np.float64), ("projections", np.float32)):
+            for table in getattr(self, name):
+                require(self, name, table.dtype == dtype and table.ndim == 2 and np.isfinite(table).all())
 
     @classmethod
     def learn(

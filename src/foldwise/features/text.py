@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from foldwise.engines.shapes import require_array
 from foldwise.features.levels import Levels
-from foldwise.features.shapes import require_array
 from foldwise.table.inputs import Words
 
 MAX_WORDS = MAX_PAIRS = 20_000
@@ -23,8 +23,8 @@ class Vocabulary:
     rarity: np.ndarray  # each term's inverse document frequency
 
     def __post_init__(self) -> None:
-        require_array(self.pairs, np.int64, None)
-        require_array(self.rarity, np.float64, len(self.words.values) + len(self.pairs))
+        require_array(self, "pairs", np.int64, None)
+        require_array(self, "rarity", np.float64, len(self.words.values) + len(self.pairs), finite=True)
         if not ((self.rarity >= 1).all() and (np.diff(self.pairs, prepend=-1) > 0).all()):
             raise ValueError("a vocabulary has pairs out of order, or a rarity below 1")
 

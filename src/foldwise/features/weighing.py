@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from foldwise.engines.shapes import require_array
 from foldwise.features.cells import Cells
 from foldwise.features.encoders import DenseEncoder, Matrix, TreeEncoder
-from foldwise.features.shapes import require_array
 from foldwise.features.sources import Sources
 from foldwise.features.start import Start
 from foldwise.store.records import fields_of
@@ -26,7 +26,7 @@ class WeighedEncoder(DenseEncoder):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_array(self.weights, np.float64, None)
+        require_array(self, "weights", np.float64, None)
         if not (np.abs(self.weights) <= 1).all():
             raise ValueError("a column's weight is out of range")
 
