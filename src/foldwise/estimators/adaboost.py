@@ -11,8 +11,8 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils._param_validation import HasMethods, Interval
 from sklearn.utils.validation import check_is_fitted
 
+from foldwise.engines.softmax import softmax
 from foldwise.engines.trees.cart.adaboost import AdaBoostResult, adaboost
-from foldwise.engines.trees.losses import softmax
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run

@@ -15,6 +15,7 @@ from foldwise.engines.bayes.categories import CategoryEvidence, count_categories
 from foldwise.engines.bayes.evidence import Evidence
 from foldwise.engines.bayes.tallies import Labels, Sums, sums_of
 from foldwise.engines.shapes import require, require_array
+from foldwise.engines.softmax import softmax
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import POSITIVE, SHARE, Parameter
 from foldwise.features import BayesEncoder, Parts
@@ -72,8 +73,7 @@ class MixedBayes:
                 raise ValueError("the features do not fit the Naive Bayes model")
             if width and len(joint):
                 joint += posterior.conclude(table_of(matrix, threads), evidence, zeros, posterior.JOINT, threads)
-        odds = np.exp(joint - joint.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return softmax(joint)
 
 
 def _number_slopes(tally: Sums, alpha: float) -> np.ndarray:

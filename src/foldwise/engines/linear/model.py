@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from foldwise.engines.softmax import softmax
+
 
 class Solution(NamedTuple):
     coefficients: np.ndarray  # (outputs, columns)
@@ -27,8 +29,7 @@ def probabilities(scores: np.ndarray) -> np.ndarray:
     if scores.shape[1] == 1:
         with np.errstate(over="ignore"):
             return 1 / (1 + np.exp(np.hstack([scores, -scores])))
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    return softmax(scores)
 
 
 @dataclass(frozen=True)

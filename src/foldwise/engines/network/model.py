@@ -12,6 +12,7 @@ import numpy as np
 
 from foldwise.engines.network.layers import ROWS, Levels, forward, padded
 from foldwise.engines.shapes import require, require_array
+from foldwise.engines.softmax import softmax
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks, spans
@@ -162,8 +163,7 @@ class Network:
         for member in self.members:
             response = member.scores(features)
             if self.classes:
-                response = np.exp(response - response.max(axis=1, keepdims=True))
-                response /= response.sum(axis=1, keepdims=True)
+                response = softmax(response)
             total = total + response
         if self.classes:
             return total / len(self.members)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.engines.softmax import softmax
 from foldwise.engines.trees.quantiles import weighted_quantile
 from foldwise.runtime.elementary import exp, log
 from foldwise.runtime.kernels import kernel
@@ -62,13 +63,6 @@ class Loss:
             np.multiply(np.divide(1.0, odds + 1.0, out=shares[:, 0]), odds, out=shares[:, 1])
             return shares
         return np.exp(raw[:, 0]) if self.kind in (POISSON, GAMMA) else raw[:, 0]
-
-
-def softmax(raw: np.ndarray) -> np.ndarray:
-    odds = raw - raw.max(axis=1, keepdims=True)
-    np.exp(odds, out=odds)
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
 
 
 @kernel(inline=True)

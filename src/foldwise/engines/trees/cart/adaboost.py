@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from foldwise.engines.softmax import softmax
 from foldwise.engines.trees.cart.collection import Collection
 from foldwise.engines.trees.cart.grower import Grower
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.cart.state import Tree
 from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.losses import softmax
 from foldwise.engines.trees.nodes import LEAF
 from foldwise.errors import InputError
 from foldwise.runtime.kernels import kernel
