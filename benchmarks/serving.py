@@ -19,7 +19,7 @@ import polars as pl
 import psutil
 from fastapi import FastAPI
 
-from benchmarks.report import progress, seconds, setting, table
+from benchmarks.report import extent, progress, seconds, setting, table
 
 TABLES = ("adult", "hotel_rates", "ames_housing", "food_reviews")
 # Forward in time, boosting alone can lose to the baseline, which would then be timed in its place.
@@ -58,7 +58,11 @@ def _tables(options: Namespace) -> Iterator[tuple[str, pl.DataFrame, str]]:
             yield name, pl.read_parquet(options.tables / f"{name}.parquet"), targets[name]
 
 
-def _row_times(model: Any, rows: list[dict[str, Any]]) -> list[str]:
+def _microseconds(value: float) -> str:
+    return f"{1e6 * value:,.0f} µs"
+
+
+def _row_times(model: Any, rows: list[dict[str, Any]]) -> tuple[float, float]:
     """The median and the 99th percentile, over rows that are each seen once."""
     model.predict(rows[0])
     times = []
@@ -66,16 +70,16 @@ def _row_times(model: Any, rows: list[dict[str, Any]]) -> list[str]:
         start = time.perf_counter()
         model.predict(row)
         times.append(time.perf_counter() - start)
-    return [f"{1e6 * value:,.0f} µs" for value in (median(times), quantiles(times, n=100)[-1])]
+    return median(times), quantiles(times, n=100)[-1]
 
 
-def _process_time(model: Path, rows: Path) -> str:
+def _process_time(model: Path, rows: Path) -> float:
     def once() -> float:
         start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "foldwise", "predict", model, rows], check=True, capture_output=True)
         return time.perf_counter() - start
 
-    return seconds(median(once() for _ in range(3)))
+    return median(once() for _ in range(3))
 
 
 @contextmanager
@@ -121,7 +125,7 @@ def run(options: Namespace) -> str:
     import foldwise as fw
 
     logging.disable(logging.WARNING)
-    latencies, loads = [], []
+    latencies, loads, found = [], [], {kind: [] for kind in KINDS}
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for name, data, target in _tables(options):
@@ -132,7 +136,8 @@ def run(options: Namespace) -> str:
                 model = fw.load(path)
                 sizes = len(model.fitted.schema.columns), kind, len(model.fitted.blend.members)
                 times = *_row_times(model, sample.to_dicts()), _process_time(path, folder / "rows.csv")
-                latencies.append([name, *sizes, *times])
+                found[kind].append(times)
+                latencies.append([name, *sizes, *map(_microseconds, times[:2]), seconds(times[2])])
                 progress(*latencies[-1])
             if not loads:
                 lines = (json.dumps({"rows": [row]}, default=str) for row in sample.to_dicts())
@@ -141,4 +146,12 @@ def run(options: Namespace) -> str:
     first = ["table", "features", "model", "members", "one row", "99th percentile", "`foldwise predict`"]
     second = ["table", "model", "connections", "requests a second", "empty route", "share", "errors", "memory"]
     packages = ["numba", "fastapi", "uvicorn", "uvloop", "httptools"]
-    return "\n\n".join([setting(options.threads, packages), table(first, latencies), table(second, loads)])
+    figures = [
+        f"- The {kind} model: one row takes {extent(row, _microseconds)}, `foldwise predict` {extent(whole, seconds)}."
+        for kind, times in found.items()
+        for row, _, whole in [zip(*times, strict=True)]
+    ]
+    shares = {count: " and ".join(row[5] for row in loads if row[2] == count) for count in CONNECTIONS}
+    served = "; ".join(f"{share} at {count}" for count, share in shares.items())
+    figures.append(f"- Their shares of an empty route's request rate, by connections: {served}.")
+    return "\n\n".join([setting(options.threads, packages), *figures, table(first, latencies), table(second, loads)])

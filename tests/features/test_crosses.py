@@ -53,6 +53,6 @@ def test_noise_and_splits_in_time_get_no_statistics(grid):
 
 def test_odd_values_are_missing_or_neutral():
     columns = np.array([[1, 0, np.nan, np.inf, 1e308, -3], [0, 0, 1, 1, 1e-9, 2.0]])
-    np.testing.assert_array_equal(Formula("ratio", 0, 1).values(columns), [[np.nan] * 5 + [-1.5]])
+    np.testing.assert_array_equal(Bundle([Formula("ratio", 0, 1)]).after(columns)[2:], [[np.nan] * 5 + [-1.5]])
     statistic = Statistic((Axis(0, -0.5, 1.0, 3),), np.array([1, 2]), np.array([[7.0], [8.0]]))
-    np.testing.assert_array_equal(Bundle([statistic]).values(columns), [[7, 0, 0, 0, 0, 0]])
+    np.testing.assert_array_equal(Bundle([statistic]).after(columns)[2:], [[7, 0, 0, 0, 0, 0]])

@@ -105,7 +105,7 @@ def _regress(
         )
         steps = path.full(design.shape[1])[:, None], path.intercepts[:, None], path.sweeps, path.converged
         solutions = [Solution(*step) for step in zip(*steps, strict=True)]
-    solutions += [solver.ridge(penalty) for penalty in penalties[len(solutions) :]]
+    solutions += solver.ridges(penalties[len(solutions) :])
     return [(Solution(unit * one.coefficients, unit * one.intercepts, *one[2:]), False) for one in solutions]
 
 

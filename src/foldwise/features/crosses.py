@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from foldwise.engines.shapes import require_array
+from foldwise.engines.trees.crosses import steps_of
 from foldwise.features.encoders import Matrix, TreeEncoder
 from foldwise.features.start import Start
 from foldwise.store.records import fields_of
@@ -27,13 +28,6 @@ class Formula:
     def columns(self) -> tuple[int, ...]:
         return self.left, self.right
 
-    def values(self, columns: np.ndarray) -> np.ndarray:
-        """(1, rows), from (columns, rows)."""
-        function = {"difference": np.subtract, "product": np.multiply, "ratio": np.divide}[self.operation]
-        with np.errstate(all="ignore"):
-            values = function(columns[self.left], columns[self.right])
-        return np.where(np.isfinite(values), values, np.nan)[None]
-
 
 @dataclass(frozen=True)
 class Axis:
@@ -49,9 +43,7 @@ class Axis:
             raise ValueError("an axis has no steps")
 
     def steps(self, columns: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            steps = np.floor((columns[self.column] - self.origin) / self.step)
-        return np.where((steps >= 0) & (steps < self.size), steps, self.size).astype(np.int64)
+        return steps_of(columns[self.column], self.origin, self.step, self.size)
 
 
 @dataclass(frozen=True)
@@ -100,9 +92,9 @@ class CrossedEncoder(TreeEncoder):
         """As `learn`, from what `TreeEncoder.learn` gave for these rows."""
         from foldwise.features.crossing import find_crosses
 
-        crosses, blocks = find_crosses(plain, matrix, rows, seed)
+        crosses, columns = find_crosses(plain, matrix, rows, seed)
         encoder = cls(**fields_of(plain), width=matrix.shape[1], crosses=crosses)
-        return encoder, np.vstack([matrix.T, *blocks]).T if blocks else matrix
+        return encoder, columns.T
 
     def categorical(self, width: int) -> np.ndarray:
         return np.append(super().categorical(self.width), np.zeros(width - self.width, bool))
@@ -117,4 +109,4 @@ class CrossedEncoder(TreeEncoder):
         columns = super()._encode(cells).T
         if len(columns) != self.width:
             raise ValueError("the crosses do not fit the columns")
-        return np.concatenate([columns, self._bundle.values(columns)]).T
+        return self._bundle.after(columns).T

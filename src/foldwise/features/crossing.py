@@ -11,6 +11,7 @@ import numpy as np
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, boost
 from foldwise.engines.trees.losses import Loss
+from foldwise.features.bundle import Bundle
 from foldwise.features.crosses import Axis, Formula, Statistic, cells_of
 from foldwise.features.encoders import TreeEncoder
 from foldwise.runtime.threads import checkpoint
@@ -29,8 +30,8 @@ _INNER_FOLDS = 5
 
 def find_crosses(
     encoder: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int
-) -> tuple[tuple[Formula | Statistic, ...], list[np.ndarray]]:
-    """The crosses, and their (columns, rows) blocks for these rows, in which statistics are cross-fitted."""
+) -> tuple[tuple[Formula | Statistic, ...], np.ndarray]:
+    """The crosses, and the (columns, rows) of the matrix and of them, in which statistics are cross-fitted."""
     columns, categorical = matrix.T, encoder.categorical(matrix.shape[1])
     sampled = rows.layout.subset(_ROUGH_ROWS, seed)
     sample = columns[:, sampled]
@@ -40,14 +41,19 @@ def find_crosses(
 
     operands = [column for column in leading if column < measured and len(np.unique(sample[column])) > 4]
     formulas = _formulas(operands[:_OPERANDS], sample, categorical, rows, sampled, seed)
-    found = [(formula, formula.values(columns)) for formula in formulas]
+    found: list[tuple[Statistic, np.ndarray]] = []
     # Forward in time a statistic tells which inner fold a row is in, and a model would read it as a clock.
     if rows.time is None and rough.model.loss.outputs <= _MAX_CLASSES:
         plain = [column for column in leading if column < measured or categorical[column]]
         axes = [axis for column in plain[:_MAX_AXES] for axis in _axes(column, columns[column], categorical[column])]
         residuals = _residuals(rough.model.predict(matrix), rows)
-        found += _statistics(axes[:_MAX_AXES], columns, residuals, rows, seed)  # type: ignore[arg-type]
-    return tuple(cross for cross, _ in found), [block for _, block in found]
+        found += _statistics(axes[:_MAX_AXES], columns, residuals, rows, seed)
+    crosses: tuple[Formula | Statistic, ...] = (*formulas, *(statistic for statistic, _ in found))
+    widened = Bundle(crosses).after(columns) if crosses else columns
+    if found:
+        blocks = np.vstack([block for _, block in found])
+        widened[len(widened) - len(blocks) :] = blocks
+    return crosses, widened
 
 
 def rough_gains(encoder: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int) -> np.ndarray:
@@ -76,7 +82,7 @@ def _formulas(
     ]
     if not offered:
         return []
-    widened = np.vstack([sample, *(formula.values(sample) for formula in offered)])
+    widened = Bundle(offered).after(sample)
     gains = _rough_fit(widened, np.append(categorical, np.zeros(len(offered), bool)), rows, sampled, seed).gains
     earned = gains[len(sample) :]
     best = np.argsort(-earned, kind="stable")[:_MAX_FORMULAS]

@@ -15,6 +15,7 @@ from foldwise.pipeline.diagnosing import diagnosed
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.local import Local
 from foldwise.pipeline.model import Audit, Model
+from foldwise.pipeline.notebook import cell_progress
 from foldwise.pipeline.options import Brief, Request, SplitChoice, column_names, source_text
 from foldwise.pipeline.preparation import prepare
 from foldwise.runtime.threads import thread_count
@@ -124,7 +125,11 @@ def fit(
         data, target, task, metric, positive, types or {}, split, folds, repeats, group, time, weight,
         column_names(drop), column_names(keep), test, test_size, seed, thread_count(threads), Reading.of(reading),
     )  # fmt: skip
-    with Clock(time_limit).running() as clock, cluster_for(scheduler, request.threads, data) as cluster:
+    with (
+        cell_progress(),
+        Clock(time_limit).running() as clock,
+        cluster_for(scheduler, request.threads, data) as cluster,
+    ):
         return Model(_learn(request, brief, aims, clock, cluster, source_text(fit, given)))
 
 

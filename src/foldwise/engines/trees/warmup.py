@@ -12,6 +12,7 @@ from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.out_of_bag import out_of_bag
 from foldwise.engines.trees.cart.outline import Outline
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.crosses import CROSS, generate, steps_of
 from foldwise.engines.trees.losses import Loss
 
 
@@ -28,6 +29,7 @@ def warm_up_boosting() -> None:
         ).model
         model.predict(features)
         model.predict(features[:1])
+    generate(np.empty(0, CROSS), steps_of(np.empty(0), 0, 1, 1), np.empty(0), 0, np.empty((0, 0)))
 
 
 def warm_up_full_trees() -> None:
