@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 import foldwise as fw
 
 X, Y = make_classification(120, 6, n_informative=4, n_classes=3, random_state=0)
-DENSE_ONLY = [
+TREES = [
     fw.DecisionTreeClassifier(random_state=0),
     fw.RandomForestRegressor(5, random_state=0),
     fw.AdaBoostClassifier(n_estimators=5, random_state=0),
@@ -25,13 +25,16 @@ DENSE_ONLY = [
 ]
 
 
-@pytest.mark.parametrize("model", DENSE_ONLY, ids=lambda model: type(model).__name__)
-def test_sparse_input_gives_the_dense_model_or_is_refused_if_huge(model):
+@pytest.mark.parametrize("model", TREES, ids=lambda model: type(model).__name__)
+def test_sparse_input_gives_the_dense_model(model):
     dense = X * (X > 0.5)
     fitted = clone(model).fit(scipy.sparse.csc_matrix(dense), Y)
     assert_array_equal(fitted.predict(scipy.sparse.coo_array(dense)), clone(model).fit(dense, Y).predict(dense))
+
+
+def test_boosting_refuses_a_sparse_table_that_is_too_large_to_fill():
     with pytest.raises(fw.InputError, match="up to 250,000,000 cells"):
-        clone(model).fit(scipy.sparse.csr_array((len(Y), 10**8)), Y)
+        fw.HistGradientBoostingClassifier().fit(scipy.sparse.csr_array((len(Y), 10**8)), Y)
 
 
 def test_a_cross_validated_logistic_regression_scores_by_its_scoring():

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import sklearn.ensemble
+from scipy import sparse
 
 import foldwise
 from foldwise import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
@@ -152,3 +153,16 @@ def test_settings_that_cannot_work_are_refused():
         model.set_params(n_estimators=2).fit(LINE, NOISY)
     with pytest.raises(ValueError, match="same rows"):
         model.set_params(n_estimators=50).fit(LINE[1:], NOISY[1:])
+
+
+@pytest.mark.parametrize("name", [*NAMES, "AdaBoostClassifier"])
+def test_a_sparse_table_too_large_to_fill(name):
+    random = np.random.default_rng(0)
+    words = np.column_stack([random.integers(2, size=600), random.integers(2, 500_000, (600, 4))])
+    X = sparse.coo_array((np.ones(3000, int), (np.arange(600).repeat(5), words.ravel())), (600, 500_000))
+    options = {} if "Decision" in name else {"n_estimators": 3}
+    model = getattr(foldwise, name)(random_state=0, **options).fit(X, words[:, 0])
+    assert model.score(X, words[:, 0]) > 0.8
+    np.testing.assert_array_equal(model.predict(X)[:1], model.predict(X.tocsr()[:1].toarray()))
+    with pytest.raises(ValueError, match="500000 features"):
+        model.predict(X.tocsr()[:, 1:])

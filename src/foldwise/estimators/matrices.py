@@ -7,11 +7,14 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from foldwise.engines.csr import checked_rows
 from foldwise.errors import InputError
 from foldwise.estimators.base import Estimator
 
 # 2 GB of float64.
 _MOST_FILLED_CELLS = 250_000_000
+# Trees grow faster on a sparse table that stores less than this share of its cells, unless it is small.
+_SPARSE_SHARE, _SPARSE_FROM_CELLS = 1 / 16, 1_000_000
 
 
 class MatrixEstimator(Estimator):
@@ -41,6 +44,17 @@ def frame_numbers(estimator: Any, X: Any, *, reset: bool) -> np.ndarray | None:
     if reset:
         estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
     return X.to_numpy()
+
+
+def kept_sparse(X: Any) -> Any:
+    """X as a sound CSR matrix, if full trees should take it so; otherwise None."""
+    if not scipy.sparse.issparse(X) or X.ndim != 2 or X.dtype.kind not in "biuf":
+        return None
+    cells = math.prod(X.shape)
+    if cells < _SPARSE_FROM_CELLS or (X.nnz > _SPARSE_SHARE * cells and cells <= _MOST_FILLED_CELLS):
+        return None
+    rows = checked_rows(X)
+    return None if np.isnan(rows.values).any() else scipy.sparse.csr_matrix(tuple(rows), X.shape)
 
 
 def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Any:

@@ -20,7 +20,7 @@ from foldwise.engines.trees.cart.pruning import make_pruner
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
-from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator
+from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator, missing_columns
 from foldwise.estimators.tree_structure import Tree
 
 _CONSTRAINTS = {**tree_options.CONSTRAINTS, "splitter": [StrOptions({"best", "random"})]}
@@ -113,7 +113,7 @@ class _DecisionTree(TreeEstimator):
     def decision_rules(self, X: Any, feature_names: Sequence[str] | None = None) -> list[list[str]]:
         """For each row, the conditions that it meets on the way to its leaf."""
         features = self._features(X)
-        condition = self._condition(feature_names, self._had_missing | np.isnan(features).any(axis=0))
+        condition = self._condition(feature_names, self._had_missing | missing_columns(features))
         nodes, starts = self.tree_.paths(self.tree_.leaves(features))
         return [
             [condition(node, child == self.tree_.children_right[node]) for node, child in pairwise(path)]

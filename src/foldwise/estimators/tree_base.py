@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, is_classifier
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from foldwise.engines.trees import walk
 from foldwise.engines.trees.cart.grown import GrownTrees
@@ -15,9 +15,14 @@ from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.features import TreeFeatures
+from foldwise.estimators.matrices import kept_sparse
 
 # Planning a sweep costs as much as walking about this many rows.
 _ROWS_TO_REPAY_A_PLAN = 4000
+
+
+def missing_columns(features: Any) -> Any:
+    return np.isnan(features).any(axis=0) if isinstance(features, np.ndarray) else np.zeros(features.shape[1], bool)
 
 
 class TreeEstimator(TreeFeatures, Estimator):
@@ -29,13 +34,24 @@ class TreeEstimator(TreeFeatures, Estimator):
     classes_: Any
     n_classes_: Any
 
+    def _learn_features(self, X: Any) -> Any:
+        if not isinstance(self.categorical_features, str | None) or (rows := kept_sparse(X)) is None:
+            return super()._learn_features(X)
+        self._codes, self.is_categorical_ = {}, None
+        return validate_data(self, rows, reset=True, skip_check_array=True)
+
+    def _features(self, X: Any) -> Any:
+        if type(X) is np.ndarray or self.__dict__.get("_codes") != {} or (rows := kept_sparse(X)) is None:
+            return super()._features(X)
+        return validate_data(self, rows, reset=False, skip_check_array=True)
+
     def _training(
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None, *, learn: bool = True
     ) -> Training:
         if learn:
             self._forget("_grown")
         features = self._learn_features(X) if learn else self._features(X)
-        self._had_missing = np.isnan(features).any(axis=0)
+        self._had_missing = missing_columns(features)
         target = targets.read_target(self, y, features, numeric=not is_classifier(self))
         weight, self.n_outputs_ = targets.read_weights(sample_weight, features), 1
         if is_classifier(self):
@@ -51,13 +67,13 @@ class TreeEstimator(TreeFeatures, Estimator):
 
     def _response(self, X: Any) -> np.ndarray:
         features = self._features(X)
-        if self._walks_few_rows and len(features) < _ROWS_TO_REPAY_A_PLAN:
+        if self._walks_few_rows and isinstance(features, np.ndarray) and len(features) < _ROWS_TO_REPAY_A_PLAN:
             trees, divisor = self._predictor.trees, self._predictor.divisor
             scores = np.empty((len(features), len(trees.start)))
             walk.predict(trees.arrays, as_matrix(features), trees.columns, scores, self._threads)
             scores /= divisor
             return scores if self._predictor.for_classes else scores[:, 0]
-        return self._predictor.predict(features, self._threads if len(features) > 1 else 1)
+        return self._predictor.predict(features, self._threads if features.shape[0] > 1 else 1)
 
     @property
     def _trees(self) -> GrownTrees:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.shapes import require, require_array
-from foldwise.engines.trees import sweep, walk
+from foldwise.engines.trees import sparse_walk, sweep, walk
 from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BYTES, Trees, are_sound, copy_nodes
 from foldwise.engines.trees.search import BINS, as_matrix
 from foldwise.engines.trees.sweep_plan import Plan, make_plan
@@ -67,10 +67,12 @@ class TreeEnsemble:
         splits = len(self.nodes) / len(self.outputs) / 2
         return splits <= _SMALL_TREE or (splits <= _LARGEST_SWEPT_TREE and rows >= _ROWS_PER_SPLIT * splits)
 
-    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
+    def predict(self, features: Any, threads: int = 1) -> np.ndarray:
         """(rows, outputs). Each output adds its trees in order, so no batch size or thread count changes a bit."""
         if features.ndim != 2 or features.shape[1] != self.columns:
             raise ValueError(f"The trees take {self.columns} columns, not an array of shape {features.shape}.")
+        if not isinstance(features, np.ndarray):
+            return sparse_walk.predict(self.arrays, features, threads)
         scores = np.empty((len(features), len(self.start)))
         if self._is_worth_sweeping(len(features)) and self._sweep_plan is not None:
             sweep.predict(self._sweep_plan, self.arrays.start, as_matrix(features), scores, threads)
