@@ -37,12 +37,12 @@ CAUSES = [
         ridge_fit_intercept_sparse_error ridge_fit_intercept_sparse_sag ridge_positive_error_test lasso_alpha_warning
         check_solver_option large_sparse_matrix liblinear_with_large_values liblinear_multiclass_raises
         neighbors_minkowski_semimetric_algo_warn neighbors_minkowski_semimetric_algo_error predict_sparse_ball_kd_tree
-        bad_input linearsvc_parameters""",
+        neighbors_validate_parameters neighbors_metrics bad_input linearsvc_parameters sparse_precomputed""",
     ),
     Cause(
         DELIBERATE, "iterations are those of our solvers", f"{NO_WARNING}.*ConvergenceWarning|{UNEQUAL}",
         """n_iter lbfgs_solver_error max_iter warm_start warm_start_convergence warm_start_newton_solver zero_max_iter
-        libsvm_convergence_warnings linear_svm_convergence_warnings timeout""",
+        libsvm_convergence_warnings linear_svm_convergence_warnings newton_cholesky_fallback_to_lbfgs""",
     ),
     # Trees, forests and AdaBoost
     Cause(MISSING, "trees: monotonic_cst", refused("monotonic_cst", TREES)),
@@ -90,10 +90,6 @@ CAUSES = [
     ),
     Cause(DELIBERATE, "logistic: the intercept is never penalised", "intercept_scaling is not supported"),
     Cause(
-        DELIBERATE, "logistic: warns where C is all but infinite", "ConvergenceWarning",
-        "newton_cholesky_fallback_to_lbfgs",
-    ),
-    Cause(
         DELIBERATE, "linear: an unknown keyword is Python's TypeError", "unexpected keyword",
         "path_unknown_parameter passing_params_without_enabling_metadata_routing",
     ),
@@ -112,9 +108,9 @@ CAUSES = [
         "logistic_cv_multinomial_score lassoCV_does_not_set_precompute",
     ),
     # Neighbours
-    Cause(MISSING, "neighbours: other metrics, precomputed and callable", refused("metric")),
-    Cause(MISSING, "neighbours: metric_params", "metric_params is not supported"),
-    Cause(MISSING, "neighbours: metric_params", NO_WARNING, "metric_params_interface"),
+    Cause(MISSING, "neighbours: nan_euclidean, DistanceMetric objects", refused("metric") + ".*Got ('nan_|<sklearn)"),
+    Cause(MISSING, "neighbours: a precomputed sparse graph", "not a sparse graph"),
+    Cause(MISSING, "neighbours: a warning that p is given twice", NO_WARNING, "metric_params_interface"),
     Cause(MISSING, "neighbours: fitting on a fitted search or tree", "got scalar array", "unsupervised_inputs"),
     Cause(
         PRIVATE, "asks for a private base class", "n_neighbors <= n_samples_fit",
@@ -125,12 +121,9 @@ CAUSES = [
         "radius_neighbors_sort_results k_and_radius_neighbors_train_is_not_query k_and_radius_neighbors_duplicates",
     ),
     # Support vector machines
-    Cause(MISSING, "SVM: the sigmoid, precomputed and callable kernels", refused("kernel")),
-    Cause(MISSING, "LinearSVC: the l1 penalty and crammer_singer", refused("(penalty|multi_class)", "LinearSVC")),
-    Cause(
-        MISSING, "SVM: sparse support vectors", "issparse|'toarray'|'memoryview'",
-        "svc svc_iris unsorted_indices sparse_realdata sparse_fit_support_vectors_empty",
-    ),
+    Cause(MISSING, "LinearSVC: crammer_singer", refused("multi_class", "LinearSVC")),
+    Cause(DELIBERATE, "SVM: kernels stop apart within tol", UNEQUAL, "precomputed svc_clone_with_callable_kernel"),
+    Cause(DELIBERATE, "SVM: a kernel's wrong shape is refused in fit", "inconsistent numbers of samples", "svr_errors"),
     Cause(DELIBERATE, "SVM: negative weights are refused", "Negative values in data passed to `sample_weight`"),
     Cause(PRIVATE, "sets a private attribute", UNEQUAL, "tweak_params"),
 ]  # fmt: skip
