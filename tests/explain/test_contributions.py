@@ -190,6 +190,14 @@ def test_a_reason_about_a_text_names_the_word_that_matters(task):
     assert "through" not in "".join(found[6])
 
 
+def test_a_reason_about_a_text_names_negations_but_no_filler():
+    is_glad = np.arange(100) % 2
+    table = pl.DataFrame({"note": np.array(["was not with the rest", "fine"])[is_glad]})
+    model = fit(table, is_glad, ["linear"], types={"note": "text"}, split="random", keep="note")
+    reason = model.explain(table.head(1)).predictions["reasons"][0][0]
+    assert sorted(reason.partition("through ")[2].split(", ")) == ["'not'", "'rest'"]
+
+
 @pytest.mark.parametrize("family", ["linear", "svm"])
 def test_a_model_without_insights_has_about_the_same_base(family):
     first, second, noise = np.random.default_rng(0).normal(size=(3, 300))

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 import foldwise as fw
 from benchmarks.export_runtimes import Runtimes
+from foldwise.explain.background import background_of
+from foldwise.explain.contributions import contribute
 from foldwise.families.base import Problem
+from foldwise.families.blend import Blend
 from foldwise.selection.plan import make_plan
 from tests.export.models import assert_agrees
 
@@ -35,6 +40,25 @@ def test_a_screened_model_is_saved_refitted_explained_and_exported(table, tmp_pa
     assert model.refit(table).fitted.blend.encoders[0].kept.tolist() == model.fitted.blend.encoders[0].kept.tolist()
     assert set(model.explain(table).importances["column"][:3]) == set(USEFUL)
     assert_agrees(Runtimes(tmp_path, None).run("onnx", model.fitted, table), model.fitted, table)
+
+
+@pytest.mark.parametrize("diagnostics", [True, False])
+def test_a_column_that_was_screened_out_gets_no_credit(table, diagnostics):
+    model = fw.fit(table, "y", models={"svm": {"screen": True}}, diagnostics=diagnostics, **OPTIONS)
+    found = contribute(model.fitted, replace(model.fitted.schema.blank_row(), numbers=np.ones((COLUMNS, 1))), 1)
+    assert np.flatnonzero(found.parts).tolist() == model.fitted.blend.encoders[0].kept.tolist()
+    assert {f"x{place}" for place in np.argsort(found.parts[0])[-3:]} == set(USEFUL)
+    assert found.bases + found.parts.sum() == pytest.approx(found.totals)
+
+
+def test_without_diagnostics_the_typical_row_has_every_number_that_some_member_reads(table):
+    narrow, whole = (
+        fw.fit(table, "y", models={"linear": {"screen": screen}}, diagnostics=False, metric="roc_auc", **OPTIONS).fitted
+        for screen in (True, False)
+    )
+    members = replace(narrow.blend.members[0], weight=0.5), replace(whole.blend.members[0], weight=0.5, encoder=1)
+    blended = replace(narrow, blend=Blend(narrow.blend.encoders + whole.blend.encoders, members))
+    np.testing.assert_allclose(background_of(blended).quantiles, background_of(whole).quantiles, equal_nan=False)
 
 
 def test_a_screen_finds_nothing_in_noise(table):

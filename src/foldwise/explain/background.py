@@ -28,7 +28,8 @@ def background_of(fitted: Fitted) -> Background:
     if stored and (len(stored.quantiles), len(stored.date_leaders)) == (lines, dates):
         return stored
     quantiles = np.full((lines, QUANTILES), np.nan)
-    if dense := next((one for one in fitted.blend.encoders if isinstance(one, DenseEncoder)), None):
+    # A screened encoder knows only some of the numbers.
+    for dense in (one for one in reversed(fitted.blend.encoders) if isinstance(one, DenseEncoder)):
         places = dense.number_places(blank)
         lowest, highest, mean, deviation = dense.scaler.moments[:, : len(places), None]
         shares = (np.arange(QUANTILES) + 0.5) / QUANTILES

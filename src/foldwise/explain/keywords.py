@@ -1,5 +1,6 @@
 """The words of a text that push its prediction hardest, found by leaving each out in turn."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,11 @@ from foldwise.table.inputs import Inputs, Words
 
 _WORDS_NAMED, _WORDS_TRIED, _WORDS_READ = 3, 100, 1_000
 _LEAST_SHARE = 0.2  # of the strongest word's push
+# These push through the pairs that they stand in, and tell a reader nothing. Negations do tell something.
+_FILLER = re.compile(
+    "an?|the|this|that|these|those|and|or|as|of|to|in|on|at|by|for|from|with|am|is|are|was|were|be|been|has|have|had"
+    "|do|does|did|i|me|my|we|our|you|your|he|his|she|her|it|its|they|them|their|there|which|s"
+)
 
 
 def keywords(fitted: Fitted, row: Inputs, text: int, output: int, sign: float, threads: int) -> list[str]:
@@ -27,5 +33,6 @@ def keywords(fitted: Fitted, row: Inputs, text: int, output: int, sign: float, t
     # Before calibration, whose flat steps would hide a word.
     response = fitted.blend.respond(copies, threads).reshape(len(is_kept), -1)[:, output]
     pushes = sign * (response[-1] - response[:-1])
-    strongest = np.argsort(-pushes, kind="stable")[:_WORDS_NAMED]
-    return [words.values[tried[place]] for place in strongest if pushes[place] > _LEAST_SHARE * abs(pushes.max())]
+    order = np.argsort(-pushes, kind="stable")
+    strong = words.values[tried[order[pushes[order] > _LEAST_SHARE * abs(pushes.max())]]]
+    return [word for word in strong if not _FILLER.fullmatch(word)][:_WORDS_NAMED]

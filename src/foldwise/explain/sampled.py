@@ -22,10 +22,14 @@ _ROWS_AT_ONCE, _CELLS_AT_ONCE = 30_000, 4_000_000
 class Walks:
     def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int], leaders: np.ndarray) -> None:
         """A walk from each of `origins`. `order` has the places from the most important; each steps with its leader."""
+        is_read = np.arange(origins.columns) >= len(origins.numbers)
+        for encoder in blend.encoders:
+            is_read[encoder.number_places(origins)] = True
+        order = [place for place in order if is_read[place]]  # one that was screened out must share no credit
         self._blend, self._origins, self._count = blend, origins, min(len(order), MAX_STEPS)
         self._starts = blend.respond(origins, 1).reshape(len(origins), -1)
         self.base = self._starts.mean(axis=0)
-        random, self._steps = np.random.default_rng(0), np.empty((len(origins), len(order)), np.int64)
+        random, self._steps = np.random.default_rng(0), np.zeros((len(origins), origins.columns), np.int64)
         groups = np.arange(len(order))
         groups[OWN_STEPS:] = OWN_STEPS + groups[: max(len(order) - OWN_STEPS, 0)] % (MAX_STEPS - OWN_STEPS)
         for walk in range(0, len(origins), 2):
@@ -34,7 +38,8 @@ class Walks:
         # Walking each order backwards too cancels most of its luck.
         self._steps[1::2] = self._count - 1 - self._steps[: len(origins) - 1 : 2]
         self._steps = self._steps[:, leaders]
-        self._shares = np.array([1 / np.bincount(steps)[steps] for steps in self._steps]) / len(origins)
+        sharers = np.array([np.bincount(steps, is_read)[steps] for steps in self._steps])
+        self._shares = is_read / np.maximum(sharers, 1) / len(origins)
 
     def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
         """(rows, places), which add up to `directions · (response - base)`."""
