@@ -4,9 +4,11 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from numba import TypingError
 
 from foldwise import InputError
-from foldwise.store.archive import FORMAT_VERSION, HEADER, MAGIC, load_record, save_record
+from foldwise.runtime.kernels import kernel
+from foldwise.store.archive import FORMAT_VERSION, HEADER, MAGIC, blaming, load_record, save_record
 from foldwise.store.records import MAX_DEPTH, MAX_USES
 
 
@@ -105,3 +107,12 @@ def test_a_newer_format_says_so(path):
     rewrite(path, b"", b"", version=FORMAT_VERSION + 1)
     with pytest.raises(InputError, match="Upgrade foldwise"):
         load_record(path, Root, [Leaf])
+
+
+def test_a_file_is_blamed_for_its_contents_but_not_for_this_machine(tmp_path):
+    with pytest.raises(InputError, match="is damaged: tuple index"), blaming("model.fw"):
+        np.zeros(1).shape[1]
+    with pytest.raises(TypingError), blaming("model.fw"):
+        kernel(lambda value: value.absent)(1)
+    with pytest.raises(FileNotFoundError), blaming("model.fw"):
+        (tmp_path / "cache").read_bytes()

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from traceback import walk_tb
 from typing import TypeVar
 
 import numpy as np
@@ -73,9 +74,12 @@ def blaming(path: PathLike) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except (ImportError, MemoryError):
+    except (ImportError, MemoryError, OSError):
         raise
     except Exception as error:
+        # Only compiling and the kernel cache run Numba's Python code, and their failures are this machine's.
+        if any(frame.f_globals.get("__name__", "").startswith("numba.") for frame, _ in walk_tb(error.__traceback__)):
+            raise
         raise _damaged(path, str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__) from error
 
 
