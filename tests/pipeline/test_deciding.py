@@ -41,6 +41,14 @@ def test_predictions_follow_the_costs(classifier):
     assert classifier.evaluate(later)["cost"] == pytest.approx(np.mean((flagged & ~real) + 4 * (real & ~flagged)))
 
 
+def test_the_test_scores_have_the_cost_that_evaluate_gives():
+    later = labelled(200, 1, 0.5)
+    model = fw.fit(labelled(300, 0, 0.5), TARGET, test=later, costs={"fn": 4}, diagnostics=False, **QUICK)
+    assert model.summary()["test"] == model.evaluate(later)
+    assert model.summary()["test"]["cost"] > 0
+    assert "<tr><td>Cost</td>" in model.report().html
+
+
 def test_the_confusion_matrix_and_sets_follow_a_prevalence_and_the_test_scores_go(classifier):
     moved, later = classifier.with_prevalence(0.05), labelled(40_000, 1, 0.05)
     truth, summary = (later[TARGET] == "yes").to_numpy().astype(int), moved.summary()

@@ -3,9 +3,11 @@ import sys
 from types import SimpleNamespace
 
 import polars as pl
+import pytest
 
 import foldwise as fw
 from foldwise.pipeline.notebook import cell_progress
+from foldwise.runtime.kernels import kernel
 
 
 def test_an_audit_shows_its_findings_as_text():
@@ -29,5 +31,13 @@ def test_progress_is_one_line_that_goes_and_warnings_stay(monkeypatch, capsys):
     with cell_progress():
         logger.info("Reading")
         logger.warning("Mind this")
-    assert (lines, capsys.readouterr().err) == (["Reading", ""], "Mind this\n")
+        kernel(lambda: 0)()
+    compiling = "Working (compiling kernels for this machine; later runs skip this)"
+    assert (lines, capsys.readouterr().err) == (["Reading", compiling, ""], "Mind this\n")
     assert (logger.handlers, logger.level) == ([], logging.NOTSET)
+
+
+def test_a_mistake_shows_as_its_message_alone():
+    with pytest.raises(fw.InputError, match="absent") as caught:
+        fw.audit(pl.DataFrame({"size": [1, 2], "y": [0, 1]}), "absent")
+    assert caught.value._render_traceback_() == [f"InputError: {caught.value}"]

@@ -13,7 +13,7 @@ from foldwise.families.blend import Blend
 from foldwise.fitted.insights import Insights
 from foldwise.fitted.regions import Regions
 from foldwise.fitted.results import Results
-from foldwise.metrics import METRICS, Outcome
+from foldwise.metrics import METRICS, Outcome, score_all
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Schema
@@ -89,3 +89,8 @@ class Fitted:
             weight = prevalence.weights(truth, np.ones(len(truth)) if weight is None else weight)
         decided = None if self.target.task == "regression" else self.decision.decide(response)
         return Outcome(self.target, truth, response, weight, decided)
+
+    def scores(self, outcome: Outcome) -> dict[str, float | None]:
+        """Every metric of the task, and the mean cost of a row if the rule has costs."""
+        scores, costs = score_all(outcome), self.decision.rule.costs
+        return scores if costs is None else scores | {"cost": outcome.mean(costs[outcome.truth, outcome.decisions])}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
-from foldwise.metrics import Outcome, score_all
+from foldwise.metrics import Outcome
 from foldwise.pipeline.choosing import Choice
 from foldwise.pipeline.later import labelled_rows, placed_after
 from foldwise.pipeline.options import Brief, Request
@@ -34,7 +34,7 @@ class Local:
         if self._test is None:
             return fitted
         outcome, layout = self._outcome(fitted, self._test)
-        results = replace(fitted.results, test=score_all(outcome), test_intervals=score_intervals(outcome, layout))
+        results = replace(fitted.results, test=fitted.scores(outcome), test_intervals=score_intervals(outcome, layout))
         return replace(fitted, results=replace(results, setup=replace(results.setup, test_rows=len(outcome.truth))))
 
     def retrained(self, fitted: Fitted, choice: Choice) -> Fitted:

@@ -16,7 +16,6 @@ from foldwise.fitted.file import load_fitted, save_fitted
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.fitted.summary import audit_summary, describe_settings, run_summary
-from foldwise.metrics import score_all
 from foldwise.pipeline.display import as_html, as_line, audit_as_html
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import answer, labelled_rows
@@ -224,8 +223,7 @@ def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads:
     novelties.count(table, fields)
     novelties.warn()
     outcome = replace(fitted.outcome(rows, thread_count(threads)), weight=rows.weight)  # at the rows' own base rates
-    costs = fitted.decision.rule.costs
-    return score_all(outcome) | ({} if costs is None else {"cost": outcome.mean(costs[rows.truth, outcome.decisions])})
+    return fitted.scores(outcome)
 
 
 def prediction_columns(fitted: Fitted, response: np.ndarray) -> dict[str, pl.Series]:
