@@ -133,6 +133,8 @@ def _measure(estimator: Any, parts: Callable[[], tuple], line: Connection) -> No
         line.send(f"{type(error).__name__}: {str(error)[:60]}")
         return
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    if sum(runs[0][:2]) < REPEAT_SECONDS / 10:
+        time.sleep(0.12)  # OpenBLAS starts its threads anew after a fork, and they spin on the second core
     while len(runs) < 5 and sum(fit + predict for fit, predict, _ in runs) < REPEAT_SECONDS:
         runs.append(_once(estimator, X, y, queries))
     fits, predictions, answers = zip(*runs, strict=True)
