@@ -9,6 +9,7 @@ from foldwise.engines.trees.cart.adaboost import adaboost
 from foldwise.engines.trees.cart.forest import grow_forest
 from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.sparse_keys import make_sparse_keys
 from foldwise.engines.trees.nodes import FLAG_BITS
 
 
@@ -74,3 +75,16 @@ def test_prediction_equals_the_dense_with_missing_values_and_categories():
     np.testing.assert_array_equal(
         sparse_walk.predict(trees.arrays, sparse.coo_array(queries), 2), trees.predict(queries)
     )
+
+
+@pytest.mark.parametrize("layout", [np.asarray, lambda dense: sparse.csr_array((dense[:, 0], [0] * 6, range(7)))])
+def test_no_random_threshold_parts_zero_from_minus_zero(layout):
+    features = layout(np.array([[-1], [-0.0], [0.0], [-0.0], [0.0], [1]]))
+    training = Training(features, np.zeros(1, bool), np.arange(6.0), None, 0)
+    trees = grow_forest(training, TreeSettings(random_thresholds=True), 10).trees
+    np.testing.assert_allclose(trees.predict(features)[:, 0], [0, 25, 25, 25, 25, 50])
+
+
+def test_empty_columns_have_no_entries():
+    keys = make_sparse_keys(sparse.csr_array(([-2.0, 3.0], [7, 7], [0, 1, 2]), (2, 10**5)), np.arange(2), False)
+    assert (keys.keys.tolist(), keys.zero_keys[7]) == ([1, 2, 3], 2)

@@ -115,7 +115,7 @@ def rank(column: np.ndarray, order: np.ndarray, spaced: bool, keys: np.ndarray) 
             put(keys, row, MISSING)
             continue
         key += value != last
-        if spaced:
+        if spaced and value != last:  # Or 0 would rank above -0, and no threshold parts them.
             position = np.float32(min(max((value / 2 - centre / 2) * scale, -2.0), 2.0))
             key = max(key, flip_negatives(reinterpret(position, np.int32)))
         put(keys, row, key)

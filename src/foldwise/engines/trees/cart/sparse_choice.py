@@ -60,7 +60,7 @@ def _list_entries(keys: SparseKeys, order: np.ndarray, drawn: int, scratch: Scra
 
     Large nodes sift those columns' entries, which are in order. Small ones sort their own rows'.
     """
-    columns, entries = scratch.drawn[0][:drawn], len(keys.rows)
+    columns, entries = scratch.drawn[0][:drawn], max(len(keys.rows), 1)
     in_columns, in_rows = entries if drawn == len(keys.categorical) else 0, 0
     for column in columns[: 0 if in_columns else drawn]:
         in_columns += get(keys.column_starts, column + 1) - get(keys.column_starts, column)

@@ -13,7 +13,7 @@ _MAX_ENTRIES = 2**31 - 1
 
 
 class SparseKeys(NamedTuple):
-    """Each column has one more entry, a zero in the row after the last, which gives zero its key."""
+    """Each column in use has one more entry, a zero in the row after the last, which gives zero its key."""
 
     rows: np.ndarray  # (entries,) int32
     columns: np.ndarray  # (entries,) int32
@@ -33,21 +33,26 @@ def make_sparse_keys(features: Any, order: np.ndarray, spaced: bool) -> SparseKe
     if stored + columns > _MAX_ENTRIES:
         raise InputError(f"X stores {stored:,} values, and trees take {_MAX_ENTRIES - columns:,}. Train on a sample.")
     cells = rows_of(features[order])
-    values = np.concatenate([cells.values, np.zeros(columns)])
-    own_columns = np.concatenate([cells.indices, np.arange(columns, dtype=np.int32)])
+    sizes = np.bincount(cells.indices, minlength=columns)
+    used = np.flatnonzero(sizes).astype(np.int32)
+    sizes[used] += 1
+    values, own_columns = np.concatenate([cells.values, np.zeros(len(used))]), np.concatenate([cells.indices, used])
     own_rows = np.repeat(np.arange(rows + 1, dtype=np.int32), np.diff(cells.starts, append=len(values)))
     # Both sorts are vectorised, which a stable one by column would not be.
     by_value = values.argsort()
     ordered = by_value[np.sort(own_columns[by_value].astype(np.int64) << 32 | np.arange(len(values))) & 0xFFFFFFFF]
-    starts = np.concatenate([[0], np.bincount(own_columns).cumsum()])
+    starts, zero_keys = np.zeros(columns + 1, np.int64), np.zeros(columns, np.int32)
+    sizes.cumsum(out=starts[1:])
     keys, entries = np.empty((2, len(values)), np.int32)
     _rank_columns(values, ordered, starts, spaced, keys)
     entries[ordered] = np.arange(len(values), dtype=np.int32)
-    by_column = own_rows[ordered], own_columns[ordered], keys[ordered], starts, keys[stored:].copy()
+    zero_keys[used] = keys[stored:]
+    by_column = own_rows[ordered], own_columns[ordered], keys[ordered], starts, zero_keys
     return SparseKeys(*by_column, cells.starts, cells.indices, entries[:stored].copy(), np.zeros(columns, bool))
 
 
 @kernel
 def _rank_columns(values: np.ndarray, ordered: np.ndarray, starts: np.ndarray, spaced: bool, keys: np.ndarray) -> None:
     for column in range(len(starts) - 1):
-        rank(values, ordered[starts[column] : starts[column + 1]], spaced, keys)
+        if starts[column] < starts[column + 1]:
+            rank(values, ordered[starts[column] : starts[column + 1]], spaced, keys)
