@@ -181,3 +181,19 @@ def test_alpha_is_the_inverse_of_c_alone_in_a_grid_and_cross_validated():
     for both in (fw.LogisticRegression(C=2, alpha=2), fw.LogisticRegressionCV(Cs=3, alphas=4)):
         with pytest.raises(fw.InputError, match="Give only one"):
             both.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("rows", "classes", "factor", "layout"),
+    [(2501, 7, 1e5, np.asarray), (2501, 7, 1e5, sp.csr_array), (9001, 4, 1e7, np.asarray)],
+)
+def test_one_far_row_does_not_end_a_fit_early(rows, classes, factor, layout):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, 21))
+    y = (X[:, :5].sum(axis=1) + random.normal(size=rows)).argsort().argsort() * classes // rows
+    usual, least = X[4:].copy(), log_loss(y[4:], fw.LogisticRegression().fit(X, y).predict_proba(X[4:]))
+    X[3] *= factor
+    exact = fw.LogisticRegression(tol=1e-10, max_iter=300).fit(X, y)
+    found = log_loss(y[4:], fw.LogisticRegression().fit(layout(X), y).predict_proba(usual))
+    assert_allclose(found, log_loss(y[4:], exact.predict_proba(usual)), rtol=1e-3)
+    assert found < 1.1 * least

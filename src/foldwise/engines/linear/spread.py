@@ -58,6 +58,23 @@ def few(rows: int) -> slice:
     return slice(None, None, -(-rows // _SAMPLED_ROWS))
 
 
+def usual_ranges(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that vary in each of two small samples, and their lesser range, which one far row cannot move."""
+    rows, columns = design.shape
+    if isinstance(design, Dense):
+        sample = design.matrix[few(rows)]
+        with np.errstate(all="ignore"):
+            ranges = np.minimum(np.ptp(sample[::2], axis=0), np.ptp(sample[1::2], axis=0))
+    else:
+        (values, indices, starts), sizes = design.rows, np.zeros((2, columns))
+        for place, row in enumerate(range(rows)[few(rows)]):
+            cells = slice(starts[row], starts[row + 1])
+            np.maximum.at(sizes[place % 2], indices[cells], np.abs(values[cells]))
+        ranges = np.minimum(*sizes)
+    varying = np.flatnonzero(ranges > 0)
+    return varying, ranges[varying]
+
+
 def spread(design: Design, weight: np.ndarray | None, centred: bool, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Each column's weighted mean (0 unless `centred`), and its weighted sum of squares about that."""
     rows, columns = design.shape

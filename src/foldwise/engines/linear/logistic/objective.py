@@ -12,7 +12,7 @@ from foldwise.engines.linear.design import Dense, Design, require_finite
 from foldwise.engines.linear.gram import gram, gram_cost
 from foldwise.engines.linear.losses import BINARY, SOFTMAX
 from foldwise.engines.linear.model import Solution
-from foldwise.engines.linear.spread import spread
+from foldwise.engines.linear.spread import spread, usual_ranges
 from foldwise.engines.linear.sweep import Sweep
 
 _SPREAD_ROWS = 1024
@@ -89,6 +89,16 @@ class Objective:
             if squares.all():
                 return means, squares * (self.rows / _SPREAD_ROWS)
         return spread(design, weight, centred, self._threads)
+
+    def wildness(self, gradient: np.ndarray) -> float:
+        """The most times that a column's variance exceeds the square of its usual range.
+
+        Sampled variances may miss a far row, which then shows in the `gradient`.
+        """
+        columns, ranges = usual_ranges(self.problem.design)
+        pulls = np.abs(gradient.reshape(self.shape)[:, columns]).max(axis=0) / self.total_weight
+        with np.errstate(all="ignore"):
+            return float(np.square(np.maximum(np.sqrt(self._variances[columns]), pulls) / ranges).max(initial=0))
 
     def join(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         parameters = np.empty(self.shape)

@@ -33,6 +33,8 @@ LOSS_NOISE = 1e-11
 _DAMPING = {np.float32: 1e-6, np.float64: 1e-12}
 _LEAST_SINGLE_PIVOT = 3e-3
 _MOST_SINGLE_HESSIANS = 8
+# A far row's curvature hides what the other rows have to gain, so a wilder table than this is solved more finely.
+_TAME, _FINEST_ACCURACY = 100, 1e-12
 
 
 class Solver:
@@ -41,6 +43,7 @@ class Solver:
     def __init__(self, objective: Objective, start: Point, is_hard: bool = False) -> None:
         """`is_hard` says that a problem like this one needed a Hessian."""
         self.objective, self.point, self.is_hard = objective, start, is_hard
+        self._wildness = objective.wildness(start.gradient)
         self._hessian: np.ndarray | None = None
         self._sample = max(_ROWS_PER_PARAMETER * objective.size, _LEAST_SAMPLE)
         self._precision: Any = np.float32
@@ -181,6 +184,8 @@ class Solver:
         """
         self._begin(penalty)
         steps, falls = 0, []
+        if self._wildness > _TAME:
+            accuracy = min(accuracy, max(accuracy * _TAME / self._wildness, _FINEST_ACCURACY))
         for iteration in range(1, iterations + 1):
             for _ in range(min(2 * iteration - 1, _MOST_STEPS_PER_ITERATION)):
                 (step, fall), goal = self._direction(), 2 * accuracy * self._value
