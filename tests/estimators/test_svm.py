@@ -315,3 +315,24 @@ def test_numbers_that_overflow_are_refused(model):
 def test_unsupported_settings_are_refused_by_name(model, name):
     with pytest.raises(ValueError, match=f"'{name}'"):
         model.fit(STUDENTS, PASSED)
+
+
+@pytest.mark.parametrize("model", [SVC(gamma=0.1, tol=1e-8), KernelVoteClassifier(gamma=0.1)], ids=repr)
+def test_a_sparse_column_of_dates_keeps_its_digits(model):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(60, 500)) * (random.random((60, 500)) < 0.01)
+    rows[:, 0], labels = 1.7e9 + random.normal(size=60), np.arange(60) % 2
+    ours, dense = (model.fit(table, labels).decision_function(table) for table in (csr_array(rows), rows))
+    np.testing.assert_allclose(ours, dense, atol=1e-5)
+
+
+def test_one_far_row_does_not_end_an_l1_fit_early():
+    rows = np.random.default_rng(0).normal(size=(101, 300))
+    signs = np.sign(rows[:, :5].sum(axis=1))
+    rows[3] *= 1e6
+
+    def objective(model):
+        slack = np.maximum(1 - signs * model.fit(rows, signs).decision_function(rows), 0)
+        return slack @ slack + np.abs(model.coef_).sum() + np.abs(model.intercept_).sum()
+
+    assert objective(LinearSVC("l1")) < 1.1 * objective(LinearSVC("l1", tol=1e-10))

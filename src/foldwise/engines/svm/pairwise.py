@@ -17,6 +17,9 @@ from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import map_tasks, spans
 
 _VALUES_PER_TASK = 250_000
+# An RBF exponent is a difference of terms. Those beyond this size, as from a column of dates, leave it too few digits.
+_LARGEST_TERM = 1e7
+_FAINTEST_EXPONENT = -750
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,21 @@ class Pairwise:
             products *= self.gamma * (2 if self.name == "rbf" else 1)
             products += own
             if self.name == "rbf":
-                products += self._own_terms(queries) + lift
+                products += (asked := self._own_terms(queries)) + lift
+                if own.min() + asked.min() < -_LARGEST_TERM:
+                    self._measure(vectors, queries, -own - asked, lift, products)
                 return require_small(np.exp(np.minimum(products, 0, out=products), out=products))
             return require_small(np.tanh(products, out=products) if self.name == "sigmoid" else products**self.degree)
 
         return values
+
+    def _measure(self, vectors: Any, queries: Any, terms: np.ndarray, lift: Any, exponents: np.ndarray) -> None:
+        """Take from the rows' differences each exponent that has lost digits, and may count."""
+        is_rough = (terms > _LARGEST_TERM) & (exponents + 1e-12 * terms > _FAINTEST_EXPONENT)
+        lifts = np.broadcast_to(lift, queries.shape[0])
+        for query in np.flatnonzero(is_rough.any(axis=0)):
+            near = np.flatnonzero(is_rough[:, query])
+            exponents[near, query] = lifts[query] + self._own_terms(vectors[near] - queries[np.full(len(near), query)])
 
     def _own_terms(self, rows: Any) -> np.ndarray:
         if self.name != "rbf":

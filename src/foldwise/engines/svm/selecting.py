@@ -21,6 +21,7 @@ _MAX_SWEEPS = 100
 _CELLS_PER_CALL = 200_000_000
 _SURE_SLOPE = 0.9  # A weight of 0 whose slope is below this sits out the rest of a lasso.
 _SHORTEST_STEP = 1e-9
+_FARTHEST_ROW = 30  # in median lengths
 
 
 @kernel
@@ -44,11 +45,22 @@ def _sweep(columns: Any, order: Any, curvatures: Any, weights: Any, rows: Any, l
             return
 
 
+def _first_violation(table: Table, signed_costs: np.ndarray, places: np.ndarray, threads: int) -> float:
+    """With all weights 0. Far rows are shortened, or mending one of them would seem to be nearly all of the work."""
+    lengths = np.sqrt(table.squared_lengths)
+    rows = np.flatnonzero((signed_costs != 0) & (lengths > 0))
+    if not len(rows):
+        return 0.0
+    slopes = 2 * signed_costs[rows] * np.minimum(_FARTHEST_ROW * np.median(lengths[rows]) / lengths[rows], 1)
+    return float(np.maximum(np.abs(table.total(rows, slopes, threads)[places]) - 1, 0).sum())
+
+
 def solve(table: Table, signed_costs: np.ndarray, tolerance: float, max_steps: int, threads: int) -> Line:
-    """Stops by LIBLINEAR's rule: the violations' sum has shrunk by `tolerance` times the rarer side's share of rows."""
+    """Stops as LIBLINEAR does: the violations' sum has shrunk by `tolerance` times the rarer side's share of rows."""
     signs, costs, places = np.sign(signed_costs), np.abs(signed_costs), np.append(np.arange(table.columns), -1)
     vector, slack, step, steps = table.zeros(), np.ones(table.rows), 1.0, 0
     share = max(np.minimum((signs > 0).sum(), (signs < 0).sum()), 1) / max(np.abs(signs).sum(), 1)
+    enough = tolerance * share * _first_violation(table, signed_costs, places, threads)
 
     def loss(slack: np.ndarray) -> float:
         return float((costs * np.maximum(slack, 0) ** 2).sum())
@@ -61,8 +73,6 @@ def solve(table: Table, signed_costs: np.ndarray, tolerance: float, max_steps: i
         violation = np.where(
             weights == 0, np.maximum(np.abs(gradient) - 1, 0), np.abs(gradient + np.sign(weights))
         ).sum()
-        if not steps:
-            enough = tolerance * share * violation
         # Only a whole step leaves exact zeros.
         converged = step < _SHORTEST_STEP or (violation <= enough and step == 1)
         if converged or steps == max_steps:
