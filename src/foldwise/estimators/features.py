@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foldwise.errors import InputError
-from foldwise.estimators.matrices import filled
+from foldwise.estimators.matrices import filled, frame_numbers
 
 _FLOATS = (np.float64, np.float32)
 _CHECKS = {"dtype": list(_FLOATS), "ensure_all_finite": False}
@@ -64,6 +64,8 @@ class TreeFeatures:
             self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = X.shape[1]
             return X
+        if not self._codes and (numbers := frame_numbers(self, X, reset=reset)) is not None:
+            return numbers if numbers.dtype in _FLOATS else numbers.astype(np.float64)
         is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
         if not self._codes or (is_numeric and not any(self._codes.values())):
             return validate_data(self, X, reset=reset, **_CHECKS)
