@@ -229,6 +229,18 @@ def test_bad_parameters_are_named(options, message):
         Regressor(**options).fit(LINE, NOISY)
 
 
+def test_a_script_that_seeds_the_global_generator_repeats():
+    def script(seed):
+        np.random.seed(seed)
+        return [
+            Regressor(max_iter=2, subsample=0.5, min_samples_leaf=1).fit(LINE, NOISY).predict(LINE).tolist()
+            for _ in range(2)
+        ]
+
+    first, other, again = script(1), script(2), script(1)
+    assert first == again != other and first[0] != first[1]
+
+
 def test_global_random_state_is_untouched():
     np.random.seed(0)
     Regressor(max_iter=2, subsample=0.5, early_stopping=True).fit(LINE, NOISY)

@@ -1,5 +1,8 @@
 """An estimator's y, sample weights and seed."""
 
+import pickle
+from functools import lru_cache
+from hashlib import sha256
 from numbers import Integral
 from typing import Any
 
@@ -95,10 +98,15 @@ def with_class_weights(
     return read_weights(factors if weight is None else weight * factors, codes)
 
 
+@lru_cache(maxsize=1)
+def _generator_after(global_state: bytes) -> np.random.Generator:
+    return np.random.default_rng(int.from_bytes(sha256(global_state).digest()))
+
+
 def draw_seed(random_state: Any) -> int:
-    """None takes fresh entropy, where scikit-learn would draw from NumPy's global generator."""
+    """None follows NumPy's global generator, so that a script with `np.random.seed` repeats, but never advances it."""
     if isinstance(random_state, Integral):
         return int(random_state)
     if random_state is None:
-        return int(np.random.default_rng().integers(2**32))
+        return int(_generator_after(pickle.dumps(np.random.get_state(legacy=False))).integers(2**32))
     return int(random_state.randint(2**32, dtype=np.int64))
