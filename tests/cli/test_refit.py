@@ -49,3 +49,26 @@ def test_advice_is_spelled_as_flags(name):
 @pytest.mark.parametrize("advice", ["keep=['a\\nb']", "drop=['time=\"a\"' and 3 more]"])
 def test_advice_that_no_shell_takes_stays_as_it_is(advice):
     assert as_flags(advice) == advice
+
+
+@pytest.mark.parametrize("role", ["group", "time", "weight"])
+def test_a_missing_column_is_asked_for_by_its_flag(run, role):
+    table = pl.DataFrame({"a": np.sin(np.arange(100)), "y": np.cos(np.arange(100)), "k": 1 + np.arange(100) // 2})
+    fw.fit(table, "y", models="baseline", diagnostics=False, **{role: "k"}).save("model.fw")
+    table.drop("k").write_csv("data.csv")
+    assert f"--{role}" in run("refit", "model.fw", "data.csv", code=2).err
+
+
+def test_kept_training_rows_are_noted_once_and_the_cure_works(run, rings, caplog):
+    model = fw.load("my model.fw")
+    keepers = [one["name"] for one in model.summary()["members"] if one["family"] == "svm"]
+    assert model.summary()["rows_kept_by"] == keepers != []
+    said = run("refit", "my model.fw", "data.csv", "--report", "report.html")
+    note = said.out.splitlines()[-2]
+    assert "holds training rows" in note and repr(keepers[0]) in note and "holds training rows" not in said.err
+    assert '<p class="note">The model file holds training rows' in Path("report.html").read_text("utf-8")
+    model.save("copy.fw")
+    assert caplog.text.count("holds training rows") == 1 and "models=['linear'" in caplog.text
+    cure = note.removesuffix(".").split()[-2:]
+    said = run("fit", "data.csv", "--target", "y", "--effort", "quick", "--folds", "2", "--report", "a.html", *cure)
+    assert "holds training rows" not in said.out + said.err + Path("a.html").read_text("utf-8")

@@ -1,5 +1,6 @@
 import pytest
 
+import foldwise as fw
 from benchmarks import decisions
 
 LINEAR = {"models": ["linear"]}
@@ -15,6 +16,17 @@ def test_intervals_cover_quiet_and_noisy_rows_alike(heavy_tails):
 @pytest.mark.parametrize(("rates", "gap"), [([0.5, 0.5], 2), ([0.2] * 5, 2), ([0.5, 0.5], 4)])
 def test_sets_cover(rates, gap):
     assert 0.88 <= decisions.set_coverage(4_000, 0, rates, gap, **LINEAR)[0] <= 0.92
+
+
+@pytest.mark.parametrize(("trained", "rows"), [(0.002, 100_000), (0.5, 4_000)])
+def test_sets_cover_a_rare_class_and_hold_it_for_flagged_rows(trained, rows):
+    table = decisions.classes(rows, 0, [1 - trained, trained], 2.5)[:2]
+    model = fw.fit(*table, costs={"fn": 200}, diagnostics=False, **decisions.QUICK, **LINEAR).with_prevalence(0.002)
+    features, labels, _ = decisions.classes(20_000, 1, [0.5, 0.5], 2.5)
+    sets = model.predict_set(features)
+    assert 0.88 <= sets[labels == 0, 0].mean() <= 0.92
+    assert 0.85 <= sets[labels == 1, 1].mean() <= 0.95  # the luck of 200 validated rows
+    assert sets[model.predict(features) == 1, 1].all()
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,7 @@ def test_a_decision_for_another_task_is_damage(classifier, regressor):
         (regressor.fitted, own),
         (classifier.fitted, replace(own, rule=Rule("costs", 1, costs=np.ones((3, 3))))),
         (classifier.fitted, replace(own, rule=Rule(positive=0))),
+        (classifier.fitted, replace(own, conformal=replace(own.conformal, by_class=(None,) * 3))),
     ):
         with pytest.raises(ValueError, match="does not fit the task"):
             replace(fitted, decision=decision)

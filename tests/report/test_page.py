@@ -90,6 +90,18 @@ def test_the_verdict_does_not_ship_noise_or_a_kept_leak(tmp_path):
     assert "Check the leak before you ship" in page_of(leaky, tmp_path)
 
 
+def test_the_verdict_does_not_ship_a_dominant_column(tmp_path):
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 200))
+    assert "<h1>Check the dominant column" in page_of(quick({"a": a, "b": b}, a + noise / 10), tmp_path)
+    assert "<h1>Ship the linear model" in page_of(quick({"a": a, "b": b}, a + b + noise), tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["own_folds", "no_refit"])
+def test_doubtful_folds_and_a_missing_refit_are_worries(models, kind, tmp_path):
+    page = page_of(models["regression"].fitted.noting(Finding(kind, (), "none", "The evidence.")), tmp_path)
+    assert "The evidence." in re.search(r'<div class="worries">.*?</div>', page, re.S)[0]
+
+
 _RANDOM = np.random.default_rng(0)
 _X = _RANDOM.normal(size=120)
 _DAYS = np.datetime64("2020-01-01") + _RANDOM.permutation(120).astype("timedelta64[D]")

@@ -17,6 +17,7 @@ from foldwise.cli.printing import print_json, print_summary
 from foldwise.cli.progress import reporting
 from foldwise.engines.warmup import compiling_ahead
 from foldwise.errors import InputError
+from foldwise.fitted.file import save_fitted
 from foldwise.store.output import check_model, check_report
 
 _INTERRUPTED = 130  # the shell's code for Ctrl-C
@@ -41,7 +42,7 @@ class Outputs:
 
     def write(self, model: "pipeline.Model") -> None:
         if self.model:
-            model.save(self.model)
+            save_fitted(model.fitted, self.model)  # not `save`, whose note the summary gives
         if self.report:
             model.report(self.report, rows=self.report_rows)
 

@@ -15,7 +15,7 @@ from rich.table import Table
 from foldwise.auditing.finding import listed
 from foldwise.cli.deciding import print_decision
 from foldwise.cli.options import as_flags
-from foldwise.fitted.summary import describe_settings
+from foldwise.fitted.summary import describe_kept_rows, describe_settings
 from foldwise.metrics import METRICS
 
 _NAMES_IN_FULL = 50
@@ -80,6 +80,8 @@ def _print_important(summary: Mapping[str, Any]) -> None:
 def _print_files(summary: Mapping[str, Any], saved_to: Path | None, report: Path | None) -> None:
     retrained = ", retrained with the test rows," if summary["refit"] == "all" else ""
     print(f"\nSaved the model{retrained} to {saved_to}" if saved_to else "\nA run with a guest saves no model.")
+    if saved_to and summary["rows_kept_by"]:
+        print(describe_kept_rows(summary["rows_kept_by"], as_flag=True))
     if report:
         print(f"Wrote the report to {report}")
 

@@ -46,6 +46,7 @@ class Conformal:
     in_time: bool = False  # whether the split was by time, so that nothing is guaranteed
     later_coverage: float | None = None  # in time: what 90% bounds from earlier folds covered in the next one
     spread: Spread | None = None
+    by_class: "tuple[Conformal | None, ...]" = ()  # from each class's own rows, if it has any; or empty, to share all
 
     def __post_init__(self) -> None:
         require_array(self, "scores", np.float64, None)
@@ -53,11 +54,15 @@ class Conformal:
         require_array(self, "coverages", np.float64, len(self.scores))
         require(self, "coverages", (np.diff(self.coverages, prepend=0, append=1) >= 0).all())
 
+    def place(self, coverage: float) -> int:
+        """Of the first score that vouches for `coverage`; past the end if none does."""
+        return int(self.coverages.searchsorted(float(coverage) - 1e-12))
+
     def bound(self, coverage: float) -> float:
         """The score that a share `coverage` of new rows stay within."""
         if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
             raise InputError(f"The coverage is {coverage!r:.60}. Give a share between 0 and 1, such as 0.9.")
-        place = np.searchsorted(self.coverages, float(coverage) - 1e-12)
+        place = self.place(coverage)
         if place == len(self.scores):
             most = np.floor(self.coverages[-1] * 1e6) / 1e6
             raise InputError(
@@ -66,6 +71,19 @@ class Conformal:
             )
         return float(self.scores[place])
 
+    def class_bounds(self, coverage: float) -> np.ndarray:
+        """For each class, or one for all, the score that a share `coverage` of its new rows stay within."""
+        shared = self.bound(coverage)
+
+        def bound(own: Conformal | None) -> float:
+            if own is None:
+                return shared
+            place = own.place(coverage)
+            # With too few rows, never below their highest score: else a higher coverage could drop the class.
+            return float(own.scores[place]) if place < len(own.scores) else max(shared, float(own.scores[-1]))
+
+        return np.array([*map(bound, self.by_class)] or [shared])
+
     def interval(self, inputs: Inputs, predictions: np.ndarray, threads: int, coverage: float) -> np.ndarray:
         """(rows, 2): low and high."""
         reach = self.bound(coverage) * (1 if self.spread is None else self.spread.size(inputs, predictions, threads))
@@ -73,7 +91,7 @@ class Conformal:
 
     def sets(self, probabilities: np.ndarray, coverage: float) -> np.ndarray:
         """(rows, classes): whether each class is in the row's set."""
-        return class_scores(probabilities) <= self.bound(coverage)
+        return class_scores(probabilities) <= self.class_bounds(coverage)
 
     @property
     def caveat(self) -> str | None:
@@ -96,7 +114,7 @@ class Conformal:
 
 
 def class_scores(probabilities: np.ndarray) -> np.ndarray:
-    """-p, and -1 - p for the likeliest class: no set is empty unless that class alone covers more than was asked."""
+    """-p, and -1 - p for the likeliest class, which so enters a set first."""
     scores = -probabilities
     scores[np.arange(len(scores)), probabilities.argmax(axis=1)] -= 1
     return scores

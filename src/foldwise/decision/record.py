@@ -56,6 +56,8 @@ class Decision:
 
     def fits(self, classes: int) -> bool:
         """Whether every part is for this many classes, or for a regression at 0."""
+        if self.conformal is not None and len(self.conformal.by_class) not in (0, classes):
+            return False
         if self.calibrator is None:
             return self.rule.aim == "likeliest" and self.expected is None
         return (

@@ -95,4 +95,4 @@ def _interval(conformal: Conformal, coverage: float, columns: Callable[[], Colum
 def _sets(conformal: Conformal, coverage: float, probabilities: Block) -> Block:
     """By `decision.conformal.class_scores`."""
     is_likeliest = probabilities.graph.first_largest(probabilities).of("equal", np.arange(probabilities.width))
-    return (is_likeliest.then(-1, 0) - probabilities > conformal.bound(coverage)).then(0, 1)
+    return (is_likeliest.then(-1, 0) - probabilities > conformal.class_bounds(coverage)).then(0, 1)

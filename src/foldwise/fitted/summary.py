@@ -3,10 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+from foldwise.auditing.finding import listed
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.table.schema import Schema
 from foldwise.table.target import Target
+
+_KEEPING_ROWS = ("knn", "svm")
+_KEEPING_NONE = ["linear", "tree", "forest", "boosting", "network", "ensemble"]  # for any task
 
 
 def audit_summary(target: Target, schema: Schema, setup: Setup) -> dict[str, Any]:
@@ -39,6 +43,7 @@ def run_summary(fitted: Fitted) -> dict[str, Any]:
         **audit_summary(fitted.target, fitted.schema, results.setup),
         **results.ranking.summary(),
         "members": [{"name": one.name, "family": one.family, "weight": one.weight} for one in fitted.blend.members],
+        "rows_kept_by": rows_kept_by(fitted),
         "refit": results.refit,
         "members_from": results.source,
         "fits": results.fits,
@@ -48,6 +53,17 @@ def run_summary(fitted: Fitted) -> dict[str, Any]:
         "test_interval": ends and ends.get(results.setup.metric),
         "test_intervals": ends,
     }
+
+
+def rows_kept_by(fitted: Fitted) -> list[str]:
+    """The members whose part of a model file holds training rows."""
+    return list(dict.fromkeys(one.name for one in fitted.blend.members if one.family in _KEEPING_ROWS))
+
+
+def describe_kept_rows(members: list[str], as_flag: bool = False) -> str:
+    """A line for whoever is about to share the file."""
+    cure = f"--models {','.join(_KEEPING_NONE)}" if as_flag else f"models={_KEEPING_NONE}"
+    return f"The model file holds training rows that can be decoded, in {listed(members)}. For none, fit with {cure}."
 
 
 def describe_settings(settings: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ from foldwise.errors import InputError
 from foldwise.fitted.file import load_fitted, save_fitted
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
-from foldwise.fitted.summary import audit_summary, describe_settings, run_summary
+from foldwise.fitted.summary import audit_summary, describe_kept_rows, describe_settings, rows_kept_by, run_summary
 from foldwise.pipeline.display import as_html, as_line, audit_as_html
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import answer, labelled_rows
@@ -114,7 +114,7 @@ class Model:
     def predict_set(
         self, data: Any, coverage: float = USUAL_COVERAGE, *, threads: int | None = None, **reading: Unpack[ReadOptions]
     ) -> np.ndarray:
-        """(rows, classes) booleans: sets of `classes` that hold the truth for a share `coverage` of rows."""
+        """(rows, classes) booleans: sets of `classes` that hold the truth for a share `coverage` of each class."""
         return self._cover(Fitted.sets, data, coverage, threads, reading)
 
     def with_prevalence(self, prevalence: Any) -> "Model":
@@ -140,8 +140,10 @@ class Model:
         return run_summary(self.fitted)
 
     def save(self, path: PathLike) -> None:
-        """Write the model file, replacing any file at `path` atomically."""
+        """Write the model file, replacing any file at `path` atomically. Logs a line if it holds training rows."""
         save_fitted(self.fitted, path)
+        if members := rows_kept_by(self.fitted):
+            logger.warning("%s", describe_kept_rows(members))
 
     def refit(
         self,

@@ -103,10 +103,13 @@ def _rows(fitted: Fitted, data: Any, roles: dict[str, Any], reading: Reading) ->
     table = read_table(data, reading, schema.expected(*names, fitted.weight_column))
     for role in ("group", "time"):
         if isinstance(given[role], str) and given[role] not in table.columns:
-            raise InputError(f"The splits obey {given[role]!r}, which the table lacks. Add it, or give {role}=.")
+            cure = f"Add it, or give --{role} ({role}= in Python)."
+            raise InputError(f"The splits obey {given[role]!r}, which the table lacks. {cure}")
     if "weight" in fitted.results.options and weight is None and fitted.weight_column not in table.columns:
         source = repr(fitted.weight_column) if fitted.weight_column else "values"
-        raise InputError(f"The model is weighted by {source}, which the table lacks. Give weight=.")
+        raise InputError(
+            f"The model is weighted by {source}, which the table lacks. Give --weight (weight= in Python)."
+        )
     rows, fields = labelled_rows(table, given["target"], schema, fitted.target, fitted.weight_column, weight)
     group, time = (field_for(table, [], given[role], role) for role in ("group", "time"))
     arrangement = Arrangement(

@@ -6,6 +6,7 @@ from typing import Any
 
 from foldwise.auditing.finding import Finding
 from foldwise.fitted.record import Fitted
+from foldwise.fitted.summary import describe_kept_rows, rows_kept_by
 from foldwise.metrics import METRICS, Outcome
 from foldwise.report.wording import count, direction, metric_name, number, opening, percent, quoted, score, short
 
@@ -19,7 +20,9 @@ _FAMILY_NAMES = {
 _WORRYING = {
     "leak": "A column gives the answer away",
     "dominant": "One column does nearly all the work",
+    "own_folds": "The folds may flatter the scores",
     "interrupted": "The run is unfinished",
+    "no_refit": "The last training was left out",
     "task": "Check the kind of target",
     "header": "Check the header",
     "spelling": "Check the labels",
@@ -38,13 +41,16 @@ class Figure:
 
 
 def verdict_view(fitted: Fitted, outcome: Outcome) -> dict[str, Any]:
-    ranking, worries = fitted.results.ranking, _worries(fitted)
+    ranking, findings, worries = fitted.results.ranking, fitted.results.setup.findings, _worries(fitted)
+    keepers = rows_kept_by(fitted)
     if ranking.beats_baseline:
         headline = f"Ship {_FAMILY_NAMES.get(ranking.choice.family, short(ranking.chosen))}"
-        if any(finding.kind == "leak" and finding.action == "kept" for finding in fitted.results.setup.findings):
+        if any(finding.kind == "leak" and finding.action == "kept" for finding in findings):
             headline = "Check the leak before you ship anything"
         elif _shortfall(fitted):
             headline = "Check the test score before you ship"
+        elif any(finding.kind == "dominant" for finding in findings):
+            headline = "Check the dominant column before you ship"
     elif len(ranking.leaderboard) == 1:
         headline = "Only the baseline was ranked"
     else:
@@ -55,6 +61,7 @@ def verdict_view(fitted: Fitted, outcome: Outcome) -> dict[str, Any]:
         "figures": _figures(fitted),
         "worries": worries[:_MAX_WORRIES],
         "more_worries": len(worries[_MAX_WORRIES:]),
+        "kept_rows": describe_kept_rows(keepers) if keepers else "",
     }
 
 
