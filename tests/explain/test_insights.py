@@ -222,6 +222,21 @@ def test_dates_that_keep_close_are_shuffled_together():
     assert found["joined"] == pytest.approx(found["paid"]) and abs(found["paid"]) < found["member"] / 2
 
 
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_a_shuffled_or_filtered_copy_gets_the_stored_importances_and_new_rows_their_own(has_classes, caplog):
+    features = normal(1_200, 3)
+    target = features[:, 0] + normal(1_200, 1, seed=1)[:, 0]
+    target = target > 0 if has_classes else target
+    model = fit(features[:600], target[:600], {"forest": {"min_leaf_rows": 1}})
+    stored = model.explain().importances
+    for new in (np.arange(600, 1_200), np.arange(600, 640)):
+        assert not model.explain(features[new], target=target[new], rows=0).importances.equals(stored)
+    assert "seem to be training rows" not in caplog.text
+    for copy in (np.random.default_rng(0).permutation(600), np.flatnonzero(features[:600, 1] > 0)):
+        assert model.explain(features[copy], target=target[copy], rows=0).importances.equals(stored)
+    assert caplog.text.count("seem to be training rows") == 2
+
+
 def test_importances_are_never_measured_on_the_fitted_tables_training_rows(caplog):
     features = normal(300, 3)
     target, forest = features[:, 0] + normal(300, 1, seed=1)[:, 0], ["forest"]

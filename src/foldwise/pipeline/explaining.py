@@ -19,6 +19,7 @@ from foldwise.explain.importance import measure_importances
 from foldwise.explain.reasons import in_words, undecided
 from foldwise.fitted.insights import Importances, Insights
 from foldwise.fitted.record import Fitted
+from foldwise.pipeline.familiar import is_fitted_table, seem_memorised
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import labels_in
 from foldwise.pipeline.novelties import Novelties
@@ -174,20 +175,20 @@ def _importances(
             raise
         logger.warning("The importances are the stored ones, since the table's labels cannot be used: %s", error)
         return None
-    if len(rows) >= LEAST_LABELLED_ROWS and _is_fitted_table(fitted, rows):
+    if len(rows) < LEAST_LABELLED_ROWS:
+        return None
+    if is_fitted_table(fitted, rows):
         rows = _in_place_of_training_rows(fitted, rows)
+    elif seem_memorised(fitted, rows, wishes.threads):
+        logger.warning(
+            "Importances are not measured on these rows: they are predicted so much better than in validation "
+            "that they seem to be training rows. Give new labelled rows."
+        )
+        return None
     if len(rows) < LEAST_LABELLED_ROWS:
         return None
     held_out = [(np.arange(len(rows)), fitted.blend)]
     return measure_importances(fitted, rows, held_out, _IMPORTANCE_WORK, fitted.results.setup.seed, wishes.threads)
-
-
-def _is_fitted_table(fitted: Fitted, rows: Dataset) -> bool:
-    """The model keeps no rows, but it knows the labels at the positions that it validated."""
-    record = fitted.results.out_of_fold
-    _, given, known = np.intersect1d(rows.rows, record.rows, return_indices=True)
-    labels = record.truth[known]
-    return len(np.unique(labels)) > 1 and np.array_equal(rows.truth[given], labels)
 
 
 def _in_place_of_training_rows(fitted: Fitted, rows: Dataset) -> Dataset:
