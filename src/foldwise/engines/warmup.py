@@ -14,13 +14,13 @@ from foldwise.runtime.threads import thread_count
 
 # In the order that a search needs them.
 _PARTS = (
-    "bayes.warmup:warm_up",
+    "trees.warmup:warm_up_boosting",
     "linear.warmup:warm_up",
+    "network.warmup:warm_up",
     "neighbors.warmup:warm_up",
     "svm.warmup:warm_up",
-    "network.warmup:warm_up",
+    "bayes.warmup:warm_up",
     "trees.warmup:warm_up_full_trees",
-    "trees.warmup:warm_up_boosting",
 )
 _PARTS_AFTER_A_FIT = ("shapley.warmup:warm_up",)
 
