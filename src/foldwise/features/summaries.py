@@ -27,6 +27,8 @@ TOPICS = 12
 MAX_TEXTS_FITTED = 30_000
 _RIDGE_PENALTY, _RIDGE_STEPS = 1.0, 8
 _POWER_STEPS = 2
+# A term that is this many deviations from chance gets a column of its own. Of 40,000 useless ones, seldom is any.
+_MOST_TELLING_TERMS, _TELLING_DEVIATIONS = 32, 5.0
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Summaries:
     """Linear maps from a level's slot, or a text's terms, to numbers."""
 
     effects: tuple[np.ndarray, ...]  # for each category: (slots, outcomes), with no outcomes if it has few levels
-    projections: tuple[np.ndarray, ...]  # for each text: (terms, outcomes + topics)
+    projections: tuple[np.ndarray, ...]  # for each text: (terms, outcomes + topics + telling terms)
 
     def __post_init__(self) -> None:
         for name, dtype in (("effects", np.float64), ("projections", np.float32)):
@@ -59,7 +61,8 @@ class Summaries:
         for matrix in terms:
             assert labels
             table, block = labels.of_text(matrix)
-            topics = _topics(matrix[labels.fitted_texts], seed)
+            fitted = matrix[labels.fitted_texts]
+            topics = np.hstack([_topics(fitted, seed), labels.telling_terms(fitted)])
             projections.append(np.hstack([table, topics]).astype(np.float32))
             blocks.append(np.vstack([block, (matrix @ topics).T]))
         return cls(tuple(effects), tuple(projections)), blocks
@@ -129,6 +132,18 @@ class _Labels:
             checkpoint()
             block[:, fold.held_out] = (terms[fold.held_out] @ coefficients(fold.training)).T
         return coefficients(np.arange(terms.shape[0])), block
+
+    def telling_terms(self, terms: Any) -> np.ndarray:
+        """(terms, chosen) with a 1 for each. One sum over all terms hides their thresholds and their interactions."""
+        outcomes, weight = self.outcomes[:, self.fitted_texts].T, self.weight[self.fitted_texts, None]
+        centred = weight * (outcomes - (weight * outcomes).sum(axis=0) / weight.sum())
+        # The larger of two variances, or a rare term would pass for meeting one row of a rare class, or none.
+        means, squares, powers = terms.mean(axis=0)[:, None], centred**2, (terms * terms).T
+        own = powers @ squares - 2 * means * (terms.T @ squares) + means**2 * squares.sum(axis=0)
+        pooled = (powers.mean(axis=1)[:, None] - means**2) * squares.sum(axis=0)
+        deviations = (np.abs(terms.T @ centred) / np.sqrt(np.maximum(own, pooled).clip(1e-12))).max(axis=1)
+        best = np.argsort(-deviations, kind="stable")[:_MOST_TELLING_TERMS]
+        return (np.arange(len(deviations))[:, None] == best[deviations[best] > _TELLING_DEVIATIONS]).astype(np.float32)
 
 
 def _ridge(terms: Any, outcomes: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+from foldwise.features import TreeEncoder
+from foldwise.features.summaries import TOPICS
+from foldwise.table.inputs import Inputs, Words
+from tests.features.test_encoders import coded, labelled
+
+ROWS, LENGTH = 6_000, 8
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.01])
+def test_only_telling_terms_get_a_column(rate):
+    random = np.random.default_rng(0)
+    words = np.char.add("w", random.integers(1_000, size=(ROWS, LENGTH)).astype(str)).astype(object)
+    truth = (random.random(ROWS) < rate).astype(np.int64)
+    if rate == 0.5:
+        words[(truth == 1) & (random.random(ROWS) < 0.3), 3] = "great"
+    texts = Words(coded(words.ravel().tolist()), np.arange(ROWS + 1) * LENGTH)
+    encoder, matrix = TreeEncoder.learn(labelled(Inputs.of(ROWS, texts=[texts]), truth), 0)
+    telling = matrix[:, 2 + TOPICS :]  # after the length, the ridge score and the topics
+    expected = [(words == "great").any(axis=1)] if rate == 0.5 else np.empty((0, ROWS))
+    np.testing.assert_array_equal(telling.T > 0, expected)
+    np.testing.assert_array_equal(encoder.encode(Inputs.of(ROWS, texts=[texts]))[:, 2 + TOPICS :], telling)
