@@ -1,4 +1,4 @@
-"""Tables of seven shapes for the two sweeps. No default was chosen on them."""
+"""Tables of seven shapes for the two sweeps."""
 
 import re
 from argparse import Namespace
