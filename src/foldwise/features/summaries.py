@@ -136,7 +136,7 @@ class _Labels:
     def telling_terms(self, terms: Any) -> np.ndarray:
         """(terms, chosen) with a 1 for each. One sum over all terms hides their thresholds and their interactions."""
         outcomes, weight = self.outcomes[:, self.fitted_texts].T, self.weight[self.fitted_texts, None]
-        centred = weight * (outcomes - (weight * outcomes).sum(axis=0) / weight.sum())
+        centred = _centred(outcomes, weight)
         # The larger of two variances, or a rare term would pass for meeting one row of a rare class, or none.
         means, squares, powers = terms.mean(axis=0)[:, None], centred**2, (terms * terms).T
         own = powers @ squares - 2 * means * (terms.T @ squares) + means**2 * squares.sum(axis=0)
@@ -146,10 +146,15 @@ class _Labels:
         return (np.arange(len(deviations))[:, None] == best[deviations[best] > _TELLING_DEVIATIONS]).astype(np.float32)
 
 
+def _centred(outcomes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """W (y - mean), for (rows, outcomes)."""
+    return weight * (outcomes - (weight * outcomes).sum(axis=0) / weight.sum())
+
+
 def _ridge(terms: Any, outcomes: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """A few steps of conjugate gradients on (X'WX + penalty) b = X'W (y - mean), for all outcomes at once."""
     transposed = terms.T
-    residual = transposed @ (weight * (outcomes - (weight * outcomes).sum(axis=0) / weight.sum()))
+    residual = transposed @ _centred(outcomes, weight)
     solution, direction, size = np.zeros_like(residual), residual, (residual**2).sum(axis=0)
     tiny = np.finfo(np.float64).tiny
     for _ in range(_RIDGE_STEPS):
