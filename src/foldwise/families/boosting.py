@@ -35,9 +35,7 @@ _PARAMETERS = {
     "max_leaves": count_from(2).or_none(),
     "max_depth": count_from(1).or_none(),
     "min_leaf_rows": count_from(1),
-    "max_bins": Parameter(
-        f"a whole number from 2 to {_MOST_BINS}", lambda bins: type(bins) is int and 2 <= bins <= _MOST_BINS
-    ),
+    "max_bins": count_from(2, _MOST_BINS),
     **dict.fromkeys(("l1", "l2", "min_gain", "min_hessian"), AMOUNT),
     **dict.fromkeys(("row_share", "column_share"), SHARE),
     **dict.fromkeys(("random_thresholds", "crosses"), FLAG),

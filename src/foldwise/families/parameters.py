@@ -19,10 +19,10 @@ class Parameter:
         return Parameter(f"{self.expects}, or None", lambda value: value is None or self.accepts(value))
 
 
-def count_from(least: int) -> Parameter:
+def count_from(least: int, most: int = MAX_COUNT) -> Parameter:
     return Parameter(
-        f"a whole number from {least} to {MAX_COUNT:,}",
-        lambda value: type(value) is int and least <= value <= MAX_COUNT,
+        f"a whole number from {least} to {most:,}",
+        lambda value: type(value) is int and least <= value <= most,
     )
 
 

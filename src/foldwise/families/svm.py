@@ -32,9 +32,7 @@ _PARAMETERS = {
     "degree": count_from(1),
     "coef0": AMOUNT,
     "solver": one_of("exact", "nystrom"),
-    "landmarks": Parameter(
-        f"a whole number from 1 to {_MAX_LANDMARKS}", lambda value: type(value) is int and 0 < value <= _MAX_LANDMARKS
-    ),
+    "landmarks": count_from(1, _MAX_LANDMARKS),
     "max_rows": count_from(2).or_none(),
     "weigh": FLAG,
 }
