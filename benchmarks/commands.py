@@ -121,8 +121,8 @@ def lightgbm_job(rows: pl.DataFrame, test: pl.DataFrame, threads: int) -> Tested
         y, classes = both["y"].rank("dense").to_numpy() - 1, both["y"].n_unique()
         settings |= {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
     binned = lightgbm.Dataset(X[: len(rows)], y[: len(rows)], categorical_feature=categories, free_raw_data=False)
-    response, truth = lightgbm.train(settings, binned).predict(X[len(rows) :]), y[len(rows) :]
-    loss = log_loss(truth, response, labels=range(classes)) if classes else root_mean_squared_error(truth, response)
+    prediction, truth = lightgbm.train(settings, binned).predict(X[len(rows) :]), y[len(rows) :]
+    loss = log_loss(truth, prediction, labels=range(classes)) if classes else root_mean_squared_error(truth, prediction)
     began = time.perf_counter()
     lightgbm.cv(settings, binned, folds=[next(KFold(FOLDS).split(np.arange(len(rows))))])
     return Tested(loss, (FOLDS - 1) * (time.perf_counter() - began))

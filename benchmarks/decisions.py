@@ -91,17 +91,17 @@ def deciding_seconds(count: int, threads: int, rows: int = 30_000) -> tuple[floa
     rng = np.random.default_rng(0)
     if count:
         scores = 3 * rng.normal(size=(rows, count))
-        truth, odds = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1), np.exp(0.7 * scores)
-        features, response = scores, odds / odds.sum(axis=1, keepdims=True)
+        y, odds = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1), np.exp(0.7 * scores)
+        features, prediction = scores, odds / odds.sum(axis=1, keepdims=True)
         target = Target("y", "binary" if count == 2 else "multiclass", np.arange(count), 1 if count == 2 else None)
     else:
-        features, truth, _ = noisy_values(rows, 0)
-        response, target = 3 * features[:, 0] - 2 * features[:, 1], Target("y", "regression", np.empty(0))
+        features, y, _ = noisy_values(rows, 0)
+        prediction, target = 3 * features[:, 0] - 2 * features[:, 1], Target("y", "regression", np.empty(0))
     places = np.arange(rows)
-    training = Dataset(Inputs.of(rows, features.T), truth, None, places)
-    record = OutOfFold(places, places % 5, 0 * places, truth, np.ones(rows), response)
+    training = Dataset(Inputs.of(rows, features.T), y, None, places)
+    record = OutOfFold(places, places % 5, 0 * places, y, np.ones(rows), prediction)
     arguments = Aims(costs=1 - np.eye(count), prevalence=[1 / count] * count) if count else Aims(), target, "", training
-    decision, row = decide(*arguments, record, 0, threads), response[:1]
+    decision, row = decide(*arguments, record, 0, threads), prediction[:1]
     fitting = np.median(repeat(lambda: decide(*arguments, record, 0, threads), number=1, repeat=5))
     return fitting, np.median(
         repeat(lambda: decision.decide(decision.adjust(row)), number=1_000)

@@ -73,9 +73,9 @@ def ties(metric: str, scheme: str, runs: int) -> np.ndarray:
         signal, blocks = noise[:, 0], np.hsplit(noise[:, 2:], 3)
         for block, blur in zip(blocks, (0.5, 0.5, 2), strict=True):
             block[:, 0] = signal + blur * block[:, 0]
-        truth = signal + noise[:, 1] / 3
-        truth = truth if metric in ("rmse", "mae", "r2") else (truth > 0).astype(np.int64)
-        contest = contest_of(truth, metric, scheme, seed, ensembles=False)
+        y = signal + noise[:, 1] / 3
+        y = y if metric in ("rmse", "mae", "r2") else (y > 0).astype(np.int64)
+        contest = contest_of(y, metric, scheme, seed, ensembles=False)
         tied = rank(least_squares(blocks, contest), [], contest).tied
         found.append(({"model_1", "model_2"} <= set(tied), "model_3" in tied))
     return np.mean(found, axis=0)
@@ -84,12 +84,12 @@ def ties(metric: str, scheme: str, runs: int) -> np.ndarray:
 def coverage(case: Population, runs: int, many_rows: int = MANY_ROWS) -> dict[str, float]:
     """For each metric, the share of test sets whose interval holds the same model's score on a great many rows."""
     random = np.random.default_rng(0)
-    truth = score_all(case.sample(many_rows, random))
-    covered: dict[str, list[bool]] = {metric: [] for metric in truth}
+    y = score_all(case.sample(many_rows, random))
+    covered: dict[str, list[bool]] = {metric: [] for metric in y}
     for _ in range(runs):
         outcome = case.sample(case.rows, random)
-        for metric, ends in score_intervals(outcome, layout_of(outcome.truth, case.kind)).items():
-            covered[metric].append(ends is not None and ends[0] <= truth[metric] <= ends[1])
+        for metric, ends in score_intervals(outcome, layout_of(outcome.y, case.kind)).items():
+            covered[metric].append(ends is not None and ends[0] <= y[metric] <= ends[1])
     return {metric: float(np.mean(found)) for metric, found in covered.items()}
 
 

@@ -38,9 +38,9 @@ def dependent_noise(shape: tuple[int, ...], kind: str, random: np.random.Generat
     return noise
 
 
-def layout_of(truth: np.ndarray, kind: str) -> Layout:
-    places = np.arange(len(truth))
-    return Layout(truth, places // GROUP_ROWS if kind == "groups" else None, 1.0 * places if kind == "time" else None)
+def layout_of(y: np.ndarray, kind: str) -> Layout:
+    places = np.arange(len(y))
+    return Layout(y, places // GROUP_ROWS if kind == "groups" else None, 1.0 * places if kind == "time" else None)
 
 
 def _classified(
@@ -151,24 +151,24 @@ def folds_of(layout: Layout, scheme: str, seed: int) -> list[Split]:
         return [replace(layout.hold_out(0.25, 10 * seed + turn), repeat=turn) for turn in range(10)]
     if scheme == "repeated":
         return [replace(fold, repeat=turn) for turn in range(3) for fold in layout.folds(5, 3 * seed + turn)]
-    return layout.folds(len(layout.truth) if scheme == "leave-one-out" else 5, seed)
+    return layout.folds(len(layout.y) if scheme == "leave-one-out" else 5, seed)
 
 
-def contest_of(truth: np.ndarray, metric: str, scheme: str = "5 folds", seed: int = 0, weight=None, **terms) -> Contest:
+def contest_of(y: np.ndarray, metric: str, scheme: str = "5 folds", seed: int = 0, weight=None, **terms) -> Contest:
     """`scheme` is groups, time, or a way to split independent rows."""
-    layout, classes = layout_of(truth, scheme), truth.max() + 1 if truth.dtype.kind == "i" else 0
-    rows = Dataset(None, truth, weight, np.arange(len(truth)), layout.groups, layout.time)
+    layout, classes = layout_of(y, scheme), y.max() + 1 if y.dtype.kind == "i" else 0
+    rows = Dataset(None, y, weight, np.arange(len(y)), layout.groups, layout.time)
     contest = Contest(rows, folds_of(layout, scheme, seed), target_of(classes), metric, "accuracy", True, seed)
     return replace(contest, **terms)
 
 
 def least_squares(columns: Sequence[np.ndarray], contest: Contest) -> list[Validated]:
     """The baseline, then model_1, model_2... which each see one of the (rows, columns) blocks of equal shape."""
-    blocks, truth, by_fold = np.array(columns), contest.rows.truth, []
+    blocks, y, by_fold = np.array(columns), contest.rows.y, []
     for fold in contest.folds:
-        mean, centred = truth[fold.training].mean(), blocks - blocks[:, fold.training].mean(axis=1, keepdims=True)
+        mean, centred = y[fold.training].mean(), blocks - blocks[:, fold.training].mean(axis=1, keepdims=True)
         seen = centred[:, fold.training]
-        slopes = np.linalg.solve(seen.mT @ seen, seen.mT @ (truth[fold.training, None] - mean))
+        slopes = np.linalg.solve(seen.mT @ seen, seen.mT @ (y[fold.training, None] - mean))
         moves = np.vstack([np.zeros(len(fold.held_out)), (centred[:, fold.held_out] @ slopes)[..., 0]])
         if contest.target.task == "regression":
             by_fold.append(mean + moves)

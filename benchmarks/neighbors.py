@@ -129,11 +129,11 @@ def _exact_row(name: str, case: Case, options: Namespace) -> tuple[float, list[s
     return ratio, [*cells, f"**{ratio:.1f}x**", f"{np.mean(ours <= theirs * (1 + 1e-9)):.2%}"]
 
 
-def _recall(found: np.ndarray, truth: np.ndarray) -> float:
-    return float((found[: len(truth), :, None] == truth[:, None]).any(axis=1).mean())
+def _recall(found: np.ndarray, y: np.ndarray) -> float:
+    return float((found[: len(y), :, None] == y[:, None]).any(axis=1).mean())
 
 
-def _inverted_file(case: Case, truth: np.ndarray, lists: int, rounds: int) -> tuple[float, float]:
+def _inverted_file(case: Case, y: np.ndarray, lists: int, rounds: int) -> tuple[float, float]:
     """The time to build and search, and the recall. Finding the fewest probes that suffice is not timed."""
     start, columns = time.perf_counter(), case.X.shape[1]
     index = faiss.IndexIVFFlat(faiss.IndexFlatL2(columns), columns, lists)
@@ -141,22 +141,22 @@ def _inverted_file(case: Case, truth: np.ndarray, lists: int, rounds: int) -> tu
     index.train(case.X)
     index.add(case.X)
     built = time.perf_counter() - start
-    homes = index.quantizer.assign(case.X[truth.ravel()], 1).reshape(truth.shape)
-    ranks = np.argsort(index.quantizer.assign(case.X_test[: len(truth)], lists), axis=1)
+    homes = index.quantizer.assign(case.X[y.ravel()], 1).reshape(y.shape)
+    ranks = np.argsort(index.quantizer.assign(case.X_test[: len(y)], lists), axis=1)
     index.nprobe = int(np.quantile(np.take_along_axis(ranks, homes, axis=1), RECALL, method="higher")) + 1
     start = time.perf_counter()
     found = index.search(case.X_test, NEIGHBORS)[1]
-    return built + time.perf_counter() - start, _recall(found, truth)
+    return built + time.perf_counter() - start, _recall(found, y)
 
 
 def _approximate_row(name: str, case: Case, options: Namespace) -> tuple[float, list[str]]:
-    truth = foldwise.NearestNeighbors(n_neighbors=NEIGHBORS).fit(case.X).kneighbors(case.X_test[:RECALL_QUERIES])[1]
+    y = foldwise.NearestNeighbors(n_neighbors=NEIGHBORS).fit(case.X).kneighbors(case.X_test[:RECALL_QUERIES])[1]
     times, found = race(
         {OURS: partial(_estimator, foldwise, case, recall=RECALL, n_jobs=options.threads)}, options.seconds / 2
     )
-    (seconds, recall), lists = min((_inverted_file(case, truth, *shape), shape[0]) for shape in INVERTED_FILES)
+    (seconds, recall), lists = min((_inverted_file(case, y, *shape), shape[0]) for shape in INVERTED_FILES)
     ratio = seconds / times[OURS]
-    ours = [report.seconds(times[OURS]), f"{_recall(found[OURS], truth):.3f}"]
+    ours = [report.seconds(times[OURS]), f"{_recall(found[OURS], y):.3f}"]
     theirs = [f"{report.seconds(seconds)}, {lists} lists", f"{recall:.3f}"]
     return ratio, [name, case.shape, f"{len(case.X_test):,}", *ours, *theirs, f"**{ratio:.1f}x**"]
 

@@ -34,10 +34,10 @@ def splits(layout):
 
 def test_groups_stay_together_with_their_classes_spread():
     groups = np.random.default_rng(0).integers(0, 200, 2000)
-    truth = (groups < 20).astype(np.int64)
-    for split in splits(Layout(truth, groups)):
+    y = (groups < 20).astype(np.int64)
+    for split in splits(Layout(y, groups)):
         assert not set(groups[split.training]) & set(groups[split.held_out])
-        assert len(set(groups[split.held_out][truth[split.held_out] == 1])) == 4
+        assert len(set(groups[split.held_out][y[split.held_out] == 1])) == 4
         assert len(split.held_out) == pytest.approx(400, rel=0.1)
 
 

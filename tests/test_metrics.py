@@ -39,12 +39,10 @@ def test_regression_scores():
 def test_weights_equal_repeated_rows(target):
     random = np.random.default_rng(0)
     classes, weight = len(target.classes), random.integers(1, 4, 60)
-    truth = (
-        random.integers(0, min(classes, 3), 60) if classes else random.normal(size=60)
-    )  # one class of four is absent
-    response = random.dirichlet(np.ones(classes), 60) if classes else random.normal(size=60)
-    repeated = Outcome(target, truth.repeat(weight), response.repeat(weight, axis=0), None)
-    assert score_all(Outcome(target, truth, response, weight)) == pytest.approx(score_all(repeated))
+    y = random.integers(0, min(classes, 3), 60) if classes else random.normal(size=60)  # one class of four is absent
+    prediction = random.dirichlet(np.ones(classes), 60) if classes else random.normal(size=60)
+    repeated = Outcome(target, y.repeat(weight), prediction.repeat(weight, axis=0), None)
+    assert score_all(Outcome(target, y, prediction, weight)) == pytest.approx(score_all(repeated))
 
 
 @pytest.mark.filterwarnings("error")
@@ -56,20 +54,20 @@ def test_scores_that_one_class_leaves_undefined_are_none():
 @pytest.mark.parametrize("target", [BINARY, MULTICLASS], ids=lambda target: target.task)
 def test_scores_are_scikit_learns(target):
     random, classes = np.random.default_rng(0), len(target.classes)
-    truth, weight = random.integers(0, classes, 200), random.uniform(0.1, 3, 200)
-    response = random.multinomial(6, np.ones(classes) / classes, 200) / 6  # with ties and zeros
-    judged, decided = [0] if classes == 2 else range(classes), response.argmax(axis=1)
+    y, weight = random.integers(0, classes, 200), random.uniform(0.1, 3, 200)
+    prediction = random.multinomial(6, np.ones(classes) / classes, 200) / 6  # with ties and zeros
+    judged, decided = [0] if classes == 2 else range(classes), prediction.argmax(axis=1)
     expected = {
-        "log_loss": metrics.log_loss(truth, response, sample_weight=weight),
-        "brier": metrics.brier_score_loss(truth, response, sample_weight=weight),
-        "accuracy": metrics.accuracy_score(truth, decided, sample_weight=weight),
-        "balanced_accuracy": metrics.balanced_accuracy_score(truth, decided, sample_weight=weight),
-        "mcc": metrics.matthews_corrcoef(truth, decided, sample_weight=weight),
+        "log_loss": metrics.log_loss(y, prediction, sample_weight=weight),
+        "brier": metrics.brier_score_loss(y, prediction, sample_weight=weight),
+        "accuracy": metrics.accuracy_score(y, decided, sample_weight=weight),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, decided, sample_weight=weight),
+        "mcc": metrics.matthews_corrcoef(y, decided, sample_weight=weight),
     }
     for name in ("roc_auc", "average_precision"):
         score = getattr(metrics, f"{name}_score")
-        expected[name] = np.mean([score(truth == code, response[:, code], sample_weight=weight) for code in judged])
+        expected[name] = np.mean([score(y == code, prediction[:, code], sample_weight=weight) for code in judged])
     for name in ("precision", "recall", "f1"):
         score = getattr(metrics, f"{name}_score")
-        expected[name] = score(truth, decided, labels=judged, average="macro", sample_weight=weight)
-    assert score_all(Outcome(target, truth, response, weight)) == pytest.approx(expected)
+        expected[name] = score(y, decided, labels=judged, average="macro", sample_weight=weight)
+    assert score_all(Outcome(target, y, prediction, weight)) == pytest.approx(expected)

@@ -27,14 +27,14 @@ class Split:
 class Layout:
     """How rows depend on each other."""
 
-    truth: np.ndarray  # integers are class codes, which a shuffled split spreads evenly
+    y: np.ndarray  # integers are class codes, which a shuffled split spreads evenly
     groups: np.ndarray | None = None  # integers: rows with the same one stay on one side
     time: np.ndarray | None = None  # floats: held-out rows come after all training rows, and ties stay together
 
     def take(self, positions: np.ndarray) -> Self:
         """The layout of the rows at `positions`."""
         groups, time = (None if part is None else part[positions] for part in (self.groups, self.time))
-        return type(self)(self.truth[positions], groups, time)
+        return type(self)(self.y[positions], groups, time)
 
     def hold_out(self, share: float, seed: int) -> Split:
         """Hold out about `share` of the rows: possibly none, never all. Unless by time, every class still trains."""
@@ -46,8 +46,8 @@ class Layout:
         _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
         chosen[starts[np.add.reduceat(chosen, starts) == sizes]] = False
         held = _by_row(chosen, order, units)
-        if self.groups is not None and self.truth.dtype.kind == "i":
-            untrained = ~np.isin(self.truth, self.truth[~held])
+        if self.groups is not None and self.y.dtype.kind == "i":
+            untrained = ~np.isin(self.y, self.y[~held])
             held &= ~np.isin(units, units[untrained])
         return Split(np.flatnonzero(~held), np.flatnonzero(held))
 
@@ -64,15 +64,15 @@ class Layout:
 
     def subset(self, most_rows: int, seed: int) -> np.ndarray:
         """Sorted positions of about `most_rows` rows, drawn singly, with every class among them."""
-        rows = len(self.truth)
+        rows = len(self.y)
         if rows <= most_rows:
             return np.arange(rows)
-        return Layout(self.truth).hold_out(1 - most_rows / rows, seed).training
+        return Layout(self.y).hold_out(1 - most_rows / rows, seed).training
 
     def _shuffled_units(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's unit (its group, or itself), each unit's stratum, and the units in the order to deal them."""
-        rows = len(self.truth)
-        strata = self.truth if self.truth.dtype.kind == "i" else np.zeros(rows, np.int8)
+        rows = len(self.y)
+        strata = self.y if self.y.dtype.kind == "i" else np.zeros(rows, np.int8)
         if self.groups is None:
             units, key = np.arange(rows), strata
         else:

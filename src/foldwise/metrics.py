@@ -30,19 +30,19 @@ class Outcome:
     """Predictions beside the truth."""
 
     target: Target
-    truth: np.ndarray
-    response: np.ndarray
+    y: np.ndarray
+    prediction: np.ndarray
     weight: np.ndarray | None
     decided: np.ndarray | None = None  # class codes, if a rule other than the likeliest class gave them
 
     @cached_property
     def decisions(self) -> np.ndarray:
-        return self.response.argmax(axis=1) if self.decided is None else self.decided
+        return self.prediction.argmax(axis=1) if self.decided is None else self.decided
 
     @cached_property
     def shares(self) -> np.ndarray:
         """Each row's share of the weight."""
-        weight = np.ones(len(self.truth)) if self.weight is None else self.weight
+        weight = np.ones(len(self.y)) if self.weight is None else self.weight
         return weight / weight.sum()
 
     def mean(self, values: np.ndarray) -> float:
@@ -53,14 +53,14 @@ class Outcome:
     @cached_property
     def tallies(self) -> np.ndarray:
         """(3, classes): each class's share of the truth, of the decisions, and of the right decisions."""
-        decided, classes = self.decisions, self.response.shape[1]
+        decided, classes = self.decisions, self.prediction.shape[1]
         weight = np.ones(len(decided)) if self.weight is None else self.weight
-        parts = (self.truth, weight), (decided, weight), (decided, weight * (decided == self.truth))
+        parts = (self.y, weight), (decided, weight), (decided, weight * (decided == self.y))
         return np.array([np.bincount(codes, counted, classes) for codes, counted in parts]) / weight.sum()
 
     @cached_property
     def present_classes(self) -> np.ndarray:
-        return np.flatnonzero(np.bincount(self.truth))
+        return np.flatnonzero(np.bincount(self.y))
 
     @property
     def judged_classes(self) -> np.ndarray:
@@ -70,16 +70,16 @@ class Outcome:
     def curves(self) -> Iterator[Curve]:
         """One for each judged class."""
         for code, levels in zip(self.judged_classes, self._levels, strict=True):
-            is_class = self.truth == code
+            is_class = self.y == code
             hits = np.bincount(levels[is_class], self.shares[is_class], levels.max() + 1)
             yield Curve(is_class, levels, hits, np.bincount(levels, self.shares * ~is_class))
 
     @cached_property
     def _levels(self) -> np.ndarray:
         """Kept, because the sort is most of the cost of every score and interval that ranks rows."""
-        levels = np.empty((len(self.judged_classes), len(self.truth)), np.int32)
+        levels = np.empty((len(self.judged_classes), len(self.y)), np.int32)
         for of_class, code in zip(levels, self.judged_classes, strict=True):
-            negated = -self.response[:, code]
+            negated = -self.prediction[:, code]
             order = np.argsort(negated)
             of_class[order] = np.cumsum(np.diff(negated[order], prepend=negated[order[0]]) != 0)
         return levels
@@ -99,20 +99,20 @@ class Metric:
 
 
 def squared_errors(outcome: Outcome) -> np.ndarray:
-    return np.square(outcome.truth - outcome.response)
+    return np.square(outcome.y - outcome.prediction)
 
 
 def squared_deviations(outcome: Outcome) -> np.ndarray:
-    return np.square(outcome.truth - outcome.mean(outcome.truth))
+    return np.square(outcome.y - outcome.mean(outcome.y))
 
 
 def _r2(outcome: Outcome) -> float:
     variance = np.float64(outcome.mean(squared_deviations(outcome)))
-    return float(1 - outcome.mean(squared_errors(outcome)) / variance) if np.ptp(outcome.truth) else np.nan
+    return float(1 - outcome.mean(squared_errors(outcome)) / variance) if np.ptp(outcome.y) else np.nan
 
 
 def _given_to_truth(outcome: Outcome) -> np.ndarray:
-    return outcome.response[np.arange(len(outcome.truth)), outcome.truth].astype(np.float64, copy=False)
+    return outcome.prediction[np.arange(len(outcome.y)), outcome.y].astype(np.float64, copy=False)
 
 
 def _log_losses(outcome: Outcome) -> np.ndarray:
@@ -120,8 +120,8 @@ def _log_losses(outcome: Outcome) -> np.ndarray:
 
 
 def _brier_losses(outcome: Outcome) -> np.ndarray:
-    errors = outcome.response.astype(np.float64)
-    errors[np.arange(len(errors)), outcome.truth] -= 1
+    errors = outcome.prediction.astype(np.float64)
+    errors[np.arange(len(errors)), outcome.y] -= 1
     return np.einsum("ij,ij->i", errors, errors) / (2 if outcome.target.task == "binary" else 1)
 
 
@@ -129,8 +129,8 @@ def _brier_losses(outcome: Outcome) -> np.ndarray:
 ROW_VALUES: dict[str, Callable[[Outcome], np.ndarray]] = {
     "log_loss": _log_losses,
     "brier": _brier_losses,
-    "accuracy": lambda outcome: outcome.decisions == outcome.truth,
-    "mae": lambda outcome: np.abs(outcome.truth - outcome.response),
+    "accuracy": lambda outcome: outcome.decisions == outcome.y,
+    "mae": lambda outcome: np.abs(outcome.y - outcome.prediction),
 }
 # The metrics that divide a class's right decisions by a mix of its rows and its decisions: the share of its rows.
 SHARES_OF_TRUTH = {"balanced_accuracy": 1.0, "precision": 0.0, "recall": 1.0, "f1": 0.5}

@@ -11,8 +11,8 @@ from benchmarks.decisions import classes, noisy_values
 FIT = ["fit", "data.csv", "--target", "y", "--effort", "quick", "--models", "linear"]
 
 
-def write(features, truth, _):
-    pl.DataFrame(features).with_columns(y=truth).write_csv("data.csv")
+def write(features, y, _):
+    pl.DataFrame(features).with_columns(y=y).write_csv("data.csv")
 
 
 def test_costs_are_shown_beside_constant_answers_and_predict_moves_the_model(run):

@@ -50,28 +50,28 @@ def test_errors_that_grow_with_time_show_in_the_caveat():
     assert fit_conformal(errors(scores), scores, None).caveat is None
 
 
-def of_classes(truth, classes, weight):
-    return Evidence.of(truth, np.zeros((len(truth), classes)), weight, np.arange(len(truth)))
+def of_classes(y, classes, weight):
+    return Evidence.of(y, np.zeros((len(y), classes)), weight, np.arange(len(y)))
 
 
 @pytest.mark.parametrize("rare_weight", [1, 1e-3, 3])
 def test_each_class_has_its_own_rank_at_any_prevalence(rare_weight):
-    truth, scores = np.repeat([0, 1], [999, 19]), np.append(np.arange(1.0, 1_000), np.arange(2_001, 2_020))
-    conformal = fit_conformal(of_classes(truth, 2, np.where(truth, rare_weight, 1.0)), scores, None)
+    y, scores = np.repeat([0, 1], [999, 19]), np.append(np.arange(1.0, 1_000), np.arange(2_001, 2_020))
+    conformal = fit_conformal(of_classes(y, 2, np.where(y, rare_weight, 1.0)), scores, None)
     assert conformal.class_bounds(0.9).tolist() == [900, 2_018]
 
 
 def test_a_class_of_too_few_rows_shares_a_bound_and_never_shrinks_as_the_coverage_grows():
-    truth, scores = np.repeat([0, 1, 2], [993, 3, 3]), np.append(np.arange(4.0, 997), [1, 2, 3, 997, 998, 999])
-    conformal = fit_conformal(of_classes(truth, 4, np.ones(999)), scores, None)
+    y, scores = np.repeat([0, 1, 2], [993, 3, 3]), np.append(np.arange(4.0, 997), [1, 2, 3, 997, 998, 999])
+    conformal = fit_conformal(of_classes(y, 4, np.ones(999)), scores, None)
     assert conformal.class_bounds(0.9)[1:].tolist() == [900, 999, 900]
     assert (np.diff([conformal.class_bounds(share / 100) for share in range(1, 100)], axis=0) >= 0).all()
 
 
 def test_later_coverage_is_that_of_each_classs_own_bound():
     rng, folds = np.random.default_rng(0), np.arange(4_000) // 2_000
-    truth = (rng.random(4_000) < np.where(folds, 0.5, 0.1)).astype(int)
-    conformal = fit_conformal(of_classes(truth, 2, np.ones(4_000)), truth + rng.random(4_000), folds)
+    y = (rng.random(4_000) < np.where(folds, 0.5, 0.1)).astype(int)
+    conformal = fit_conformal(of_classes(y, 2, np.ones(4_000)), y + rng.random(4_000), folds)
     assert conformal.later_coverage == pytest.approx(0.9, abs=0.03)
 
 
@@ -91,7 +91,7 @@ def test_even_noise_and_exact_predictions_get_one_width():
 def test_the_spread_follows_the_prediction_at_any_scale_and_thread_count(scale):
     rng, rows = np.random.default_rng(0), np.arange(2_000)
     inputs, predictions = Inputs.of(2_000, rng.normal(size=(2, 2_000))), scale * rng.uniform(1, 10, 2_000)
-    found = replace(errors(predictions * rng.normal(1, 0.1, 2_000)), response=predictions)
+    found = replace(errors(predictions * rng.normal(1, 0.1, 2_000)), prediction=predictions)
     one, two = (decide_values(found, inputs, rows, None, 0, threads).conformal for threads in (1, 2))
     bounds = one.interval(inputs, predictions, 1, 0.9)
     assert np.median(np.diff(bounds).ravel() / predictions) == pytest.approx(2 * 0.1645, rel=0.1)

@@ -109,7 +109,7 @@ def test_nonsense_is_refused(read, target, stated, fault):
 @given(st.sampled_from(["f1", "balanced_accuracy", "mcc"]), st.integers(0, 1), st.integers(0, 999))
 def test_no_threshold_beats_the_tuned_one(metric, positive, seed):
     rows, target = draw(40, seed, centre=-1), Target("y", "binary", np.arange(2), positive)
-    parts = target, rows.truth, rows.response.round(1), np.random.default_rng(seed).uniform(0.1, 3, 40)
+    parts = target, rows.y, rows.prediction.round(1), np.random.default_rng(seed).uniform(0.1, 3, 40)
     naive = [np.where(parts[2][:, positive] > cut, positive, 1 - positive) for cut in np.arange(0.05, 1, 0.1)]
     tuned, *others = (
         METRICS[metric].score(Outcome(*parts, codes)) for codes in (tuned_decisions(Outcome(*parts), metric), *naive)
@@ -132,15 +132,15 @@ def test_a_requirement_mostly_holds_on_new_rows_and_is_not_far_exceeded(metric):
     for seed in range(20):
         rule = required_rule(Rule(f"min_{metric}", 1, required=0.7), BINARY, draw(3_000, seed))
         scores.append(
-            METRICS[metric].score(Outcome(BINARY, later.truth, later.response, None, rule.decide(later.response)))
+            METRICS[metric].score(Outcome(BINARY, later.y, later.prediction, None, rule.decide(later.prediction)))
         )
     assert np.mean(np.array(scores) >= 0.7) >= 0.7
     assert np.mean(scores) < 0.75
 
 
 def test_full_recall_or_precision_takes_the_last_row_that_allows_it():
-    truth = np.array([0, 0, 1, 0, 1, 1, 1, 1, 1, 1])
-    rows = Evidence.of(truth, pair(np.arange(10) / 10), np.ones(10), np.arange(10))
+    y = np.array([0, 0, 1, 0, 1, 1, 1, 1, 1, 1])
+    rows = Evidence.of(y, pair(np.arange(10) / 10), np.ones(10), np.arange(10))
     assert required_rule(Rule("min_recall", 1, required=1), BINARY, rows).threshold == pytest.approx(0.15)
     assert required_rule(Rule("min_precision", 1, required=1), BINARY, rows).threshold == pytest.approx(0.35)
 

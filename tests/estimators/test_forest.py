@@ -12,7 +12,7 @@ from tests.estimators.test_tree import LINE, NAMES, NOISY, PASSED, STUDENTS, tab
 FORESTS = NAMES[2:]
 
 
-def response(model, X):
+def prediction(model, X):
     return getattr(model, "predict_proba", model.predict)(X)
 
 
@@ -23,9 +23,9 @@ def test_a_forest_is_the_mean_of_its_trees_for_any_threads_or_warm_start(name):
     alone, shared = (kind(14, n_jobs=threads, **options).fit(X, y, weight) for threads in (1, 5))
     assert pickle.dumps(alone._grown) == pickle.dumps(shared._grown)
     warm = kind(5, warm_start=True, **options).fit(X, y, weight).set_params(n_estimators=14).fit(X, y, weight)
-    np.testing.assert_array_equal(response(warm, X), response(alone, X))
+    np.testing.assert_array_equal(prediction(warm, X), prediction(alone, X))
     np.testing.assert_allclose(
-        response(alone, X), np.mean([response(tree, X) for tree in alone.estimators_], axis=0), atol=1e-12
+        prediction(alone, X), np.mean([prediction(tree, X) for tree in alone.estimators_], axis=0), atol=1e-12
     )
     assert min(tree.tree_.n_node_samples.min() for tree in alone.estimators_) == 2
     paths, starts = alone.decision_path(X[:5])
@@ -41,7 +41,7 @@ def test_error_and_size_against_scikit_learns(name):
         getattr(library, name)(40, random_state=0).fit(X[:1500], y[:1500]) for library in (foldwise, sklearn.ensemble)
     ]
     truth = np.eye(3)[y[1500:]] if "Class" in name else y[1500:]
-    ours, theirs = (((response(model, X[1500:]) - truth) ** 2).mean() for model in models)
+    ours, theirs = (((prediction(model, X[1500:]) - truth) ** 2).mean() for model in models)
     assert ours == pytest.approx(theirs, rel=0.03)
     assert len(pickle.dumps(models[0])) < 0.5 * len(pickle.dumps(models[1]))
 
@@ -102,7 +102,7 @@ def test_class_weights_even_out_the_root(class_weight, bootstrap):
 def test_out_of_bag_results_equal_the_naive_ones(kind):
     X, y, _ = table(300, classes=3 * (kind is RandomForestClassifier))
     model = kind(30, oob_score=True, random_state=0).fit(X, y)
-    predicted = np.array([response(tree, X).reshape(300, -1) for tree in model.estimators_])
+    predicted = np.array([prediction(tree, X).reshape(300, -1) for tree in model.estimators_])
     for one, rows in zip(predicted, model.estimators_samples_, strict=True):
         one[rows] = np.nan
     ours = model.oob_decision_function_ if kind is RandomForestClassifier else model.oob_prediction_[:, None]

@@ -231,14 +231,14 @@ def test_linear_svc_agrees_with_scikit_learn(loss, penalty, layout, count, colum
 def test_probabilities_are_calibrated(kind, classes):
     random = np.random.default_rng(0)
     rows = random.normal(size=(1500, 3))
-    truth = np.exp(1.5 * rows[:, :classes])
-    truth /= truth.sum(axis=1, keepdims=True)
-    labels = (random.random((1500, 1)) > truth.cumsum(axis=1)).sum(axis=1)
+    y = np.exp(1.5 * rows[:, :classes])
+    y /= y.sum(axis=1, keepdims=True)
+    labels = (random.random((1500, 1)) > y.cumsum(axis=1)).sum(axis=1)
     assert not hasattr(kind(), "predict_proba")
     model = kind(probability=True, random_state=0).fit(rows, labels)
     chances = model.predict_proba(rows)
     np.testing.assert_allclose(chances.sum(axis=1), 1)
-    assert np.abs(chances - truth).mean() < 0.07
+    assert np.abs(chances - y).mean() < 0.07
     if kind is SVC and classes == 2:
         np.testing.assert_allclose(chances[:, 1], expit(-model.probA_ * model.decision_function(rows) + model.probB_))
 

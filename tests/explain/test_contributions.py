@@ -201,8 +201,8 @@ def test_a_reason_about_a_text_names_negations_but_no_filler():
 @pytest.mark.parametrize("family", ["linear", "svm"])
 def test_a_model_without_insights_has_about_the_same_base(family):
     first, second, noise = np.random.default_rng(0).normal(size=(3, 300))
-    gappy = pl.DataFrame({"a": first + 5, "b": np.where(noise > 1.5, np.nan, second)}, nan_to_null=True)
-    model = fit(gappy, first + second + 8 * (noise > 1.5), [family])
+    has_missing = pl.DataFrame({"a": first + 5, "b": np.where(noise > 1.5, np.nan, second)}, nan_to_null=True)
+    model = fit(has_missing, first + second + 8 * (noise > 1.5), [family])
     bare = fw.Model(replace(model.fitted, insights=None))
-    bases = [one.explain(gappy.head(1)).predictions["base"][0] for one in (model, bare)]
+    bases = [one.explain(has_missing.head(1)).predictions["base"][0] for one in (model, bare)]
     assert bases[1] == pytest.approx(bases[0], abs=1)

@@ -32,12 +32,12 @@ def by_term(model):
 
 def test_importances_and_dependence_on_given_rows_match_scikit_learn():
     features, unseen = normal(500, 4), normal(400, 4, seed=1)
-    target, truth = (rows @ [3, 2, 0, 1] for rows in (features, unseen))
+    target, y = (rows @ [3, 2, 0, 1] for rows in (features, unseen))
     model, peer = fit(features[:, :3], target, UNPENALISED), LinearRegression().fit(features[:, :3], target)
     names = [column.name for column in model.fitted.schema.columns]
-    explanation = model.explain(unseen[:, :3], target=truth, rows=0, columns=names[0])
+    explanation = model.explain(unseen[:, :3], target=y, rows=0, columns=names[0])
     scoring = "neg_root_mean_squared_error"
-    wanted = permutation_importance(peer, unseen[:, :3], truth, scoring=scoring, n_repeats=10, random_state=0)
+    wanted = permutation_importance(peer, unseen[:, :3], y, scoring=scoring, n_repeats=10, random_state=0)
     found = explanation.importances
     assert found["column"].to_list() == names
     assert (abs(found["mean"] - wanted.importances_mean) < 3 * found["spread"]).all()
@@ -52,9 +52,7 @@ def test_the_spread_is_that_of_the_importance_over_fresh_rows():
         return rows[:, :2], rows.sum(axis=1)
 
     model = fit(*table(0), UNPENALISED)
-    runs = [
-        model.explain(rows, target=truth, rows=0).importances.sort("column") for rows, truth in map(table, range(40))
-    ]
+    runs = [model.explain(rows, target=y, rows=0).importances.sort("column") for rows, y in map(table, range(40))]
     assert np.std([run["mean"][0] for run in runs]) == pytest.approx(
         np.mean([run["spread"][0] for run in runs]), rel=0.4
     )
@@ -79,11 +77,11 @@ def test_the_sensors_that_matter_are_found_among_hundreds(family):
 
 
 def test_a_sample_has_rows_of_a_rare_class_and_weights_that_undo_that():
-    truth = (np.arange(50_000) % 500 == 0).astype(np.int64)
-    rows = Dataset(Inputs.of(len(truth)), truth, None, np.arange(len(truth)))
+    y = (np.arange(50_000) % 500 == 0).astype(np.int64)
+    rows = Dataset(Inputs.of(len(y)), y, None, np.arange(len(y)))
     positions, weight = drawn(rows, rows.rows, 400, np.random.default_rng(0))
-    assert len(positions) == 400 and truth[positions].sum() > 15
-    assert np.average(truth[positions], weights=weight) == pytest.approx(0.002, rel=0.1)
+    assert len(positions) == 400 and y[positions].sum() > 15
+    assert np.average(y[positions], weights=weight) == pytest.approx(0.002, rel=0.1)
 
 
 def test_the_students_coefficients_and_inflation_factors():

@@ -8,7 +8,7 @@ import foldwise as fw
 from foldwise.explain.grid import MAX_DOTS, grid_of, level_axis, number_axis, painted
 from foldwise.explain.regions import MAX_ROWS
 from foldwise.fitted.regions import MAX_CLASSES, SHADES
-from foldwise.store.records import encode
+from foldwise.store.records import arrays_in, as_tree
 
 
 def regions_of(columns, target, models=("linear", "tree"), **options):
@@ -17,8 +17,7 @@ def regions_of(columns, target, models=("linear", "tree"), **options):
 
 
 def arrays_of(record):
-    arrays = []
-    return encode(record, arrays), [array.tobytes() for array in arrays]
+    return as_tree(record, lambda array: array.tobytes())
 
 
 @pytest.mark.parametrize("positive", ["above", "below"])
@@ -28,10 +27,10 @@ def test_regions_and_dots_lie_on_the_right_sides_of_a_known_boundary(positive):
     assert [axis.column for axis in regions.axes] == ["a", "b"]
     assert regions.outcome.levels[-1] == positive
     across, up = (axis.centres() for axis in regions.axes)
-    truth = np.where(up[:, None] > 150 + 50 * across, "above", "below")
+    y = np.where(up[:, None] > 150 + 50 * across, "above", "below")
     names = np.array(regions.outcome.levels)
-    assert (names[regions.pictures[0].shades.argmax(axis=0)] == truth).mean() > 0.96
-    assert (names[regions.dots.outcomes] == truth[regions.dots.cells[1], regions.dots.cells[0]]).mean() > 0.97
+    assert (names[regions.pictures[0].shades.argmax(axis=0)] == y).mean() > 0.96
+    assert (names[regions.dots.outcomes] == y[regions.dots.cells[1], regions.dots.cells[0]]).mean() > 0.97
     assert regions.pictures[0].validation["accuracy"] > 0.93
 
 
@@ -95,8 +94,7 @@ def test_no_exact_value_is_kept_and_threads_change_nothing():
     target = a * b + noise
     one, two = (regions_of({"a": a, "b": b}, target, threads=threads) for threads in (1, 2))
     assert arrays_of(one) == arrays_of(two)
-    arrays = []
-    encode(one, arrays)
+    arrays = arrays_in(one)
     assert {array.dtype.kind for array in arrays} <= set("uib")
     assert not {end for axis in (*one.axes, one.outcome) for end in (axis.low, axis.high)} & {*a, *b, *target}
     with pytest.raises(ValueError, match="dots"):
@@ -118,6 +116,6 @@ def test_any_values_get_an_axis(values):
 def test_rounding_keeps_the_leader_and_a_level_vote():
     queries, query_of_cell = grid_of((level_axis("x", ["a", "b"], 2),))
     assert queries.tolist() == [[0, 1]]
-    response = np.array([[0.3999, 0.4001, 0.2], [0.4, 0.4, 0.2]])
-    shades = painted(response, query_of_cell, level_axis("y", list("pqr"), 2))
+    prediction = np.array([[0.3999, 0.4001, 0.2], [0.4, 0.4, 0.2]])
+    shades = painted(prediction, query_of_cell, level_axis("y", list("pqr"), 2))
     assert shades[1, 0, 0] > shades[0, 0, 0] and shades[1, 0, 1] == shades[0, 0, 1]

@@ -64,7 +64,7 @@ def assembled(fitted, table, *candidates, encoder=None, weighted=False):
     weight = 1.0 + np.arange(len(rows)) % 3 if weighted else None
     for place, (name, settings) in enumerate(candidates):
         learned, matrix = (encoder or FAMILIES[name].encoder.learn)(rows, 0)
-        sample = Sample(matrix, learned.categorical(matrix.shape[1]), rows.truth, weight, len(fitted.target.classes))
+        sample = Sample(matrix, learned.categorical(matrix.shape[1]), rows.y, weight, len(fitted.target.classes))
         encoders.append(learned)
         predictor = FAMILIES[name].fit(sample, [settings], place, 1)[0].predictor
         members.append(Member(name, name, 1 / len(candidates), place, predictor))

@@ -29,7 +29,7 @@ def test_encoders_that_learned_from_the_same_rows_share_their_first_steps(monkey
     fitted = fw.load(FOLDER / "ensemble.fw").fitted
     expected = one_by_one(fitted.blend, inputs := inputs_for(fitted))
     calls = counted(monkeypatch, Encoder, "cells")
-    np.testing.assert_allclose(fitted.blend.respond(inputs, 1), expected, 1e-12)
+    np.testing.assert_allclose(fitted.blend.predict(inputs, 1), expected, 1e-12)
     assert 1 < len(calls) < len(fitted.blend.encoders)
 
 
@@ -42,5 +42,5 @@ def test_members_with_the_same_neighbours_share_one_search(monkeypatch):
     blend = Blend((fitted.blend.encoders[member.encoder],), tuple(members))
     expected = one_by_one(blend, inputs := inputs_for(fitted))
     calls = counted(monkeypatch, NeighborIndex, "search")
-    np.testing.assert_allclose(blend.respond(inputs, 1), expected, 1e-12)
+    np.testing.assert_allclose(blend.predict(inputs, 1), expected, 1e-12)
     assert len(calls) == 3

@@ -1,20 +1,19 @@
 """One battery that every family goes through."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
 from foldwise.families import FAMILIES
 from foldwise.families.base import Predictor, Problem, Sample, share_threads
 from foldwise.store.archive import load_record, save_record
+from foldwise.store.records import record
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs, Words
 
 CLASSES = {"binary": 2, "multiclass": 4, "regression": 0}
 
 
-@dataclass(frozen=True)
+@record("test_saved_family")
 class Saved:
     predictor: Predictor
 
@@ -36,10 +35,10 @@ def case(request):
         columns |= {"dates": [np.arange(150) * 86_400.0], "absolute": [False]}
         layout = {"groups": np.arange(150) // 3, "time": np.arange(150.0)}
     # The fourth class has no row, as happens to a rare class in a fold.
-    truth = {"binary": np.digitize(signal, [0]), "multiclass": np.digitize(signal, [0, 1]), "regression": signal}[task]
+    y = {"binary": np.digitize(signal, [0]), "multiclass": np.digitize(signal, [0, 1]), "regression": signal}[task]
     inputs, weight, classes = Inputs.of(150, numbers, **columns), random.uniform(1, 2, 150), CLASSES[task]
-    encoder, matrix = FAMILIES[name].encoder.learn(Dataset(inputs, truth, weight, np.arange(150), **layout), seed=0)
-    sample = Sample(matrix, encoder.categorical(matrix.shape[1]), truth, weight, classes, **layout)
+    encoder, matrix = FAMILIES[name].encoder.learn(Dataset(inputs, y, weight, np.arange(150), **layout), seed=0)
+    sample = Sample(matrix, encoder.categorical(matrix.shape[1]), y, weight, classes, **layout)
     metric = "log_loss" if classes else "rmse"
     problem = Problem(task, metric, 150, inputs.columns, classes, "standard", 1, len(inputs.texts))
     return FAMILIES[name], sample, FAMILIES[name].portfolio(problem)
@@ -50,12 +49,12 @@ def test_a_shared_call_equals_separate_fits_on_any_thread_count(case):
     trials = family.try_out(sample, candidates, sample.features, seed=0, threads=4)
     single = family.try_out(sample, candidates, sample.features, seed=0, threads=1)
     for settings, trial, again in zip(candidates, trials, single, strict=True):
-        np.testing.assert_array_equal(trial.response, again.response)
+        np.testing.assert_array_equal(trial.prediction, again.prediction)
         (alone,) = family.fit(sample, [settings], seed=0, threads=1)
         # A solver that starts from its neighbour's answer agrees only to its tolerance.
-        np.testing.assert_allclose(trial.response, alone.predictor.predict(sample.features), atol=5e-3)
-        assert np.isfinite(trial.response).all()
-        assert trial.response.shape == ((150, sample.classes) if sample.classes else (150,))
+        np.testing.assert_allclose(trial.prediction, alone.predictor.predict(sample.features), atol=5e-3)
+        assert np.isfinite(trial.prediction).all()
+        assert trial.prediction.shape == ((150, sample.classes) if sample.classes else (150,))
 
 
 def test_a_refit_survives_saving(case, tmp_path):
@@ -63,7 +62,7 @@ def test_a_refit_survives_saving(case, tmp_path):
     settled = family.settle([family.fit(sample, candidates[:1], seed, 1)[0].settings for seed in (0, 1)])
     predictor = family.fit(sample, [settled], seed=0, threads=1)[0].predictor
     save_record(Saved(predictor), tmp_path / "saved")
-    loaded = load_record(tmp_path / "saved", Saved, family.record_types).predictor
+    loaded = load_record(tmp_path / "saved", Saved).predictor
     np.testing.assert_array_equal(loaded.predict(sample.features), predictor.predict(sample.features))
 
 

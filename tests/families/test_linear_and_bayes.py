@@ -18,8 +18,8 @@ VALUES = 50 * (NUMBERS[:, 0] + CODES[:, 0] + RANDOM.normal(size=300))
 LABELS = np.digitize(VALUES, [20, 90])
 
 
-def fits(family, features, truth, classes, *candidates):
-    return FAMILIES[family].fit(Sample(features, np.zeros(0, bool), truth, None, classes), candidates, 0, 1)
+def fits(family, features, y, classes, *candidates):
+    return FAMILIES[family].fit(Sample(features, np.zeros(0, bool), y, None, classes), candidates, 0, 1)
 
 
 def test_linear_candidates_are_the_models_that_their_settings_name():

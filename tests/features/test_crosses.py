@@ -9,8 +9,8 @@ from foldwise.table.inputs import Inputs
 ROWS = 4_000
 
 
-def rows_of(numbers, truth, **layout):
-    return Dataset(Inputs.of(len(truth), numbers), truth, None, np.arange(len(truth)), **layout)
+def rows_of(numbers, y, **layout):
+    return Dataset(Inputs.of(len(y), numbers), y, None, np.arange(len(y)), **layout)
 
 
 def of_kind(encoder, kind):
@@ -36,18 +36,18 @@ def test_the_ratio_behind_a_target_is_found():
 
 
 def test_a_cells_statistic_is_found_and_holds_no_rows_own_label(grid):
-    numbers, effects, truth = grid
-    encoder, matrix = CrossedEncoder.learn(rows_of(numbers, truth), 0)
+    numbers, effects, y = grid
+    encoder, matrix = CrossedEncoder.learn(rows_of(numbers, y), 0)
     assert set(of_kind(encoder, Statistic)[0].columns) == {0, 1}
     column = encoder.width + len(of_kind(encoder, Formula))
-    trained, later = matrix[:, column], encoder.encode(rows_of(numbers, truth).inputs)[:, column]
+    trained, later = matrix[:, column], encoder.encode(rows_of(numbers, y).inputs)[:, column]
     assert np.corrcoef(trained, effects)[0, 1] > 0.7
-    assert abs(np.corrcoef(trained, truth - effects)[0, 1]) < 0.04 < np.corrcoef(later, truth - effects)[0, 1]
+    assert abs(np.corrcoef(trained, y - effects)[0, 1]) < 0.04 < np.corrcoef(later, y - effects)[0, 1]
 
 
 def test_noise_and_splits_in_time_get_no_statistics(grid):
-    numbers, effects, truth = grid
-    for rows in (rows_of(numbers, truth - effects), rows_of(numbers, truth, time=np.arange(float(ROWS)))):
+    numbers, effects, y = grid
+    for rows in (rows_of(numbers, y - effects), rows_of(numbers, y, time=np.arange(float(ROWS)))):
         assert not of_kind(CrossedEncoder.learn(rows, 0)[0], Statistic)
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from foldwise.features import ENCODER_TYPES, BayesEncoder, DenseEncoder, LinearEncoder, Parts, TreeEncoder
+from foldwise.features import BayesEncoder, DenseEncoder, LinearEncoder, Parts, TreeEncoder
 from foldwise.features.text import Vocabulary
 from foldwise.store.archive import load_record, save_record
 from foldwise.table.dataset import Dataset
@@ -20,13 +20,13 @@ def coded(cells):
     return Coded(np.array([-1 if c is None else values.index(c) for c in cells], np.int32), np.array(values, object))
 
 
-def labelled(inputs, truth, **layout):
-    return Dataset(inputs, truth, None, np.arange(len(truth)), **layout)
+def labelled(inputs, y, **layout):
+    return Dataset(inputs, y, None, np.arange(len(y)), **layout)
 
 
 def mixed(seed=0):
     random = np.random.default_rng(seed)
-    truth, numbers = random.integers(0, 3, ROWS), random.normal(size=(3, ROWS)) * [[1], [1e300], [1e-300]]
+    y, numbers = random.integers(0, 3, ROWS), random.normal(size=(3, ROWS)) * [[1], [1e300], [1e-300]]
     numbers[0, :3] = np.nan, np.inf, -np.inf
     dates = random.uniform(0, 1e9, (2, ROWS))
     dates[0, 5] = np.nan
@@ -34,8 +34,8 @@ def mixed(seed=0):
         coded(random.choice(["a", "b", None], ROWS)),
         coded(random.integers(0, 60, ROWS).astype(str).tolist()),
     ]
-    texts = [None, *(" ".join([*random.choice(list("abcdefgh"), 5), f"word{label}"]) for label in truth[1:])]
-    return labelled(Inputs.of(ROWS, numbers, dates, [True, False], categories, [Words.split(texts)]), truth)
+    texts = [None, *(" ".join([*random.choice(list("abcdefgh"), 5), f"word{label}"]) for label in y[1:])]
+    return labelled(Inputs.of(ROWS, numbers, dates, [True, False], categories, [Words.split(texts)]), y)
 
 
 def dense(matrix):
@@ -48,7 +48,7 @@ def dense(matrix):
 def test_a_row_encodes_alike_alone_in_a_batch_and_after_saving(kind, tmp_path):
     encoder, training = kind.learn(mixed(), seed=0)
     save_record(encoder, tmp_path / "encoder")
-    loaded, new = load_record(tmp_path / "encoder", kind, ENCODER_TYPES), mixed(1).inputs
+    loaded, new = load_record(tmp_path / "encoder", kind), mixed(1).inputs
     batch = dense(encoder.encode(new))
     assert batch.shape == training.shape
     assert kind in (TreeEncoder, BayesEncoder) or np.isfinite(batch).all()
@@ -72,10 +72,10 @@ def test_rows_with_nothing_in_them_encode(kind):
 
 @pytest.mark.parametrize("layout", ["groups", "time"])
 def test_a_label_never_reaches_its_own_group_or_earlier_rows(layout):
-    rows = replace(mixed(), truth=np.linspace(-1, 1, ROWS), **{layout: np.arange(ROWS) // 10})
-    changed = rows.truth.copy()
+    rows = replace(mixed(), y=np.linspace(-1, 1, ROWS), **{layout: np.arange(ROWS) // 10})
+    changed = rows.y.copy()
     changed[200:210] = -0.9
-    before, after = (TreeEncoder.learn(replace(rows, truth=truth), 0)[1] for truth in (rows.truth, changed))
+    before, after = (TreeEncoder.learn(replace(rows, y=y), 0)[1] for y in (rows.y, changed))
     protected = slice(200 if layout == "groups" else 0, 210)
     np.testing.assert_array_equal(before[protected], after[protected])
     assert not np.array_equal(before, after, equal_nan=True)
@@ -85,9 +85,9 @@ def test_statistics_find_a_real_effect_and_invent_none():
     random = np.random.default_rng(0)
     codes = random.integers(0, 300, 3000)
     inputs = Inputs.of(3000, categories=[coded(codes.astype(str).tolist())])
-    for truth, expected in [(random.integers(0, 2, 3000), 0), (codes % 2, 0.95)]:
-        statistic = TreeEncoder.learn(labelled(inputs, truth), 0)[1][:, 0]
-        assert np.corrcoef(statistic, truth)[0, 1] == pytest.approx(expected, abs=0.06)
+    for y, expected in [(random.integers(0, 2, 3000), 0), (codes % 2, 0.95)]:
+        statistic = TreeEncoder.learn(labelled(inputs, y), 0)[1][:, 0]
+        assert np.corrcoef(statistic, y)[0, 1] == pytest.approx(expected, abs=0.06)
 
 
 def test_scores_indicators_and_codes():
@@ -121,7 +121,7 @@ def test_terms_are_scikit_learns_tf_idf():
 def test_in_time_a_statistic_is_kept_only_where_it_is_more_than_a_clock(levels, effect, statistics):
     random = np.random.default_rng(0)
     codes, time = random.integers(0, levels, 6000), np.arange(6000.0)
-    truth = 3 * (time < 600) + effect * (codes % 2) + random.normal(size=6000)
+    y = 3 * (time < 600) + effect * (codes % 2) + random.normal(size=6000)
     inputs = Inputs.of(6000, categories=[coded(codes.astype(str).tolist())])
-    encoder, matrix = TreeEncoder.learn(labelled(inputs, truth, time=time), 0)
+    encoder, matrix = TreeEncoder.learn(labelled(inputs, y, time=time), 0)
     assert matrix.shape == encoder.encode(inputs).shape == (6000, 1 + statistics)

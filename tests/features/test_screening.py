@@ -24,8 +24,8 @@ def test_a_trend_a_bend_a_rare_flag_and_telling_blanks_are_kept(noise, classes):
     signal = noise[10] + 1.5 * np.abs(noise[20]) + 3 * numbers[30] + 2 * (noise[41] > 0)
     numbers[40, noise[41] > 0], numbers[41] = np.nan, 1.0
     numbers[10] = 1e200 * np.exp(5 * noise[10])
-    truth = signal.argsort().argsort() * classes // ROWS if classes else signal
-    kept = screen(rows_of(numbers, truth), 0)
+    y = signal.argsort().argsort() * classes // ROWS if classes else signal
+    kept = screen(rows_of(numbers, y), 0)
     assert {10, 20, 30, 40} <= set(kept) and len(kept) == FEWEST_KEPT and 41 not in kept
 
 
@@ -35,9 +35,9 @@ def test_a_signal_in_every_column_keeps_a_third(noise):
 
 
 def test_a_flags_statistic_is_pearsons(noise):
-    flag, truth = (noise[0] > 0.5).astype(float), np.digitize(noise[0] + 2 * noise[1], [-1, 1])
-    statistics, freedom = associations(rows_of(flag[None], truth), np.arange(ROWS))
-    expected = chi2_contingency(np.histogram2d(flag, truth, (2, 3))[0])
+    flag, y = (noise[0] > 0.5).astype(float), np.digitize(noise[0] + 2 * noise[1], [-1, 1])
+    statistics, freedom = associations(rows_of(flag[None], y), np.arange(ROWS))
+    expected = chi2_contingency(np.histogram2d(flag, y, (2, 3))[0])
     assert (statistics[0], freedom) == (pytest.approx(expected.statistic, rel=1e-4), expected.dof)
 
 
@@ -50,8 +50,8 @@ def test_rows_with_next_to_no_weight_do_not_count(noise):
 
 @pytest.mark.parametrize("kind", [TreeEncoder, CrossedEncoder, DenseEncoder, WeighedEncoder, BayesEncoder])
 def test_keeping_columns_equals_having_only_those(noise, kind):
-    kept, truth = np.array([3, 7, 50]), noise[3] * noise[7] + noise[50]
-    wide, narrow = rows_of(noise, truth), rows_of(noise[kept], truth)
+    kept, y = np.array([3, 7, 50]), noise[3] * noise[7] + noise[50]
+    wide, narrow = rows_of(noise, y), rows_of(noise[kept], y)
     (encoder, matrix), (_, expected) = kind.learn(wide, 0, kept=kept), kind.learn(narrow, 0)
     for found in (matrix, encoder.encode(wide.inputs)):
         assert found.shape == expected.shape

@@ -13,11 +13,11 @@ ROWS, LENGTH = 6_000, 8
 def test_only_telling_terms_get_a_column(rate):
     random = np.random.default_rng(0)
     words = np.char.add("w", random.integers(1_000, size=(ROWS, LENGTH)).astype(str)).astype(object)
-    truth = (random.random(ROWS) < rate).astype(np.int64)
+    y = (random.random(ROWS) < rate).astype(np.int64)
     if rate == 0.5:
-        words[(truth == 1) & (random.random(ROWS) < 0.3), 3] = "great"
+        words[(y == 1) & (random.random(ROWS) < 0.3), 3] = "great"
     texts = Words(coded(words.ravel().tolist()), np.arange(ROWS + 1) * LENGTH)
-    encoder, matrix = TreeEncoder.learn(labelled(Inputs.of(ROWS, texts=[texts]), truth), 0)
+    encoder, matrix = TreeEncoder.learn(labelled(Inputs.of(ROWS, texts=[texts]), y), 0)
     telling = matrix[:, 2 + TOPICS :]  # after the length, the ridge score and the topics
     expected = [(words == "great").any(axis=1)] if rate == 0.5 else np.empty((0, ROWS))
     np.testing.assert_array_equal(telling.T > 0, expected)

@@ -25,6 +25,7 @@ from foldwise.store.records import fields_of
 from foldwise.table.sources import read_table
 
 FOLDER = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+FORMAT_1 = FOLDER.with_name("format-1")
 COVERAGE = 0.8
 TYPES = {"size": "number", "price": "number", "member": "boolean", "joined": "date", "seen": "date", "note": "text"}
 TYPES |= {"plan": "category", "town": "category"}
@@ -117,7 +118,7 @@ def _with_crosses(fitted, data):
     """A fit keeps these only where they win."""
     rows, _ = labelled_rows(read_table(data), None, fitted.schema, fitted.target, None)
     encoder, matrix = CrossedEncoder.learn(rows, 0)
-    sample = Sample(matrix, encoder.categorical(matrix.shape[1]), rows.truth, None, 0)
+    sample = Sample(matrix, encoder.categorical(matrix.shape[1]), rows.y, None, 0)
     (fit,) = FAMILIES["boosting"].fit(sample, [_BOOSTING["boosting"]], 0, 1)
     return replace(fitted, blend=Blend((encoder,), (Member("boosting", "boosting", 1.0, 0, fit.predictor),)))
 

@@ -21,19 +21,21 @@ from numpy.lib import format as npy
 import foldwise as fw
 from foldwise.explain.reasons import top_reasons
 from foldwise.store.archive import FORMAT_VERSION, HEADER, MAGIC
-from tests.fitted.make_fixtures import FOLDER, answers
+from foldwise.store.upgrades import upgrade
+from tests.fitted.make_fixtures import FORMAT_1, answers
 
 CHANGES_PER_FIELD = int(os.environ.get("FOLDWISE_FUZZ", 1))
 MOST_BYTES = 50_000_000
-ROWS = json.loads((FOLDER / "rows.json").read_text())
+ROWS = json.loads((FORMAT_1 / "rows.json").read_text())
 
 
 def opened(path):
-    """The JSON tree, with the arrays in their places."""
+    """The JSON tree in the current format, with the arrays in their places."""
     stream, arrays = io.BytesIO(body := path.read_bytes()[HEADER.size :]), []
     line = stream.readline()
     while stream.tell() < len(body):
         arrays.append(npy.read_array(stream))
+    line = json.dumps(upgrade(json.loads(line), HEADER.unpack_from(path.read_bytes())[1]))
     return json.loads(line, object_hook=lambda node: arrays[node["array"]] if node.keys() == {"array"} else node)
 
 
@@ -82,7 +84,7 @@ def changed_arrays(array, generator):
 
 
 def changes(value, generator):
-    yield from (None, "other", {"type": "Constant", "fields": {"response": np.ones(1)}})
+    yield from (None, "other", {"type": "constant", "fields": {"prediction": np.ones(1)}})
     if isinstance(value, np.ndarray):
         yield from changed_arrays(value, generator)
     elif isinstance(value, bool):
@@ -135,7 +137,7 @@ def little_memory():
 def test_no_field_can_do_harm(tmp_path, caplog):
     caplog.set_level(logging.ERROR, "foldwise")
     generator, places, failures, outcomes = random.Random(0), {}, [], []
-    for path in sorted(FOLDER.glob("*.fw"), key=lambda path: path.stat().st_size):
+    for path in sorted(FORMAT_1.glob("*.fw"), key=lambda path: path.stat().st_size):
         assert use(path)  # which also compiles the kernels, before memory is watched
         for record in records(tree := opened(path)):
             for name, value in record["fields"].items():
@@ -159,7 +161,7 @@ def test_no_field_can_do_harm(tmp_path, caplog):
 
 @given(st.data())
 def test_a_cut_or_a_flipped_bit_is_refused_and_resealing_it_does_no_harm(tmp_path_factory, data):
-    whole, path = (FOLDER / "boosting.fw").read_bytes(), tmp_path_factory.getbasetemp() / "flipped.fw"
+    whole, path = (FORMAT_1 / "boosting.fw").read_bytes(), tmp_path_factory.getbasetemp() / "flipped.fw"
     place, bit = data.draw(st.integers(0, len(whole) - 1)), 1 << data.draw(st.integers(0, 7))
     for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :]):
         path.write_bytes(damaged)

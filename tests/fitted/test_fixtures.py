@@ -12,11 +12,10 @@ import foldwise as fw
 from foldwise.families import FAMILIES
 from foldwise.families.baseline import Constant
 from foldwise.families.blend import Blend
-from foldwise.fitted.file import RECORD_TYPES
-from foldwise.store.records import records_in
-from tests.fitted.make_fixtures import CASES, FOLDER, answers
+from foldwise.store.records import RECORD_NAMES, records_in
+from tests.fitted.make_fixtures import CASES, FORMAT_1, answers
 
-FILES = sorted(FOLDER.parent.glob("format-*/*.fw"))
+FILES = sorted(FORMAT_1.parent.glob("format-*/*.fw"))
 
 
 def rows_for(path):
@@ -50,14 +49,16 @@ def test_the_files_cover_every_family_calibration_rule_and_record_that_predicts(
     assert {decision.calibrator.method for decision in decisions} == {"none", "temperature", "sigmoid", "isotonic"}
     for form in ("threshold", "scales", "costs"):
         assert any(getattr(decision.rule, form) is not None for decision in decisions)
-    absent = set(RECORD_TYPES) - {type(record) for record in records_in(tuple(models))}
+    absent = {part for part in RECORD_NAMES if part.__module__.startswith("foldwise.")} - {
+        type(record) for record in records_in(tuple(models))
+    }
     assert [part for part in absent if part.__module__.split(".")[1] not in ("fitted", "selection", "auditing")] == []
 
 
 def test_a_file_whose_parts_do_not_fit_together_is_refused(tmp_path):
-    fitted = fw.load(FOLDER / "ensemble.fw").fitted
+    fitted = fw.load(FORMAT_1 / "ensemble.fw").fitted
     first, *others = fitted.blend.members
-    foreign = fw.load(FOLDER / "boosting-crosses.fw").fitted.blend.encoders[0]
+    foreign = fw.load(FORMAT_1 / "boosting-crosses.fw").fitted.blend.encoders[0]
     for parts in [
         {"schema": replace(fitted.schema, columns=fitted.schema.columns[1:])},
         {"schema": replace(fitted.schema, columns=fitted.schema.columns[:-1])},
@@ -71,7 +72,7 @@ def test_a_file_whose_parts_do_not_fit_together_is_refused(tmp_path):
 
 
 def test_a_predictor_of_another_library_is_not_saved(tmp_path):
-    fitted = fw.load(FOLDER / "baseline.fw").fitted
+    fitted = fw.load(FORMAT_1 / "baseline.fw").fitted
     blend = replace(fitted.blend, members=(replace(fitted.blend.members[0], predictor=object()),))
     with pytest.raises(fw.InputError, match="Pickle this model"):
         fw.Model(replace(fitted, blend=blend)).save(tmp_path / "model.fw")

@@ -15,8 +15,8 @@ QUICK = {"models": ["linear"], "effort": "quick"}
 TARGET = "<b>kind</b>"
 
 
-def frame(features, truth):
-    return pl.DataFrame(features, list("abcde")).with_columns(pl.Series(TARGET, truth))
+def frame(features, y):
+    return pl.DataFrame(features, list("abcde")).with_columns(pl.Series(TARGET, y))
 
 
 def labelled(rows, seed, rate):
@@ -51,10 +51,10 @@ def test_the_test_scores_have_the_cost_that_evaluate_gives():
 
 def test_the_confusion_matrix_and_sets_follow_a_prevalence_and_the_test_scores_go(classifier):
     moved, later = classifier.with_prevalence(0.05), labelled(40_000, 1, 0.05)
-    truth, summary = (later[TARGET] == "yes").to_numpy().astype(int), moved.summary()
-    counted = np.bincount(2 * truth + (moved.predict(later) == "yes")) / len(later)
+    y, summary = (later[TARGET] == "yes").to_numpy().astype(int), moved.summary()
+    counted = np.bincount(2 * y + (moved.predict(later) == "yes")) / len(later)
     assert np.ravel(summary["decision"]["expected"]["confusion"]) == pytest.approx(counted, abs=0.01)
-    assert moved.predict_set(later)[np.arange(len(later)), truth].mean() == pytest.approx(0.9, abs=0.02)
+    assert moved.predict_set(later)[np.arange(len(later)), y].mean() == pytest.approx(0.9, abs=0.02)
     assert summary["test"] is summary["test_interval"] is None and "test rows" not in repr(moved)
     assert classifier.summary()["test"] is not None
 
@@ -118,9 +118,9 @@ def test_a_split_in_time_says_once_what_the_coverage_is_worth(caplog):
     ],
 )
 def test_aims_that_do_not_suit_the_task_are_refused(count, aims, fault):
-    features, truth, _ = classes(60, 0, [1 / count] * count) if count else noisy_values(60, 0)
+    features, y, _ = classes(60, 0, [1 / count] * count) if count else noisy_values(60, 0)
     with pytest.raises(fw.InputError, match=fault):
-        fw.fit(features, truth, **aims, **QUICK)
+        fw.fit(features, y, **aims, **QUICK)
 
 
 def test_questions_that_do_not_suit_the_model_are_refused(classifier, regressor):

@@ -104,11 +104,11 @@ def test_the_schema_rules_at_predict_time(model, caplog):
 @pytest.mark.parametrize("labels", [[False, True], [7, 30, 100], ["1", "2"], [0.5, 2.5]])
 def test_arrays_in_and_labels_back_in_their_own_type(labels):
     codes = np.arange(120) % len(labels)
-    features, truth = codes.reshape(-1, 1).astype(np.float32), np.array(labels)[codes]
-    model = fw.fit(features, truth, test=(features, truth), models=SMALL)
-    np.testing.assert_array_equal(model.predict(features), truth, strict=True)
+    features, y = codes.reshape(-1, 1).astype(np.float32), np.array(labels)[codes]
+    model = fw.fit(features, y, test=(features, y), models=SMALL)
+    np.testing.assert_array_equal(model.predict(features), y, strict=True)
     assert model.classes.tolist() == labels
-    assert model.evaluate(features, truth)["accuracy"] == model.summary()["test"]["accuracy"] == 1
+    assert model.evaluate(features, y)["accuracy"] == model.summary()["test"]["accuracy"] == 1
     with pytest.raises(fw.InputError, match="has 2 columns"):
         model.predict(np.zeros((1, 2)))
 
@@ -205,7 +205,7 @@ def test_a_failure_is_listed_and_the_run_goes_on(monkeypatch, step):
 
     def fail_some(family, sample, candidates, seed, threads):
         is_faulty = any(settings["rounds"] == 9 for settings in candidates) and (
-            step != "refit" or len(sample.truth) == 320
+            step != "refit" or len(sample.y) == 320
         )
         return (fail if is_faulty else fit)(family, sample, candidates, seed, threads)
 

@@ -37,7 +37,7 @@ def test_three_grids_of_eight_on_five_folds_make_121_fits(monkeypatch):
         learn = type(FAMILIES[name]).fit
 
         def counted(family, sample, candidates, seed, threads, learn=learn):
-            sizes[len(sample.truth)] += len(candidates)
+            sizes[len(sample.y)] += len(candidates)
             return learn(family, sample, candidates, seed, threads)
 
         monkeypatch.setattr(type(FAMILIES[name]), "fit", counted)
@@ -64,19 +64,19 @@ PASSED = np.repeat([0, 1], 4)
     ],
 )
 def test_eight_students_under_each_rule_for_a_level_vote(folds, counts, expected):
-    def outright(model, rows, truth):
+    def outright(model, rows, y):
         shares = model.predict_proba(rows)
-        return np.mean((shares.max(axis=1) > 0.5) & (model.predict(rows) == truth))
+        return np.mean((shares.max(axis=1) > 0.5) & (model.predict(rows) == y))
 
     rules = [("all", PASSED, None), ("all", 1 - PASSED, None), ("all", PASSED, outright), ("first", PASSED, None)]
-    for (ties, truth, scoring), score in zip(rules, expected, strict=True):
+    for (ties, y, scoring), score in zip(rules, expected, strict=True):
         search = fw.GridSearchCV(
             fw.KNeighborsClassifier(ties=ties),
             {"n_neighbors": counts},
             cv=model_selection.PredefinedSplit(list(folds)),
             scoring=scoring,
         )
-        assert search.fit(STUDENTS, truth).cv_results_["mean_test_score"] == pytest.approx([score] * len(counts))
+        assert search.fit(STUDENTS, y).cv_results_["mean_test_score"] == pytest.approx([score] * len(counts))
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def interrupt(monkeypatch, *sizes):
     learn = type(FAMILIES["linear"]).fit
 
     def interrupted(family, sample, *rest):
-        if len(sample.truth) in sizes:
+        if len(sample.y) in sizes:
             raise KeyboardInterrupt
         return learn(family, sample, *rest)
 
@@ -140,16 +140,16 @@ def test_held_out_rows_cannot_alter_a_fold_with_crosses():
     random = np.random.default_rng(0)
     numbers = np.vstack([random.integers(12, size=(2, 3_000)), random.uniform(1, 5, (2, 3_000))])
     cells = random.normal(size=(12, 12))[tuple(numbers[:2].astype(int))]
-    truth = cells + numbers[2] / numbers[3] + random.normal(size=3_000) / 3
+    y = cells + numbers[2] / numbers[3] + random.normal(size=3_000) / 3
     fold = Split(np.arange(2_400), np.arange(2_400, 3_000))
     candidate = Candidate("boosting", "boosting", {"crosses": True, "learning_rate": 0.5})
 
     def fitted():
-        rows = Dataset(Inputs.of(3_000, numbers.copy()), truth.copy(), None, np.arange(3_000))
+        rows = Dataset(Inputs.of(3_000, numbers.copy()), y.copy(), None, np.arange(3_000))
         return Trials(rows, [fold], 0, 0).run([candidate], 0, 1)[0].model
 
     before = fitted()
-    numbers[:, fold.held_out], truth[fold.held_out] = random.normal(size=(4, 600)) * 100, 1e6
+    numbers[:, fold.held_out], y[fold.held_out] = random.normal(size=(4, 600)) * 100, 1e6
     assert any(isinstance(cross, Statistic) for cross in before[0].crosses)
     assert are_equal(before, fitted())
 

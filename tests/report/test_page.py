@@ -63,7 +63,7 @@ def test_the_roc_curve_encloses_its_score_with_weights(models):
     outcome, positive = validated(replace(fitted, results=results)), fitted.target.positive
     chart = classes_view(fitted, outcome, 1)["charts"][0]
     alarms, recall = (chart.up.low + at * (chart.up.high - chart.up.low) for at in points_of(chart.marks[-1].path))
-    expected = roc_auc_score(outcome.truth == positive, outcome.response[:, positive], sample_weight=weight)
+    expected = roc_auc_score(outcome.y == positive, outcome.prediction[:, positive], sample_weight=weight)
     assert np.trapezoid(recall, alarms) == pytest.approx(expected, abs=0.003)
 
 

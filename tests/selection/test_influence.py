@@ -13,9 +13,9 @@ from foldwise.selection.units import TIME_BLOCKS, Dependence
 @pytest.mark.parametrize("classes", [0, 2, 4])
 def test_influence_is_the_derivative_by_the_logarithm_of_a_weight(classes):
     random, rows, step = np.random.default_rng(classes), 30, 1e-6
-    truth = random.integers(0, min(classes, 3), rows) if classes else random.normal(size=rows)
-    response = random.multinomial(5, np.ones(classes) / classes, rows) / 5 if classes else random.normal(size=rows)
-    outcome = Outcome(target_of(classes), truth, response, random.uniform(0.2, 3, rows))
+    y = random.integers(0, min(classes, 3), rows) if classes else random.normal(size=rows)
+    prediction = random.multinomial(5, np.ones(classes) / classes, rows) / 5 if classes else random.normal(size=rows)
+    outcome = Outcome(target_of(classes), y, prediction, random.uniform(0.2, 3, rows))
     for metric in metrics_for(outcome.target):
         score, influence = assess(outcome, metric)
         nudged = [

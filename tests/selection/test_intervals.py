@@ -11,13 +11,13 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def _intervals(outcome, kind="rows"):
-    return score_intervals(outcome, layout_of(outcome.truth, kind))
+    return score_intervals(outcome, layout_of(outcome.y, kind))
 
 
 def _right_but_for(mistakes, rows):
-    truth = np.arange(rows) % 2
-    positive = np.where((truth == 1) != (np.arange(rows) < mistakes), 0.9, 0.1)
-    return Outcome(target_of(2), truth, np.column_stack([1 - positive, positive]), None)
+    y = np.arange(rows) % 2
+    positive = np.where((y == 1) != (np.arange(rows) < mistakes), 0.9, 0.1)
+    return Outcome(target_of(2), y, np.column_stack([1 - positive, positive]), None)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 5, 12])
@@ -25,10 +25,10 @@ def _right_but_for(mistakes, rows):
 def test_intervals_of_tiny_and_degenerate_sets_hold_their_scores(rows, classes):
     random = np.random.default_rng(rows)
     for turn in range(12):
-        truth = random.integers(0, classes, rows) if classes else random.integers(0, 2, rows) * 1.0
-        guess = truth if turn % 3 == 0 else truth[::-1] if turn % 3 == 1 else truth * 0
+        y = random.integers(0, classes, rows) if classes else random.integers(0, 2, rows) * 1.0
+        guess = y if turn % 3 == 0 else y[::-1] if turn % 3 == 1 else y * 0
         weight = None if turn % 2 else 10 ** random.uniform(-6, 6, rows)
-        outcome = Outcome(target_of(classes), truth, np.eye(classes)[guess] if classes else guess, weight)
+        outcome = Outcome(target_of(classes), y, np.eye(classes)[guess] if classes else guess, weight)
         scores = score_all(outcome)
         for metric, ends in _intervals(outcome, "time" if turn > 5 else "rows").items():
             if rows == 1 or scores[metric] is None:
@@ -51,8 +51,8 @@ def test_a_perfect_score_on_few_rows_is_not_certain():
 
 def test_copies_of_a_row_in_one_group_do_not_narrow_an_interval():
     outcome = POPULATIONS["normal errors"].sample(100, np.random.default_rng(0))
-    copies = Outcome(outcome.target, outcome.truth.repeat(9), outcome.response.repeat(9), None)
-    grouped = score_intervals(copies, Layout(copies.truth, np.arange(100).repeat(9)))
+    copies = Outcome(outcome.target, outcome.y.repeat(9), outcome.prediction.repeat(9), None)
+    grouped = score_intervals(copies, Layout(copies.y, np.arange(100).repeat(9)))
     for metric, ends in _intervals(outcome).items():
         assert grouped[metric] == pytest.approx(ends)
         assert np.ptp(_intervals(copies)[metric]) < np.ptp(ends) / 2
@@ -73,8 +73,8 @@ def test_recall_over_many_classes_has_the_interval_of_balanced_accuracy():
 
 
 def test_a_rare_class_that_is_always_missed_leaves_room_for_the_others_to_fall():
-    truth = np.r_[np.arange(200) % 2, 2]
-    decided = np.where(np.arange(201) % 5, truth % 2, 1 - truth % 2)
-    outcome = Outcome(target_of(3), truth, np.eye(3)[decided], None)
+    y = np.r_[np.arange(200) % 2, 2]
+    decided = np.where(np.arange(201) % 5, y % 2, 1 - y % 2)
+    outcome = Outcome(target_of(3), y, np.eye(3)[decided], None)
     low, high = np.array(_intervals(outcome)["balanced_accuracy"]) - score_all(outcome)["balanced_accuracy"]
     assert low < -2 * np.sqrt(2 * 0.8 * 0.2 / 100) / 3 and high > 0.2

@@ -23,13 +23,13 @@ def entered(contest, cost=None, **responses):
     return [
         Validated(
             Candidate(name, name.partition("_")[0], {}),
-            [response[fold.held_out] for fold in contest.folds],
-            response[:40],
-            np.arange(len(response[:40])),
+            [prediction[fold.held_out] for fold in contest.folds],
+            prediction[:40],
+            np.arange(len(prediction[:40])),
             {},
             (cost or {}).get(name, 1.0),
         )
-        for name, response in responses.items()
+        for name, prediction in responses.items()
     ]
 
 
@@ -45,11 +45,11 @@ def noisy(rows=400, seed=0):
 def test_every_metric_ranks_under_every_split(scheme, classes):
     random, rows = np.random.default_rng(0), 48 if scheme == "leave-one-out" else 400
     signal = 4 * random.normal(size=(rows, classes) if classes else rows)
-    truth = (signal + random.gumbel(size=signal.shape)).argmax(axis=1) if classes else signal + random.normal(size=rows)
+    y = (signal + random.gumbel(size=signal.shape)).argmax(axis=1) if classes else signal + random.normal(size=rows)
     blurred = {"baseline": 0 * signal} | {f"tree_{by}": signal + by * random.normal(size=signal.shape) for by in (1, 6)}
     responses = {name: softmax(one / 2, axis=1) if classes else one for name, one in blurred.items()}
     for metric in metrics_for(target_of(classes)):
-        contest = contest_of(truth, metric, scheme, weight=random.uniform(0.5, 2, rows))
+        contest = contest_of(y, metric, scheme, weight=random.uniform(0.5, 2, rows))
         results = entered(contest, **responses)
         ranking = rank(results, [], contest)
         board = {standing.name: standing for standing in ranking.leaderboard}
@@ -61,11 +61,11 @@ def test_every_metric_ranks_under_every_split(scheme, classes):
 
 def test_the_mean_is_over_folds_and_weighted():
     signal, target, _ = noisy()
-    truth, weight = (target > 0).astype(np.int64), np.random.default_rng(1).exponential(size=400)
-    contest = contest_of(truth, "roc_auc", weight=weight)
+    y, weight = (target > 0).astype(np.int64), np.random.default_rng(1).exponential(size=400)
+    contest = contest_of(y, "roc_auc", weight=weight)
     (result,) = entered(contest, linear=softmax(np.column_stack([0 * signal, signal]), axis=1))
     held = [fold.held_out for fold in contest.folds]
-    expected = [roc_auc_score(truth[rows], signal[rows], sample_weight=weight[rows]) for rows in held]
+    expected = [roc_auc_score(y[rows], signal[rows], sample_weight=weight[rows]) for rows in held]
     assert mean_score(result, contest) == pytest.approx(np.mean(expected))
 
 
@@ -91,8 +91,8 @@ def test_the_standard_error_counts_each_row_once(scheme):
 
 def test_a_rule_is_tuned_for_a_metric_that_needs_one():
     signal, _, _ = noisy()
-    truth, timid = (signal > 2).astype(np.int64), 0.4 * softmax(np.column_stack([0 * signal, signal]), axis=1)[:, 1]
-    contest = contest_of(truth, "f1")
+    y, timid = (signal > 2).astype(np.int64), 0.4 * softmax(np.column_stack([0 * signal, signal]), axis=1)[:, 1]
+    contest = contest_of(y, "f1")
     choice = rank(entered(contest, linear=np.column_stack([1 - timid, timid])), [], contest).choice
     assert choice.cv_mean > 0.95
     assert choice.train_score == 1

@@ -52,15 +52,15 @@ class Arrangement:
         """The columns in which equal rows agree. With the time among them, a split in time keeps such rows together."""
         return [*([self.time] if self.time else []), *(field for field in self.features if not _is(field, self.time))]
 
-    def layout(self, truth: np.ndarray, clusters: np.ndarray | None = None) -> Layout:
+    def layout(self, y: np.ndarray, clusters: np.ndarray | None = None) -> Layout:
         """`clusters` tie equal rows together."""
         groups = None if self.group is None else self.group.groups
         if self.time:
-            return Layout(truth, groups, moments(self.time))
-        return Layout(truth, clusters if groups is None else groups if clusters is None else linked(groups, clusters))
+            return Layout(y, groups, moments(self.time))
+        return Layout(y, clusters if groups is None else groups if clusters is None else linked(groups, clusters))
 
 
-def arrange(features: Sequence[Field], dropped: Sequence[Field], truth: np.ndarray, wishes: Wishes) -> Arrangement:
+def arrange(features: Sequence[Field], dropped: Sequence[Field], y: np.ndarray, wishes: Wishes) -> Arrangement:
     """A column that the user `dropped` is no feature, but the rows still depend on each other through it."""
     if wishes.split == "random":
         return Arrangement(list(features), [])
@@ -70,7 +70,7 @@ def arrange(features: Sequence[Field], dropped: Sequence[Field], truth: np.ndarr
     if time is None and wishes.split == "time":
         raise InputError("No column holds the dates of events. Name the one that orders the rows, with time.")
     if time is not None:
-        result = _with_time(result, time, truth, wishes)
+        result = _with_time(result, time, y, wishes)
     elif wishes.group is None:
         result.findings.extend(hint_at_year(features))
     if wishes.group is not None:
@@ -79,7 +79,7 @@ def arrange(features: Sequence[Field], dropped: Sequence[Field], truth: np.ndarr
     if wishes.split == "group" and not entities:
         raise InputError("No column looks like the code of a repeated entity. Name one, with group.")
     if result.time and wishes.split != "group":
-        return _without_strangers(result, entities, truth, wishes)
+        return _without_strangers(result, entities, y, wishes)
     return with_group(result, entities, wishes) if entities else result
 
 
@@ -88,11 +88,11 @@ def moments(time: Field) -> np.ndarray:
     return np.where(time.missing, -np.inf, time.values)
 
 
-def _with_time(before: Arrangement, time: Field, truth: np.ndarray, wishes: Wishes) -> Arrangement:
+def _with_time(before: Arrangement, time: Field, y: np.ndarray, wishes: Wishes) -> Arrangement:
     obstacle = None
     if wishes.time is None and wishes.split != "time":
         is_grouped = wishes.group is not None or wishes.split == "group"
-        obstacle = "a split by group was asked for" if is_grouped else _obstacle(time, truth, wishes.test_size)
+        obstacle = "a split by group was asked for" if is_grouped else _obstacle(time, y, wishes.test_size)
     features = []
     for field in before.features:
         if field.name not in wishes.keep and field.kind == "date" and (obstacle is None or _is(field, time)):
@@ -114,16 +114,16 @@ def _with_time(before: Arrangement, time: Field, truth: np.ndarray, wishes: Wish
     return replace(before, features=features, findings=[finding], time=time)
 
 
-def _obstacle(time: Field, truth: np.ndarray, test_size: float) -> str | None:
+def _obstacle(time: Field, y: np.ndarray, test_size: float) -> str | None:
     """Why these rows cannot go forward in time."""
-    layout, share = Layout(truth, time=moments(time)), test_size or _LATER_SHARE
+    layout, share = Layout(y, time=moments(time)), test_size or _LATER_SHARE
     cut = layout.hold_out(share, seed=0)
     folds = layout.take(cut.training).folds(2, seed=0)
-    if len(folds) < 2 or not share / 4 <= len(cut.held_out) / len(truth) <= (1 + share) / 2:
+    if len(folds) < 2 or not share / 4 <= len(cut.held_out) / len(y) <= (1 + share) / 2:
         return "it has too few distinct values"
-    if truth.dtype.kind == "i":
-        trained = np.bincount(truth[cut.training], minlength=truth.max() + 1)
-        if (trained[truth[cut.held_out]] == 0).any() or not np.ptp(truth[cut.training[folds[0].training]]):
+    if y.dtype.kind == "i":
+        trained = np.bincount(y[cut.training], minlength=y.max() + 1)
+        if (trained[y[cut.held_out]] == 0).any() or not np.ptp(y[cut.training[folds[0].training]]):
             return "that would leave a class with no training rows"
     return None
 
@@ -149,11 +149,9 @@ def with_group(before: Arrangement, entities: Sequence[Entity], wishes: Wishes) 
     return replace(_hiding(before, hidden, findings), group=chosen)
 
 
-def _without_strangers(
-    before: Arrangement, entities: Sequence[Entity], truth: np.ndarray, wishes: Wishes
-) -> Arrangement:
+def _without_strangers(before: Arrangement, entities: Sequence[Entity], y: np.ndarray, wishes: Wishes) -> Arrangement:
     """In time, a code is a fair feature if later rows mostly have known values, unless it is a key."""
-    cut = before.layout(truth).hold_out(wishes.test_size or _LATER_SHARE, seed=0) if entities else None
+    cut = before.layout(y).hold_out(wishes.test_size or _LATER_SHARE, seed=0) if entities else None
     hidden, findings = [], []
     for entity in entities if cut and len(cut.held_out) else ():
         assert cut

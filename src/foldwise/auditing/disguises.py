@@ -21,7 +21,7 @@ _MOST_VALUES, _MOST_ROWS = 4_000, 60_000
 
 
 def find_disguised(
-    fields: Sequence[Field], truth: np.ndarray, training: np.ndarray, training_under: Callable[[Entity], np.ndarray]
+    fields: Sequence[Field], y: np.ndarray, training: np.ndarray, training_under: Callable[[Entity], np.ndarray]
 ) -> Entity | None:
     """The first such column. Its evidence is from `training` rows that would also train under a split by it."""
     for field in fields:
@@ -29,9 +29,9 @@ def find_disguised(
             continue
         rows = training[field.values[training] <= distinct[:_MOST_VALUES][-1]]
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-        if _rough_share(field.values[rows], truth[rows]):
+        if _rough_share(field.values[rows], y[rows]):
             rows = np.intersect1d(rows, training_under(entity := Entity.of(field)), assume_unique=True)
-            if share := _rough_share(field.values[rows], truth[rows]):
+            if share := _rough_share(field.values[rows], y[rows]):
                 return replace(entity, rough_share=share)
     return None
 
@@ -45,13 +45,13 @@ def _possible_codes(field: Field) -> np.ndarray | None:
     return distinct if np.abs(places - np.linspace(0, 1, len(places))).max() <= _UNEVENNESS else None
 
 
-def _rough_share(values: np.ndarray, truth: np.ndarray) -> float | None:
+def _rough_share(values: np.ndarray, y: np.ndarray) -> float | None:
     """The share of the target's variance between neighbouring values, if it is clear and outweighs any trend."""
     if not len(values):
         return None
-    scores = ranks(truth) if truth.dtype.kind == "f" else (truth == np.bincount(truth).argmax()).astype(np.float64)
+    scores = ranks(y) if y.dtype.kind == "f" else (y == np.bincount(y).argmax()).astype(np.float64)
     _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    if len(sizes) == len(np.unique(truth)):  # perhaps the target relabelled, which is for the rule on leaks
+    if len(sizes) == len(np.unique(y)):  # perhaps the target relabelled, which is for the rule on leaks
         return None
     means = np.bincount(groups, scores) / sizes
     squares, repeated = np.bincount(groups, np.square(scores - means[groups])), sizes > 1

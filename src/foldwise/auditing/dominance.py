@@ -14,13 +14,13 @@ _BINS = 50
 _MAX_NAMED = 3
 
 
-def find_dominant(fields: Sequence[Field], truth: np.ndarray, gains: Mapping[str, float]) -> Iterator[Finding]:
+def find_dominant(fields: Sequence[Field], y: np.ndarray, gains: Mapping[str, float]) -> Iterator[Finding]:
     """From a sample of training rows, and each column's share of a quick model's gain."""
     if len(fields) < 2:
         return
     named = 0
     for field in sorted(fields, key=lambda field: -gains.get(field.name, 0)):
-        why = _alone(field, truth, len(fields)) if field.kind in ("number", "boolean", "category") else None
+        why = _alone(field, y, len(fields)) if field.kind in ("number", "boolean", "category") else None
         if why is None and len(fields) > 2 and gains.get(field.name, 0) >= DOMINANT_GAIN:
             why = f"carries {gains[field.name]:.0%} of a quick model's gain"
         if why:
@@ -30,22 +30,20 @@ def find_dominant(fields: Sequence[Field], truth: np.ndarray, gains: Mapping[str
                 return
 
 
-def _alone(field: Field, truth: np.ndarray, tries: int) -> str | None:
-    if truth.dtype.kind == "f":
+def _alone(field: Field, y: np.ndarray, tries: int) -> str | None:
+    if y.dtype.kind == "f":
         share = 0.0
         if field.kind == "category":
             groups = codes(field) + 1
         else:
-            share = correlation(field.values, truth) ** 2
-            groups = np.where(field.missing, 0, 1 + ranks(field.values) * min(_BINS, len(truth) // 5) // len(truth))
-        share = max(share, explained_share(groups.astype(np.int64), truth))
-        return (
-            f"alone explains {share:.1%} of the target's variance" if share >= DOMINANT_R2 and len(truth) > 9 else None
-        )
+            share = correlation(field.values, y) ** 2
+            groups = np.where(field.missing, 0, 1 + ranks(field.values) * min(_BINS, len(y) // 5) // len(y))
+        share = max(share, explained_share(groups.astype(np.int64), y))
+        return f"alone explains {share:.1%} of the target's variance" if share >= DOMINANT_R2 and len(y) > 9 else None
     filled = ~field.missing
-    if 2 * np.count_nonzero(filled) < len(truth):
+    if 2 * np.count_nonzero(filled) < len(y):
         return None
-    values, classes = (field.values.codes if field.kind == "category" else field.values)[filled], truth[filled]
+    values, classes = (field.values.codes if field.kind == "category" else field.values)[filled], y[filled]
     order = np.argsort(values)
     tied, changes = values[order][1:] == values[order][:-1], np.diff(classes[order]) != 0
     if (tied & changes).any():

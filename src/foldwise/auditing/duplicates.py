@@ -66,11 +66,11 @@ def linked(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     return merged.astype(np.int64) if np.bincount(merged).max() <= limit else groups
 
 
-def describe(clusters: np.ndarray, training: np.ndarray, truth: np.ndarray) -> Finding:
-    """`truth` is that of the `training` rows."""
+def describe(clusters: np.ndarray, training: np.ndarray, y: np.ndarray) -> Finding:
+    """`y` is that of the `training` rows."""
     sizes = np.bincount(clusters)
     _, firsts, places = np.unique(clusters[training], return_index=True, return_inverse=True)
-    conflicts = len(np.unique(places[truth != truth[firsts][places]]))
+    conflicts = len(np.unique(places[y != y[firsts][places]]))
     message = (
         f"{len(clusters) - np.count_nonzero(sizes):,} rows repeat the features of an earlier one (the commonest occurs "
         f"{sizes.max():,} times), and equal rows stay on one side of every split. "

@@ -1,12 +1,13 @@
 """What the audit tells the user."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from foldwise.store.records import record
 
 _NAMES_SHOWN = 5
 
 
-@dataclass(frozen=True)
+@record("finding")
 class Finding:
     """Something that the user should know about the data or the result."""
 

@@ -29,10 +29,10 @@ def about_size(rows: int, training_rows: int, features: int) -> Iterator[Finding
         yield Finding("wide", (), "none", message)
 
 
-def about_classes(target: Target, truth: np.ndarray, folds: int, task_was_inferred: bool) -> Iterator[Finding]:
+def about_classes(target: Target, y: np.ndarray, folds: int, task_was_inferred: bool) -> Iterator[Finding]:
     if target.task == "regression":
         return
-    labels, counts = target.classes.tolist(), np.bincount(truth, minlength=len(target.classes))
+    labels, counts = target.classes.tolist(), np.bincount(y, minlength=len(target.classes))
     if task_was_inferred and target.task == "multiclass" and target.classes.dtype.kind != "U":
         message = f"{target.name!r} has only {len(labels)} whole numbers, so they are classes."
         yield Finding("task", (target.name,), "none", message, "task='regression'")
@@ -46,8 +46,8 @@ def about_classes(target: Target, truth: np.ndarray, folds: int, task_was_inferr
     if rare or counts.min() < RARE_SHARE * counts.mean():
         message = (
             f"The rarest class, {labels[counts.argmin()]!r}, has {counts.min():,} training rows "
-            f"({counts.min() / len(truth):.1%}). Always answering {labels[counts.argmax()]!r} is "
-            f"{counts.max() / len(truth):.1%} accurate, so judge by the other scores too."
+            f"({counts.min() / len(y):.1%}). Always answering {labels[counts.argmax()]!r} is "
+            f"{counts.max() / len(y):.1%} accurate, so judge by the other scores too."
         )
         if rare:
             message += f" Too rare to score well in {folds} folds, but trained on: {listed(rare)}."

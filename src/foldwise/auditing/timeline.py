@@ -54,7 +54,7 @@ def _followed(sample: np.ndarray) -> float:
     return strength if strength >= _FOLLOWED else 0.0
 
 
-def about_period(time: Field, truth: np.ndarray, target: Target) -> Iterator[Finding]:
+def about_period(time: Field, y: np.ndarray, target: Target) -> Iterator[Finding]:
     """From training rows: too short a history, and a target that moves."""
     dated = np.flatnonzero(~time.missing)
     if time.kind == "date" and (span := np.ptp(time.values[dated])) < YEAR - DAY:
@@ -65,8 +65,8 @@ def about_period(time: Field, truth: np.ndarray, target: Target) -> Iterator[Fin
         return
     edges = np.quantile(time.values[dated], np.arange(1, _PERIODS) / _PERIODS)
     periods = np.searchsorted(edges, time.values[dated], side="right")
-    watched = np.bincount(truth).argmax() if target.positive is None and len(target.classes) else target.positive
-    values = truth[dated] if watched is None else (truth[dated] == watched).astype(np.float64)
+    watched = np.bincount(y).argmax() if target.positive is None and len(target.classes) else target.positive
+    values = y[dated] if watched is None else (y[dated] == watched).astype(np.float64)
     sizes, scale = np.bincount(periods), np.abs(values).max() or 1.0
     means = np.bincount(periods, values / scale)[sizes > 0] / sizes[sizes > 0]
     if np.ptp(means) > (values / scale).std() * max(_SHIFT, _SHIFT_ERRORS * np.sqrt(2 / sizes[sizes > 0].min())):

@@ -40,7 +40,7 @@ class Outputs:
         if self.report:
             check_report(self.report)
 
-    def write(self, model: "pipeline.Model") -> None:
+    def write(self, model: pipeline.Model) -> None:
         if self.model:
             save_fitted(model.fitted, self.model)  # not `save`, whose note the summary gives
         if self.report:

@@ -91,7 +91,7 @@ def as_flags(advice: str) -> str:
     def flags(match: re.Match[str]) -> str:
         try:
             given = ast.literal_eval(match[2] or "")
-        except (SyntaxError, ValueError):
+        except SyntaxError, ValueError:
             return match[0]
         values = given if isinstance(given, list) else [given]
         if not all(value.isprintable() for value in values):

@@ -31,11 +31,11 @@ def methods_for(classes: int) -> list[Method]:
 
 def calibrate(evidence: Evidence, method: Method | None, seed: int) -> Calibrator:
     """Fit `method`, or with None the one that cross-validation picks."""
-    classes = evidence.response.shape[1]
+    classes = evidence.prediction.shape[1]
     plain = Calibrator("none", np.ones(classes))
     if method == "none":
         return plain
-    if not evidence.response.all():  # a vote's zero says "rare", not "impossible"
+    if not evidence.prediction.all():  # a vote's zero says "rare", not "impossible"
         plain = replace(plain, floor=max(LEAST, ZEROS_COST / (classes * evidence.weight.sum())))
     if method is None and evidence.distinct_rows < MIN_ROWS:
         return plain
@@ -47,10 +47,10 @@ class _Methods:
     """Every method on the same rows."""
 
     def __init__(self, evidence: Evidence, plain: Calibrator) -> None:
-        if evidence.response.shape[1] == 2:  # sorted once, for every isotonic fit
-            evidence = evidence.take(np.argsort(evidence.response[:, 1], kind="stable"))
+        if evidence.prediction.shape[1] == 2:  # sorted once, for every isotonic fit
+            evidence = evidence.take(np.argsort(evidence.prediction[:, 1], kind="stable"))
         self.evidence, self._plain = evidence, plain
-        self._scaling = Scaling.of(evidence.response, evidence.truth, evidence.weight, plain.floor)
+        self._scaling = Scaling.of(evidence.prediction, evidence.y, evidence.weight, plain.floor)
         self._solutions: dict[Method, np.ndarray] = {}
 
     def fitted(self, method: Method) -> Calibrator:
@@ -69,8 +69,8 @@ class _Methods:
         losses: dict[Method, np.ndarray] = {"none": tester.losses(tester.unchanged(with_offsets=False))}
         for method in methods_for(len(learner.logs))[1:]:
             if method == "isotonic":
-                chance = np.interp(self.evidence.response[held_out, 1], *self._isotonic(training))
-                losses[method] = -np.log(np.where(tester.truth, chance, 1 - chance))
+                chance = np.interp(self.evidence.prediction[held_out, 1], *self._isotonic(training))
+                losses[method] = -np.log(np.where(tester.y, chance, 1 - chance))
             else:  # the problem is convex, so a start from all rows changes only how soon the answer is reached
                 losses[method] = tester.losses(learner.solve(self._solution(method)))
         return losses
@@ -84,7 +84,7 @@ class _Methods:
 
     def _isotonic(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         evidence = self.evidence
-        return isotonic_knots(evidence.response[:, 1][rows], evidence.truth[rows], evidence.weight[rows])
+        return isotonic_knots(evidence.prediction[:, 1][rows], evidence.y[rows], evidence.weight[rows])
 
 
 def _chosen(methods: _Methods, seed: int) -> Calibrator:
@@ -117,19 +117,19 @@ def _harmful_at_times(methods: _Methods) -> set[Method]:
 
 def _without_lone_classes(evidence: Evidence) -> Evidence:
     """A class of one row was unknown to the model that validated it, but is known to the one that ships."""
-    sizes = np.bincount(evidence.truth, 1 / evidence.appearances)[evidence.truth]
+    sizes = np.bincount(evidence.y, 1 / evidence.appearances)[evidence.y]
     known = np.flatnonzero(sizes > 1.5)
     return evidence.take(known) if 0 < len(known) < len(evidence) else evidence
 
 
 def _sampled(evidence: Evidence, seed: int) -> Evidence:
     """Local case-control sampling (Fithian and Hastie, 2014): it keeps the rare mistakes that settle a calibration."""
-    rows, classes = evidence.response.shape
+    rows, classes = evidence.prediction.shape
     wanted = max(MIN_SAMPLED_ROWS, MAX_CELLS // classes)
     if rows <= wanted:
         return evidence
-    wrongness = evidence.weight * (1 + LEAST - np.minimum(evidence.response[np.arange(rows), evidence.truth], 1))
-    rarity = 1 / np.bincount(evidence.truth)[evidence.truth]
+    wrongness = evidence.weight * (1 + LEAST - np.minimum(evidence.prediction[np.arange(rows), evidence.y], 1))
+    rarity = 1 / np.bincount(evidence.y)[evidence.y]
     even = (1 / rows + rarity / rarity.sum()) / 2  # over rows and over classes: class weights make a rare class easy
     chances = np.minimum(1, wanted * (EVEN_SHARE * even + (1 - EVEN_SHARE) * wrongness / wrongness.sum()))
     drawn = np.flatnonzero(np.random.default_rng(seed).random(rows) < chances)

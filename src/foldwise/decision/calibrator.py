@@ -1,11 +1,12 @@
 """A fitted map from a blend's probabilities to ones that mean what they say."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 import numpy as np
 
 from foldwise.engines.shapes import require, require_array
+from foldwise.store.records import record
 
 LEAST = 1e-12  # no probability is nearer to 0 or 1
 MAX_POWER = 10.0  # LEAST to this power, times any factor, is still a normal float
@@ -14,7 +15,7 @@ MAX_FACTOR = 1e30
 Method = Literal["none", "temperature", "sigmoid", "isotonic"]
 
 
-@dataclass(frozen=True, eq=False)
+@record("calibrator", eq=False)
 class Calibrator:
     """Scores that are proportional to the calibrated probabilities.
 
@@ -42,14 +43,14 @@ class Calibrator:
         require_array(self, "levels", np.float64, len(self.knots))
         require(self, "levels", ((self.levels > 0) & (self.levels < 1)).all())
 
-    def scores(self, response: np.ndarray) -> np.ndarray:
+    def scores(self, prediction: np.ndarray) -> np.ndarray:
         """A new (rows, classes) array."""
         if len(self.knots):
-            scores = np.empty(response.shape)
-            scores[:, 1] = second = np.interp(response[:, 1], self.knots, self.levels)
+            scores = np.empty(prediction.shape)
+            scores[:, 1] = second = np.interp(prediction[:, 1], self.knots, self.levels)
             scores[:, 0] = 1 - second
             return scores
-        scores = np.maximum(response, self.floor, dtype=np.float64)
+        scores = np.maximum(prediction, self.floor, dtype=np.float64)
         if self.power != 1:
             scores **= self.power
         scores *= self.factors

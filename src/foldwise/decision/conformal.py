@@ -1,6 +1,6 @@
 """Conformal intervals and sets: how strange the truth was on validated rows bounds how strange it will be."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,12 +9,13 @@ import numpy as np
 from foldwise.engines.shapes import require, require_array
 from foldwise.errors import InputError
 from foldwise.families.blend import Blend
+from foldwise.store.records import record
 from foldwise.table.inputs import Inputs
 
 USUAL_COVERAGE = 0.9
 
 
-@dataclass(frozen=True, eq=False)
+@record("residual_scale", eq=False)
 class Spread:
     """A model of the size of a regression's errors, from the features and the prediction."""
 
@@ -25,7 +26,7 @@ class Spread:
         require(self, "least", 0 < self.least < np.inf)
 
     def size(self, inputs: Inputs, predictions: np.ndarray, threads: int) -> np.ndarray:
-        return np.maximum(self.blend.respond(spread_inputs(inputs, predictions), threads), self.least)
+        return np.maximum(self.blend.predict(spread_inputs(inputs, predictions), threads), self.least)
 
 
 def spread_inputs(inputs: Inputs, predictions: np.ndarray) -> Inputs:
@@ -33,7 +34,7 @@ def spread_inputs(inputs: Inputs, predictions: np.ndarray) -> Inputs:
     return replace(inputs, numbers=np.vstack([inputs.numbers, predictions]), texts=())
 
 
-@dataclass(frozen=True, eq=False)
+@record("conformal", eq=False)
 class Conformal:
     """A new row's score is at most `scores[i]` with a probability of at least `coverages[i]`.
 

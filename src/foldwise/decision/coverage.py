@@ -16,7 +16,7 @@ def fit_conformal(
 ) -> Conformal:
     """`folds_in_time` numbers each entry's fold, earliest first, if the split was by time."""
     later = None if folds_in_time is None else _later_coverage(evidence, scores, folds_in_time)
-    classes = evidence.response.shape[1] if evidence.response.ndim == 2 else 0
+    classes = evidence.prediction.shape[1] if evidence.prediction.ndim == 2 else 0
     by_class = tuple(_of_class(evidence, scores, code) for code in range(classes))
     shared = _ranked(evidence, scores)
     return replace(shared, in_time=folds_in_time is not None, later_coverage=later, spread=spread, by_class=by_class)
@@ -24,7 +24,7 @@ def fit_conformal(
 
 def _of_class(evidence: Evidence, scores: np.ndarray, code: int) -> Conformal | None:
     """Weighed afresh, so that the class's rows count the same at any prevalence."""
-    entries = np.flatnonzero(evidence.truth == code)
+    entries = np.flatnonzero(evidence.y == code)
     if not len(entries):
         return None
     own = evidence.take(entries)
@@ -49,7 +49,7 @@ def _later_coverage(evidence: Evidence, scores: np.ndarray, folds: np.ndarray) -
         earlier, own = np.flatnonzero(folds < fold), folds == fold
         conformal = fit_conformal(evidence.take(earlier), scores[earlier], None)
         if conformal.place(USUAL_COVERAGE) < len(conformal.scores):
-            bounds = conformal.class_bounds(USUAL_COVERAGE)[evidence.truth if conformal.by_class else 0]
+            bounds = conformal.class_bounds(USUAL_COVERAGE)[evidence.y if conformal.by_class else 0]
             covered += evidence.weight[own & (scores <= bounds)].sum()
             total += evidence.weight[own].sum()
     return float(covered / total) if total else None

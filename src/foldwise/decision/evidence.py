@@ -14,8 +14,8 @@ LEAST_WEIGHT = 1e-100  # of the greatest, so that no square underflows
 class Evidence:
     """One entry for each prediction. A row that several repeats validated has several, which share its weight."""
 
-    truth: np.ndarray
-    response: np.ndarray
+    y: np.ndarray
+    prediction: np.ndarray
     weight: np.ndarray  # adds up to the number of equally weighted rows that would tell as much
     rows: np.ndarray
     appearances: np.ndarray  # how many entries the row has
@@ -25,8 +25,8 @@ class Evidence:
     @classmethod
     def of(
         cls,
-        truth: np.ndarray,
-        response: np.ndarray,
+        y: np.ndarray,
+        prediction: np.ndarray,
         weight: np.ndarray,
         rows: np.ndarray,
         groups: np.ndarray | None = None,
@@ -34,11 +34,11 @@ class Evidence:
     ) -> Self:
         """`weight` is that of the entry's whole row, on any scale."""
         appearances = np.bincount(rows)[rows]
-        found = cls(truth, np.asarray(response, np.float64), weight, rows, appearances, groups, time)
+        found = cls(y, np.asarray(prediction, np.float64), weight, rows, appearances, groups, time)
         return found.weighed(weight / appearances)
 
     def __len__(self) -> int:
-        return len(self.truth)
+        return len(self.y)
 
     def weighed(self, weight: np.ndarray) -> Self:
         """With these weights, scaled to Kish's effective number of rows."""
@@ -46,7 +46,7 @@ class Evidence:
         return replace(self, weight=weight * (weight.sum() / (weight**2 * self.appearances).sum()))
 
     def take(self, positions: np.ndarray) -> Self:
-        parts = (self.truth, self.response, self.weight, self.rows, self.appearances, self.groups, self.time)
+        parts = (self.y, self.prediction, self.weight, self.rows, self.appearances, self.groups, self.time)
         return type(self)(*(None if part is None else part.take(positions, axis=0) for part in parts))  # type: ignore[arg-type]
 
     @property
@@ -63,7 +63,7 @@ class Evidence:
 
         They are not stratified: if held-out rows mirrored the others' class counts, fitting those would seem to help.
         """
-        return Layout(self.truth.astype(np.float64), self.units, self.time).folds(count, seed)
+        return Layout(self.y.astype(np.float64), self.units, self.time).folds(count, seed)
 
     def sureness(self, gains: np.ndarray) -> float:
         """By how many standard errors the weighted mean of `gains` exceeds 0."""

@@ -29,14 +29,14 @@ def decide_classes(
     folds_in_time: np.ndarray | None,
 ) -> Decision:
     """Set all that depends on the base rates: the threshold of `wanted`, what to expect of it, and the sets."""
-    probabilities = Decision(calibrator, prevalence).adjust(evidence.response)
-    evidence = replace(evidence, response=probabilities).weighed(prevalence.weights(evidence.truth, evidence.weight))
+    probabilities = Decision(calibrator, prevalence).adjust(evidence.prediction)
+    evidence = replace(evidence, prediction=probabilities).weighed(prevalence.weights(evidence.y, evidence.weight))
     rule = wanted
     if wanted.aim in TUNED:
-        rule = tuned_rule(Outcome(target, evidence.truth, probabilities, evidence.weight), wanted.aim)
+        rule = tuned_rule(Outcome(target, evidence.y, probabilities, evidence.weight), wanted.aim)
     elif wanted.required is not None:
         rule = required_rule(wanted, target, evidence)
-    scores = class_scores(probabilities)[np.arange(len(evidence)), evidence.truth]
+    scores = class_scores(probabilities)[np.arange(len(evidence)), evidence.y]
     conformal = fit_conformal(evidence, scores, folds_in_time)
     return Decision(calibrator, prevalence, rule, _expectation(rule, evidence), conformal)
 
@@ -45,7 +45,7 @@ def decide_values(
     evidence: Evidence, inputs: Inputs, positions: np.ndarray, folds_in_time: np.ndarray | None, seed: int, threads: int
 ) -> Decision:
     """`positions` are those of the entries' rows in `inputs`."""
-    errors = np.abs(evidence.truth - evidence.response)
+    errors = np.abs(evidence.y - evidence.prediction)
     if (found := fit_spread(evidence, inputs, positions, seed, threads)) is None:
         return Decision(conformal=fit_conformal(evidence, errors, folds_in_time))
     spread, entries, sizes = found
@@ -54,8 +54,8 @@ def decide_values(
 
 
 def _expectation(rule: Rule, evidence: Evidence) -> Expectation:
-    classes, shares = evidence.response.shape[1], evidence.weight / evidence.weight.sum()
-    cells = evidence.truth * classes + rule.decide(evidence.response)
+    classes, shares = evidence.prediction.shape[1], evidence.weight / evidence.weight.sum()
+    cells = evidence.y * classes + rule.decide(evidence.prediction)
     confusion = np.bincount(cells, shares, classes**2).reshape(classes, classes)
     costs = 1 - np.eye(classes) if rule.costs is None else rule.costs
     constant_costs = (confusion.sum(axis=1, keepdims=True) * costs).sum(axis=0)

@@ -6,12 +6,12 @@ import numpy as np
 BINS_PER_CLASS = 64
 
 
-def isotonic_knots(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def isotonic_knots(scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Knots from 0 to 1 and the chance of class 1 at each, from `scores` in ascending order."""
-    by_class = scores[truth == 0], scores[truth == 1]
+    by_class = scores[y == 0], scores[y == 1]
     edges = np.concatenate([scores[:1], *(part[:: 1 + len(part) // BINS_PER_CLASS] for part in by_class)])
     starts = np.searchsorted(scores, np.unique(edges))
-    totals, hits, moments = _pooled(np.add.reduceat([weight, weight * truth, weight * scores], starts, axis=1)).T
+    totals, hits, moments = _pooled(np.add.reduceat([weight, weight * y, weight * scores], starts, axis=1)).T
     # Half an imagined row of each class keeps a pure block away from 0 and 1.
     levels = (hits + 0.5) / (totals + 1)
     # That draws small blocks towards a half, possibly past their neighbours, so order is restored from the middle out.

@@ -1,20 +1,21 @@
 """The fitted decision: all that comes after a blend's response."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from foldwise.decision.calibrator import Calibrator, normalised
-from foldwise.decision.conformal import Conformal, Spread
+from foldwise.decision.conformal import Conformal
 from foldwise.decision.rule import Expectation, Rule
 from foldwise.engines.shapes import require, require_array
+from foldwise.store.records import record
 
 LEAST_RATE = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
+@record("prevalence", eq=False)
 class Prevalence:
     """Each class's share of the rows."""
 
@@ -33,15 +34,15 @@ class Prevalence:
         """By Bayes' rule, what multiplies each class's score."""
         return None if self.real is None else self.real / self.trained
 
-    def weights(self, truth: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    def weights(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """`weight`, scaled within each class so that these rows have the real base rates."""
-        return weight if self.real is None else weight * self.real[truth] / np.bincount(truth, weight)[truth]
+        return weight if self.real is None else weight * self.real[y] / np.bincount(y, weight)[y]
 
     def summary(self) -> dict[str, Any]:
         return {"trained": self.trained.tolist(), "real": None if self.real is None else self.real.tolist()}
 
 
-@dataclass(frozen=True, eq=False)
+@record("decision", eq=False)
 class Decision:
     """A regression has only `conformal`. `Decision()` leaves any response as it is, and picks the likeliest class."""
 
@@ -71,11 +72,11 @@ class Decision:
     def shift(self) -> np.ndarray | None:
         return None if self.prevalence is None else self.prevalence.shift
 
-    def adjust(self, response: np.ndarray) -> np.ndarray:
+    def adjust(self, prediction: np.ndarray) -> np.ndarray:
         """The probabilities or values that users see: normalised(calibrator.scores(response) * shift)."""
         if self.calibrator is None:
-            return response
-        scores = self.calibrator.scores(response)
+            return prediction
+        scores = self.calibrator.scores(prediction)
         if (shift := self.shift) is not None:
             scores *= shift
         return normalised(scores)
@@ -93,6 +94,3 @@ class Decision:
             "expected": None if self.expected is None else self.expected.summary(self.rule.positive),
             "conformal": None if self.conformal is None else self.conformal.summary(),
         }
-
-
-RECORD_TYPES = (Calibrator, Conformal, Decision, Expectation, Prevalence, Rule, Spread)

@@ -15,10 +15,10 @@ MIN_HITS = 5  # a precision that rests on fewer rows is luck
 
 def required_rule(rule: Rule, target: Target, evidence: Evidence) -> Rule:
     """The most recall at `rule`'s precision, or the fewest alarms at its recall; with a margin where rows allow one."""
-    required, is_positive = float(rule.required or 0), evidence.truth == target.positive
+    required, is_positive = float(rule.required or 0), evidence.y == target.positive
     if not is_positive.any():
         raise InputError(f"No validated row is of the positive class, so {rule.aim} cannot be set. Give more rows.")
-    cuts = Cuts.of(evidence.response[:, target.positive])
+    cuts = Cuts.of(evidence.prediction[:, target.positive])
 
     def tally(members: np.ndarray) -> np.ndarray:
         """(2, cuts): the weight of the flagged members, and its variance. A row's repeats do not vary apart."""

@@ -1,16 +1,16 @@
 """The rule that turns probabilities into a class, and what it is expected to do."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from foldwise.engines.shapes import require, require_array
+from foldwise.store.records import record
 
 Aim = Literal["likeliest", "costs", "min_precision", "min_recall", "f1", "balanced_accuracy", "mcc"]
 
 
-@dataclass(frozen=True, eq=False)
+@record("decision_rule", eq=False)
 class Rule:
     """The first of these that is set decides, and ties go to the earlier class.
 
@@ -67,7 +67,7 @@ class Rule:
         }
 
 
-@dataclass(frozen=True, eq=False)
+@record("expected_outcomes", eq=False)
 class Expectation:
     """The rule on the validated rows, at the base rates in use. Without costs, a mistake costs 1."""
 

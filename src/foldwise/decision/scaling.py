@@ -24,24 +24,24 @@ class Scaling:
     """A convex problem in (power, offsets). Arrays hold classes first, since sums over few classes are slow in rows."""
 
     logs: np.ndarray  # (classes, rows), at most 0
-    truth: np.ndarray
+    y: np.ndarray
     weight: np.ndarray
     true_logs: np.ndarray
     rival_logs: np.ndarray  # of the likeliest wrong class
 
     @classmethod
-    def of(cls, response: np.ndarray, truth: np.ndarray, weight: np.ndarray, floor: float) -> Self:
-        logs = np.log(np.maximum(response.T, floor, order="C"))
+    def of(cls, prediction: np.ndarray, y: np.ndarray, weight: np.ndarray, floor: float) -> Self:
+        logs = np.log(np.maximum(prediction.T, floor, order="C"))
         logs -= logs.max(axis=0)
-        places = truth, np.arange(len(truth))
+        places = y, np.arange(len(y))
         true_logs = logs[places]
         logs[places] = -np.inf
         rival_logs = logs.max(axis=0)
         logs[places] = true_logs
-        return cls(logs, truth, weight, true_logs, rival_logs)
+        return cls(logs, y, weight, true_logs, rival_logs)
 
     def take(self, positions: np.ndarray) -> Self:
-        parts = self.logs, self.truth, self.weight, self.true_logs, self.rival_logs
+        parts = self.logs, self.y, self.weight, self.true_logs, self.rival_logs
         return type(self)(*(part.take(positions, axis=-1) for part in parts))
 
     def unchanged(self, with_offsets: bool) -> np.ndarray:
@@ -50,7 +50,7 @@ class Scaling:
 
     def losses(self, parameters: np.ndarray) -> np.ndarray:
         """Each row's log loss."""
-        true_scores = parameters[0] * self.true_logs + (parameters[1:][self.truth] if len(parameters) > 1 else 0)
+        true_scores = parameters[0] * self.true_logs + (parameters[1:][self.y] if len(parameters) > 1 else 0)
         return np.log(self._odds(parameters).sum(axis=0)) - true_scores
 
     def solve(self, start: np.ndarray) -> np.ndarray:
@@ -100,7 +100,7 @@ class Scaling:
         """
         doubt = 1 / (self.weight.sum() + 2)
         smoothed = (1 - doubt) * self.true_logs + doubt * self.rival_logs
-        return np.append((self.weight * smoothed).sum(), np.bincount(self.truth, self.weight, len(self.logs)))
+        return np.append((self.weight * smoothed).sum(), np.bincount(self.y, self.weight, len(self.logs)))
 
     def _moments(self, shares: np.ndarray, with_offsets: bool) -> tuple[np.ndarray, np.ndarray]:
         """The summed mean and covariance of (log p, class indicators) under each row's `shares`."""

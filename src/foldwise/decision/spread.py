@@ -33,13 +33,13 @@ def fit_spread(
     `positions` are those of the entries' rows in `inputs`.
     """
     most_rows = min(MAX_ROWS, max(MIN_SAMPLED_ROWS, MAX_CELLS // (inputs.columns + 1)))
-    entries = Layout(evidence.truth).subset(most_rows, seed)
+    entries = Layout(evidence.y).subset(most_rows, seed)
     sample = evidence.take(entries)
-    errors = np.abs(sample.truth - sample.response)
+    errors = np.abs(sample.y - sample.prediction)
     errors = np.minimum(errors, np.quantile(errors, TOP_QUANTILE))
     if sample.distinct_rows < MIN_ROWS or not errors.any() or not (folds := sample.folds(FOLDS, seed)):
         return None
-    features = spread_inputs(replace(inputs, texts=()).take(positions[entries]), sample.response)
+    features = spread_inputs(replace(inputs, texts=()).take(positions[entries]), sample.prediction)
     sizes, weight = np.maximum(errors / errors.mean(), LEAST_SIZE), sample.weight if np.ptp(sample.weight) else None
     rows = Dataset(features, sizes, weight, sample.rows, sample.units, sample.time)
 
@@ -65,4 +65,4 @@ def _fit(rows: Dataset, rounds: int, seed: int, threads: int) -> tuple[TreeEncod
     leaf_rows = max(10, len(rows) // 50)
     settings = BoostingSettings(rounds, learning_rate=0.15, max_leaves=5, min_leaf_rows=leaf_rows, l2=5.0, seed=seed)
     weight = None if rows.weight is None else rows.weight / rows.weight.mean()
-    return encoder, boost(table, rows.truth, weight, Loss("gamma"), settings, threads).model
+    return encoder, boost(table, rows.y, weight, Loss("gamma"), settings, threads).model

@@ -37,10 +37,10 @@ class Cuts:
 
 
 def _best_threshold(outcome: Outcome, metric: str) -> float:
-    cuts = Cuts.of(outcome.response[:, outcome.target.positive])
-    weight = np.ones(len(outcome.truth)) if outcome.weight is None else outcome.weight
+    cuts = Cuts.of(outcome.prediction[:, outcome.target.positive])
+    weight = np.ones(len(outcome.y)) if outcome.weight is None else outcome.weight
     shares = weight / weight.sum()
-    hits, flagged = cuts.total(shares * (outcome.truth == outcome.target.positive)), cuts.total(shares)
+    hits, flagged = cuts.total(shares * (outcome.y == outcome.target.positive)), cuts.total(shares)
     if metric == "f1":
         merits = hits / (hits[-1] + flagged)
     else:  # balanced accuracy rises with the covariance of truth and decision, and MCC is their correlation
@@ -52,20 +52,20 @@ def _best_threshold(outcome: Outcome, metric: str) -> float:
 
 def tuned_rule(outcome: Outcome, metric: str) -> Rule:
     """The rule that scores best on these rows."""
-    positive, classes = outcome.target.positive, outcome.response.shape[1]
-    if metric not in TUNED or not np.ptp(outcome.truth):
+    positive, classes = outcome.target.positive, outcome.prediction.shape[1]
+    if metric not in TUNED or not np.ptp(outcome.y):
         return Rule(positive=positive)
     if positive is not None:
         return Rule(TUNED[metric], positive, _best_threshold(outcome, metric))
-    rates = np.bincount(outcome.truth, outcome.weight, classes)
+    rates = np.bincount(outcome.y, outcome.weight, classes)
     rarity = np.divide(rates.max(), rates, out=np.ones(classes), where=rates > 0)
 
     def score(rule: Rule) -> float:
-        return METRICS[metric].score(replace(outcome, decided=rule.decide(outcome.response))) or 0.0
+        return METRICS[metric].score(replace(outcome, decided=rule.decide(outcome.prediction))) or 0.0
 
     return max((Rule(TUNED[metric], scales=rarity**favour) for favour in _FAVOURS), key=score)
 
 
 def tuned_decisions(outcome: Outcome, metric: str) -> np.ndarray | None:
     """Class codes under the rule tuned for `metric` on these rows, or None if the metric has no rule to tune."""
-    return tuned_rule(outcome, metric).decide(outcome.response) if metric in TUNED else None
+    return tuned_rule(outcome, metric).decide(outcome.prediction) if metric in TUNED else None

@@ -88,7 +88,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, Boosting):
         return raw[:, 0] if raw.shape[1] == 1 else raw
 
     def _probabilities(self, raw: np.ndarray) -> np.ndarray:
-        return self._fitted_loss.response(raw) if len(self.classes_) > 1 else np.ones((len(raw), 1))
+        return self._fitted_loss.prediction(raw) if len(self.classes_) > 1 else np.ones((len(raw), 1))
 
     def _labels(self, raw: np.ndarray) -> np.ndarray:
         return self.classes_.take(raw[:, 0] > 0 if raw.shape[1] == 1 else raw.argmax(axis=1), mode="clip")
@@ -176,7 +176,7 @@ class HistGradientBoostingRegressor(RegressorMixin, Boosting):
 
     def predict(self, X: Any) -> np.ndarray:
         raw = self._raw_for(X)
-        return self._fitted_loss.response(raw)
+        return self._fitted_loss.prediction(raw)
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        return (self._fitted_loss.response(raw) for raw in self._staged_raw(X))
+        return (self._fitted_loss.prediction(raw) for raw in self._staged_raw(X))

@@ -186,9 +186,9 @@ class Boosting(TreeFeatures, Estimator):
                 return raw[chosen]
 
             stand_in._raw_for = known_raw  # type: ignore[assignment, method-assign]
-            truth = self.classes_[rows.target[chosen]] if isinstance(self, ClassifierMixin) else rows.target[chosen]
+            y = self.classes_[rows.target[chosen]] if isinstance(self, ClassifierMixin) else rows.target[chosen]
             weights = {} if rows.weight is None else {"sample_weight": rows.weight[chosen]}
-            return -scorer(stand_in, features, truth, **weights) if len(chosen) else 0.0
+            return -scorer(stand_in, features, y, **weights) if len(chosen) else 0.0
 
         return lambda raw: (score(raw, *sides[0]), score(raw, *sides[1]))
 

@@ -145,7 +145,7 @@ class _Forest(ForestPerOutput):
         self.oob_curve_, self.tree_correlation_, self._out_of_bag = result.curve, result.correlation, result.predictions
         self._score_out_of_bag(self.classes_[training.target] if training.classes else training.target, [self])
 
-    def _score_out_of_bag(self, truth: np.ndarray, forests: Sequence[Self]) -> None:
+    def _score_out_of_bag(self, y: np.ndarray, forests: Sequence[Self]) -> None:
         """`forests` has one for each output."""
 
         def joined(outputs: list[np.ndarray]) -> np.ndarray:
@@ -158,7 +158,7 @@ class _Forest(ForestPerOutput):
             predicted, score = joined([forest._out_of_bag[:, 0] for forest in forests]), r2_score
             self.oob_prediction_ = predicted
         score = self.oob_score if callable(self.oob_score) else score
-        self.oob_score_ = score(truth[judged], predicted[judged]) if judged.any() else np.nan
+        self.oob_score_ = score(y[judged], predicted[judged]) if judged.any() else np.nan
         if is_classifier(self):
             self.oob_decision_function_ = joined([forest._out_of_bag for forest in forests])
 

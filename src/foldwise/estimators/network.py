@@ -43,11 +43,11 @@ class _NetworkEstimator(Estimator):
     ) -> None:
         self._keep(locals())
 
-    def _train(self, features: np.ndarray, truth: np.ndarray, sample_weight: Any, classes: int) -> Self:
+    def _train(self, features: np.ndarray, y: np.ndarray, sample_weight: Any, classes: int) -> Self:
         # NumPy's narrow numbers would overflow in the plan's counts.
         values: dict[str, Any] = {name: np.asarray(getattr(self, name)).item() for name in LIMITS}
         weight, seed = targets.read_weights(sample_weight, features), targets.draw_seed(self.random_state)
-        self.network_ = training.fit(features, truth, weight, classes, Settings(**values), seed, self._threads)
+        self.network_ = training.fit(features, y, weight, classes, Settings(**values), seed, self._threads)
         return self
 
     def _respond(self, X: Any) -> np.ndarray:

@@ -134,7 +134,7 @@ def _described(
     numbers, weight, names = terms.numbers, weights_of(sample), output_names(target)
     factors = inflation_factors(numbers) if numbers.shape[1] <= min(_MOST_COMPARED, len(sample) / 2) else np.empty(0)
     for output, term, value, standardised in chosen:
-        outcome = sample.truth == output if target.task != "regression" else sample.truth
+        outcome = sample.y == output if target.task != "regression" else sample.y
         cells, is_compared = terms.compared(term)
         own = _clear_sign(cells[is_compared], outcome[is_compared], weight[is_compared])
         factor = factors[term] if term < len(factors) else np.nan

@@ -31,7 +31,7 @@ _SURE = 1e-15
 class Contributions:
     """For each row, `bases` plus the sum of `parts` is `totals`."""
 
-    response: np.ndarray  # as `Fitted.respond` gives it
+    prediction: np.ndarray  # as `Fitted.predict` gives it
     outputs: np.ndarray  # the class that is explained; 0 for a regression
     bases: np.ndarray
     totals: np.ndarray
@@ -88,8 +88,8 @@ def contribute(
     fitted: Fitted, inputs: Inputs, threads: int, output: int | None = None, log_odds: bool = False, walks: int = WALKS
 ) -> Contributions:
     """Explain the class `output`: by default a binary task's positive class, or each row's predicted class."""
-    members, response, rows = _members(fitted, walks), fitted.blend.respond(inputs, threads), np.arange(len(inputs))
-    seen, task = fitted.decision.adjust(response), fitted.target.task
+    members, prediction, rows = _members(fitted, walks), fitted.blend.predict(inputs, threads), np.arange(len(inputs))
+    seen, task = fitted.decision.adjust(prediction), fitted.target.task
     output = fitted.target.positive if output is None else output
     outputs = (
         fitted.decision.decide(seen) if output is None and task != "regression" else np.full(len(rows), output or 0)
@@ -98,10 +98,10 @@ def contribute(
         bases, totals, directions = np.full(len(rows), members.base[0]), seen, np.ones((len(rows), 1))
     else:
         bases, totals = fitted.decision.adjust(members.base[None])[0, outputs], seen[rows, outputs]
-        directions = _through_calibration(response - members.base, outputs, totals - bases)
+        directions = _through_calibration(prediction - members.base, outputs, totals - bases)
     if log_odds:
         bases, totals = np.clip([bases, totals], _SURE, 1 - _SURE)
-        moved, slopes = directions * (response - members.base), 1 / (totals * (1 - totals))
+        moved, slopes = directions * (prediction - members.base), 1 / (totals * (1 - totals))
         bases, totals, change = logit(bases), logit(totals), moved.sum(axis=1)
         directions *= np.divide(totals - bases, change, out=slopes, where=np.abs(totals - bases) > 1e-9)[:, None]
     parts = np.empty((len(rows), inputs.columns))

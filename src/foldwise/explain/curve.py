@@ -128,7 +128,7 @@ def _trace(
         for used, model in _models(fitted, study, fold, standing, sizes):
             probe, probe_weight = drawn(rows, used, _TRAINING_ROWS_SCORED, random)
             asked = np.append(probe, held)
-            losses = loss(rows.truth[asked], model.respond(rows.inputs.take(asked), 1))
+            losses = loss(rows.y[asked], model.predict(rows.inputs.take(asked), 1))
             points.append([len(used), estimate(losses[: len(probe)], probe_weight).mean, *losses[len(probe) :]])
         by_fold.append(np.array(points))
         weights.append(weight)

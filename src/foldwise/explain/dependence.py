@@ -40,8 +40,8 @@ def trace_dependence(
     def average(points: np.ndarray) -> np.ndarray:
         rows, turns = np.tile(sample, len(points)), np.repeat(points, len(sample))
         picks = {place: np.where(owners[turns] == place, donors[turns], rows) for place in set(owners[points].tolist())}
-        response = fitted.respond(mixed(inputs, rows, picks), threads).reshape(len(points), len(sample), -1)
-        return np.einsum("pro,r->po", response, weight / weight.sum())
+        prediction = fitted.predict(mixed(inputs, rows, picks), threads).reshape(len(points), len(sample), -1)
+        return np.einsum("pro,r->po", prediction, weight / weight.sum())
 
     parts = min(len(owners), -(-len(owners) * len(sample) * inputs.columns // _CELLS_AT_ONCE))
     means = np.vstack([average(points) for points in np.array_split(np.arange(len(owners)), parts)])

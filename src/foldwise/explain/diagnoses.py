@@ -106,9 +106,9 @@ def about_forest(study: Study) -> Iterator[Diagnosis]:
         if not (group := min(_TREES_IN_GROUP, count // 2)):
             return
         held, weight = drawn(study.rows, split.held_out, _FOREST_ROWS, np.random.default_rng(study.seed))
-        features, truth = blend.encoders[member.encoder].encode(study.rows.inputs.take(held)), study.rows.truth[held]
+        features, y = blend.encoders[member.encoder].encode(study.rows.inputs.take(held)), study.rows.y[held]
         first, second = (forest.trees.select(np.arange(group) + shift).predict(features) for shift in (0, group))
-        wanted = truth[:, None] == np.arange(first.shape[1]) if forest.for_classes else truth[:, None]
+        wanted = y[:, None] == np.arange(first.shape[1]) if forest.for_classes else y[:, None]
         errors = forest.predict(features).reshape(first.shape) - wanted
         if unit := np.abs(errors).max():
             noise, error = (weight @ np.square(one / unit).sum(axis=1) for one in (first - second, errors))
@@ -150,16 +150,16 @@ def about_confidence(fitted: Fitted) -> Iterator[Diagnosis]:
     if fitted.target.task == "regression":
         return
 
-    def judge(response: np.ndarray) -> tuple[bool, str]:
-        claimed, is_right = response.max(axis=1), response.argmax(axis=1) == record.truth
+    def judge(prediction: np.ndarray) -> tuple[bool, str]:
+        claimed, is_right = prediction.max(axis=1), prediction.argmax(axis=1) == record.y
         excess, claim = estimate(claimed - is_right, record.weight), estimate(claimed, record.weight).mean
         text = f"claims {claim:.0%} on average and is right {claim - excess.mean:.0%} of the time"
         return excess.mean > max(OVERCONFIDENCE, 2.5 * excess.error), text
 
-    was_over, before = judge(record.response)
+    was_over, before = judge(record.prediction)
     if not was_over:
         return
-    is_over, after = judge(replace(decision, prevalence=None).adjust(record.response))
+    is_over, after = judge(replace(decision, prevalence=None).adjust(record.prediction))
     evidence = f"Out of fold, the likeliest class {before}." + f" Once calibrated, it {after}." * (after != before)
     if is_over:
         remedies = ("Calibrate: calibration='auto'.", "Rank by metric='log_loss', which punishes overconfidence.")

@@ -125,7 +125,7 @@ def additive_of(predictor: Predictor, encoder: Encoder, typical: Inputs) -> Addi
     match predictor:
         case LinearModel(coefficients, intercepts, link) if isinstance(encoder, DenseEncoder):
             means = np.asarray(encoder.encode(typical).mean(axis=0))
-            means[: len(encoder.scaler.gappy)] = 0  # standard scores
+            means[: len(encoder.scaler.has_missing)] = 0  # standard scores
             solution = Solution(coefficients, intercepts)
             return _Linear(Sources.of(encoder, typical), solution.scores(means), link == "logit", solution, means)
         case AveragedTrees(trees, divisor):

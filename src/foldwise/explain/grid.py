@@ -44,26 +44,26 @@ def shades_of(values: np.ndarray, outcome: Axis) -> np.ndarray:
     return np.round(SHADES * np.clip(shares, 0, 1)).astype(np.uint8)
 
 
-def painted(response: np.ndarray, query_of_cell: np.ndarray, outcome: Axis) -> np.ndarray:
+def painted(prediction: np.ndarray, query_of_cell: np.ndarray, outcome: Axis) -> np.ndarray:
     """`Picture.shades`, from a model's response to the queries of `grid_of`."""
-    shades = shades_of(response.reshape(len(response), -1), outcome)
+    shades = shades_of(prediction.reshape(len(prediction), -1), outcome)
     if outcome.levels:
         # Rounding must not turn a narrow lead into a level vote.
-        leaders = winners(response)
+        leaders = winners(prediction)
         level = np.flatnonzero((leaders >= 0) & (winners(shades) < 0))
         shades[level] = np.minimum(shades[level], SHADES - 1)
         shades[level, leaders[level]] += 1
     return np.ascontiguousarray(shades.T[:, query_of_cell])
 
 
-def winners(response: np.ndarray) -> np.ndarray:
+def winners(prediction: np.ndarray) -> np.ndarray:
     """Each row's likeliest class, or -1 for a level vote."""
-    ordered = np.sort(response, axis=1)
-    return np.where(ordered[:, -1] - ordered[:, -2] > _LEVEL, response.argmax(axis=1), -1)
+    ordered = np.sort(prediction, axis=1)
+    return np.where(ordered[:, -1] - ordered[:, -2] > _LEVEL, prediction.argmax(axis=1), -1)
 
 
 def dots_of(
-    axes: tuple[Axis, ...], outcome: Axis, values: np.ndarray, truth: np.ndarray, held_out: np.ndarray, seed: int
+    axes: tuple[Axis, ...], outcome: Axis, values: np.ndarray, y: np.ndarray, held_out: np.ndarray, seed: int
 ) -> Dots:
     """At most `MAX_DOTS` of the rows that lie on the axes, in random order. `values` is (axes, rows)."""
     random, cells = np.random.default_rng(seed), []
@@ -75,5 +75,5 @@ def dots_of(
         cells.append(np.floor(np.clip(axis.place(along + spread), -1, 1) * axis.cells))
     inside = np.all([(along >= 0) & (along < axis.cells) for axis, along in zip(axes, cells, strict=True)], axis=0)
     kept = random.permutation(np.flatnonzero(inside))[:MAX_DOTS]
-    outcomes = truth.astype(np.uint8) if outcome.levels else shades_of(truth, outcome)
+    outcomes = y.astype(np.uint8) if outcome.levels else shades_of(y, outcome)
     return Dots(np.array(cells, np.int16).take(kept, axis=1), outcomes[kept], held_out[kept])

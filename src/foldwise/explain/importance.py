@@ -74,8 +74,8 @@ def _all_losses(trials: list[_Trial], rows: Dataset, places: np.ndarray, loss: R
             place: np.where((turns == leaders[place])[:, None, None], trial.donors, positions).ravel()
             for place in np.flatnonzero(np.isin(leaders, turns)).tolist()
         }
-        response = trial.blend.respond(mixed(rows.inputs, positions.ravel(), picks), 1)
-        return loss(rows.truth[positions.ravel()], response).reshape(positions.shape).mean(axis=1)
+        prediction = trial.blend.predict(mixed(rows.inputs, positions.ravel(), picks), 1)
+        return loss(rows.y[positions.ravel()], prediction).reshape(positions.shape).mean(axis=1)
 
     at_once = min(_TASK_ROWS, _TASK_CELLS // rows.inputs.columns)
     cuts = [spans(len(places), max(1, at_once // trial.donors.size)) for trial in trials]

@@ -31,8 +31,8 @@ def keywords(fitted: Fitted, row: Inputs, text: int, output: int, sign: float, t
     copies = row.take(np.zeros(len(is_kept), np.int64))
     copies = replace(copies, texts=(*copies.texts[:text], shortened, *copies.texts[text + 1 :]))
     # Before calibration, whose flat steps would hide a word.
-    response = fitted.blend.respond(copies, threads).reshape(len(is_kept), -1)[:, output]
-    pushes = sign * (response[-1] - response[:-1])
+    prediction = fitted.blend.predict(copies, threads).reshape(len(is_kept), -1)[:, output]
+    pushes = sign * (prediction[-1] - prediction[:-1])
     order = np.argsort(-pushes, kind="stable")
     strong = words.values[tried[order[pushes[order] > _LEAST_SHARE * abs(pushes.max())]]]
     return [word for word in strong if not _FILLER.fullmatch(word)][:_WORDS_NAMED]

@@ -20,13 +20,13 @@ class RowLoss:
     def of(cls, fitted: Fitted) -> Self:
         if fitted.target.task != "regression":
             return cls("log_loss", 1.0)
-        unit = float(np.abs(fitted.results.out_of_fold.truth).max(initial=0)) or 1.0
+        unit = float(np.abs(fitted.results.out_of_fold.y).max(initial=0)) or 1.0
         return cls("mae" if fitted.results.setup.metric == "mae" else "rmse", unit)
 
-    def __call__(self, truth: np.ndarray, response: np.ndarray) -> np.ndarray:
+    def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         if self.metric == "log_loss":
-            return -np.log(np.maximum(response[np.arange(len(truth)), truth], _LEAST_PROBABILITY))
-        errors = np.abs(truth / self.unit - response / self.unit)
+            return -np.log(np.maximum(prediction[np.arange(len(y)), y], _LEAST_PROBABILITY))
+        errors = np.abs(y / self.unit - prediction / self.unit)
         return errors if self.metric == "mae" else errors**2
 
     def score(self, mean: float) -> float:
@@ -58,7 +58,7 @@ def drawn(rows: Dataset, among: np.ndarray, count: int, random: np.random.Genera
     weight = weights_of(rows)
     if len(among) <= count:
         return among, weight[among]
-    strata = rows.truth[among] if rows.truth.dtype.kind == "i" else np.zeros(len(among), np.int64)
+    strata = rows.y[among] if rows.y.dtype.kind == "i" else np.zeros(len(among), np.int64)
     sizes = np.bincount(strata)
     chances = np.minimum(count * np.sqrt(sizes) / np.sqrt(sizes).sum() / np.maximum(sizes, 1), 1)[strata]
     shuffled = random.permutation(len(among))
@@ -74,4 +74,4 @@ def validated(fitted: Fitted, rows: Dataset, most: int, seed: int) -> tuple[np.n
     if len(entries) > most:
         entries = np.sort(np.random.default_rng(seed).choice(entries, most, replace=False))
     order = np.argsort(rows.rows, kind="stable")
-    return order[np.searchsorted(rows.rows[order], record.rows[entries])], record.response[entries]
+    return order[np.searchsorted(rows.rows[order], record.rows[entries])], record.prediction[entries]

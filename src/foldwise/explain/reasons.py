@@ -21,15 +21,15 @@ _NEGLIGIBLE = 1e-9  # of the base or the prediction: what rounding leaves
 def top_reasons(fitted: Fitted, inputs: Inputs, count: int, threads: int) -> list[list[str]]:
     """Up to `count` sentences for each row. An undecided row's first one says so."""
     found = contribute(fitted, inputs, threads)
-    return in_words(fitted, inputs, found, undecided(fitted, inputs, found.response, threads), count, threads)
+    return in_words(fitted, inputs, found, undecided(fitted, inputs, found.prediction, threads), count, threads)
 
 
-def undecided(fitted: Fitted, inputs: Inputs, response: np.ndarray, threads: int) -> list[str | None]:
+def undecided(fitted: Fitted, inputs: Inputs, prediction: np.ndarray, threads: int) -> list[str | None]:
     """For each row that could as well have gone to another class, a sentence that says why."""
     notes: list[str | None] = [None] * len(inputs)
     if fitted.target.task == "regression":
         return notes
-    names, tests = output_names(fitted.target), [(response, "the row lies on the boundary")]
+    names, tests = output_names(fitted.target), [(prediction, "the row lies on the boundary")]
     if (votes := _votes(fitted, inputs, threads)) is not None:
         tests.append((votes, "its neighbours' votes are level"))
     for shares, why in tests:
@@ -51,7 +51,7 @@ def _votes(fitted: Fitted, inputs: Inputs, threads: int) -> np.ndarray | None:
     if len(fitted.blend.members) > 1 or not isinstance(model, NeighborVote):
         return None
     totals = np.bincount(model.targets, model.row_weights, model.classes)
-    return (fitted.blend.respond(inputs, threads) * (model.count + 1) - totals / totals.sum()) / model.count
+    return (fitted.blend.predict(inputs, threads) * (model.count + 1) - totals / totals.sum()) / model.count
 
 
 def in_words(

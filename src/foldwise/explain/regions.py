@@ -67,28 +67,28 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     split = rows.layout.hold_out(_VALIDATION_SHARE, study.seed)
     scanned = study.rows.inputs.columns >= _SCANNED_COLUMNS
     sketch = _Sketch(rows, split, queries, target, fitted.results.setup.metric, study.seed, scanned)
-    outcome = _outcome_axis(target, rows.truth)
+    outcome = _outcome_axis(target, rows.y)
     is_whole = len(columns) == len(fitted.schema.columns) and len(rows) == len(study.rows)
 
     def draw(standing: Standing) -> Picture | Failure:
         try:
-            response = _respond(standing.family, standing.settings if is_whole else _scaled(standing, sketch), sketch)
+            prediction = _respond(standing.family, standing.settings if is_whole else _scaled(standing, sketch), sketch)
         except Exception as error:
             return Failure.of(standing.family, error)
-        scores = (_scores(sketch, response, part) for part in (split.training, split.held_out))
-        return Picture(standing.family, painted(response[len(rows) :], query_of_cell, outcome), *scores)
+        scores = (_scores(sketch, prediction, part) for part in (split.training, split.held_out))
+        return Picture(standing.family, painted(prediction[len(rows) :], query_of_cell, outcome), *scores)
 
     pictures = tuple(one for one in map_tasks(draw, standings, study.threads) if isinstance(one, Picture))
     used = np.append(split.training, split.held_out)
     held_out = np.arange(len(used)) >= len(split.training)
-    dots = dots_of(axes, outcome, np.array(values)[:, used], rows.truth[used], held_out, study.seed)
+    dots = dots_of(axes, outcome, np.array(values)[:, used], rows.y[used], held_out, study.seed)
     sizes = len(split.training), len(split.held_out)
     return Regions(axes, outcome, pictures, dots, *sizes, rebalanced) if pictures else None
 
 
-def _outcome_axis(target: Target, truth: np.ndarray) -> Axis:
+def _outcome_axis(target: Target, y: np.ndarray) -> Axis:
     if target.task == "regression":
-        return number_axis(target.name, truth, _CELLS[1])
+        return number_axis(target.name, y, _CELLS[1])
     return level_axis(target.name, output_names(target), _CELLS[1])
 
 
@@ -112,7 +112,7 @@ def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target 
     """Rows of the commonest classes, the target that they make (None with one class), and whether the mix changed."""
     if target.task == "regression":
         return rows.take(rows.layout.subset(MAX_ROWS, seed)), target, False
-    counts = np.bincount(rows.truth, minlength=len(target.classes))
+    counts = np.bincount(rows.y, minlength=len(target.classes))
     codes = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(counts))])
     if len(codes) < 2:
         return rows, None, False
@@ -120,9 +120,9 @@ def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target 
     fair = np.ceil(counts[codes] * min(1, MAX_ROWS / counts[codes].sum())).astype(int)
     quotas = np.minimum(counts[codes], np.maximum(fair, int(_LEAST_SHARE * MAX_ROWS / len(codes))))
     random = np.random.default_rng(seed)
-    drawn = [random.choice(np.flatnonzero(rows.truth == c), n, False) for c, n in zip(codes, quotas, strict=True)]
+    drawn = [random.choice(np.flatnonzero(rows.y == c), n, False) for c, n in zip(codes, quotas, strict=True)]
     sample = rows.take(np.sort(np.concatenate(drawn)))
-    sample = replace(sample, truth=(sample.truth[:, None] == codes).argmax(axis=1))
+    sample = replace(sample, y=(sample.y[:, None] == codes).argmax(axis=1))
     if target.task == "binary" or len(codes) == 2:
         return sample, Target(target.name, "binary", target.classes[codes], 1), bool((quotas > fair).any())
     return sample, replace(target, classes=target.classes[codes]), bool((quotas > fair).any())
@@ -165,14 +165,14 @@ def _respond(name: str, settings: Settings, sketch: _Sketch) -> np.ndarray:
         padding = (0, 0), (0, max(0, _SCANNED_COLUMNS - matrix.shape[1]))
         matrix, queries = np.pad(matrix, padding), np.pad(queries, padding)
     sample = Sample.of(rows, encoder, matrix, len(sketch.target.classes))
-    response = family.try_out(sample, [settings], queries, sketch.seed, 1)[0].response
-    if not np.isfinite(response).all():
+    prediction = family.try_out(sample, [settings], queries, sketch.seed, 1)[0].prediction
+    if not np.isfinite(prediction).all():
         raise ValueError("some of its predictions are not finite")
-    return response
+    return prediction
 
 
-def _scores(sketch: _Sketch, response: np.ndarray, positions: np.ndarray) -> dict[str, float | None]:
+def _scores(sketch: _Sketch, prediction: np.ndarray, positions: np.ndarray) -> dict[str, float | None]:
     rows = sketch.rows.take(positions)
     names = ("r2" if sketch.target.task == "regression" else "accuracy", sketch.metric)
-    outcome = Outcome(sketch.target, rows.truth, response[positions], rows.weight)
+    outcome = Outcome(sketch.target, rows.y, prediction[positions], rows.weight)
     return {name: METRICS[name].score(outcome) if len(rows) else None for name in names}

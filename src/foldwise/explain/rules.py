@@ -43,15 +43,15 @@ def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -
     places = sorted([place for place in order if columns[place].kind != "text"][:_COLUMNS])
     if not places or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == "baseline":
         return None
-    positions, response = validated(fitted, rows, _ROWS, seed)
+    positions, prediction = validated(fitted, rows, _ROWS, seed)
     sample = replace(rows, inputs=only(rows.inputs, places)).take(positions)
-    blend = _imitation(fitted, sample, response, seed)
+    blend = _imitation(fitted, sample, prediction, seed)
     leaves = tuple(_Reader(blend, [columns[place] for place in places], sample.inputs).rules(names, DEPTH))
     if len(leaves) < 2:
         return None
-    unit = np.abs(response).max()
-    left = np.square(blend.respond(sample.inputs, 1) / unit - response / unit).sum() / len(sample)
-    followed = max(0, 1 - left / (response / unit).var(axis=0).sum())
+    unit = np.abs(prediction).max()
+    left = np.square(blend.predict(sample.inputs, 1) / unit - prediction / unit).sum() / len(sample)
+    followed = max(0, 1 - left / (prediction / unit).var(axis=0).sum())
     source = (
         f"These rules are no part of the shipped model. They are from a tree of depth {DEPTH} that imitates its "
         f"out-of-fold predictions for {len(sample):,} rows, and follows {followed:.0%} of their variance."
@@ -59,16 +59,16 @@ def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -
     return Rules(source, leaves)
 
 
-def _imitation(fitted: Fitted, sample: Dataset, response: np.ndarray, seed: int) -> Blend:
+def _imitation(fitted: Fitted, sample: Dataset, prediction: np.ndarray, seed: int) -> Blend:
     """A tree of the responses. One of the labels would spend its few splits on their noise."""
     if fitted.target.task == "regression":
-        rows, share_of_impurity = replace(sample, truth=response), 1.0
+        rows, share_of_impurity = replace(sample, y=prediction), 1.0
     else:  # a row stands for each of its likeliest classes, with that probability as its weight
-        likeliest = np.argsort(-response, axis=1, kind="stable")[:, :_CLASSES_OF_ROW]
-        weight = (np.take_along_axis(response, likeliest, axis=1) + 1e-9) * weights_of(sample)[:, None]
+        likeliest = np.argsort(-prediction, axis=1, kind="stable")[:, :_CLASSES_OF_ROW]
+        weight = (np.take_along_axis(prediction, likeliest, axis=1) + 1e-9) * weights_of(sample)[:, None]
         copies = sample.take(np.repeat(np.arange(len(sample)), likeliest.shape[1]))
-        rows = replace(copies, truth=likeliest.ravel(), weight=weight.ravel())
-        share_of_impurity = response.var(axis=0).sum() / max(1 - np.square(response.mean(axis=0)).sum(), 1e-12)
+        rows = replace(copies, y=likeliest.ravel(), weight=weight.ravel())
+        share_of_impurity = prediction.var(axis=0).sum() / max(1 - np.square(prediction.mean(axis=0)).sum(), 1e-12)
     settings: Settings = {"max_depth": DEPTH, "min_leaf_rows": max(1, int(_LEAST_LEAF_SHARE * len(rows)))}
     settings["pruning"] = float(_LEAST_VARIANCE_SHARE * share_of_impurity * len(rows))
     return fit_alone(fitted, "tree", settings, rows, seed, readable=True)

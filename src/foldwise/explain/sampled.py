@@ -27,7 +27,7 @@ class Walks:
             is_read[encoder.number_places(origins)] = True
         order = [place for place in order if is_read[place]]  # one that was screened out must share no credit
         self._blend, self._origins, self._count = blend, origins, min(len(order), MAX_STEPS)
-        self._starts = blend.respond(origins, 1).reshape(len(origins), -1)
+        self._starts = blend.predict(origins, 1).reshape(len(origins), -1)
         self.base = self._starts.mean(axis=0)
         random, self._steps = np.random.default_rng(0), np.zeros((len(origins), origins.columns), np.int64)
         groups = np.arange(len(order))
@@ -44,7 +44,7 @@ class Walks:
     def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
         """(rows, places), which add up to `directions · (response - base)`."""
         walks, pool = len(self._origins), inputs.followed_by(self._origins)
-        ends = (self._blend.respond(inputs, threads).reshape(len(inputs), -1) * directions).sum(axis=1)
+        ends = (self._blend.predict(inputs, threads).reshape(len(inputs), -1) * directions).sum(axis=1)
         heights = np.empty((len(inputs) * walks, self._count + 1))  # for each row, its walks
         heights[:, 0], heights[:, -1] = (directions @ self._starts.T).ravel(), np.repeat(ends, walks)
         between = np.arange(self._count - 1)
@@ -53,7 +53,7 @@ class Walks:
             rows, own = np.divmod(np.arange(*span), walks)
             has_stepped = self._steps.T.take(own, axis=1)[:, :, None] <= between
             stops = spliced(pool, rows, len(inputs) + own, has_stepped)
-            response = self._blend.respond(stops, threads).reshape(len(rows), len(between), -1)
-            heights[slice(*span), 1:-1] = np.einsum("wso,wo->ws", response, directions[rows])
+            prediction = self._blend.predict(stops, threads).reshape(len(rows), len(between), -1)
+            heights[slice(*span), 1:-1] = np.einsum("wso,wo->ws", prediction, directions[rows])
         gains = np.diff(heights).reshape(len(inputs), walks, self._count)
         return sum((gains[:, walk, steps] * self._shares[walk] for walk, steps in enumerate(self._steps)), np.zeros(()))

@@ -24,8 +24,8 @@ _FALSE_ALARMS = 0.05  # the chance of any, among all the segments that are tried
 def worst_segments(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> tuple[Segment, ...]:
     """At most one for each column. `order` has their places, from the most important."""
     columns, loss, places = placed_columns(fitted.schema), RowLoss.of(fitted), order[:_COLUMNS]
-    positions, response = validated(fitted, rows, min(_ROWS, _CELLS // len(places)), seed)
-    losses, weight = loss(rows.truth[positions], response), weights_of(rows)[positions]
+    positions, prediction = validated(fitted, rows, min(_ROWS, _CELLS // len(places)), seed)
+    losses, weight = loss(rows.y[positions], prediction), weights_of(rows)[positions]
     parts = np.array(
         [np.ones(len(weight)), weight, weight * losses, *(weight**2 * losses**power for power in range(3))]
     )

@@ -27,7 +27,7 @@ class Terms:
         matrix, width = encoder.encode(sample), self._sources.starts[-1]
         self._matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
         means, squares = (np.asarray(one.mean(axis=0))[:width] for one in (matrix, matrix * matrix))
-        scaled = len(encoder.scaler.gappy)
+        scaled = len(encoder.scaler.has_missing)
         self.deviations = np.sqrt(np.maximum(squares - means**2, 0))
         self.deviations[:scaled] = encoder.scaler.moments[3]
         self.is_shown = np.ones(width, bool)
@@ -51,7 +51,7 @@ class Terms:
     def in_own_units(self, coefficients: np.ndarray) -> np.ndarray:
         """(outputs, terms), from the coefficients of the matrix."""
         encoder, values, statistics = self._encoder, coefficients[:, : len(self.is_shown)].copy(), {}
-        values[:, : len(encoder.scaler.gappy)] /= encoder.scaler.moments[3]
+        values[:, : len(encoder.scaler.has_missing)] /= encoder.scaler.moments[3]
         for source, span in self._spans():
             if source.kind == "statistic":
                 statistics[source.places] = values[:, span]

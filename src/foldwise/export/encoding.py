@@ -151,7 +151,7 @@ def _scores(scaler: Scaler, numbers: Block) -> Block:
 
 def _dense(graph: Graph, encoder: DenseEncoder, cells: Cells) -> Block:
     numbers = graph.join([cells.amounts, *_effects(graph, encoder, cells)])
-    blocks = [_scores(encoder.scaler, numbers).filled(0), numbers[encoder.scaler.gappy].of("missing").then(1, 0)]
+    blocks = [_scores(encoder.scaler, numbers).filled(0), numbers[encoder.scaler.has_missing].of("missing").then(1, 0)]
     for place, period in enumerate(encoder.calendar.periods):
         blocks.append(cells.cycles[place].of("equal", np.arange(period)).then(1, 0))
     for levels, slots in zip(encoder.levels, cells.slots, strict=True):

@@ -21,52 +21,52 @@ Operation = Literal[
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    graph: "Graph"
+    graph: Graph
     width: int
     handle: Any  # the back end's own; None if there are no columns
 
     __array_ufunc__ = None  # so that an array on the left defers to these operators
 
-    def __add__(self, other: Any) -> "Block":
+    def __add__(self, other: Any) -> Block:
         return self.graph.apply("add", self, other)
 
-    def __sub__(self, other: Any) -> "Block":
+    def __sub__(self, other: Any) -> Block:
         return self.graph.apply("subtract", self, other)
 
-    def __rsub__(self, other: Any) -> "Block":
+    def __rsub__(self, other: Any) -> Block:
         return self.graph.apply("subtract", other, self)
 
-    def __mul__(self, other: Any) -> "Block":
+    def __mul__(self, other: Any) -> Block:
         return self.graph.apply("multiply", self, other)
 
-    def __truediv__(self, other: Any) -> "Block":
+    def __truediv__(self, other: Any) -> Block:
         return self.graph.apply("divide", self, other)
 
-    def __rtruediv__(self, other: Any) -> "Block":
+    def __rtruediv__(self, other: Any) -> Block:
         return self.graph.apply("divide", other, self)
 
-    def __gt__(self, other: Any) -> "Block":
+    def __gt__(self, other: Any) -> Block:
         return self.graph.apply("greater", self, other)
 
-    def __lt__(self, other: Any) -> "Block":
+    def __lt__(self, other: Any) -> Block:
         return self.graph.apply("greater", other, self)
 
-    def __getitem__(self, columns: Any) -> "Block":
+    def __getitem__(self, columns: Any) -> Block:
         """Columns as NumPy would choose them. One number gives a block too."""
         places = np.atleast_1d(np.arange(self.width)[columns])
         return self.graph.take(self, places) if len(places) else self.graph.nothing
 
-    def of(self, operation: Operation, *others: Any) -> "Block":
+    def of(self, operation: Operation, *others: Any) -> Block:
         return self.graph.apply(operation, self, *others)
 
-    def then(self, *branches: Any) -> "Block":
+    def then(self, *branches: Any) -> Block:
         """`case`, with this block as the first condition."""
         return self.of("case", *branches)
 
-    def clipped(self, lowest: Any, highest: Any) -> "Block":
+    def clipped(self, lowest: Any, highest: Any) -> Block:
         return (self < lowest).then(lowest, self > highest, highest, self)
 
-    def filled(self, value: Any) -> "Block":
+    def filled(self, value: Any) -> Block:
         return self.of("missing").then(value, self)
 
 

@@ -23,10 +23,10 @@ def _scores(member: Perceptron, features: Block) -> Block:
 
 
 def network(model: Network, features: Block) -> Block:
-    def respond(rows: Block) -> Block:
+    def predict(rows: Block) -> Block:
         scores = [_scores(member, rows) for member in model.members]
         mean = reduce(add, map(probabilities, scores) if model.classes else scores) / len(scores)
         return mean if model.classes else (mean * model.spread + model.centre).clipped(model.low, model.high)
 
     cells = sum(one.knots.size for one in model.members[0].embeddings) + max(map(len, model.members[0].weights))
-    return features.graph.in_batches(features, cells, model.classes or 1, respond)
+    return features.graph.in_batches(features, cells, model.classes or 1, predict)

@@ -25,11 +25,11 @@ SHARED: Translators = PLAIN | {Network: network}  # what every back end takes
 
 def translate(fitted: Fitted, graph: Graph, translators: Translators, coverage: float | None) -> bytes:
     columns, classes = cache(lambda: Columns(graph, fitted.schema)), fitted.target.classes
-    response = _blend(fitted.blend, graph, columns, translators)
+    prediction = _blend(fitted.blend, graph, columns, translators)
     if fitted.target.task == "regression":
-        ends = graph.nothing if coverage is None else _interval(fitted.conformal, coverage, columns, response)
-        return graph.finish(response, graph.nothing, ends, classes)
-    probabilities = _adjusted(fitted.decision, response)
+        ends = graph.nothing if coverage is None else _interval(fitted.conformal, coverage, columns, prediction)
+        return graph.finish(prediction, graph.nothing, ends, classes)
+    probabilities = _adjusted(fitted.decision, prediction)
     sets = graph.nothing if coverage is None else _sets(fitted.conformal, coverage, probabilities)
     return graph.finish(_decided(fitted.decision.rule, probabilities), probabilities, sets, classes)
 
@@ -37,36 +37,36 @@ def translate(fitted: Fitted, graph: Graph, translators: Translators, coverage: 
 def _blend(blend: Blend, graph: Graph, columns: Callable[[], Columns], translators: Translators) -> Block:
     features = cache(lambda place: columns().encode(blend.encoders[place]))
 
-    def response(member: Member) -> Block:
+    def prediction(member: Member) -> Block:
         if isinstance(member.predictor, Constant):
-            return graph.constant(np.atleast_1d(member.predictor.response))
+            return graph.constant(np.atleast_1d(member.predictor.prediction))
         if type(member.predictor) not in translators:
             raise Obstacle(f"{member.name} has no translation")
         return translators[type(member.predictor)](member.predictor, features(member.encoder))
 
     # Encoder by encoder, so that one's columns can be dropped before the next one's are made.
     members = sorted(blend.members, key=lambda member: member.encoder)
-    return reduce(add, (response(member) * member.weight for member in members))
+    return reduce(add, (prediction(member) * member.weight for member in members))
 
 
-def _scores(calibrator: Calibrator, response: Block) -> Block:
-    graph, knots, levels = response.graph, calibrator.knots, calibrator.levels
+def _scores(calibrator: Calibrator, prediction: Block) -> Block:
+    graph, knots, levels = prediction.graph, calibrator.knots, calibrator.levels
     if len(knots):
         rising = np.flatnonzero(np.diff(levels))
         starts, ends = knots[rising], knots[rising + 1]
-        ramps = (response[1].clipped(starts, ends) - starts) / (ends - starts)
+        ramps = (prediction[1].clipped(starts, ends) - starts) / (ends - starts)
         second = graph.linear(ramps, np.diff(levels)[None, rising], levels[:1])
         return graph.join([1 - second, second])
-    scores = (response < calibrator.floor).then(calibrator.floor, response)
+    scores = (prediction < calibrator.floor).then(calibrator.floor, prediction)
     if calibrator.power != 1:
         scores = (scores.of("log") * calibrator.power).of("exp")
     return scores * calibrator.factors
 
 
-def _adjusted(decision: Decision, response: Block) -> Block:
+def _adjusted(decision: Decision, prediction: Block) -> Block:
     if decision.calibrator is None:
-        return response
-    scores = _scores(decision.calibrator, response)
+        return prediction
+    scores = _scores(decision.calibrator, prediction)
     if decision.shift is not None:
         scores = scores * decision.shift
     return scores * ((1 - scores.width * LEAST) / scores.graph.reduce(scores, "sum")) + LEAST

@@ -21,7 +21,6 @@ _MAX_ROWS = 30_000
 
 class AdaBoost(TreeFamily):
     tasks = ("binary", "multiclass")
-    record_types = (WeightedVote, TreeEnsemble)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         # A tree names at most one class in each leaf, and must beat chance.

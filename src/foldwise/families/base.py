@@ -27,7 +27,7 @@ from foldwise.features import Encoder, Matrix, TreeEncoder
 from foldwise.features.screening import most_kept, screen
 from foldwise.folds import Layout
 from foldwise.runtime.threads import map_tasks
-from foldwise.store.records import encode
+from foldwise.store.records import arrays_in
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Task
 
@@ -94,7 +94,7 @@ class Sample:
 
     features: Matrix
     categorical: np.ndarray  # for each column, whether it holds category codes
-    truth: np.ndarray  # class codes as integers, or values as floats; a rare class may have no row
+    y: np.ndarray  # class codes as integers, or values as floats; a rare class may have no row
     weight: np.ndarray | None  # above 0, on any scale
     classes: int  # 0 for regression
     groups: np.ndarray | None = None
@@ -107,19 +107,17 @@ class Sample:
     def of(cls, rows: Dataset, encoder: Encoder, matrix: Matrix, classes: int, device: Device = "cpu") -> Self:
         """`matrix` is what `encoder` made of `rows`."""
         categorical = encoder.categorical(matrix.shape[1])
-        return cls(matrix, categorical, rows.truth, rows.weight, classes, rows.groups, rows.time, device)
+        return cls(matrix, categorical, rows.y, rows.weight, classes, rows.groups, rows.time, device)
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.truth, self.groups, self.time)
+        return Layout(self.y, self.groups, self.time)
 
     def take(self, positions: np.ndarray) -> Self:
         """The rows at `positions`."""
         layout, weight = self.layout.take(positions), None if self.weight is None else self.weight[positions]
         features = self.features[positions]
-        return replace(
-            self, features=features, truth=layout.truth, weight=weight, groups=layout.groups, time=layout.time
-        )
+        return replace(self, features=features, y=layout.y, weight=weight, groups=layout.groups, time=layout.time)
 
 
 @dataclass(frozen=True)
@@ -134,7 +132,7 @@ class Fit:
 class Trial:
     """One candidate on one fold."""
 
-    response: np.ndarray
+    prediction: np.ndarray
     settings: Settings
     predictor: Predictor
 
@@ -154,7 +152,6 @@ class Family(ABC):
 
     tasks: tuple[Task, ...] = get_args(Task)
     encoder: type[Encoder] = TreeEncoder
-    record_types: tuple[type, ...]  # every dataclass inside this family's predictors, for loading
     shares_work = True  # if not, its candidates run as separate tasks
 
     @abstractmethod
@@ -171,9 +168,7 @@ class Family(ABC):
 
     def prediction_cost(self, predictor: Any) -> float:
         """About how many microseconds a row of a batch takes: by default, a multiplication for each stored value."""
-        arrays: list[np.ndarray] = []
-        encode(predictor, arrays)
-        return _MICROSECONDS_PER_ROW + _MICROSECONDS_PER_VALUE * sum(array.size for array in arrays)
+        return _MICROSECONDS_PER_ROW + _MICROSECONDS_PER_VALUE * sum(array.size for array in arrays_in(predictor))
 
     def encoder_for(self, settings: Settings) -> Encoding:
         return Encoding(self.encoder, bool(settings.get("screen")))
@@ -202,7 +197,9 @@ class Family(ABC):
         return settled
 
 
-def share_threads(function: Callable[[Item, int], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def share_threads[Item, Result](
+    function: Callable[[Item, int], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
     """`function(item, its threads)` for each item. Items of a last, partial wave share the threads left idle."""
     last_wave = len(items) % threads
     shares = [1] * (len(items) - last_wave) + [threads // max(last_wave, 1)] * last_wave

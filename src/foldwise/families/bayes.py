@@ -5,7 +5,6 @@ written as a sum over whether the number is there, its value and its square.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from foldwise.engines.softmax import softmax
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import POSITIVE, SHARE, Parameter
 from foldwise.features import BayesEncoder, Parts
+from foldwise.store.records import record
 from foldwise.table.target import Task
 
 _ANY_AMOUNT = reading.Reading(reading.AMOUNT)
@@ -42,7 +42,7 @@ def _powers(parts: Parts) -> np.ndarray:
     return np.hstack([is_there, values, values * values])
 
 
-@dataclass(frozen=True)
+@record("naive_bayes")
 class MixedBayes:
     """Each table has a line for each class."""
 
@@ -97,7 +97,6 @@ def _level_logs(tally: Sums, edges: np.ndarray, alpha: float) -> np.ndarray:
 class Bayes(Family):
     tasks = ("binary", "multiclass")
     encoder = BayesEncoder
-    record_types = (MixedBayes,)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         return [dict(settings) for settings in _CANDIDATES[: _COUNTS[problem.effort]]]
@@ -111,7 +110,7 @@ class Bayes(Family):
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         parts: Parts = sample.features
         labels = Labels(
-            sample.truth, sample.classes, None if sample.weight is None else sample.weight / sample.weight.mean()
+            sample.y, sample.classes, None if sample.weight is None else sample.weight / sample.weight.mean()
         )
         weights, edges = (
             np.bincount(labels.codes, labels.weight, labels.classes),

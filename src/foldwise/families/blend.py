@@ -1,7 +1,6 @@
 """What ships: fitted candidates with their encoders, and the weights that average their responses."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +10,14 @@ from foldwise.families.base import Predictor
 from foldwise.families.knn import NeighborVote, predict_together
 from foldwise.features import Encoder, Matrix
 from foldwise.runtime.threads import spans
-from foldwise.store.records import are_equal
+from foldwise.store.records import are_equal, record
 from foldwise.table.inputs import Inputs
 
 # Encoded rows can be a hundred times wider than they came.
 ROWS_AT_ONCE = 16_384
 
 
-@dataclass(frozen=True)
+@record("member")
 class Member:
     """One fit of one candidate. A candidate that is averaged over folds has several."""
 
@@ -29,7 +28,7 @@ class Member:
     predictor: Predictor
 
 
-@dataclass(frozen=True)
+@record("blend")
 class Blend:
     """A weighted mean of probabilities or values. A single model is a blend of one."""
 
@@ -83,14 +82,14 @@ class Blend:
                 votes: list[Any] = [member.predictor for member in team]
                 yield from zip(team, predict_together(votes, votes[0].index, features, threads), strict=True)
 
-    def respond(self, inputs: Inputs, threads: int) -> np.ndarray:
+    def predict(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""
         if len(inputs) > ROWS_AT_ONCE:
             parts = (inputs.take(np.arange(*span)) for span in spans(len(inputs), ROWS_AT_ONCE))
-            return np.concatenate([self.respond(part, threads) for part in parts])
+            return np.concatenate([self.predict(part, threads) for part in parts])
         total = np.zeros(())
-        for member, response in self.responses(inputs, threads):
-            total = total + member.weight * response
+        for member, prediction in self.responses(inputs, threads):
+            total = total + member.weight * prediction
         return total
 
 

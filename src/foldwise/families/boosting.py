@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldwise.engines.trees import binning, boosting
-from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings
-from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.engines.trees.boosting import BoostingSettings
 from foldwise.engines.trees.losses import Loss
 from foldwise.families.base import Device, Fit, Problem, Sample, Setting, Settings, share_threads
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
@@ -87,7 +86,6 @@ class _Binning(NamedTuple):
 
 
 class Boosting(TreeFamily):
-    record_types = (BoostedTrees, TreeEnsemble, Loss)
     shares_work = False
 
     def portfolio(self, problem: Problem) -> list[Settings]:
@@ -136,7 +134,7 @@ class Boosting(TreeFamily):
         def fit_one(settings: Settings, threads: int) -> Fit:
             way, loss = _Binning.of(settings), loss_of(settings, sample)
             rows, table = tables[way]
-            result = boost(table, rows.truth, rows.weight, loss, engine_settings(settings, rows, seed), threads)
+            result = boost(table, rows.y, rows.weight, loss, engine_settings(settings, rows, seed), threads)
             if not way.stops_early:
                 return Fit(result.model, settings)
             return Fit(result.model.first(result.best_rounds), settings | {"best_rounds": result.best_rounds})
@@ -174,7 +172,7 @@ def _shared_bins(bin_table: Any, sample: Sample, way: _Binning, seed: int, threa
 
 
 def _bin(bin_table: Any, sample: Sample, way: _Binning, seed: int, threads: int) -> tuple[Sample, Any]:
-    rows = len(sample.truth)
+    rows = len(sample.y)
     watched = np.zeros(rows, dtype=bool)
     if way.stops_early:
         split = sample.layout.hold_out(min(max(WATCHED_SHARE, 1 / rows), MAX_WATCHED_ROWS / rows), seed)
@@ -201,7 +199,7 @@ def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSe
         return BoostingSettings(**given, patience=None, seed=seed)
     rate = BoostingSettings(**given).learning_rate
     patience = max(10, round(min(PATIENT_DISTANCE / rate, MAX_ROUNDS)))
-    rounds = min(MAX_ROUNDS, patience + round(MAX_ROUNDS_PER_ROW * len(sample.truth)))
+    rounds = min(MAX_ROUNDS, patience + round(MAX_ROUNDS_PER_ROW * len(sample.y)))
     tolerance = LOG_LOSS_TOLERANCE if sample.classes else 0.0  # a regression's loss has the target's own scale
     return BoostingSettings(**given, rounds=rounds, patience=patience, tolerance=tolerance, seed=seed)
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from foldwise.engines.trees.cart.forest import AveragedTrees, grow_forest
-from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.families.base import Fit, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
@@ -23,7 +22,6 @@ _SMOOTHING_TREES = 0.1
 
 
 class Forest(TreeFamily):
-    record_types = (AveragedTrees, TreeEnsemble)
     shares_work = False
 
     def portfolio(self, problem: Problem) -> list[Settings]:

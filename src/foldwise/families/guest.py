@@ -41,7 +41,6 @@ class Visitor:
 
 class Guest(Family):
     encoder = DenseEncoder
-    record_types = ()
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -67,13 +66,13 @@ class Guest(Family):
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         estimator = _repeatable(self.estimator, seed)
         weights = _weights(estimator, sample.weight)
-        present, truth = np.arange(0), sample.truth
+        present, y = np.arange(0), sample.y
         if sample.classes:
-            present, truth = np.unique(truth, return_inverse=True)
+            present, y = np.unique(y, return_inverse=True)
             if not hasattr(estimator, "predict_proba") or _weighs_classes(estimator):
                 splits = [(fold.training, fold.held_out) for fold in sample.layout.folds(_CALIBRATION_FOLDS, seed)]
                 estimator = _calibrated(estimator, splits, bool(weights))
-        estimator.fit(sample.features.copy(), truth, **weights)
+        estimator.fit(sample.features.copy(), y, **weights)
         return [Fit(Visitor(estimator, self.estimator, present, sample.classes), settings) for settings in candidates]
 
 

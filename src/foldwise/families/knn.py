@@ -1,17 +1,17 @@
 """Nearest neighbours. Candidates with the same rows and metric share one index, and one search at the largest k."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from foldwise.engines.neighbors.index import Clusters, NeighborIndex
+from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.engines.neighbors.voting import Ballot, poll
 from foldwise.engines.shapes import require, require_array
 from foldwise.families.base import Device, Family, Fit, Problem, Sample, Settings, Trial
 from foldwise.families.parameters import SHARE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder
+from foldwise.store.records import record
 from foldwise.table.target import Task
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "cosine": 2.0}
@@ -31,7 +31,7 @@ _MIN_KEPT_ROWS = 5000
 _RECALL_AT_NEIGHBORS = 20
 
 
-@dataclass(frozen=True, eq=False)
+@record("nearest_neighbors", eq=False)
 class NeighborVote:
     """The class frequencies get one vote beside the k neighbours, so that no class is called impossible."""
 
@@ -92,7 +92,7 @@ def _groups(
             from foldwise.engines.neighbors.clustering import approximate
 
             index = approximate(index, _RECALL_AT_NEIGHBORS, recall, seed, threads)
-        targets = kept.truth.astype(np.int64 if sample.classes else np.float64)
+        targets = kept.y.astype(np.int64 if sample.classes else np.float64)
         weights = None if kept.weight is None else kept.weight.astype(np.float64)
         chosen: dict[int, Any] = {place: candidates[place] for place in members}
         yield {
@@ -111,7 +111,6 @@ def _groups(
 
 class Neighbors(Family):
     encoder = DenseEncoder
-    record_types = (NeighborVote, NeighborIndex, Clusters)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         kept = max(
@@ -143,8 +142,8 @@ class Neighbors(Family):
         for group in _groups(sample, candidates, seed, threads):
             models = list(group.values())
             responses = predict_together(models, _searcher(models[0].index, sample.device), queries, threads)
-            for place, response in zip(group, responses, strict=True):
-                trials[place] = Trial(response, candidates[place], group[place])
+            for place, prediction in zip(group, responses, strict=True):
+                trials[place] = Trial(prediction, candidates[place], group[place])
         return [trials[place] for place in range(len(candidates))]
 
 

@@ -34,7 +34,6 @@ _REMARKS = ("unconverged", "separable")
 
 class Linear(Family):
     encoder = LinearEncoder
-    record_types = (LinearModel,)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         # With many classes the L1 path costs several times the L2 one, and seldom wins.
@@ -84,7 +83,7 @@ def _classify(
 ) -> list[tuple[Solution, bool]]:
     from foldwise.engines.linear.logistic import Labelled, LogisticPath, Penalty
 
-    path = LogisticPath(Labelled(design, sample.truth, sample.classes, weight, True), _TOLERANCE, _ITERATIONS, threads)
+    path = LogisticPath(Labelled(design, sample.y, sample.classes, weight, True), _TOLERANCE, _ITERATIONS, threads)
     return [path.fit(Penalty(penalty * ratio, penalty * (1 - ratio)))[:2] for penalty in penalties]
 
 
@@ -95,11 +94,11 @@ def _regress(
     from foldwise.engines.linear.least_squares import LeastSquares
 
     # Dividing by the largest value first keeps the squares of any target finite.
-    largest = np.abs(sample.truth).max() or 1.0
-    unit = largest * ((sample.truth / largest).std() or 1.0)
-    problem = moments.Problem(design, (sample.truth / unit)[:, None], weight, True)
+    largest = np.abs(sample.y).max() or 1.0
+    unit = largest * ((sample.y / largest).std() or 1.0)
+    problem = moments.Problem(design, (sample.y / unit)[:, None], weight, True)
     solver, solutions = LeastSquares(problem, threads), []
-    if ratio and (alphas := [penalty / len(sample.truth) for penalty in penalties if penalty]):
+    if ratio and (alphas := [penalty / len(sample.y) for penalty in penalties if penalty]):
         path = elastic_net.elastic_net_path(
             problem, elastic_net.penalties_of(alphas, ratio), elastic_net.Settings(), threads
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 from foldwise.engines.network import settings as engine
 from foldwise.engines.network.inputs import MOST_CURVED
-from foldwise.engines.network.model import Embedding, Network, Perceptron
+from foldwise.engines.network.model import Network
 from foldwise.engines.network.state import CHANNELS
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
 from foldwise.families.parameters import Parameter
@@ -46,7 +46,6 @@ def _for_engine(settings: Any) -> engine.Settings:
 
 class Networks(Family):
     encoder = DenseEncoder
-    record_types = (Network, Perceptron, Embedding)
     shares_work = False
 
     def portfolio(self, problem: Problem) -> list[Settings]:
@@ -88,7 +87,7 @@ class Networks(Family):
 
         def fit_one(settings: Any, share: int) -> Fit:
             chosen = _for_engine(settings)
-            return Fit(fit(sample.features, sample.truth, sample.weight, sample.classes, chosen, seed, share), settings)
+            return Fit(fit(sample.features, sample.y, sample.weight, sample.classes, chosen, seed, share), settings)
 
         return share_threads(fit_one, candidates, threads)
 

@@ -5,7 +5,7 @@ are calibrated on an inner split.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.families.base import Encoding, Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, FLAG, POSITIVE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder, WeighedEncoder
+from foldwise.store.records import record
 from foldwise.table.target import Task
 
 # From each row's weight to a machine for each C, and whether it converged.
@@ -50,7 +51,7 @@ _INNER_FOLDS, _INNER_FOLDS_TO_ROWS, _INNER_SHARE = 3, 1500, 0.2
 _STEPS_PER_ROW, _MIN_STEPS = 200, 200_000
 
 
-@dataclass(frozen=True, eq=False)
+@record("kernel_regressor", eq=False)
 class KernelRegression:
     expansion: Expansion
 
@@ -62,15 +63,15 @@ class KernelRegression:
 
 
 def _exact_path(kernel: Kernel, sample: Sample, epsilon: float, costs: list[float], threads: int) -> _Path:
-    rows, truth = np.asarray(sample.features), sample.truth
+    rows, y = np.asarray(sample.features), sample.y
     limits = dual.Limits(max_steps=max(_MIN_STEPS, _STEPS_PER_ROW * len(rows)))
 
     def path(weights: np.ndarray) -> list[tuple[Expansion, bool]]:
         scaled = np.outer(costs, weights)
         if sample.classes:
-            found = machines.classify_path(kernel, rows, truth, scaled, sample.classes, limits, threads)
+            found = machines.classify_path(kernel, rows, y, scaled, sample.classes, limits, threads)
         else:
-            found = machines.regress_path(kernel, rows, truth, scaled, epsilon, limits, threads)
+            found = machines.regress_path(kernel, rows, y, scaled, epsilon, limits, threads)
         # Sums in 32 bits would differ from an export's by more than it promises.
         return [(replace(one.expansion, is_single=False), one.converged) for one in found]
 
@@ -85,11 +86,11 @@ def _path(sample: Sample, settings: dict[str, Any], costs: list[float], seed: in
         return _exact_path(kernel, sample, epsilon, costs, threads)
     from foldwise.engines.svm import nystrom
 
-    groups = machines.class_rows(sample.truth, np.ones(len(rows)), sample.classes) or [np.arange(len(rows))]
+    groups = machines.class_rows(sample.y, np.ones(len(rows)), sample.classes) or [np.arange(len(rows))]
     basis = nystrom.Basis(kernel, rows, nystrom.draw_landmarks(groups, settings["landmarks"], seed), threads)
     if sample.classes:
-        return lambda weights: basis.classify(sample.truth, weights, sample.classes, costs)
-    return lambda weights: basis.regress(sample.truth, weights, epsilon, costs)
+        return lambda weights: basis.classify(sample.y, weights, sample.classes, costs)
+    return lambda weights: basis.regress(sample.y, weights, epsilon, costs)
 
 
 def _calibrated(path: _Path, sample: Sample, weights: np.ndarray, seed: int, threads: int) -> list[tuple[Any, bool]]:
@@ -105,7 +106,7 @@ def _calibrated(path: _Path, sample: Sample, weights: np.ndarray, seed: int, thr
         scores[:, split.held_out] = [expansion.predict(queries, threads) for expansion, _ in path(inner)]
     return [
         (
-            Calibrated(expansion, fit_pair_sigmoids(held_out, sample.truth, weights * is_scored, classes), classes),
+            Calibrated(expansion, fit_pair_sigmoids(held_out, sample.y, weights * is_scored, classes), classes),
             converged,
         )
         for (expansion, converged), held_out in zip(fitted, scores, strict=True)
@@ -114,12 +115,12 @@ def _calibrated(path: _Path, sample: Sample, weights: np.ndarray, seed: int, thr
 
 def _fit_path(sample: Sample, settings: Any, costs: list[float], seed: int, threads: int) -> list[tuple[Any, bool]]:
     sample = sample.take(sample.layout.subset(settings.get("max_rows") or 2**62, seed))
-    weights = np.ones(len(sample.truth)) if sample.weight is None else sample.weight / sample.weight.mean()
+    weights = np.ones(len(sample.y)) if sample.weight is None else sample.weight / sample.weight.mean()
     if sample.classes:
         return _calibrated(_path(sample, settings, costs, seed, threads), sample, weights, seed, threads)
-    unit = np.abs(sample.truth).max() or 1.0  # Squares of the target itself could overflow or vanish.
-    centre, spread = (sample.truth / unit).mean() * unit, (sample.truth / unit).std() * unit or 1.0
-    path = _path(replace(sample, truth=(sample.truth - centre) / spread), settings, costs, seed, threads)
+    unit = np.abs(sample.y).max() or 1.0  # Squares of the target itself could overflow or vanish.
+    centre, spread = (sample.y / unit).mean() * unit, (sample.y / unit).std() * unit or 1.0
+    path = _path(replace(sample, y=(sample.y - centre) / spread), settings, costs, seed, threads)
     return [
         (KernelRegression(replace(one, intercepts=one.intercepts * spread + centre, scale=float(spread))), converged)
         for one, converged in path(weights)
@@ -138,7 +139,7 @@ def _method(rows: int, classes: int, effort: str) -> Settings:
 def _completed(settings: Settings, sample: Sample) -> Settings:
     """A grid that names no solver gets one by the table's size, and the leaderboard shows which."""
     if "solver" not in settings and "landmarks" not in settings:
-        rows = min(len(sample.truth), int(settings.get("max_rows") or 2**62))
+        rows = min(len(sample.y), int(settings.get("max_rows") or 2**62))
         return _method(rows, sample.classes, _GRID_EFFORT) | settings
     if settings.get("solver") == "exact":
         return settings
@@ -147,7 +148,6 @@ def _completed(settings: Settings, sample: Sample) -> Settings:
 
 class SupportVectors(Family):
     encoder = DenseEncoder
-    record_types = (Calibrated, KernelRegression, Expansion, Kernel)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         if problem.classes > _MAX_CLASSES:

@@ -25,8 +25,6 @@ _SMOOTHING_ROWS = 2
 
 
 class Tree(TreeFamily):
-    record_types = (AveragedTrees, TreeEnsemble)
-
     def portfolio(self, problem: Problem) -> list[Settings]:
         return [{"pruning": cost} for cost in _LADDERS[problem.effort]]
 

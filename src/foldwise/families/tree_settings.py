@@ -39,7 +39,7 @@ def full_tree_work(problem: Problem, rows: int, columns: float) -> float:
 
 
 def training_of(sample: Sample) -> Training:
-    return Training(np.asarray(sample.features), sample.categorical, sample.truth, sample.weight, sample.classes)
+    return Training(np.asarray(sample.features), sample.categorical, sample.y, sample.weight, sample.classes)
 
 
 def tree_settings(settings: Settings, seed: int, **more: Any) -> TreeSettings:
@@ -49,6 +49,6 @@ def tree_settings(settings: Settings, seed: int, **more: Any) -> TreeSettings:
 
 def class_shares(sample: Sample) -> np.ndarray:
     """The classes' shares of the weight, as if each had half an average row more, so that none is 0."""
-    totals = np.bincount(sample.truth, sample.weight, sample.classes)
-    totals = totals + totals.sum() / len(sample.truth) / 2
+    totals = np.bincount(sample.y, sample.weight, sample.classes)
+    totals = totals + totals.sum() / len(sample.y) / 2
     return totals / totals.sum()

@@ -1,12 +1,12 @@
 """Dates as parts that recur (hour, weekday, month) and as amounts (gaps between dates)."""
 
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Self
 
 import numpy as np
 
 from foldwise.engines.shapes import require_array
+from foldwise.store.records import record
 from foldwise.table.inputs import Inputs
 
 HOUR, DAY = 3_600, 86_400
@@ -16,7 +16,7 @@ _PERIODS = np.array(list(CYCLES.values()))[:, None]
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
 
 
-@dataclass(frozen=True)
+@record("calendar")
 class Calendar:
     """Which parts of which dates are features."""
 

@@ -1,6 +1,5 @@
 """Columns generated from other columns, which trees could only approach by many splits."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -10,13 +9,13 @@ from foldwise.engines.shapes import require_array
 from foldwise.engines.trees.crosses import steps_of
 from foldwise.features.encoders import Matrix, TreeEncoder
 from foldwise.features.start import Start
-from foldwise.store.records import fields_of
+from foldwise.store.records import fields_of, record
 from foldwise.table.dataset import Dataset
 
 MAX_CELLS = 2**40
 
 
-@dataclass(frozen=True)
+@record("arithmetic_feature")
 class Formula:
     """Arithmetic on two columns. A ratio with a divisor of 0 is missing, and so is any result that is not finite."""
 
@@ -29,7 +28,7 @@ class Formula:
         return self.left, self.right
 
 
-@dataclass(frozen=True)
+@record("cross_axis")
 class Axis:
     """A column cut into `size` even steps. Step number `size` takes missing values and those outside."""
 
@@ -46,7 +45,7 @@ class Axis:
         return steps_of(columns[self.column], self.origin, self.step, self.size)
 
 
-@dataclass(frozen=True)
+@record("crossed_target_encoding")
 class Statistic:
     """What the labels say about each cell of one or two axes, beyond a rough model. Other cells get 0."""
 
@@ -69,7 +68,7 @@ def cells_of(axes: tuple[Axis, ...], steps: list[np.ndarray]) -> np.ndarray:
     return steps[0] if len(axes) == 1 else steps[0] * (axes[1].size + 1) + steps[1]
 
 
-@dataclass(frozen=True)
+@record("crossed_encoder")
 class CrossedEncoder(TreeEncoder):
     """The `width` columns of `TreeEncoder`, then those of each cross in turn. Crosses read only the former."""
 

@@ -64,12 +64,12 @@ def rough_gains(encoder: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: i
 def _rough_fit(
     sample: np.ndarray, categorical: np.ndarray, rows: Dataset, sampled: np.ndarray, seed: int
 ) -> BoostingResult:
-    classes = max(2, int(rows.truth.max()) + 1) if rows.truth.dtype.kind == "i" else 0
+    classes = max(2, int(rows.y.max()) + 1) if rows.y.dtype.kind == "i" else 0
     loss = Loss("log_loss" if classes else "squared_error", classes)
     rounds = min(_ROUGH_ROUNDS, -(-_ROUGH_TREES // loss.outputs))
     settings = BoostingSettings(rounds, 0.25, max_leaves=8, min_leaf_rows=10, l2=1.0, column_share=0.5, seed=seed)
     weight = None if rows.weight is None else rows.weight[sampled] / rows.weight.mean()
-    return boost(bin_table(sample.T, categorical, max_bins=63, seed=seed), rows.truth[sampled], weight, loss, settings)
+    return boost(bin_table(sample.T, categorical, max_bins=63, seed=seed), rows.y[sampled], weight, loss, settings)
 
 
 def _formulas(
@@ -106,12 +106,12 @@ def _axes(column: int, values: np.ndarray, is_code: bool) -> Iterator[Axis]:
             yield Axis(column, float(start), step, _COARSE_STEPS)
 
 
-def _residuals(response: np.ndarray, rows: Dataset) -> np.ndarray:
+def _residuals(prediction: np.ndarray, rows: Dataset) -> np.ndarray:
     """(outcomes, rows), weighted, with a mean square of 1."""
-    if response.ndim == 1:
-        residuals = (rows.truth - response)[None]
+    if prediction.ndim == 1:
+        residuals = (rows.y - prediction)[None]
     else:
-        residuals = (rows.truth == np.arange(response.shape[1])[:, None]) - response.T
+        residuals = (rows.y == np.arange(prediction.shape[1])[:, None]) - prediction.T
         hardest = np.argsort(-np.square(residuals).sum(axis=1), kind="stable")[:_MAX_OUTCOMES]
         residuals = residuals[np.sort(hardest) if len(residuals) > 2 else [1]]
     residuals = residuals / (np.abs(residuals).max() or 1.0)

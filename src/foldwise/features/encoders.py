@@ -15,6 +15,7 @@ from foldwise.features.scaling import Scaler
 from foldwise.features.start import Start
 from foldwise.features.summaries import Summaries
 from foldwise.features.text import Vocabulary
+from foldwise.store.records import record
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 
@@ -77,7 +78,7 @@ class Encoder(ABC):
     def _encode(self, cells: Cells) -> Matrix: ...
 
 
-@dataclass(frozen=True)
+@record("tree_encoder")
 class TreeEncoder(Encoder):
     """A float64 ndarray in column order, with NaN for missing values; infinities stay.
 
@@ -117,7 +118,7 @@ class TreeEncoder(Encoder):
         return (np.ascontiguousarray(matrix) if len(matrix) else np.zeros((1, matrix.shape[1]))).T
 
 
-@dataclass(frozen=True)
+@record("dense_encoder")
 class DenseEncoder(Encoder):
     """A float64 ndarray in row order, every value finite.
 
@@ -134,7 +135,7 @@ class DenseEncoder(Encoder):
         if self.indicators < 0 or not self.summaries.fit_together(self.levels):
             raise ValueError("the encoder's statistics or indicators do not fit its levels")
         statistics = sum(table.shape[1] for table in (*self.summaries.effects, *self.summaries.projections))
-        if self.scaler.gappy[::-1][:statistics].any():
+        if self.scaler.has_missing[::-1][:statistics].any():
             raise ValueError("a statistic is never missing")
 
     @classmethod
@@ -158,7 +159,7 @@ class DenseEncoder(Encoder):
     def _indicators(self) -> tuple[Codebook, np.ndarray]:
         """Each slot's code, and the first column of each date part and category, followed by the matrix's width."""
         tables = [known.codes(self.indicators) for known in self.levels]
-        scores = len(self.scaler.gappy) + self.scaler.gappy.sum()
+        scores = len(self.scaler.has_missing) + self.scaler.has_missing.sum()
         return Codebook.of(tables), np.cumsum([scores, *self.calendar.periods, *(table.max() + 1 for table in tables)])
 
     def _join(self, cells: Cells, numbers: np.ndarray) -> Matrix:
@@ -174,7 +175,7 @@ class DenseEncoder(Encoder):
         return matrix
 
 
-@dataclass(frozen=True)
+@record("linear_encoder")
 class LinearEncoder(DenseEncoder):
     """As `DenseEncoder` if there is no text. With text, a float64 CSR array: those columns, then the TF-IDF terms."""
 
@@ -207,7 +208,7 @@ class Parts:
         )
 
 
-@dataclass(frozen=True)
+@record("bayes_encoder")
 class BayesEncoder(Encoder):
     """`Parts`: numbers, codes of date parts and categories, and TF-IDF terms. It reads no labels."""
 

@@ -1,6 +1,5 @@
 """The distinct strings that training rows have: the levels of a category, or the words of a text."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 from typing import Self
@@ -8,12 +7,13 @@ from typing import Self
 import numpy as np
 
 from foldwise.engines.shapes import require_array
+from foldwise.store.records import record
 from foldwise.table.inputs import Coded
 
 MIN_ROWS_OF_CROWDED_LEVEL = 5
 
 
-@dataclass(frozen=True)
+@record("levels")
 class Levels:
     """A cell's slot is its position in `values`, or else `missing`, or else `unseen`."""
 

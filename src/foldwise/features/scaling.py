@@ -1,23 +1,23 @@
 """Numbers for models that need finite values on one scale."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from foldwise.engines.shapes import require_array
+from foldwise.store.records import record
 
 # Far beyond any training row, and yet small enough to square and sum in 32 bits.
 MAX_DEVIATIONS = 1e6
 _CELLS_AT_ONCE = 1 << 18
 
 
-@dataclass(frozen=True)
+@record("scaler")
 class Scaler:
     """Standard scores. A missing value is the mean, and an infinity is the most extreme finite training value."""
 
     moments: np.ndarray  # (4, columns): the lowest, highest, mean and deviation of the finite values
-    gappy: np.ndarray  # (columns,) bool: whether some training rows, but not all, have no value
+    has_missing: np.ndarray  # (columns,) bool: whether some training rows, but not all, have no value
 
     def __post_init__(self) -> None:
         require_array(self, "moments", np.float64, 4, None, finite=True)
@@ -35,7 +35,7 @@ class Scaler:
 
     def scores(self, numbers: np.ndarray) -> np.ndarray:
         """(columns, rows) standard scores, NaN where a value is missing."""
-        if len(numbers) != len(self.gappy):
+        if len(numbers) != len(self.has_missing):
             raise ValueError("the encoder does not fit the numbers")
         lowest, highest, mean, deviation = self.moments[:, :, None]
         if (infinite := np.isinf(numbers)).any():
@@ -52,7 +52,7 @@ class Scaler:
         scores = self.scores(numbers)
         missing = np.isnan(scores)
         scores[missing] = 0
-        return [scores, missing[self.gappy]]
+        return [scores, missing[self.has_missing]]
 
 
 def _moments(numbers: np.ndarray) -> np.ndarray:

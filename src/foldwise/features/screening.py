@@ -48,14 +48,14 @@ def associations(rows: Dataset, positions: np.ndarray) -> tuple[np.ndarray, int]
 
 def outcomes_of(rows: Dataset, positions: np.ndarray) -> tuple[np.ndarray, int]:
     """Centred lines whose squared lengths add up to the degrees of freedom: the commonest classes, or the ranks."""
-    truth = rows.truth[positions]
-    weight = np.ones(len(truth)) if rows.weight is None else rows.weight[positions] / rows.weight.max()
-    if truth.dtype.kind == "i":
-        counts = np.bincount(truth)
+    y = rows.y[positions]
+    weight = np.ones(len(y)) if rows.weight is None else rows.weight[positions] / rows.weight.max()
+    if y.dtype.kind == "i":
+        counts = np.bincount(y)
         commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _CLASSES)]
-        lines, lengths = truth == commonest[:, None], 1 - counts[commonest, None] / len(truth)
+        lines, lengths = y == commonest[:, None], 1 - counts[commonest, None] / len(y)
     else:
-        lines, lengths = np.searchsorted(np.sort(truth), truth)[None], np.ones((1, 1))
+        lines, lengths = np.searchsorted(np.sort(y), y)[None], np.ones((1, 1))
     centred = weight * (lines - np.average(lines, axis=1, weights=weight, keepdims=True))
     return (_unit(centred) * np.sqrt(lengths)).astype(np.float32), max(1, round(lengths.sum()))
 

@@ -97,7 +97,9 @@ def _runs(encoder: TreeEncoder | DenseEncoder, like: Inputs) -> Iterator[Source]
         return
     yield from statistics
     yield from (
-        replace(one, is_missing=True) for one, gappy in zip(amounts, encoder.scaler.gappy, strict=False) if gappy
+        replace(one, is_missing=True)
+        for one, has_missing in zip(amounts, encoder.scaler.has_missing, strict=False)
+        if has_missing
     )
     yield from (Source("cycle", (place,), CYCLES[cycle], cycle) for place, cycle in cycles)
     for place, levels in zip(categories, encoder.levels, strict=True):

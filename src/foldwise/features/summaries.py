@@ -5,7 +5,6 @@ so that a model sees them as noisy as they will be for new rows. Rows that no fo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ import numpy as np
 from foldwise.engines.shapes import require
 from foldwise.features.levels import Levels
 from foldwise.runtime.threads import checkpoint
+from foldwise.store.records import record
 from foldwise.table.dataset import Dataset
 
 MANY_LEVELS = 24
@@ -31,7 +31,7 @@ _POWER_STEPS = 2
 _MOST_TELLING_TERMS, _TELLING_DEVIATIONS = 32, 5.0
 
 
-@dataclass(frozen=True)
+@record("target_encoding_and_lsa")
 class Summaries:
     """Linear maps from a level's slot, or a text's terms, to numbers."""
 
@@ -90,12 +90,12 @@ class _Labels:
     """The outcomes of training rows, and the inner folds that keep a row's own outcome out of its features."""
 
     def __init__(self, rows: Dataset, seed: int) -> None:
-        if rows.truth.dtype.kind == "i":
-            commonest = np.argsort(-np.bincount(rows.truth), kind="stable")[:MAX_OUTCOMES]
+        if rows.y.dtype.kind == "i":
+            commonest = np.argsort(-np.bincount(rows.y), kind="stable")[:MAX_OUTCOMES]
             classes = np.sort(commonest) if len(commonest) > 2 else np.array([1])
-            self.outcomes = (rows.truth == classes[:, None]).astype(np.float64)
+            self.outcomes = (rows.y == classes[:, None]).astype(np.float64)
         else:
-            self.outcomes = rows.truth[None] / (np.abs(rows.truth).max() or 1.0)
+            self.outcomes = rows.y[None] / (np.abs(rows.y).max() or 1.0)
         self.weight = np.ones(len(rows)) if rows.weight is None else rows.weight / rows.weight.mean()
         count = INNER_FOLDS if rows.time is None else INNER_FOLDS_IN_TIME
         self.is_in_time = rows.time is not None

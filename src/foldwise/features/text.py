@@ -1,12 +1,12 @@
 """Texts as TF-IDF of words and of pairs of neighbouring words."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from foldwise.engines.shapes import require_array
 from foldwise.features.levels import Levels
+from foldwise.store.records import record
 from foldwise.table.inputs import Words
 
 MAX_WORDS = MAX_PAIRS = 20_000
@@ -14,7 +14,7 @@ MIN_USES_OF_WORD, MIN_USES_OF_PAIR = 2, 3
 MAX_LEARNING_TEXTS = 50_000
 
 
-@dataclass(frozen=True)
+@record("vocabulary")
 class Vocabulary:
     """The terms of one text column: its words, then its pairs."""
 

@@ -1,6 +1,5 @@
 """Columns stretched by how much a rough booster uses them, since a kernel counts every column alike."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from foldwise.features.cells import Cells
 from foldwise.features.encoders import DenseEncoder, Matrix, TreeEncoder
 from foldwise.features.sources import Sources
 from foldwise.features.start import Start
-from foldwise.store.records import fields_of
+from foldwise.store.records import fields_of, record
 from foldwise.table.dataset import Dataset
 
 MOST_DEVIATIONS = 3.0  # one wild value would put its row far from all others
@@ -18,7 +17,7 @@ MOST_DEVIATIONS = 3.0  # one wild value would put its row far from all others
 _POWER, _LEAST_GAIN = 0.25, 1e-4
 
 
-@dataclass(frozen=True)
+@record("weighted_encoder")
 class WeighedEncoder(DenseEncoder):
     """The columns of `DenseEncoder`, held within `MOST_DEVIATIONS` and multiplied by `weights`."""
 

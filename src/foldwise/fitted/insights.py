@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from foldwise.engines.shapes import require, require_array
+from foldwise.store.records import record
 
 DiagnosisKind = Literal[
     "overfitting", "underfitting", "more_rows", "enough_rows", "enough_trees", "support_vectors", "overconfident",
@@ -33,7 +34,7 @@ def _is_finite(value: Any) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-@dataclass(frozen=True)
+@record("importance")
 class Importance(_Finite):
     """How much worse the score gets when one column is shuffled. Above 0 is worse, whichever way the metric runs."""
 
@@ -42,7 +43,7 @@ class Importance(_Finite):
     spread: float  # the standard error of `mean`, from the luck of the rows and of the shuffles
 
 
-@dataclass(frozen=True)
+@record("importances")
 class Importances(_Finite):
     metric: str
     rows: int  # the held-out rows that were used
@@ -50,7 +51,7 @@ class Importances(_Finite):
     unmeasured: int  # further columns, which a screen found less promising
 
 
-@dataclass(frozen=True)
+@record("partial_dependence")
 class Dependence(_Finite):
     """The mean prediction, as users see it, when every row is given each of some values of one column."""
 
@@ -66,7 +67,7 @@ class Dependence(_Finite):
         require(self, "responses", [len(line) for line in self.responses] == [len(self.labels)] * len(self.outputs))
 
 
-@dataclass(frozen=True)
+@record("coefficient")
 class Coefficient(_Finite):
     """The change in the target, or in the log odds, for one unit more of a term."""
 
@@ -80,7 +81,7 @@ class Coefficient(_Finite):
     note: str  # empty, or why the sign or the size should not be taken at face value
 
 
-@dataclass(frozen=True)
+@record("coefficients")
 class Coefficients(_Finite):
     model: str  # its name on the leaderboard
     weight: float  # its share of the shipped model; 0 if it is no part of it
@@ -90,7 +91,7 @@ class Coefficients(_Finite):
     omitted: int  # smaller terms
 
 
-@dataclass(frozen=True)
+@record("tree_rule")
 class Rule(_Finite):
     """One leaf of a shallow tree."""
 
@@ -100,13 +101,13 @@ class Rule(_Finite):
     share: float  # of the rows
 
 
-@dataclass(frozen=True)
+@record("tree_rules")
 class Rules(_Finite):
     source: str  # a sentence that says whose rules these are, and how good they are
     leaves: tuple[Rule, ...]
 
 
-@dataclass(frozen=True)
+@record("learning_curve")
 class LearningCurve(_Finite):
     """One candidate, fitted on more and more rows, and scored on those and on the same held-out rows."""
 
@@ -121,7 +122,7 @@ class LearningCurve(_Finite):
         require(self, "rows", len(self.rows) == len(self.training) == len(self.validation))
 
 
-@dataclass(frozen=True)
+@record("segment")
 class Segment(_Finite):
     """Rows whose out-of-fold predictions are worse than the others', by more than luck explains."""
 
@@ -133,7 +134,7 @@ class Segment(_Finite):
     others: float  # the score of all other rows
 
 
-@dataclass(frozen=True)
+@record("diagnosis")
 class Diagnosis(_Finite):
     kind: DiagnosisKind
     is_worry: bool  # false for a plain fact, such as that more trees cannot help
@@ -142,7 +143,7 @@ class Diagnosis(_Finite):
     remedies: tuple[str, ...]  # the most promising first
 
 
-@dataclass(frozen=True)
+@record("background")
 class Background:
     """Typical values of each column taken alone, which stand in for it in sampled contributions. It holds no row."""
 
@@ -155,7 +156,7 @@ class Background:
         require_array(self, "date_leaders", np.int64, None, below=self.date_leaders.size)
 
 
-@dataclass(frozen=True)
+@record("insights")
 class Insights:
     importances: Importances | None = None
     dependence: tuple[Dependence, ...] = ()  # of the most important columns
@@ -178,9 +179,3 @@ def plain(part: Any) -> Any:
     if isinstance(part, dict):
         return {name: plain(value) for name, value in part.items()}
     return [plain(item) for item in part] if isinstance(part, tuple) else part
-
-
-RECORD_TYPES = (
-    *(Background, Coefficient, Coefficients, Dependence, Diagnosis, Importance, Importances),
-    *(Insights, LearningCurve, Rule, Rules, Segment),
-)

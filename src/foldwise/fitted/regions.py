@@ -1,12 +1,12 @@
 """What each family makes of one or two features, on a grid of cells. No exact value of any row is kept."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from foldwise.engines.shapes import require, require_array
+from foldwise.store.records import record
 from foldwise.table.schema import Column, Schema
 
 MAX_CLASSES = 8  # as many colours and marker shapes as a reader can tell apart
@@ -15,7 +15,7 @@ SHADES = 255
 _MISSING_SHARE = 0.1
 
 
-@dataclass(frozen=True)
+@record("plot_axis")
 class Axis:
     """Equal cells from `low` to `high`, after a strip for missing values. Level i of a category spans i ± 0.5."""
 
@@ -52,7 +52,7 @@ class Axis:
         return np.where(np.isnan(values), start / 2 if self.has_missing else -1, places)
 
 
-@dataclass(frozen=True)
+@record("plot_panel")
 class Picture:
     """One model. Shades from 0 to `SHADES` are probabilities, or places along the target's axis."""
 
@@ -65,7 +65,7 @@ class Picture:
         require_array(self, "shades", np.uint8, None, None, None)
 
 
-@dataclass(frozen=True)
+@record("plot_points")
 class Dots:
     """Some of the rows, each as the cell that it falls in."""
 
@@ -79,7 +79,7 @@ class Dots:
         require_array(self, "held_out", np.bool_, len(self.outcomes))
 
 
-@dataclass(frozen=True)
+@record("regions")
 class Regions:
     """The same rows, and a picture for each model."""
 
@@ -104,6 +104,3 @@ class Regions:
 def drawable(schema: Schema) -> list[Column]:
     """The features that can be an axis. Text cannot, nor a date of which the model sees only recurring parts."""
     return [column for column in schema.columns if column.kind != "text" and column.absolute]
-
-
-RECORD_TYPES = (Axis, Dots, Picture, Regions)

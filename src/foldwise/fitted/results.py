@@ -1,18 +1,17 @@
 """What a run measured."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from foldwise.auditing.arrangement import SplitKind
 from foldwise.auditing.finding import Finding
-from foldwise.selection.plan import Failure
-from foldwise.selection.standings import Ranking, Standing
+from foldwise.selection.standings import Ranking
+from foldwise.store.records import record
 from foldwise.table.kinds import Kind
 
 
-@dataclass(frozen=True)
+@record("split_comparison")
 class Comparison:
     """One quick model's score on a sample of the training rows, under different splits."""
 
@@ -22,7 +21,7 @@ class Comparison:
     unseen: float | None  # in time, and only on entities that it was not trained on
 
 
-@dataclass(frozen=True)
+@record("setup")
 class Setup:
     """What the audit found and decided."""
 
@@ -40,27 +39,27 @@ class Setup:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
+@record("out_of_fold")
 class OutOfFold:
     """The chosen candidate's validation predictions, before calibration. Some rows have none, and some several."""
 
     rows: np.ndarray  # positions in the fitted table
     folds: np.ndarray
     repeats: np.ndarray
-    truth: np.ndarray
+    y: np.ndarray
     weight: np.ndarray
-    response: np.ndarray
+    prediction: np.ndarray
 
     def __post_init__(self) -> None:
         places = self.rows, self.folds, self.repeats
-        if {array.shape for array in (*places, self.truth, self.weight)} != {self.response.shape[:1]}:
+        if {array.shape for array in (*places, self.y, self.weight)} != {self.prediction.shape[:1]}:
             raise ValueError("the out-of-fold arrays differ in length")
-        kinds = self.response.dtype.kind, self.weight.dtype.kind
+        kinds = self.prediction.dtype.kind, self.weight.dtype.kind
         if any(array.dtype != np.int64 for array in places) or kinds != ("f", "f"):
             raise ValueError("an out-of-fold array has a wrong type")
 
 
-@dataclass(frozen=True)
+@record("results")
 class Results:
     """How the model was chosen, and how it scored."""
 
@@ -74,6 +73,3 @@ class Results:
     test_intervals: dict[str, tuple[float, ...] | None] | None  # 95%: low and high, for each metric
     options: dict[str, str]  # the source text of each option that `fit` was given, to repeat the run
     is_refit: bool = False  # made by `Model.refit`, so the ranking and the audit are those of an earlier search
-
-
-RECORD_TYPES = (Comparison, Failure, Finding, OutOfFold, Results, Setup, Ranking, Standing)

@@ -166,9 +166,9 @@ def fold_blends(members: list[tuple[Validated, float]], contest: Contest) -> lis
 
 def out_of_fold(members: list[tuple[Validated, float]], contest: Contest) -> OutOfFold:
     shares = [share * np.concatenate(result.by_fold) for result, share in members]
-    response = np.asarray(np.sum(shares, axis=0, dtype=np.float64))
+    prediction = np.asarray(np.sum(shares, axis=0, dtype=np.float64))
     numbers = np.repeat(np.arange(len(contest.folds)), [len(fold.held_out) for fold in contest.folds])
     repeats = np.array([fold.repeat for fold in contest.folds], np.int64)[numbers]
     order = np.argsort(contest.positions, kind="stable")
-    parts = contest.rows.rows[contest.positions], numbers, repeats, contest.truth, contest.weight, response
+    parts = contest.rows.rows[contest.positions], numbers, repeats, contest.y, contest.weight, prediction
     return OutOfFold(*(part[order] for part in parts))

@@ -116,12 +116,12 @@ def at_prevalence(fitted: Fitted, prevalence: Any) -> Fitted:
 
 
 def _evidence(record: OutOfFold, groups: np.ndarray | None = None, time: np.ndarray | None = None) -> Evidence:
-    return Evidence.of(record.truth, record.response, record.weight, record.rows, groups, time)
+    return Evidence.of(record.y, record.prediction, record.weight, record.rows, groups, time)
 
 
 def _trained_rates(calibrator: Calibrator, training: Dataset, evidence: Evidence) -> np.ndarray:
     """A calibrator with offsets has moved the probabilities to the validated rows' rates, which in time may differ."""
     rows: Dataset | Evidence = evidence if calibrator.method in ("sigmoid", "isotonic") else training
-    totals = np.bincount(rows.truth, rows.weight, len(calibrator.factors))
+    totals = np.bincount(rows.y, rows.weight, len(calibrator.factors))
     rates = np.maximum(np.where(totals > 0, totals / totals.sum(), 0.5 / len(rows)), LEAST_RATE)
     return rates / rates.sum()

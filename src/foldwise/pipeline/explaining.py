@@ -206,6 +206,6 @@ def _in_place_of_training_rows(fitted: Fitted, rows: Dataset) -> Dataset:
 def _explained(fitted: Fitted, inputs: Inputs, wishes: _Wishes, carried: dict[str, Any]) -> ExplainedRows:
     logger.info("Explaining %s rows", f"{len(inputs):,}")
     found = contribute(fitted, inputs, wishes.threads, wishes.output, wishes.log_odds, wishes.samples)
-    notes = undecided(fitted, inputs, found.response, wishes.threads)
+    notes = undecided(fitted, inputs, found.prediction, wishes.threads)
     reasons = in_words(fitted, inputs, found, notes, wishes.reasons, wishes.threads, wishes.sign)
-    return ExplainedRows(found, fitted.decide(found.response), [note is not None for note in notes], reasons, carried)
+    return ExplainedRows(found, fitted.decide(found.prediction), [note is not None for note in notes], reasons, carried)

@@ -15,8 +15,8 @@ def is_fitted_table(fitted: Fitted, rows: Dataset) -> bool:
     """By the labels at the positions that the model validated."""
     record = fitted.results.out_of_fold
     _, given, known = np.intersect1d(rows.rows, record.rows, return_indices=True)
-    labels = record.truth[known]
-    return len(np.unique(labels)) > 1 and np.array_equal(rows.truth[given], labels)
+    labels = record.y[known]
+    return len(np.unique(labels)) > 1 and np.array_equal(rows.y[given], labels)
 
 
 def seem_memorised(fitted: Fitted, rows: Dataset, threads: int) -> bool:
@@ -25,9 +25,9 @@ def seem_memorised(fitted: Fitted, rows: Dataset, threads: int) -> bool:
     if choice.train_score is not None and abs(choice.train_score - choice.cv_mean) <= 2 * choice.cv_se:
         return False
     positions, weight = drawn(rows, np.arange(len(rows)), _ROWS_SCORED, np.random.default_rng(0))
-    response = fitted.blend.respond(rows.inputs.take(positions), threads)
-    given = np.average(loss(rows.truth[positions], response), weights=weight)
-    usual, error = estimate(loss(record.truth, record.response), record.weight)
+    prediction = fitted.blend.predict(rows.inputs.take(positions), threads)
+    given = np.average(loss(rows.y[positions], prediction), weights=weight)
+    usual, error = estimate(loss(record.y, record.prediction), record.weight)
     # By the spread of the validated losses: a few rows without a mistake have almost none of their own.
     luck = error * np.sqrt(len(record.rows) / len(positions))
     return bool(usual - given > max(3 * luck, _LEAST_GAIN * usual))

@@ -200,7 +200,9 @@ def _decided(choice: Choice, rows: Local, aims: Aims, options: dict[str, str]) -
     return Fitted(rows.prepared.schema, target, rows.request.weight_column, choice.blend, decision, results)
 
 
-def _despite_ctrl_c(clock: Clock, step: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+def _despite_ctrl_c[*Arguments, Result](
+    clock: Clock, step: Callable[[*Arguments], Result], *arguments: *Arguments
+) -> Result:
     """For a step that cannot be left out. After the first Ctrl-C it starts again, with no time for any fitting."""
     with clock.interruptible():
         return step(*arguments)

@@ -29,7 +29,7 @@ _PROBE_SECONDS = 2.0
 _verdicts: dict[int, bool] = {}  # by process; a fork copies its ancestors'
 
 
-def fork_safe(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def fork_safe[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """For a module-level function that uses Polars. Its arguments and result must pickle."""
 
     @wraps(function)

@@ -35,7 +35,7 @@ class Local:
             return fitted
         outcome, layout = self._outcome(fitted, self._test)
         results = replace(fitted.results, test=fitted.scores(outcome), test_intervals=score_intervals(outcome, layout))
-        return replace(fitted, results=replace(results, setup=replace(results.setup, test_rows=len(outcome.truth))))
+        return replace(fitted, results=replace(results, setup=replace(results.setup, test_rows=len(outcome.y))))
 
     def retrained(self, fitted: Fitted, choice: Choice) -> Fitted:
         """On the test rows too. Only if `retrains`."""

@@ -85,24 +85,24 @@ class Model:
     def oof(self) -> pl.DataFrame:
         """The chosen candidate's prediction for each validated row, made by the fold that did not train on it."""
         record, classes = self.fitted.results.out_of_fold, self.classes
-        truth = record.truth if classes is None else classes[record.truth]
-        known = {"row": record.rows, "fold": record.folds, "repeat": record.repeats, "truth": truth}
-        return pl.DataFrame(known | prediction_columns(self.fitted, self.fitted.decision.adjust(record.response)))
+        y = record.y if classes is None else classes[record.y]
+        known = {"row": record.rows, "fold": record.folds, "repeat": record.repeats, "truth": y}
+        return pl.DataFrame(known | prediction_columns(self.fitted, self.fitted.decision.adjust(record.prediction)))
 
     def predict(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
         """A label or a value for each row."""
-        return self.fitted.decide(answer(self.fitted, Fitted.respond, data, threads, reading))
+        return self.fitted.decide(answer(self.fitted, Fitted.predict, data, threads, reading))
 
     def predict_proba(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
         """For each row, the probability of each of `classes`."""
         if self.fitted.target.task == "regression":
             raise InputError("A regression has no class probabilities. Use predict, or fit with a classification task.")
-        return answer(self.fitted, Fitted.respond, data, threads, reading)
+        return answer(self.fitted, Fitted.predict, data, threads, reading)
 
     def predict_frame(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
         """The columns of `foldwise predict`: prediction, then proba_<label> for each class."""
         return pl.DataFrame(
-            prediction_columns(self.fitted, answer(self.fitted, Fitted.respond, data, threads, reading))
+            prediction_columns(self.fitted, answer(self.fitted, Fitted.predict, data, threads, reading))
         )
 
     def predict_interval(
@@ -228,22 +228,24 @@ def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads:
     return fitted.scores(outcome)
 
 
-def prediction_columns(fitted: Fitted, response: np.ndarray) -> dict[str, pl.Series]:
+def prediction_columns(fitted: Fitted, prediction: np.ndarray) -> dict[str, pl.Series]:
     """The columns of `foldwise predict`."""
-    probabilities = {f"proba_{label}": pl.Series(response[:, code]) for code, label in enumerate(fitted.target.classes)}
-    decisions = fitted.decide(response)
+    probabilities = {
+        f"proba_{label}": pl.Series(prediction[:, code]) for code, label in enumerate(fitted.target.classes)
+    }
+    decisions = fitted.decide(prediction)
     return {"prediction": pl.Series(decisions.tolist() if decisions.dtype.kind == "U" else decisions)} | probabilities
 
 
 def coverage_columns(
-    fitted: Fitted, inputs: Inputs, response: np.ndarray, threads: int, coverage: float
+    fitted: Fitted, inputs: Inputs, prediction: np.ndarray, threads: int, coverage: float
 ) -> dict[str, pl.Series]:
     """The columns that `--coverage` adds."""
     if fitted.target.task == "regression":
-        names, bounds = ["lower", "upper"], fitted.conformal.interval(inputs, response, threads, coverage)
+        names, bounds = ["lower", "upper"], fitted.conformal.interval(inputs, prediction, threads, coverage)
     else:
         names = [f"in_set_{label}" for label in fitted.target.classes]
-        bounds = fitted.conformal.sets(response, coverage)
+        bounds = fitted.conformal.sets(prediction, coverage)
     return {name: pl.Series(column) for name, column in zip(names, bounds.T, strict=True)}
 
 

@@ -34,10 +34,10 @@ class Question:
     def answers(self, data: Any, threads: int) -> Iterator[Batch]:
         fitted = self.fitted
         for table, inputs in batches(fitted, data, self.reading, self.carry):
-            response = fitted.respond(inputs, threads)
-            predictions = prediction_columns(fitted, response)
+            prediction = fitted.predict(inputs, threads)
+            predictions = prediction_columns(fitted, prediction)
             if self.coverage is not None:
-                predictions |= coverage_columns(fitted, inputs, response, threads, self.coverage)
+                predictions |= coverage_columns(fitted, inputs, prediction, threads, self.coverage)
             for name in predictions.keys() & set(self.carry):
                 raise InputError(
                     f"Cannot carry {name!r}: the output has a column of that name. Rename it in the input."

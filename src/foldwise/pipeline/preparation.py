@@ -52,7 +52,7 @@ class Prepared:
         labels, layout = self.intake.labels, self.layout.take(positions)
         inputs = inputs_of([field.take(positions) for field in self.arrangement.features], len(positions))
         weight = None if labels.weight is None else labels.weight[positions]
-        return Dataset(inputs, layout.truth, weight, labels.rows[positions], layout.groups, layout.time)
+        return Dataset(inputs, layout.y, weight, labels.rows[positions], layout.groups, layout.time)
 
     def emptied(self) -> "Prepared":
         """Without the columns, which take as much memory again as the rows that were taken from them."""
@@ -63,35 +63,35 @@ class Prepared:
 def prepare(request: Request) -> Prepared:
     logger.info("Reading the table")
     intake = take_in(request)
-    target, truth = intake.target, intake.labels.truth
+    target, y = intake.target, intake.labels.y
     metric = choose_metric(request.metric, target)
 
-    logger.info("Auditing %s rows", f"{len(truth):,}")
+    logger.info("Auditing %s rows", f"{len(y):,}")
     features, screened = screen(intake.fields, request.keep, request.types)
     test_size = request.test_size if request.test is None else 0
     wishes = Wishes(request.split, intake.group, intake.time, request.keep, test_size)
-    arrangement = arrange(features, intake.dropped, truth, wishes)
+    arrangement = arrange(features, intake.dropped, y, wishes)
     _require_features(arrangement, screened)
-    clusters, layout = _laid_out(arrangement, request, truth)
+    clusters, layout = _laid_out(arrangement, request, y)
     split = _hold_out(layout, test_size, request.seed)
 
     # From here on labels are read, but only those of training rows.
     if entity := _disguised(arrangement, intake, clusters, split, wishes, request.seed):
         arrangement = with_group(arrangement, [entity], wishes)
-        clusters, layout = _laid_out(arrangement, request, truth)
+        clusters, layout = _laid_out(arrangement, request, y)
         split = _hold_out(layout, test_size, request.seed)
     _require_scales(intake, split.training)
-    leaks = find_leaks(arrangement.features, split.training, truth[split.training], target, request.keep)
+    leaks = find_leaks(arrangement.features, split.training, y[split.training], target, request.keep)
     if leaked := {name for finding in leaks if finding.action == "dropped" for name in finding.columns}:
         arrangement = replace(arrangement, features=[f for f in arrangement.features if f.name not in leaked])
-        clusters, layout = _laid_out(arrangement, request, truth)
+        clusters, layout = _laid_out(arrangement, request, y)
         split = _rejoined(split, layout)
     folds = _folds(layout.take(split.training), intake.labels.rows[split.training], target, request)
 
     quick = QuickModel.on_sample(arrangement, intake, layout, split.training, metric, request.seed, request.threads)
     findings = [*intake.findings, *screened, *arrangement.findings, *leaks]
     if clusters is not None:
-        findings.append(duplicates.describe(clusters, split.training, truth[split.training]))
+        findings.append(duplicates.describe(clusters, split.training, y[split.training]))
     findings += _notes(arrangement, intake, split.training, quick.gains(), request)
     if not isinstance(request.folds, int | str | None) and not obey(folds, layout.take(split.training)):
         message = "Your folds put related rows on both sides, or train on later rows, so their scores may flatter."
@@ -125,7 +125,7 @@ def _require_features(arrangement: Arrangement, screened: list[Finding]) -> None
 
 def _require_scales(intake: Intake, training: np.ndarray) -> None:
     labels, target = intake.labels, intake.target
-    amounts = {"weight": labels.weight, f"{target.name!r}": labels.truth if target.task == "regression" else None}
+    amounts = {"weight": labels.weight, f"{target.name!r}": labels.y if target.task == "regression" else None}
     for name, values in amounts.items():
         largest = 0.0 if values is None else np.abs(values[training]).max()
         if largest and not 1 / _LARGEST_SCALE <= largest <= _LARGEST_SCALE:
@@ -133,10 +133,10 @@ def _require_scales(intake: Intake, training: np.ndarray) -> None:
             raise InputError(f"The largest {name} has a size of {largest:.3g}. Rescale them all, to a size {limits}.")
 
 
-def _laid_out(arrangement: Arrangement, request: Request, truth: np.ndarray) -> tuple[np.ndarray | None, Layout]:
+def _laid_out(arrangement: Arrangement, request: Request, y: np.ndarray) -> tuple[np.ndarray | None, Layout]:
     """The clusters of equal rows, and the layout that keeps them together."""
-    clusters = None if request.split == "random" else duplicates.find_duplicates(arrangement.compared, len(truth))
-    return clusters, arrangement.layout(truth, clusters)
+    clusters = None if request.split == "random" else duplicates.find_duplicates(arrangement.compared, len(y))
+    return clusters, arrangement.layout(y, clusters)
 
 
 def _are_many(clusters: np.ndarray | None) -> bool:
@@ -144,7 +144,7 @@ def _are_many(clusters: np.ndarray | None) -> bool:
 
 
 def _hold_out(layout: Layout, share: float, seed: int) -> Split:
-    rows = len(layout.truth)
+    rows = len(layout.y)
     if not share:
         return Split(np.arange(rows), np.arange(0))
     split = layout.hold_out(share, seed)
@@ -161,14 +161,14 @@ def _disguised(
 ) -> Entity | None:
     if wishes.split != "auto" or arrangement.kind != "random" or len(arrangement.features) < 2:
         return None
-    truth = intake.labels.truth
+    y = intake.labels.y
 
     def training_under(entity: Entity) -> np.ndarray:
-        return replace(arrangement, group=entity).layout(truth, clusters).hold_out(wishes.test_size, seed).training
+        return replace(arrangement, group=entity).layout(y, clusters).hold_out(wishes.test_size, seed).training
 
     # Equal rows agree in every column, so their repeats are no evidence about one.
     training = split.training if clusters is None else split.training[clusters[split.training] == split.training]
-    return find_disguised([*arrangement.features, *intake.dropped], truth, training, training_under)
+    return find_disguised([*arrangement.features, *intake.dropped], y, training, training_under)
 
 
 def _rejoined(split: Split, layout: Layout) -> Split:
@@ -181,7 +181,7 @@ def _rejoined(split: Split, layout: Layout) -> Split:
 
 def _folds(layout: Layout, rows: np.ndarray, target: Target, request: Request) -> list[Split]:
     folds = make_folds(layout, rows, request.folds, request.repeats, request.seed)
-    if target.task != "regression" and np.count_nonzero(np.bincount(layout.truth) > 1) < 2:
+    if target.task != "regression" and np.count_nonzero(np.bincount(layout.y) > 1) < 2:
         raise InputError(
             f"Fewer than two classes of {target.name!r} have two training rows, so a fold would train on one class. "
             "Add rows of the rare classes."
@@ -192,17 +192,17 @@ def _folds(layout: Layout, rows: np.ndarray, target: Target, request: Request) -
 def _notes(
     arrangement: Arrangement, intake: Intake, training: np.ndarray, gains: dict[str, float], request: Request
 ) -> Iterator[Finding]:
-    target, truth = intake.target, intake.labels.truth
+    target, y = intake.target, intake.labels.y
     sample = training[spread(len(training))]
     sampled = [field.take(sample) for field in arrangement.features]
-    yield from find_dominant(sampled, truth[sample], gains)
+    yield from find_dominant(sampled, y[sample], gains)
     if arrangement.time is not None:
-        yield from about_period(arrangement.time.take(training), truth[training], target)
+        yield from about_period(arrangement.time.take(training), y[training], target)
     yield from about_classes(
-        target, truth[training], request.folds if isinstance(request.folds, int) else FOLDS, request.task is None
+        target, y[training], request.folds if isinstance(request.folds, int) else FOLDS, request.task is None
     )
     yield from about_collinearity(sampled)
-    yield from about_size(len(truth), len(training), len(sampled))
+    yield from about_size(len(y), len(training), len(sampled))
 
 
 def _schema(arrangement: Arrangement, intake: Intake, training: np.ndarray) -> Schema:

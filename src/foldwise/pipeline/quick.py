@@ -56,11 +56,11 @@ class QuickModel:
         columns = sum(_TEXT_COLUMNS if field.kind == "text" else 1 for field in arrangement.features)
         cost = columns * (len(target.classes) if target.task == "multiclass" else 1)
         entities = arrangement.hidden[0].groups if arrangement.hidden and layout.groups is None else None
-        repeats = Layout(layout.truth, layout.groups if entities is None else entities).take(training)
+        repeats = Layout(layout.y, layout.groups if entities is None else entities).take(training)
         sample = training[_sample(repeats, min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // cost)), seed)]
         features, part = [field.take(sample) for field in arrangement.features], layout.take(sample)
         weight = None if weight is None else weight[sample]
-        rows = Dataset(inputs_of(features, len(sample)), part.truth, weight, sample, part.groups, part.time)
+        rows = Dataset(inputs_of(features, len(sample)), part.y, weight, sample, part.groups, part.time)
         hidden = [entity.field.take(sample) for entity in arrangement.hidden if entity.field.kind != "identifier"]
         return cls(
             features, hidden, None if entities is None else entities[sample], rows, target, metric, seed, threads
@@ -86,8 +86,8 @@ class QuickModel:
         def score(fold: Split) -> float | None:
             encoder, result = self._fit(rows.take(fold.training), _SETTINGS)
             held = rows.take(fold.held_out)
-            response = result.model.predict(encoder.encode(held.inputs))
-            return METRICS[self.metric].score(Outcome(self.target, held.truth, response, held.weight))
+            prediction = result.model.predict(encoder.encode(held.inputs))
+            return METRICS[self.metric].score(Outcome(self.target, held.y, prediction, held.weight))
 
         folds = rows.layout.folds(_FOLDS, self.seed)
         found = map_tasks(score, folds[-1:] if len(rows) >= _ROWS_FOR_ONE_FOLD else folds, self.threads)
@@ -100,12 +100,12 @@ class QuickModel:
         table = bin_table(matrix, encoder.categorical(matrix.shape[1]), max_bins=bins, seed=self.seed)
         classes = len(self.target.classes)
         loss = Loss("log_loss" if classes else "squared_error", classes)
-        return encoder, boost(table, rows.truth, rows.weight, loss, settings)
+        return encoder, boost(table, rows.y, rows.weight, loss, settings)
 
 
 def _sample(layout: Layout, most_rows: int, seed: int) -> np.ndarray:
     """Whole groups where they fit, since thinning them would hide the very repeats that are to be shown."""
-    positions = np.arange(len(layout.truth))
+    positions = np.arange(len(layout.y))
     if layout.groups is not None and len(positions) > most_rows:
         sizes = np.bincount(layout.groups)
         order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes))

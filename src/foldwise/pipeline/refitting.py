@@ -119,10 +119,8 @@ def _rows(fitted: Fitted, data: Any, roles: dict[str, Any], reading: Reading) ->
         None if group is None else Entity.of(group.take(rows.rows)),
     )
     is_independent = fitted.results.options.get("split") == repr("random")
-    layout = arrangement.layout(
-        rows.truth, None if is_independent else find_duplicates(arrangement.compared, len(rows))
-    )
-    if fitted.target.task != "regression" and not np.ptp(rows.truth):
+    layout = arrangement.layout(rows.y, None if is_independent else find_duplicates(arrangement.compared, len(rows)))
+    if fitted.target.task != "regression" and not np.ptp(rows.y):
         raise InputError(f"The rows have only one class of {fitted.target.name!r}. Give rows of at least two.")
     return replace(rows, groups=layout.groups, time=layout.time)
 

@@ -130,13 +130,13 @@ class Sharded(Local):
         logger.info("Scoring the test rows on the cluster")
         with self.pieces.cluster.sharing((self.rules, fitted)) as shared:
             batches = [batch for piece in self.pieces.gather(partial(score_piece, shared)) for batch in piece]
-        truth, weight, response, groups, time = (
+        y, weight, prediction, groups, time = (
             None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches, strict=True)
         )
-        assert truth is not None and response is not None
+        assert y is not None and prediction is not None
         if groups is not None and len(np.unique(groups)) == len(groups):
             groups = None
-        return fitted.outcome_of(truth, response, weight), Layout(truth, groups, time)
+        return fitted.outcome_of(y, prediction, weight), Layout(y, groups, time)
 
     def _finding(self, rows: int | None) -> Finding:
         message = (

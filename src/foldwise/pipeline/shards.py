@@ -65,7 +65,7 @@ def bin_piece(shared: Shared, batches: Batches) -> Chunk:
         found, places = places_in(binning.learned_from, rows.rows)
         binned[:, found] = binning.their_bins[:, places]
         columns.append(binned)
-        truths.append(rows.truth)
+        truths.append(rows.y)
         weights += [] if rows.weight is None else [rows.weight]
     weight = np.concatenate(weights) if binning.rules.weight_column else None
     return np.concatenate(columns, axis=1), np.concatenate(truths), weight
@@ -75,6 +75,6 @@ def score_piece(shared: Shared, batches: Batches) -> list[tuple[Any, ...]]:
     """For each batch of test rows: the truth, weights, responses, units and moments."""
     rules, fitted = shared.get()
     return [
-        (rows.truth, rows.weight, fitted.respond(rows.inputs, 1), rows.groups, rows.time)
+        (rows.y, rows.weight, fitted.predict(rows.inputs, 1), rows.groups, rows.time)
         for rows in rules.rows(batches, (HELD_OUT,))
     ]

@@ -43,7 +43,7 @@ def write_comparison(
     """
     check_output(path)
     features, labels, held_out = _rows(training, validation)
-    classes, truth = np.unique(labels, return_inverse=True)
+    classes, y = np.unique(labels, return_inverse=True)
     queries, width = queries or {}, features.shape[1]
     _require(2 <= len(classes) <= MAX_CLASSES, f"There are {len(classes)} classes", f"from 2 to {MAX_CLASSES}")
     _require(0 < len(models) <= MAX_MODELS, f"There are {len(models)} models", f"from 1 to {MAX_MODELS}")
@@ -56,17 +56,17 @@ def write_comparison(
     outcome = level_axis("class", [str(label) for label in classes.tolist()], 2)
     grid, query_of_cell = grid_of(axes)
     pictures, answers = [], []
-    for name, respond in models.items():
-        response = np.asarray(respond(np.vstack([known, grid.T])), float)
-        fits = response.shape == (len(known) + grid.shape[1], len(classes)) and bool(np.isfinite(response).all())
+    for name, predict in models.items():
+        prediction = np.asarray(predict(np.vstack([known, grid.T])), float)
+        fits = prediction.shape == (len(known) + grid.shape[1], len(classes)) and bool(np.isfinite(prediction).all())
         _require(fits, f"The scores of {name!r} do not fit", "a function that returns a finite score for each class")
-        at_rows, at_points, at_grid = np.split(response, [len(features), len(known)])
-        right = winners(at_rows) == truth
+        at_rows, at_points, at_grid = np.split(prediction, [len(features), len(known)])
+        right = winners(at_rows) == y
         scores = ({"accuracy": float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out))
         pictures.append(Picture(str(name), painted(at_grid, query_of_cell, outcome), *scores))
         said = ["undecided" if code < 0 else quoted(classes[code]) for code in winners(at_points)]
         answers.append(", ".join(f"{short(query)} is {answer}" for query, answer in zip(queries, said, strict=True)))
-    dots = dots_of(axes, outcome, features.T, truth, held_out, seed=0)
+    dots = dots_of(axes, outcome, features.T, y, held_out, seed=0)
     regions = Regions(axes, outcome, tuple(pictures), dots, int((~held_out).sum()), int(held_out.sum()))
     places = [axis.place(along) for axis, along in zip(axes, points.T, strict=True)] + [np.full(len(points), 0.5)]
     marked = [Label(*point) for point in zip(*places[:2], map(short, queries), strict=True)]

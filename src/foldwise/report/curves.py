@@ -21,7 +21,7 @@ _CURVE_POINTS = 400
 def validated(fitted: Fitted) -> Outcome:
     """Out-of-fold predictions as users would see them, weighted to the base rates in use."""
     record = fitted.results.out_of_fold
-    return fitted.outcome_of(record.truth, fitted.decision.adjust(record.response), record.weight / record.weight.max())
+    return fitted.outcome_of(record.y, fitted.decision.adjust(record.prediction), record.weight / record.weight.max())
 
 
 def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
     weight = np.asarray(outcome.weight)
     roc, precision = [Mark(line(unit.place([0, 1]), unit.place([0, 1])), "guide")], []
     for shape, code in enumerate(codes):
-        cuts, is_class = Cuts.of(outcome.response[:, code]), outcome.truth == code
+        cuts, is_class = Cuts.of(outcome.prediction[:, code]), outcome.y == code
         hits, others = cuts.total(weight * is_class), cuts.total(weight * ~is_class)
         recall, alarms, rate = hits / hits[-1], others / others[-1], hits[-1] / weight.sum()
         # Evenly along the ROC curve, so that its length on the page is bounded.
@@ -81,7 +81,7 @@ def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
     curves = [(_reliability(outcome), "accent", "")]
     note = "On the dashed line, a probability means what it says."
     if calibrator is not None and calibrator.method != "none" and fitted.decision.shift is None:
-        before = _reliability(replace(outcome, response=fitted.results.out_of_fold.response))
+        before = _reliability(replace(outcome, prediction=fitted.results.out_of_fold.prediction))
         curves = [(before, "faint d2", "before calibration"), (curves[0][0], "accent", f"{calibrator.method}, in use")]
         note += " The calibration was fitted on these rows."
     top = min(1.0, 1.2 * max(float(np.max(points)) for points, _, _ in curves)) or 1.0
@@ -97,10 +97,10 @@ def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
 def _reliability(outcome: Outcome) -> np.ndarray:
     """(2, bins): the mean probability, and the share of rows for which it came true."""
     positive, weight = outcome.target.positive, np.asarray(outcome.weight)
-    claimed = outcome.response.argmax(axis=1) if positive is None else np.full(len(weight), positive)
-    said = outcome.response[np.arange(len(weight)), claimed]
+    claimed = outcome.prediction.argmax(axis=1) if positive is None else np.full(len(weight), positive)
+    said = outcome.prediction[np.arange(len(weight)), claimed]
     order = np.argsort(said, kind="stable")
-    said, weight, came_true = said[order], weight[order], (claimed == outcome.truth)[order]
+    said, weight, came_true = said[order], weight[order], (claimed == outcome.y)[order]
     # Bins of equal rows alone would put every bin of a rare class near 0.
     mass = weight / weight.sum() + weight * said / max((weight * said).sum(), 1e-300)
     before = (np.cumsum(mass) - mass)[np.searchsorted(said, said)]
@@ -112,7 +112,7 @@ def _reliability(outcome: Outcome) -> np.ndarray:
 def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
     """Every figure at each threshold, as text, so that the script only has to show it."""
     rule, positive = fitted.decision.rule, int(fitted.target.positive or 0)
-    own, weight = outcome.response[:, positive], np.asarray(outcome.weight)
+    own, weight = outcome.prediction[:, positive], np.asarray(outcome.weight)
     in_use = 0.5 if rule.threshold is None else rule.threshold
     seen = np.quantile(own, np.append(np.linspace(0, 0.95, 20), 1 - np.geomspace(0.04, 1e-4, 20)))
     rounded = [float(f"{value:.2g}") for value in seen if 1e-6 <= value < 0.05]
@@ -122,7 +122,7 @@ def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
     shares = np.empty((len(thresholds), 2, 2))
     passed = np.searchsorted(thresholds, own)
     for row, code in enumerate(order):
-        below = np.cumsum(np.bincount(passed, weight * (outcome.truth == code), len(thresholds) + 1))
+        below = np.cumsum(np.bincount(passed, weight * (outcome.y == code), len(thresholds) + 1))
         shares[:, row] = np.c_[below[-1] - below[:-1], below[:-1]] / weight.sum()
     costs = 1 - np.eye(2) if rule.costs is None else rule.costs[np.ix_(order, order)]
     show_cost = percent if rule.costs is None else number
@@ -155,7 +155,7 @@ def _step(cells: np.ndarray, rows: int) -> dict[str, Any]:
 def _confusion(outcome: Outcome, codes: np.ndarray, rows: int) -> dict[str, Any]:
     """The matrix of the classes with these codes, and the commonest mistakes among all classes."""
     labels, weight = outcome.target.classes, np.asarray(outcome.weight)
-    pairs = outcome.truth * len(labels) + outcome.decisions
+    pairs = outcome.y * len(labels) + outcome.decisions
     counts = np.bincount(pairs, rows * weight / weight.sum(), len(labels) ** 2).reshape(len(labels), -1)
     mistakes = (counts - np.diag(np.diag(counts))).ravel()
     worst = [divmod(pair, len(labels)) for pair in np.argsort(-mistakes)[:_MAX_MIX_UPS] if mistakes[pair] >= 0.5]

@@ -16,16 +16,16 @@ _BARS = 30
 
 
 def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> dict[str, Any]:
-    errors, name = outcome.truth - outcome.response, short(fitted.target.name, 30)
+    errors, name = outcome.y - outcome.prediction, short(fitted.target.name, 30)
     dots = np.random.default_rng(0).permutation(len(errors))[: MAX_DOTS * rows]
     predicted = f"predicted {name}"
-    both, error_scale = np.append(outcome.truth, outcome.response), _scale("true less predicted", [errors, -errors])
+    both, error_scale = np.append(outcome.y, outcome.prediction), _scale("true less predicted", [errors, -errors])
     across = _scale(predicted, both)
     diagonal = Mark(line([0, 1], [0, 1]), "guide")
     level = Mark(line([0, 1], error_scale.place([0, 0])), "guide")
     charts = [
-        _against_predictions("True and predicted", across, _scale(f"true {name}", both), outcome.truth, outcome, dots),
-        _against_predictions("Residuals", _scale(predicted, outcome.response), error_scale, errors, outcome, dots),
+        _against_predictions("True and predicted", across, _scale(f"true {name}", both), outcome.y, outcome, dots),
+        _against_predictions("Residuals", _scale(predicted, outcome.prediction), error_scale, errors, outcome, dots),
     ]
     for chart, guide in zip(charts, (diagonal, level), strict=True):
         chart.marks.append(guide)
@@ -51,14 +51,14 @@ def _against_predictions(
     """Some rows, over the spread of all rows that have about the same prediction."""
     weight, bins, marks = np.asarray(outcome.weight), min(len(values) // _ROWS_PER_BIN, _MAX_BINS), []
     if bins >= 2:
-        groups = np.array_split(np.argsort(outcome.response, kind="stable"), bins)
-        middles = across.place([np.median(outcome.response[group]) for group in groups])
+        groups = np.array_split(np.argsort(outcome.prediction, kind="stable"), bins)
+        middles = across.place([np.median(outcome.prediction[group]) for group in groups])
         low, median, high = up.place(
             [_quantiles(values[group], [0.05, 0.5, 0.95], weight[group]) for group in groups]
         ).T
         marks += [Mark(band(middles, low, high), "area accent", "90% of rows")]
         marks += [Mark(line(middles, median), "line accent", "median")]
-    marks.insert(0, Mark(markers(across.place(outcome.response[dots]), up.place(values[dots]), 5), "speck"))
+    marks.insert(0, Mark(markers(across.place(outcome.prediction[dots]), up.place(values[dots]), 5), "speck"))
     return Chart(title, across, up, marks)
 
 
@@ -80,5 +80,5 @@ def _intervals(fitted: Fitted, outcome: Outcome) -> list[tuple[float, float]]:
     coverages = [coverage for coverage in _COVERAGES if coverage <= conformal.coverages[-1]]
     if conformal.spread is None:
         return [(coverage, conformal.bound(coverage)) for coverage in coverages]
-    reaches = _quantiles(np.abs(outcome.truth - outcome.response), coverages, np.asarray(outcome.weight))
+    reaches = _quantiles(np.abs(outcome.y - outcome.prediction), coverages, np.asarray(outcome.weight))
     return list(zip(coverages, reaches.tolist(), strict=True))

@@ -81,7 +81,7 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
     if decision.shift is not None:
         where += ", weighted to the prevalence that was given"
     if target.task == "regression":
-        spread = outcome.mean(abs(outcome.truth - outcome.mean(outcome.truth)))
+        spread = outcome.mean(abs(outcome.y - outcome.mean(outcome.y)))
         return (
             f"{where}, its predictions of {quoted(target.name)} are off by {said('mae')} on average. "
             f"Always answering the mean is off by about {number(spread)}."

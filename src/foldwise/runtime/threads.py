@@ -115,7 +115,7 @@ def helpers(function: Callable[[int], object], count: int) -> Iterator[None]:
         raise errors[0]
 
 
-def map_tasks(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
+def map_tasks[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
     """`function` of each item, in order, on up to `threads` threads."""
     tasks = list(items)
     results: list[Any] = [None] * len(tasks)

@@ -50,8 +50,8 @@ class Contest:
         return np.concatenate([fold.held_out for fold in self.folds])
 
     @cached_property
-    def truth(self) -> np.ndarray:
-        return self.rows.truth[self.positions]
+    def y(self) -> np.ndarray:
+        return self.rows.y[self.positions]
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -70,7 +70,7 @@ class Contest:
     @cached_property
     def pooled(self) -> bool:
         """Whether some fold is too small or too uniform to be scored alone, so that all are scored as one."""
-        return any(len(self.truth[span]) < FEWEST_ROWS_TO_SCORE or not np.ptp(self.truth[span]) for span in self.spans)
+        return any(len(self.y[span]) < FEWEST_ROWS_TO_SCORE or not np.ptp(self.y[span]) for span in self.spans)
 
     @cached_property
     def echo(self) -> float:

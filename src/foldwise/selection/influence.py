@@ -48,7 +48,7 @@ def _r2(outcome: Outcome, score: float) -> np.ndarray:
 
 def _over_curves(of_levels: Callable[[Curve], tuple[np.ndarray, np.ndarray]], outcome: Outcome, _: float) -> np.ndarray:
     """`of_levels` gives the derivatives for a row of the class, and for another row, at each level."""
-    total = np.zeros(len(outcome.truth))
+    total = np.zeros(len(outcome.y))
     for curve in outcome.curves():
         of_class, of_others = of_levels(curve)
         slopes = of_others.take(curve.levels)
@@ -77,8 +77,8 @@ def _precisions(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
 
 def _by_tallies(outcome: Outcome, true: np.ndarray, decided: np.ndarray, right: np.ndarray) -> np.ndarray:
     """From the derivatives by each class's three tallies."""
-    truth, decisions = outcome.truth, outcome.decisions
-    return true[truth] + decided[decisions] + right[truth] * (truth == decisions)
+    y, decisions = outcome.y, outcome.decisions
+    return true[y] + decided[decisions] + right[y] * (y == decisions)
 
 
 def _of_classes(metric: str, outcome: Outcome, _: float) -> np.ndarray:
@@ -93,7 +93,7 @@ def _of_classes(metric: str, outcome: Outcome, _: float) -> np.ndarray:
 def _mcc(outcome: Outcome, score: float) -> np.ndarray:
     true, decided, _ = outcome.tallies
     if np.count_nonzero(decided) < 2:
-        return np.zeros(len(outcome.truth))
+        return np.zeros(len(outcome.y))
     true_spread, decided_spread = 1 - (true**2).sum(), 1 - (decided**2).sum()
     scale = np.sqrt(true_spread * decided_spread)
     by_true = score * true / true_spread - decided / scale

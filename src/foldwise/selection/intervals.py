@@ -142,7 +142,7 @@ def _pulls(outcome: Outcome, metric: str) -> np.ndarray:
     """For each score that the metric averages, the share of it that rests on one row: one over its count of rows."""
     if metric in ("accuracy", "brier"):
         return np.square(outcome.shares).sum(keepdims=True)
-    codes, classes = outcome.decisions if metric == "precision" else outcome.truth, outcome.response.shape[1]
+    codes, classes = outcome.decisions if metric == "precision" else outcome.y, outcome.prediction.shape[1]
     totals, squares = (np.bincount(codes, shares, classes) for shares in (outcome.shares, np.square(outcome.shares)))
     pulls = np.where(totals > 0, squares / totals**2, 1)
     if metric == "roc_auc" and classes == 2:

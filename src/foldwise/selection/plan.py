@@ -16,6 +16,7 @@ from foldwise.families import FAMILIES
 from foldwise.families.base import Family, Problem, Settings
 from foldwise.families.guest import Guest
 from foldwise.families.parameters import FLAG
+from foldwise.store.records import record
 
 Models = Any  # a family's name, a guest, a mapping from names to grids or guests, a list of those, or None
 
@@ -47,7 +48,7 @@ class Candidate:
         return self.learner.work(problem.screened() if self.is_screened else problem, self.settings)
 
 
-@dataclass(frozen=True)
+@record("failure")
 class Failure:
     """A candidate, or a whole family, that could not be ranked."""
 

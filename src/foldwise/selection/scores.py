@@ -32,7 +32,7 @@ def mean_score(result: Validated, contest: Contest) -> float | None:
 
 
 def is_finite(result: Validated) -> bool:
-    return all(np.isfinite(response).all() for response in (*result.by_fold, result.in_fold))
+    return all(np.isfinite(prediction).all() for prediction in (*result.by_fold, result.in_fold))
 
 
 def cross_validated(result: Validated, contest: Contest) -> Score | None:
@@ -52,7 +52,7 @@ def cross_validated(result: Validated, contest: Contest) -> Score | None:
 
 def training_score(result: Validated, contest: Contest) -> float | None:
     rows, positions = contest.rows, result.in_fold_rows
-    parts = contest.target, rows.truth[positions], result.in_fold, _at(rows.weight, positions)
+    parts = contest.target, rows.y[positions], result.in_fold, _at(rows.weight, positions)
     return METRICS[contest.metric].score(Outcome(*parts, tuned_decisions(Outcome(*parts), contest.metric)))
 
 
@@ -81,20 +81,20 @@ def _outcomes(result: Validated, contest: Contest) -> list[Outcome]:
     weight = None if contest.rows.weight is None else contest.weight
     decided = _decisions(np.concatenate(responses), contest) if contest.metric in TUNED else None
     return [
-        Outcome(contest.target, contest.truth[span], response, _at(weight, span), _at(decided, span))
-        for span, response in zip(spans, responses, strict=True)
+        Outcome(contest.target, contest.y[span], prediction, _at(weight, span), _at(decided, span))
+        for span, prediction in zip(spans, responses, strict=True)
     ]
 
 
-def _decisions(response: np.ndarray, contest: Contest) -> np.ndarray:
+def _decisions(prediction: np.ndarray, contest: Contest) -> np.ndarray:
     """Class codes under a rule tuned for the metric on other units, as one tuned on the same rows finds luck."""
-    count = _RULE_PARTS if len(response) < _MANY_ENTRIES else 2
-    parts, decided = contest.bootstrap.units.codes % count, np.zeros(len(response), np.int64)
+    count = _RULE_PARTS if len(prediction) < _MANY_ENTRIES else 2
+    parts, decided = contest.bootstrap.units.codes % count, np.zeros(len(prediction), np.int64)
     for part in range(count):
         own, others = np.flatnonzero(parts == part), np.flatnonzero(parts != part)
         if len(others):
-            seen = Outcome(contest.target, contest.truth[others], response.take(others, 0), contest.weight[others])
-            decided[own] = tuned_rule(seen, contest.metric).decide(response.take(own, 0))
+            seen = Outcome(contest.target, contest.y[others], prediction.take(others, 0), contest.weight[others])
+            decided[own] = tuned_rule(seen, contest.metric).decide(prediction.take(own, 0))
     return decided
 
 

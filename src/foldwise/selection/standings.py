@@ -1,17 +1,18 @@
 """The leaderboard as it is saved, and what it says in words."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from foldwise.families.base import Settings
 from foldwise.selection.plan import Failure
+from foldwise.store.records import record
 
 NAMED = "named"  # in place of a preference, where the user picked the entry for a refit
 _MOST_NAMED = 3
 _REASONS = {"accuracy": "has the best mean", "simple": "is the simplest", "fast": "predicts fastest"}
 
 
-@dataclass(frozen=True)
+@record("leaderboard_row")
 class Standing:
     """One row of the leaderboard."""
 
@@ -25,7 +26,7 @@ class Standing:
     settings: Settings
 
 
-@dataclass(frozen=True)
+@record("ranking")
 class Ranking:
     """Standings from best to worst."""
 

@@ -54,11 +54,11 @@ def surrogate(results: Sequence[Validated], contest: Contest) -> Surrogate:
 
 
 def _values(results: Sequence[Validated], contest: Contest) -> np.ndarray:
-    values = np.empty((len(results), len(contest.truth)))
+    values = np.empty((len(results), len(contest.y)))
     classes = len(contest.target.classes)
     for fold, span in enumerate(contest.spans):
-        truth = contest.truth[span]
-        places = np.arange(len(truth)) * classes + truth
+        y = contest.y[span]
+        places = np.arange(len(y)) * classes + y
         for row, result in zip(values, results, strict=True):
-            row[span] = result.by_fold[fold].take(places) if classes else result.by_fold[fold] - truth
+            row[span] = result.by_fold[fold].take(places) if classes else result.by_fold[fold] - y
     return np.clip(values, 0 if classes else -_LARGEST_ERROR, _LARGEST_ERROR, out=values)

@@ -27,7 +27,7 @@ Group = Sequence[Candidate]
 class Attempt:
     """One candidate on one fold."""
 
-    response: np.ndarray  # to the held-out rows, and on the last fold to the probe after them
+    prediction: np.ndarray  # to the held-out rows, and on the last fold to the probe after them
     settings: Settings
     model: tuple[Encoder, Predictor] | None
 
@@ -73,9 +73,9 @@ class Trials:
             cost = float(f"{learner.prediction_cost(last.model[1]):.2g}")
         except Exception as error:
             return Failure.of(candidate.name, error)
-        by_fold = [one.response[: len(fold.held_out)] for one, fold in zip(attempts, self.folds, strict=True)]
+        by_fold = [one.prediction[: len(fold.held_out)] for one, fold in zip(attempts, self.folds, strict=True)]
         models = {number: one.model for number, one in enumerate(attempts) if one.model is not None}
-        in_fold = last.response[len(self.folds[-1].held_out) :]
+        in_fold = last.prediction[len(self.folds[-1].held_out) :]
         return Validated(candidate, by_fold, in_fold, self.probe, settled, cost, models)
 
     def release(self) -> None:
@@ -87,10 +87,10 @@ class Trials:
         settings = [candidate.settings for candidate in group]
         trials = group[0].learner.try_out(sample, settings, queries, self.seed, threads)
         shape = (queries.shape[0], self.classes) if self.classes else queries.shape[:1]
-        if any(trial.response.shape != shape for trial in trials):
+        if any(trial.prediction.shape != shape for trial in trials):
             raise ValueError("its predictions have the wrong shape")
         is_kept = number in self.kept
-        return [Attempt(one.response, one.settings, (encoder, one.predictor) if is_kept else None) for one in trials]
+        return [Attempt(one.prediction, one.settings, (encoder, one.predictor) if is_kept else None) for one in trials]
 
     def _encodings_of(self, number: int) -> Encodings:
         with self._lock:

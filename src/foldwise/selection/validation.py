@@ -48,12 +48,12 @@ def capped(
 ) -> list[Split]:
     """The last folds of a large table, on samples. `affordable_rows` is for the training sets of all folds together."""
     enough, size = _VALIDATED_ROWS[effort], np.mean([len(fold.held_out) for fold in folds])
-    if layout.truth.dtype.kind == "i":
+    if layout.y.dtype.kind == "i":
         # A score rests on the rows outside the commonest class, so a rare outcome needs all the rows there are.
-        others = 1 - np.bincount(layout.truth).max() / len(layout.truth)
+        others = 1 - np.bincount(layout.y).max() / len(layout.y)
         enough = max(enough, int(enough / 20 / max(others, 1e-9)))
     # In time, each fold is another period, and one period can mislead however many rows it has.
-    is_whole = layout.time is not None or (len(layout.truth) <= _ALL_FOLDS_ROWS and not is_hurried)
+    is_whole = layout.time is not None or (len(layout.y) <= _ALL_FOLDS_ROWS and not is_hurried)
     needed = min(math.ceil(enough / size), max(1, int(affordable_rows / len(folds[-1].training))))
     count = max(needed, FOLDS if is_whole else 1)
     kept = folds[-(count if count < FOLDS else count - count % FOLDS) :]
@@ -75,7 +75,7 @@ def capped(
 def _leave_one_out(layout: Layout) -> list[Split]:
     if layout.time is not None:
         raise InputError("Leave-one-out would train on later rows, and this split is by time. Give a count of folds.")
-    units = np.arange(len(layout.truth)) if layout.groups is None else layout.groups
+    units = np.arange(len(layout.y)) if layout.groups is None else layout.groups
     distinct = np.unique(units)
     if not 2 <= len(distinct) <= MAX_FOLDS:
         raise InputError(f"Leave-one-out needs 2 to {MAX_FOLDS:,} rows or groups, not {len(distinct):,}. Give a count.")
@@ -90,7 +90,7 @@ def _own_folds(layout: Layout, rows: np.ndarray, splitter: Any) -> list[Split]:
             pairs = splitter.split() if hasattr(splitter, "split") else splitter
         else:
             groups = () if layout.groups is None else (layout.groups,)
-            pairs = splitter.split(np.zeros((len(rows), 1)), layout.truth, *groups)
+            pairs = splitter.split(np.zeros((len(rows), 1)), layout.y, *groups)
         sides = [[_positions(side) for side in (first, second)] for first, second in islice(pairs, MAX_FOLDS + 1)]
     except (TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")

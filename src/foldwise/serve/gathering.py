@@ -16,7 +16,7 @@ class Gatherer:
         self._service = service
         self._waiting: _Waiting = []
 
-    def predict(self, values: Lines) -> "asyncio.Future[dict[str, list[Any]]]":
+    def predict(self, values: Lines) -> asyncio.Future[dict[str, list[Any]]]:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._flush)

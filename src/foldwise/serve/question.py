@@ -25,7 +25,7 @@ class Refusal(Exception):
         self.place, self.status = place, status
 
     @classmethod
-    def of_rows(cls, error: ValueError) -> "Refusal":
+    def of_rows(cls, error: ValueError) -> Refusal:
         if not isinstance(error, CellError):
             return cls(str(error), "rows")
         message = _FLAG_AS_CURE.sub("Send a JSON number or an ISO date.", str(error))

@@ -35,17 +35,17 @@ class Service:
 
     def predict(self, values: Lines) -> dict[str, list[Any]]:
         """The parts of an answer that have an item for each row."""
-        return self._parts(self._respond(self._reader.inputs(values)))
+        return self._parts(self._predict(self._reader.inputs(values)))
 
-    def _respond(self, inputs: Inputs) -> np.ndarray:
+    def _predict(self, inputs: Inputs) -> np.ndarray:
         try:
-            return self.fitted.respond(inputs, self._threads)
+            return self.fitted.predict(inputs, self._threads)
         except InputError as error:
             raise Refusal.of_rows(error) from None
 
-    def _parts(self, response: np.ndarray) -> dict[str, list[Any]]:
-        found = {"predictions": self.fitted.decide(response).tolist()}
-        return found | {"probabilities": response.tolist()} if self._classes else found
+    def _parts(self, prediction: np.ndarray) -> dict[str, list[Any]]:
+        found = {"predictions": self.fitted.decide(prediction).tolist()}
+        return found | {"probabilities": prediction.tolist()} if self._classes else found
 
     def finish(self, parts: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
         return parts | ({"classes": self._classes, "warnings": warnings} if self._classes else {"warnings": warnings})
@@ -53,20 +53,22 @@ class Service:
     def answer(self, question: Question) -> dict[str, Any]:
         values, warnings = self.read(question)
         inputs = self._reader.inputs(values)
-        response = self._respond(inputs)
-        parts = self._parts(response)
+        prediction = self._predict(inputs)
+        parts = self._parts(prediction)
         if question.coverage:
-            parts |= self._bounds(inputs, response, question.coverage)
+            parts |= self._bounds(inputs, prediction, question.coverage)
             warnings += filter(None, [self.fitted.conformal.caveat])
         if question.reasons:
             parts["reasons"] = self._reasons(inputs, question.reasons)
         return self.finish(parts, warnings)
 
-    def _bounds(self, inputs: Inputs, response: np.ndarray, coverage: float) -> dict[str, list[Any]]:
+    def _bounds(self, inputs: Inputs, prediction: np.ndarray, coverage: float) -> dict[str, list[Any]]:
         try:
             if not self._classes:
-                return {"intervals": self.fitted.conformal.interval(inputs, response, self._threads, coverage).tolist()}
-            chosen = self.fitted.conformal.sets(response, coverage).tolist()
+                return {
+                    "intervals": self.fitted.conformal.interval(inputs, prediction, self._threads, coverage).tolist()
+                }
+            chosen = self.fitted.conformal.sets(prediction, coverage).tolist()
         except InputError as error:
             raise Refusal(str(error), "coverage") from None
         return {"sets": [list(compress(self._classes, row)) for row in chosen]}

@@ -7,11 +7,10 @@ import math
 import os
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from traceback import walk_tb
-from typing import TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
@@ -19,13 +18,11 @@ from numpy.lib import format as npy
 from foldwise.errors import InputError
 from foldwise.store.output import PathLike, replacing
 from foldwise.store.records import MAX_USES, as_tree, decode
+from foldwise.store.upgrades import FORMAT_VERSION, upgrade
 
 MAGIC = b"FOLDWISE"
-FORMAT_VERSION = 1
 HEADER = struct.Struct("<8sI32s")  # magic, format version, SHA-256 of everything after the header
 _MOST_DIMENSIONS, _LARGEST_EMPTY_SHAPE = 4, 1 << 16
-
-Record = TypeVar("Record")
 
 
 class _Arrays:
@@ -33,17 +30,17 @@ class _Arrays:
 
     def __init__(self) -> None:
         self.saved: list[bytes] = []
-        self._places: dict[bytes, tuple[int, int]] = {}  # the latest position, and how often it is used
+        self._positions: dict[bytes, tuple[int, int]] = {}  # the latest position, and how often it is used
 
     def store(self, array: np.ndarray) -> int:
         npy.write_array(stream := io.BytesIO(), np.asarray(array, order="C"), version=(2, 0), allow_pickle=False)
         content = stream.getvalue()
-        place, uses = self._places.get(content, (0, MAX_USES))
+        position, uses = self._positions.get(content, (0, MAX_USES))
         if uses == MAX_USES:
-            place, uses = len(self.saved), 0
+            position, uses = len(self.saved), 0
             self.saved.append(content)
-        self._places[content] = place, uses + 1
-        return place
+        self._positions[content] = position, uses + 1
+        return position
 
 
 def save_record(record: object, path: PathLike) -> None:
@@ -56,16 +53,16 @@ def save_record(record: object, path: PathLike) -> None:
         stream.writelines([HEADER.pack(MAGIC, FORMAT_VERSION, checksum.digest()), *parts])
 
 
-def load_record(path: PathLike, root: type[Record], parts: Iterable[type]) -> Record:
-    """Read a record of type `root`, which may hold records of the types in `parts` and of no other."""
-    body = _verified_body(path)
+def load_record[T](path: PathLike, root: type[T]) -> T:
+    """Read a record of type `root` from a file of this format or an earlier one."""
+    version, body = _verified(path)
     stream = io.BytesIO(body)
     with blaming(path):
         tree = json.loads(stream.readline())
         arrays = []
         while stream.tell() < len(body):
             arrays.append(_read_array(stream, len(body)))
-        return decode(tree, root, arrays, [root, *parts])
+        return decode(upgrade(tree, version), root, arrays)
 
 
 @contextmanager
@@ -87,7 +84,8 @@ def _damaged(path: PathLike, cause: str) -> InputError:
     return InputError(f"The model file {os.fspath(path)!r} is damaged: {cause}. Copy it again, or fit a new model.")
 
 
-def _verified_body(path: PathLike) -> bytes:
+def _verified(path: PathLike) -> tuple[int, bytes]:
+    """The file's format, and what follows its header."""
     name = repr(os.fspath(path))
     try:
         with Path(path).expanduser().open("rb") as stream:
@@ -102,9 +100,9 @@ def _verified_body(path: PathLike) -> bytes:
     _, version, checksum = HEADER.unpack(header)
     if version > FORMAT_VERSION:
         raise InputError(f"{name} has format {version}, and this foldwise reads {FORMAT_VERSION}. Upgrade foldwise.")
-    if version < FORMAT_VERSION or hashlib.sha256(body).digest() != checksum:
+    if version < 1 or hashlib.sha256(body).digest() != checksum:
         raise _damaged(path, "its checksum does not match")
-    return body
+    return version, body
 
 
 def _read_array(stream: io.BytesIO, size: int) -> np.ndarray:

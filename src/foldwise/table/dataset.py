@@ -20,7 +20,7 @@ class Dataset:
     """Rows that can be learned from or scored."""
 
     inputs: Inputs
-    truth: np.ndarray  # class codes as integers, or values as floats
+    y: np.ndarray  # class codes as integers, or values as floats
     weight: np.ndarray | None
     rows: np.ndarray  # each row's position in its source table
     groups: np.ndarray | None = None
@@ -30,21 +30,21 @@ class Dataset:
     def of(cls, inputs: Inputs, labels: "Labels") -> Self:
         """The labelled ones among all the rows of a table."""
         labelled = inputs if len(labels.rows) == len(inputs) else inputs.take(labels.rows)
-        return cls(labelled, labels.truth, labels.weight, labels.rows)
+        return cls(labelled, labels.y, labels.weight, labels.rows)
 
     def __len__(self) -> int:
-        return len(self.truth)
+        return len(self.y)
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.truth, self.groups, self.time)
+        return Layout(self.y, self.groups, self.time)
 
     def take(self, positions: np.ndarray) -> Self:
         """The rows at `positions`."""
         weight = None if self.weight is None else self.weight[positions]
         layout = self.layout.take(positions)
         return type(self)(
-            self.inputs.take(positions), layout.truth, weight, self.rows[positions], layout.groups, layout.time
+            self.inputs.take(positions), layout.y, weight, self.rows[positions], layout.groups, layout.time
         )
 
     def followed_by(self, other: Self) -> Self:
@@ -52,7 +52,7 @@ class Dataset:
         weights = [np.ones(len(part)) if part.weight is None else part.weight for part in (self, other)]
         return type(self)(
             self.inputs.followed_by(other.inputs),
-            np.concatenate([self.truth, other.truth]),
+            np.concatenate([self.y, other.y]),
             None if self.weight is None else np.concatenate(weights),
             np.concatenate([self.rows, other.rows]),
             None if self.groups is None else np.append(self.groups, np.asarray(other.groups)),
@@ -64,15 +64,15 @@ class Dataset:
 class Labels:
     """The rows of a table that have a target and a weight above zero."""
 
-    truth: np.ndarray
+    y: np.ndarray
     weight: np.ndarray | None
     rows: np.ndarray
 
 
 def read_labels(target: Target, cells: Cells, weights: Cells | None, spelling: Spelling | None) -> Labels:
     """`spelling` is that of the target's numbers."""
-    truth, table = target.encode(cells, spelling), cells.table
-    usable = ~np.isnan(truth)
+    y, table = target.encode(cells, spelling), cells.table
+    usable = ~np.isnan(y)
     weight = None
     if weights is not None:
         weight = NUMBERS.values(weights, settle(NUMBERS, [weights], [spelling])[0]).to_numpy()
@@ -84,13 +84,13 @@ def read_labels(target: Target, cells: Cells, weights: Cells | None, spelling: S
         raise InputError(f"No row of {table.origin} has {wanted}. Give labelled rows.")
     rows = np.flatnonzero(usable)
     if target.task == "regression" and not table.typed:
-        _refuse_totals_row(truth[rows], table.origin)
-    truth = truth[rows] if target.task == "regression" else truth[rows].astype(np.int64)
-    return Labels(truth, None if weight is None else weight[rows], rows)
+        _refuse_totals_row(y[rows], table.origin)
+    y = y[rows] if target.task == "regression" else y[rows].astype(np.int64)
+    return Labels(y, None if weight is None else weight[rows], rows)
 
 
-def _refuse_totals_row(truth: np.ndarray, origin: str) -> None:
+def _refuse_totals_row(y: np.ndarray, origin: str) -> None:
     """A spreadsheet's last line is often a sum, which as one more row would dominate every score."""
-    others = truth[:-1]
-    if np.count_nonzero(others) >= _TOTALLED_ROWS and truth[-1] > others.max() and np.isclose(truth[-1], others.sum()):
+    others = y[:-1]
+    if np.count_nonzero(others) >= _TOTALLED_ROWS and y[-1] > others.max() and np.isclose(y[-1], others.sum()):
         raise InputError(f"The target in the last row of {origin} is the sum of all the others. Remove the totals row.")

@@ -10,6 +10,7 @@ import polars as pl
 
 from foldwise.errors import InputError
 from foldwise.runtime.threads import map_tasks
+from foldwise.store.records import record
 from foldwise.table.cells import Cells, Table
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.kinds import Kind, infer_kind
@@ -22,7 +23,7 @@ _NOTATIONS = {"number": NUMBERS, "date": DATES}
 _ROWS_WORTH_THREADS = 20_000
 
 
-@dataclass(frozen=True)
+@record("column")
 class Column:
     """A column's name, and how to read it."""
 
@@ -71,7 +72,7 @@ class Field:
         return replace(self, column=replace(self.column, **changes))
 
 
-@dataclass(frozen=True)
+@record("schema")
 class Schema:
     """The features, and the names that the columns of a plain array stand for."""
 

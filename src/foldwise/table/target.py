@@ -1,13 +1,13 @@
 """What is predicted: the task, the classes, and labels to and from class codes."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from foldwise.errors import InputError
+from foldwise.store.records import record
 from foldwise.table.cells import Cells
 from foldwise.table.inputs import Coded
 from foldwise.table.kinds import EXACT_INTEGERS, has_leading_zeros, is_code, notation_of
@@ -23,7 +23,7 @@ _POSITIVE_WORDS = ("true", "1", "yes", "y")
 _LISTED_CLASSES = 8
 
 
-@dataclass(frozen=True)
+@record("target")
 class Target:
     """The target column. A class's code is its position in `classes`."""
 

@@ -28,18 +28,18 @@ def table(rows, columns):
 def test_a_sweep_gives_the_loss_and_its_gradient(layout, loss, outputs):
     for shape in SHAPES:
         random, X, weight = table(*shape)
-        truth = random.integers(max(outputs, 2), size=len(X))
+        y = random.integers(max(outputs, 2), size=len(X))
         coefficients, intercepts = random.normal(size=(outputs, shape[1])), random.normal(size=outputs)
         scores = X @ coefficients.T + intercepts
         if loss == SQUARED:
-            slopes = scores - truth[:, None]
+            slopes = scores - y[:, None]
             losses = slopes[:, 0] ** 2 / 2
         else:
             logs = log_softmax(scores * [0, 1] if loss == BINARY else scores, axis=1)
-            losses, slopes = -logs[np.arange(len(X)), truth], np.exp(logs) - np.eye(logs.shape[1])[truth]
+            losses, slopes = -logs[np.arange(len(X)), y], np.exp(logs) - np.eye(logs.shape[1])[y]
             slopes = slopes[:, -outputs:]
         for given, used in ((None, np.ones(len(X))), (weight, weight)):
-            found = Sweep(design_of(layout(X)), loss, truth, given, outputs, 1)(coefficients, intercepts)
+            found = Sweep(design_of(layout(X)), loss, y, given, outputs, 1)(coefficients, intercepts)
             for ours, naive in zip(found, (used @ losses, (used * slopes.T) @ X, used @ slopes), strict=True):
                 assert_allclose(ours, naive, rtol=1e-9, atol=1e-8)
 

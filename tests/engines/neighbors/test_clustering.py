@@ -18,8 +18,8 @@ def test_new_queries_get_the_recall_that_was_measured(table, metric, recall):
     rows, queries = table
     exact = NeighborIndex(rows, **metric)
     index = approximate(exact, 10, recall, 0, 2)
-    found, truth = index.search(queries, 10)[1], exact.search(queries, 10)[1]
-    measured = (found[:, :, None] == truth[:, None]).any(axis=1).mean()
+    found, y = index.search(queries, 10)[1], exact.search(queries, 10)[1]
+    measured = (found[:, :, None] == y[:, None]).any(axis=1).mean()
     assert measured >= recall
     assert measured == pytest.approx(index.clusters.recall, abs=0.03)
     assert index.clusters.probes < len(index.clusters.centres) / 3

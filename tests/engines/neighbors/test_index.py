@@ -69,9 +69,9 @@ def test_the_tree_and_the_certain_answers_of_the_scan_have_the_same_bits(
     expected = naive(rows, queries, count, power)
     *scanned, certain = scan.search(make_lists(rows, power, None, 1, 1), rows, queries, count, None, 1)
     descended = descent.search(tree.build(rows, 1), power, queries, count, 1)[:2]
-    for truth, by_scan, by_tree in zip(expected, scanned, descended, strict=True):
-        np.testing.assert_array_equal(by_tree, truth)
-        np.testing.assert_array_equal(by_scan[certain], truth[certain])
+    for y, by_scan, by_tree in zip(expected, scanned, descended, strict=True):
+        np.testing.assert_array_equal(by_tree, y)
+        np.testing.assert_array_equal(by_scan[certain], y[certain])
 
 
 @pytest.mark.parametrize("power", [1.0, 2.0])

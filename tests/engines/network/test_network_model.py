@@ -39,15 +39,15 @@ def network():
 
 @pytest.mark.parametrize(("columns", "width", "classes"), [(4, 5, 0), (4, 80, 3), (120, 64, 17)])
 def test_predictions_follow_the_documented_formula(columns, width, classes):
-    features, truth = table(150, columns)
-    truth = truth.argsort().argsort() * classes // 150 if classes else truth
-    fitted = fit(features, truth, None, classes, replace(BRIEF, width=width), 0, 1)
+    features, y = table(150, columns)
+    y = y.argsort().argsort() * classes // 150 if classes else y
+    fitted = fit(features, y, None, classes, replace(BRIEF, width=width), 0, 1)
     queries = np.vstack([features, 3 * table(131, columns, seed=1)[0]])
     scores = np.array([naive_scores(member, queries) for member in fitted.members])
     if classes:
         expected = (np.exp(scores) / np.exp(scores).sum(axis=2, keepdims=True)).mean(axis=0)
     else:
-        expected = np.clip(fitted.centre + fitted.spread * scores.mean(axis=0)[:, 0], truth.min(), truth.max())
+        expected = np.clip(fitted.centre + fitted.spread * scores.mean(axis=0)[:, 0], y.min(), y.max())
     np.testing.assert_allclose(fitted.predict(queries), expected, atol=1e-4)
 
 
@@ -68,16 +68,16 @@ def test_curves_do_not_jump_at_repeated_knots(network):
 
 @pytest.mark.parametrize("unit", [2.0**-900, 2.0**1000])
 def test_units_do_not_matter(network, unit):
-    features, truth = table(200)
-    scaled = fit(features * unit, truth * unit, None, 0, BRIEF, 0, 1)
+    features, y = table(200)
+    scaled = fit(features * unit, y * unit, None, 0, BRIEF, 0, 1)
     np.testing.assert_array_equal(scaled.predict(features * unit) / unit, network.predict(features))
 
 
 def test_one_wild_cell_does_little_harm():
-    features, truth = table(1000)
+    features, y = table(1000)
     features[0, 0], features[1, 1], features[2, 2] = 1e300, 1e6, -1e9
     queries, expected = table(500, seed=1)
-    predicted = fit(features, truth, None, 0, Settings(work=0.2), 0, 1).predict(queries)
+    predicted = fit(features, y, None, 0, Settings(work=0.2), 0, 1).predict(queries)
     assert np.std(predicted - expected) < 0.15 * expected.std()
 
 

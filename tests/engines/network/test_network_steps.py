@@ -25,8 +25,8 @@ class Case:
             starting_curves(self.inputs, random),
             State.zeros(self.levels, planned.parameters, ROWS),
         )
-        truth = random.integers(0, classes, ROWS) if classes else random.normal(size=ROWS)
-        self.rows = Rows(self.inputs.codes, truth.astype(np.float32), np.full(classes, 0.01, np.float32))
+        y = random.integers(0, classes, ROWS) if classes else random.normal(size=ROWS)
+        self.rows = Rows(self.inputs.codes, y.astype(np.float32), np.full(classes, 0.01, np.float32))
         for part in self.parts(self.state.values):
             part[:] = random.normal(size=part.shape) * 0.2
 
@@ -48,8 +48,8 @@ class Case:
         for weights, biases in zip(layers[2::2], layers[3::2], strict=True):
             sums = (sums * np.clip(0.5 + SHARPNESS * sums, 0, 1)) @ weights + biases
         if not len(smoothing := self.rows.smoothing):
-            return np.mean((sums[:, 0] - self.rows.truth) ** 2) / 2
-        labels = np.eye(len(smoothing))[self.rows.truth.astype(int)] * (1 - smoothing.sum()) + smoothing
+            return np.mean((sums[:, 0] - self.rows.y) ** 2) / 2
+        labels = np.eye(len(smoothing))[self.rows.y.astype(int)] * (1 - smoothing.sum()) + smoothing
         return -(labels * (sums - np.log(np.exp(sums).sum(axis=1, keepdims=True)))).sum() / ROWS
 
     def step(self, rate=0.0, penalty=0.0, decay=0.0, dropout=0.0, number=0):

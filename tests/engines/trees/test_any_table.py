@@ -52,11 +52,11 @@ def test_training_rows_are_predicted_into_the_leaves_that_they_built(training, l
     leaves = grown.with_values(np.arange(len(is_leaf))[:, None]).predict(training.features)[:, 0].astype(int)
     np.testing.assert_array_equal(np.bincount(leaves, minlength=len(is_leaf)), grown.facts["rows"] * is_leaf)
     assert grown.facts["rows"].min() >= min(limits.min_leaf_rows, len(leaves))
-    truth = np.eye(training.classes)[training.target] if training.classes else training.target[:, None]
+    y = np.eye(training.classes)[training.target] if training.classes else training.target[:, None]
     weight = np.ones(len(leaves)) if training.weight is None else training.weight
     for leaf, predicted in dict(zip(leaves, grown.trees.predict(training.features), strict=True)).items():
-        expected = np.average(truth[leaves == leaf], axis=0, weights=weight[leaves == leaf])
-        np.testing.assert_allclose(predicted, expected, atol=1e-9 * np.abs(truth).max())
+        expected = np.average(y[leaves == leaf], axis=0, weights=weight[leaves == leaf])
+        np.testing.assert_allclose(predicted, expected, atol=1e-9 * np.abs(y).max())
 
 
 @settings(max_examples=100)

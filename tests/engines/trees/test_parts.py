@@ -13,7 +13,7 @@ from foldwise.engines.trees.boosting import BoostingSettings, boost, workspace
 from foldwise.engines.trees.boosting.parts import boost_part
 from foldwise.engines.trees.boosting.peers import best_constant
 from foldwise.engines.trees.losses import Loss
-from foldwise.store.records import encode
+from foldwise.store.records import as_tree
 
 
 class Meeting:
@@ -65,8 +65,7 @@ def make(rows, loss, weighted):
 
 
 def saved(record):
-    arrays = []
-    return encode(record, arrays), [array.tobytes() for array in arrays]
+    return as_tree(record, lambda array: array.tobytes())
 
 
 def assert_same_model(loss, settings, cuts, weighted=False, threads=1):

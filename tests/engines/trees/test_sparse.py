@@ -42,8 +42,8 @@ def test_full_trees_fit_distinct_rows_with_any_weights(classes, random_threshold
     training, dense = tables(classes)
     training = training._replace(weight=10 ** np.random.default_rng(0).uniform(-9, 9, 900))
     trees = grow_forest(training, TreeSettings(random_thresholds=random_thresholds, columns=columns), 2, 2).trees
-    truth = np.eye(classes)[dense.target] if classes else dense.target[:, None]
-    np.testing.assert_array_equal(sparse_walk.predict(trees.arrays, training.features, 2), 2 * truth)
+    y = np.eye(classes)[dense.target] if classes else dense.target[:, None]
+    np.testing.assert_array_equal(sparse_walk.predict(trees.arrays, training.features, 2), 2 * y)
 
 
 def test_random_thresholds_are_uniform_and_an_idle_draw_falls_to_any_column_that_varies():

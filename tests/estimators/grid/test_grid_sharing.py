@@ -63,14 +63,14 @@ def name_of(value):
     return type(value).__name__ if hasattr(value, "fit") else ""
 
 
-def response(model, X):
+def prediction(model, X):
     names = "decision_function", "predict_proba", "predict"
     return next(getattr(model, name) for name in names if hasattr(model, name))(X)
 
 
 def fingerprint(model, X, y, sample_weight=None):
     """A score that depends on every bit of what was fitted, and on no held-out row."""
-    answers = response(model, PROBE).ravel()
+    answers = prediction(model, PROBE).ravel()
     return float(np.sum(answers * np.cos(np.arange(len(answers)))))
 
 

@@ -16,28 +16,28 @@ _ONES = as_input(np.ones(8))
 
 class Targets(NamedTuple):
     loss: int
-    truth: np.ndarray  # float64: values or class codes
+    y: np.ndarray  # float64: values or class codes
     weight: np.ndarray  # float64: one for each row, or just eight ones
     weight_mask: int  # a row's weight is at `row & weight_mask`
 
 
-def targets_of(loss: int, truth: np.ndarray, weight: np.ndarray | None) -> Targets:
+def targets_of(loss: int, y: np.ndarray, weight: np.ndarray | None) -> Targets:
     weights = (_ONES, 0) if weight is None else (as_input(weight, np.float64), -1)
-    return Targets(loss, as_input(truth, np.float64), *weights)
+    return Targets(loss, as_input(y, np.float64), *weights)
 
 
 @kernel(inline=True)
 def read_targets(targets: Targets, row: int, left: int) -> Any:
     """Rows past the last have no weight."""
-    return load_first(targets.truth, row, left, 8), load_first(targets.weight, row & targets.weight_mask, left, 8)
+    return load_first(targets.y, row, left, 8), load_first(targets.weight, row & targets.weight_mask, left, 8)
 
 
 @kernel(inline=True)
 def _squared(targets: Targets, first: int, count: int, block: np.ndarray, kept: np.ndarray) -> Any:
     losses = splat(0.0, 8)
     for place in range(0, count, 8):
-        truth, weight = read_targets(targets, first + place, count - place)
-        error = load(block, place, 8) - truth
+        y, weight = read_targets(targets, first + place, count - place)
+        error = load(block, place, 8) - y
         store(kept, first + place, error)
         store(block, place, weight * error)
         losses += weight * error * error
@@ -48,8 +48,8 @@ def _squared(targets: Targets, first: int, count: int, block: np.ndarray, kept: 
 def _binary(targets: Targets, first: int, count: int, block: np.ndarray, kept: np.ndarray) -> Any:
     losses = splat(0.0, 8)
     for place in range(0, count, 8):
-        truth, weight = read_targets(targets, first + place, count - place)
-        sign = 1.0 - 2.0 * truth
+        y, weight = read_targets(targets, first + place, count - place)
+        sign = 1.0 - 2.0 * y
         wrongness = load(block, place, 8) * sign
         odds = exp(0.0 - absolute(wrongness))
         likelier = 1.0 / (1.0 + odds)
@@ -64,11 +64,11 @@ def _softmax(targets: Targets, first: int, count: int, block: np.ndarray, kept: 
     losses = splat(0.0, 8)
     classes, stride = kept.shape
     for place in range(0, count, 8):
-        truth, weight = read_targets(targets, first + place, count - place)
+        y, weight = read_targets(targets, first + place, count - place)
         largest = own = load(block, place, 8)
         for label in range(1, classes):
             score = load(block, label * BLOCK_ROWS + place, 8)
-            largest, own = maximum(largest, score), select(truth == label, score, own)
+            largest, own = maximum(largest, score), select(y == label, score, own)
         sums = splat(0.0, 8)
         for label in range(classes):
             odds = exp(load(block, label * BLOCK_ROWS + place, 8) - largest)
@@ -79,7 +79,7 @@ def _softmax(targets: Targets, first: int, count: int, block: np.ndarray, kept: 
         for label in range(classes):
             probability = load(block, label * BLOCK_ROWS + place, 8) * share
             store(kept, label * stride + first + place, probability)
-            store(block, label * BLOCK_ROWS + place, weight * select(truth == label, probability - 1.0, probability))
+            store(block, label * BLOCK_ROWS + place, weight * select(y == label, probability - 1.0, probability))
     return losses
 
 

@@ -1,11 +1,11 @@
 """A fitted linear model, and what its solver reports."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from foldwise.engines.softmax import softmax
+from foldwise.store.records import record
 
 
 class Solution(NamedTuple):
@@ -32,7 +32,7 @@ def probabilities(scores: np.ndarray) -> np.ndarray:
     return softmax(scores)
 
 
-@dataclass(frozen=True)
+@record("linear_model")
 class LinearModel:
     coefficients: np.ndarray
     intercepts: np.ndarray

@@ -141,10 +141,10 @@ class Sweep:
     """Σ weight · loss(X·coefficients + intercepts, truth) for one design. One thread at a time may call it."""
 
     def __init__(
-        self, design: Design, loss: int, truth: np.ndarray, weight: np.ndarray | None, outputs: int, threads: int
+        self, design: Design, loss: int, y: np.ndarray, weight: np.ndarray | None, outputs: int, threads: int
     ) -> None:
         rows, columns = design.shape
-        self._targets = targets_of(loss, truth, weight)
+        self._targets = targets_of(loss, y, weight)
         self._kept = np.empty((outputs, padded(rows)))
         self.kept = self._kept[:, :rows]  # of the last call: see `differentiate`
         self.cost = design.read_cost * (1 + (outputs - 1) / 2) + (loss != SQUARED) * _LOSS_COST * rows * outputs

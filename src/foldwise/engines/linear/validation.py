@@ -33,7 +33,9 @@ class Fold(NamedTuple):
         return np.delete(np.arange(rows), self.held_out) if self.training is None else self.training
 
 
-def map_folds(function: Callable[[Any, int], Result], tasks: Sequence[Any], cost: float, threads: int) -> list[Result]:
+def map_folds[Result](
+    function: Callable[[Any, int], Result], tasks: Sequence[Any], cost: float, threads: int
+) -> list[Result]:
     """`function(task, its threads)`. The tasks of a last, partial wave may each use every thread."""
     threads = threads if cost >= _LEAST_SHARED_COST else 1
     whole = len(tasks) - len(tasks) % threads

@@ -1,7 +1,7 @@
 """The rows to search, and the choice of a tree, a scan or a sieve. All give the same bits, so only speed decides."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from foldwise.engines.shapes import require, require_array
 from foldwise.errors import InputError
 from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import spans
+from foldwise.store.records import record
 
 _TREE_TO_COLUMNS = 4
 # Where the scan proves nothing, a tree is no help among many columns. With very many, the scan seldom proves anything.
@@ -35,7 +36,7 @@ class Batch(NamedTuple):
     rows: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+@record("neighbor_clusters", eq=False)
 class Clusters:
     """What makes an index approximate: only rows of the `probes` clusters nearest to a query are searched."""
 
@@ -50,7 +51,7 @@ class Clusters:
         require(self, "probes", 0 < self.probes <= len(self.centres))
 
 
-@dataclass(frozen=True, eq=False)
+@record("neighbor_index", eq=False)
 class NeighborIndex:
     """Of rows at the same distance, the earlier is the nearer. Search structures are built on first use."""
 

@@ -5,7 +5,7 @@ hidden = activation(previous @ weights[i] + biases[i]),  activation(x) = x * cli
 scores = last hidden @ weights[-1] + biases[-1]
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.runtime.vectors import maximum, minimum
+from foldwise.store.records import record
 
 _BLOCK_ROWS, _TASK_PRODUCTS = 128, 200_000_000
 _SEARCHES = 16
@@ -48,7 +49,7 @@ def _interpolate(features: Any, columns: Any, knots: Any, curves: Any, out: Any,
                     put(out, to + channel, before + share * (after - before))
 
 
-@dataclass(frozen=True, eq=False)
+@record("embedding", eq=False)
 class Embedding:
     """Piecewise-linear curves of some columns, level beyond the outer knots.
 
@@ -86,7 +87,7 @@ def embed(embeddings: tuple[Embedding, ...], features: np.ndarray, out: np.ndarr
         start += one.width
 
 
-@dataclass(frozen=True, eq=False)
+@record("perceptron", eq=False)
 class Perceptron:
     """One member of a network."""
 
@@ -128,7 +129,7 @@ class Perceptron:
         return scores
 
 
-@dataclass(frozen=True, eq=False)
+@record("network", eq=False)
 class Network:
     """For classes, the mean of the members' softmaxes. For values, `clip(centre + spread * mean score, low, high)`."""
 
@@ -161,10 +162,10 @@ class Network:
     def _respond(self, features: np.ndarray) -> np.ndarray:
         total: Any = 0.0
         for member in self.members:
-            response = member.scores(features)
+            prediction = member.scores(features)
             if self.classes:
-                response = softmax(response)
-            total = total + response
+                prediction = softmax(prediction)
+            total = total + prediction
         if self.classes:
             return total / len(self.members)
         return (self.centre + self.spread / len(self.members) * total[:, 0]).clip(self.low, self.high)

@@ -17,7 +17,7 @@ CHANNELS = 4
 
 class Rows(NamedTuple):
     codes: np.ndarray  # (rows, columns) float32: curved columns as positions among their knots, then plain values
-    truth: np.ndarray  # (rows,) float32 class codes or standard scores
+    y: np.ndarray  # (rows,) float32 class codes or standard scores
     smoothing: (
         np.ndarray
     )  # (classes,) float32: the share of every row's label that goes to each class; empty for values

@@ -87,9 +87,9 @@ def _judge(rows: Rows, batch: np.ndarray, units: np.ndarray, errors: np.ndarray,
     for code in range(classes):
         sure -= get(rows.smoothing, code)
     for row in range(len(batch)):
-        start, truth = row * units.shape[1] + first, get(rows.truth, get(batch, row))
+        start, y = row * units.shape[1] + first, get(rows.y, get(batch, row))
         if not classes:
-            miss = get(units, start) - truth
+            miss = get(units, start) - y
             put(errors, start, miss * share)
             loss += miss * miss
             continue
@@ -100,11 +100,11 @@ def _judge(rows: Rows, batch: np.ndarray, units: np.ndarray, errors: np.ndarray,
             lowered = maximum(load(units, at, LANES) - top, _LEAST_SCORE)
             store(errors, at, convert(exp(convert(lowered, np.float64)), np.float32))
             odds += total(load_first(errors, at, start + classes - at, LANES))
-        loss += 1 - get(errors, start + np.int64(truth)) / odds
+        loss += 1 - get(errors, start + np.int64(y)) / odds
         for code in range(0, classes, LANES):
             chances = load_first(errors, start + code, classes - code, LANES) / odds
             store(errors, start + code, (chances - load_first(rows.smoothing, code, classes - code, LANES)) * share)
-        add(errors, start + np.int64(truth), -sure * share)
+        add(errors, start + np.int64(y), -sure * share)
     return loss * share
 
 

@@ -90,44 +90,42 @@ def _fit_member(
     return Perceptron((*curved, *inputs.plain), tuple(weights), biases, float(settings.sharpness))
 
 
-def _classes(codes: np.ndarray, truth: np.ndarray, weight: np.ndarray, classes: int) -> _Target:
+def _classes(codes: np.ndarray, y: np.ndarray, weight: np.ndarray, classes: int) -> _Target:
     """Half a row more of each class gives one that has no row a small chance."""
-    shares = (np.bincount(truth, weight, classes) + 0.5) / (len(truth) + classes / 2)
-    rows = Rows(codes, truth.astype(np.float32), (shares * _SMOOTHING).astype(np.float32))
+    shares = (np.bincount(y, weight, classes) + 0.5) / (len(y) + classes / 2)
+    rows = Rows(codes, y.astype(np.float32), (shares * _SMOOTHING).astype(np.float32))
     return _Target(rows, weight, np.log(shares), float(1 - np.square(shares).sum()) or 1.0)
 
 
-def _values(codes: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> tuple[_Target, tuple[float, ...]]:
+def _values(codes: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[_Target, tuple[float, ...]]:
     """The standardised target, and the last fields of a `Network`."""
-    unit = np.abs(truth).max() or 1.0  # Squares of the target itself could overflow or vanish.
-    centre = np.average(truth / unit, weights=weight)
-    misses = truth / unit - centre
+    unit = np.abs(y).max() or 1.0  # Squares of the target itself could overflow or vanish.
+    centre = np.average(y / unit, weights=weight)
+    misses = y / unit - centre
     spread = np.sqrt(np.average(misses**2, weights=weight)) or 1.0
     rows = Rows(codes, (misses / spread).clip(-1e6, 1e6).astype(np.float32), np.empty(0, np.float32))
-    scaling = (centre * unit, spread * unit, truth.min(), truth.max())
+    scaling = (centre * unit, spread * unit, y.min(), y.max())
     return _Target(rows, weight, np.zeros(1), 1.0), tuple(map(float, scaling))
 
 
 def fit(
     features: np.ndarray,
-    truth: np.ndarray,
+    y: np.ndarray,
     weight: np.ndarray | None,
     classes: int,
     settings: Settings,
     seed: int,
     threads: int,
 ) -> Network:
-    """`features` are finite; `truth` holds class codes, or values if `classes` is 0; some weight is above 0."""
+    """`features` are finite; `y` holds class codes, or values if `classes` is 0; some weight is above 0."""
     if weight is not None and not weight.all():
-        features, truth, weight = features[weight > 0], truth[weight > 0], weight[weight > 0]
-    weight = np.ones(len(truth)) if weight is None else weight / weight.max()
+        features, y, weight = features[weight > 0], y[weight > 0], weight[weight > 0]
+    weight = np.ones(len(y)) if weight is None else weight / weight.max()
     weight /= weight.mean()
     random = np.random.default_rng(seed)
     inputs = prepare(as_input(features, np.float64), settings.knots, random, threads)
-    planned = plan(settings, len(truth), inputs.width, len(inputs.curved), classes)
-    target, scaling = (
-        (_classes(inputs.codes, truth, weight, classes), ()) if classes else _values(inputs.codes, truth, weight)
-    )
+    planned = plan(settings, len(y), inputs.width, len(inputs.curved), classes)
+    target, scaling = (_classes(inputs.codes, y, weight, classes), ()) if classes else _values(inputs.codes, y, weight)
     members = map_tasks(
         lambda own: _fit_member(inputs, target, settings, planned, own), random.spawn(planned.members), threads
     )

@@ -1,6 +1,6 @@
 """The one representation of a fitted kernel model: weighted sums of a query's kernel values with some rows."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,13 @@ from foldwise.engines.shapes import require, require_array
 from foldwise.engines.svm import tiles
 from foldwise.engines.svm.similarity import Kernel
 from foldwise.runtime.threads import map_tasks, spans
+from foldwise.store.records import record
 
 _QUERIES_PER_TASK = 2048
 _MIN_QUERIES_PER_TASK = 256
 
 
-@dataclass(frozen=True, eq=False)
+@record("kernel_expansion", eq=False)
 class Expansion:
     """The vectors come in groups (a classifier's classes), and each group adds to a few of the outputs."""
 

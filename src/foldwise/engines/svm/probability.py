@@ -1,6 +1,5 @@
 """Probabilities from scores that a machine gave to rows it was not fitted on."""
 
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -9,6 +8,7 @@ from foldwise.engines.shapes import require, require_array
 from foldwise.engines.svm.expansion import Expansion
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import map_tasks, spans
+from foldwise.store.records import record
 
 _MAX_STEPS = 100
 _SMALLEST = 1e-7
@@ -74,7 +74,7 @@ def _couple(wins: np.ndarray, classes: int) -> np.ndarray:
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-@dataclass(frozen=True, eq=False)
+@record("kernel_classifier", eq=False)
 class Calibrated:
     """One machine for each pair of classes, with a sigmoid each."""
 

@@ -5,7 +5,6 @@ K = 2^(own + own' + x·x'). In float64 the RBF kernel is exp(own + own' - |x - x
 and the others are (own + own' + x·x')^degree.
 """
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from foldwise.engines.shapes import require
 from foldwise.engines.sparse_products import row_sums
 from foldwise.errors import InputError
 from foldwise.runtime.threads import spans
+from foldwise.store.records import record
 
 _SINGLE_ROUNDING = 2.0**-24
 _CACHED_CELLS = 16_384
@@ -27,7 +27,7 @@ class Form(NamedTuple):
     degree: int
 
 
-@dataclass(frozen=True)
+@record("kernel_function")
 class Kernel:
     name: Literal["linear", "poly", "rbf"]
     gamma: float = 1.0

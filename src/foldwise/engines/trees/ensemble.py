@@ -1,6 +1,6 @@
 """The one representation of fitted trees: a start value plus the sum of one leaf from each tree."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BY
 from foldwise.engines.trees.search import BINS, as_matrix
 from foldwise.engines.trees.sweep_plan import Plan, make_plan
 from foldwise.runtime.kernels import as_input
+from foldwise.store.records import record
 
 # A sweep always pays for a whole block of rows.
 _SWEEP_FROM_ROWS = 24
@@ -19,7 +20,7 @@ _SWEEP_FROM_ROWS = 24
 _SMALL_TREE, _LARGEST_SWEPT_TREE, _ROWS_PER_SPLIT = 128, 700, 8
 
 
-@dataclass(frozen=True, eq=False)
+@record("tree_ensemble", eq=False)
 class TreeEnsemble:
     """See `nodes.py` for a node's fields. Kernels trust these arrays, so construction checks every index."""
 

@@ -1,6 +1,5 @@
 """Boosting's losses. Each formula takes scalars or vectors and gives (loss, gradient, hessian) at a raw score."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from foldwise.engines.trees.quantiles import weighted_quantile
 from foldwise.runtime.elementary import exp, log
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.vectors import absolute, maximum, select
+from foldwise.store.records import record
 
 SQUARED, PINBALL, POISSON, GAMMA, BINARY, MULTICLASS = range(6)
 _KINDS = {"squared_error": SQUARED, "absolute_error": PINBALL, "quantile": PINBALL, "poisson": POISSON, "gamma": GAMMA}
@@ -17,7 +17,7 @@ _KINDS = {"squared_error": SQUARED, "absolute_error": PINBALL, "quantile": PINBA
 _SMALLEST_SHARE = 1e-15
 
 
-@dataclass(frozen=True)
+@record("boosting_loss")
 class Loss:
     name: str
     classes: int = 0
@@ -54,7 +54,7 @@ class Loss:
         mean = np.average(target.astype(np.float64, copy=False), weights=weight)
         return np.array([mean if self.kind == SQUARED else np.log(max(mean, np.finfo(float).tiny))])
 
-    def response(self, raw: np.ndarray) -> np.ndarray:
+    def prediction(self, raw: np.ndarray) -> np.ndarray:
         """(rows, classes) probabilities or (rows,) values, from (rows, outputs) raw scores."""
         if self.classes > 2:
             return softmax(raw)

@@ -85,14 +85,14 @@ class QuickScorer:
     def _outcome(self, model: Any, reads: str) -> Outcome:
         X, classes, decided = self._X, self._classes, None
         if reads == "values":
-            response = model.predict(X)
+            prediction = model.predict(X)
         elif reads == "labels":
-            response, decided = np.empty((0, len(classes))), classes.searchsorted(model.predict(X))
+            prediction, decided = np.empty((0, len(classes))), classes.searchsorted(model.predict(X))
         elif reads == "ranks" and hasattr(model, "decision_function"):
-            response = np.outer(model.decision_function(X), [-1, 1])
+            prediction = np.outer(model.decision_function(X), [-1, 1])
         else:
-            response = model.predict_proba(X)
-        return Outcome(_target(len(classes)), self._truth, response, self._weight, decided)  # type: ignore[arg-type]
+            prediction = model.predict_proba(X)
+        return Outcome(_target(len(classes)), self._truth, prediction, self._weight, decided)  # type: ignore[arg-type]
 
     def score(self, model: Any) -> float | dict[str, float] | None:
         if not self._applies:

@@ -102,11 +102,11 @@ def support_vectors(model: Any, features: Block) -> Block:
     """A `Calibrated` classifier or a `KernelRegression`."""
     graph, classes = graph_of(features), model.classes if isinstance(model, Calibrated) else 0
 
-    def respond(queries: Block) -> Block:
+    def predict(queries: Block) -> Block:
         scores = _expanded(model.expansion, queries)
         if not classes:
             return scores
         wins = logistic(scores * model.sigmoids[:, 0] + model.sigmoids[:, 1]).clipped(_SMALLEST, 1 - _SMALLEST)
         return graph.join([wins, 1 - wins]) if classes == 2 else _coupled(wins, classes)
 
-    return graph.in_batches(features, features.width + len(model.expansion.vectors) + classes**2, classes or 1, respond)
+    return graph.in_batches(features, features.width + len(model.expansion.vectors) + classes**2, classes or 1, predict)

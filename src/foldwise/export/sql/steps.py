@@ -22,7 +22,7 @@ _NEW_COLUMNS = 300
 class Expression:
     name: str
     template: str  # for `str.format` with the operands; with `is_final`, the text itself
-    operands: tuple["Expression", ...]
+    operands: tuple[Expression, ...]
     is_final: bool = False
     is_column: bool = False
 

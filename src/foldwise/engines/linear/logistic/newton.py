@@ -53,7 +53,7 @@ def is_small(problem: Labelled) -> bool:
 def _try_step(targets: Targets, work: _Work, length: float) -> float:
     """Set the trial point and its gradient, and give the objective there."""
     lines, vectors, _, kept, block = work
-    (width, stride), rows, trial, slope = lines.shape, len(targets.truth), vectors[_TRIAL], vectors[_SLOPE]
+    (width, stride), rows, trial, slope = lines.shape, len(targets.y), vectors[_TRIAL], vectors[_SLOPE]
     for place in range(len(trial)):
         put(trial, place, vectors[_PARAMETERS, place] + length * vectors[_STEP, place])
         put(slope, place, vectors[_RIDGES, place] * get(trial, place))
@@ -73,7 +73,7 @@ def _try_step(targets: Targets, work: _Work, length: float) -> float:
 def _add_curvature(targets: Targets, work: _Work, first: int, one: int, other: int, shift: float) -> None:
     """What the block of rows from `first` adds to the Hessian between two outputs."""
     lines, _, hessian, kept, block = work
-    (width, stride), count, zero = lines.shape, min(BLOCK_ROWS, len(targets.truth) - first), np.int64(0)
+    (width, stride), count, zero = lines.shape, min(BLOCK_ROWS, len(targets.y) - first), np.int64(0)
     for place in range(0, count, 8):
         curvature = load(kept, one * kept.shape[1] + first + place, 8)
         if targets.loss != BINARY:
@@ -90,7 +90,7 @@ def _add_curvature(targets: Targets, work: _Work, first: int, one: int, other: i
 @kernel(inner=True)
 def _factorise(targets: Targets, work: _Work, factor: Factor, value: float, is_new: bool) -> None:
     """With `is_new`, of the Hessian at the trial point, where the objective is `value`."""
-    hessian, rows, outputs = work.hessian, len(targets.truth), len(work.kept)
+    hessian, rows, outputs = work.hessian, len(targets.y), len(work.kept)
     if is_new:
         hessian[:] = 0.0
         for first in range(0, rows, BLOCK_ROWS):

@@ -41,12 +41,12 @@ def _softmax(objective: Objective, first: int, with_loss: bool) -> None:
     outputs, size = objective.raw.shape
     training = watched = splat(0.0, _WIDTH)
     for row in range(first, first + RUN, _WIDTH):
-        largest = truth = load(objective.raw, row, _WIDTH)
+        largest = y = load(objective.raw, row, _WIDTH)
         target = _load_rows(objective.target, row)
         for output in range(1, outputs):
             raw = load(objective.raw, output * size + row, _WIDTH)
             largest = maximum(largest, raw)
-            truth = select(target == output, raw, truth)
+            y = select(target == output, raw, y)
         odds_sum = splat(0.0, _WIDTH)
         for cell in range(row, outputs * size, size):
             odds = exp(load(objective.raw, cell, _WIDTH) - largest)
@@ -57,7 +57,7 @@ def _softmax(objective: Objective, first: int, with_loss: bool) -> None:
             shares = reinterpret(load(objective.pairs, cell, _WIDTH), np.float64) * inverse
             store(objective.pairs, cell, reinterpret(shares, np.uint64))
         if with_loss:
-            loss = log(odds_sum) + largest - truth
+            loss = log(odds_sum) + largest - y
             training += loss * _weights(objective, row, TRAINING)
             watched += loss * _weights(objective, row, WATCHED)
     put(objective.run_losses, first // RUN * 2, total(training))

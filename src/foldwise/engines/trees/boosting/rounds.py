@@ -15,11 +15,12 @@ from foldwise.engines.trees.boosting.workspace import allocate
 from foldwise.engines.trees.ensemble import TreeEnsemble, join
 from foldwise.engines.trees.losses import Loss
 from foldwise.runtime.team import team
+from foldwise.store.records import record
 
 _SMALL_LOSS = 0.01
 
 
-@dataclass(frozen=True)
+@record("boosted_trees")
 class BoostedTrees:
     trees: TreeEnsemble
     loss: Loss
@@ -37,7 +38,7 @@ class BoostedTrees:
 
     def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(rows, classes) probabilities, or (rows,) values."""
-        return self.loss.response(self.trees.predict(features, threads))
+        return self.loss.prediction(self.trees.predict(features, threads))
 
 
 @dataclass(frozen=True)

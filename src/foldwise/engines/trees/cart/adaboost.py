@@ -17,13 +17,14 @@ from foldwise.errors import InputError
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import checkpoint
+from foldwise.store.records import record
 
 # A row never loses its weight altogether.
 _LEAST_WEIGHT = float(np.finfo(np.float64).eps)
 _CHANCE_SLACK = 1e-12
 
 
-@dataclass(frozen=True)
+@record("adaboost")
 class WeightedVote:
     """Each tree adds its say to the class that it predicts."""
 

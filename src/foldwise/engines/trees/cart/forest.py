@@ -1,7 +1,7 @@
 """Random forests and extra trees. A tree depends only on the seed and its number, never on its thread."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.runtime.threads import map_tasks
+from foldwise.store.records import record
 
 # Small trees are grown several to a call, up to about this many rows in all.
 _BATCH_ROWS = 20_000
 _MAX_BATCH = 10
 
 
-@dataclass(frozen=True)
+@record("forest")
 class AveragedTrees:
     """The trees' sum, with their start, over `divisor`."""
 

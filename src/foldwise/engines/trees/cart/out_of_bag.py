@@ -48,11 +48,11 @@ def _left_out(
 
 def out_of_bag(trees: TreeEnsemble, training: Training, seed: int, draws: int, threads: int) -> OutOfBag:
     target, classes = training.target, training.classes
-    truth = np.eye(classes)[target] if classes else target[:, None]
-    sums, votes, squares, losses = np.zeros(truth.shape), *np.zeros((3, len(truth)))
+    y = np.eye(classes)[target] if classes else target[:, None]
+    sums, votes, squares, losses = np.zeros(y.shape), *np.zeros((3, len(y)))
     curve = []
     for rows, predicted in _left_out(trees, training, seed, draws, threads):
-        errors = predicted - truth[rows]
+        errors = predicted - y[rows]
         squares[rows] += np.einsum("ij,ij->i", errors, errors)
         sums[rows] = so_far = sums[rows] + predicted
         votes[rows] += 1
@@ -64,6 +64,6 @@ def out_of_bag(trees: TreeEnsemble, training: Training, seed: int, draws: int, t
         curve.append(1 - losses.sum() / scale if scale else np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
         # Over the ordered pairs of a row's trees, the products of errors add up to the squared sum less the squares.
-        products = ((sums - votes[:, None] * truth) ** 2).sum(axis=1) - squares
+        products = ((sums - votes[:, None] * y) ** 2).sum(axis=1) - squares
         correlation = (products / (votes * (votes - 1)))[votes > 1].sum() / (squares / votes)[votes > 1].sum()
         return OutOfBag(sums / votes[:, None], np.array(curve), float(correlation))

@@ -1,0 +1,119 @@
+"""Bring the JSON tree of an older model file up to the current format, one format at a time.
+
+An upgrade knows names in files and no class, so it holds however the code changes. A released one is never edited.
+"""
+
+from collections.abc import Callable
+
+from foldwise.store.records import Json
+
+_NAMES_IN_FORMAT_2 = {
+    "Fitted": "model",
+    "Schema": "schema",
+    "Column": "column",
+    "Target": "target",
+    "Blend": "blend",
+    "Member": "member",
+    "BayesEncoder": "bayes_encoder",
+    "DenseEncoder": "dense_encoder",
+    "LinearEncoder": "linear_encoder",
+    "TreeEncoder": "tree_encoder",
+    "WeighedEncoder": "weighted_encoder",
+    "CrossedEncoder": "crossed_encoder",
+    "Formula": "arithmetic_feature",
+    "Statistic": "crossed_target_encoding",
+    "Calendar": "calendar",
+    "Levels": "levels",
+    "Scaler": "scaler",
+    "Summaries": "target_encoding_and_lsa",
+    "Vocabulary": "vocabulary",
+    "Constant": "constant",
+    "LinearModel": "linear_model",
+    "MixedBayes": "naive_bayes",
+    "AveragedTrees": "forest",
+    "TreeEnsemble": "tree_ensemble",
+    "NeighborVote": "nearest_neighbors",
+    "NeighborIndex": "neighbor_index",
+    "Clusters": "neighbor_clusters",
+    "Calibrated": "kernel_classifier",
+    "KernelRegression": "kernel_regressor",
+    "Expansion": "kernel_expansion",
+    "Kernel": "kernel_function",
+    "WeightedVote": "adaboost",
+    "BoostedTrees": "boosted_trees",
+    "Loss": "boosting_loss",
+    "Network": "network",
+    "Perceptron": "perceptron",
+    "Embedding": "embedding",
+    "Calibrator": "calibrator",
+    "Conformal": "conformal",
+    "Decision": "decision",
+    "Expectation": "expected_outcomes",
+    "Prevalence": "prevalence",
+    "Spread": "residual_scale",
+    "Comparison": "split_comparison",
+    "Failure": "failure",
+    "Finding": "finding",
+    "OutOfFold": "out_of_fold",
+    "Results": "results",
+    "Setup": "setup",
+    "Ranking": "ranking",
+    "Standing": "leaderboard_row",
+    "Background": "background",
+    "Coefficient": "coefficient",
+    "Coefficients": "coefficients",
+    "Dependence": "partial_dependence",
+    "Diagnosis": "diagnosis",
+    "Importance": "importance",
+    "Importances": "importances",
+    "Insights": "insights",
+    "LearningCurve": "learning_curve",
+    "Rules": "tree_rules",
+    "Segment": "segment",
+    "Dots": "plot_points",
+    "Picture": "plot_panel",
+    "Regions": "regions",
+}
+_KEYS_IN_FORMAT_2 = {
+    "constant": {"response": "prediction"},
+    "out_of_fold": {"truth": "y", "response": "prediction"},
+    "scaler": {"gappy": "has_missing"},
+}
+
+
+def _from_format_1(tree: Json) -> Json:
+    """Format 1 named each record after its class, and two pairs of classes shared a name."""
+
+    def renamed(name: str, fields: dict[str, Json]) -> Json:
+        if name == "Axis":
+            name = "cross_axis" if "origin" in fields else "plot_axis"
+        elif name == "Rule":
+            name = "tree_rule" if "conditions" in fields else "decision_rule"
+        name = _NAMES_IN_FORMAT_2.get(name, name)
+        keys = _KEYS_IN_FORMAT_2.get(name, {})
+        return {"type": name, "fields": {keys.get(key, key): item for key, item in fields.items()}}
+
+    return _map_records(tree, renamed)
+
+
+_UPGRADES = (_from_format_1,)
+FORMAT_VERSION = len(_UPGRADES) + 1
+
+
+def upgrade(tree: Json, version: int) -> Json:
+    """The tree of a file in format `version`, as the current format would hold it."""
+    for step in _UPGRADES[version - 1 :]:
+        tree = step(tree)
+    return tree
+
+
+def _map_records(node: Json, change: Callable[[str, dict[str, Json]], Json]) -> Json:
+    """Replace each record by `change(its name, its fields)`, innermost first."""
+    match node:
+        case {"type": str(name), "fields": dict(fields)}:
+            return change(name, {key: _map_records(item, change) for key, item in fields.items()})
+        case {"mapping": dict(items)}:
+            return {"mapping": {key: _map_records(item, change) for key, item in items.items()}}
+        case [dict() | list() | None, *_]:  # a list of strings or numbers holds no record, and can be very long
+            return [_map_records(item, change) for item in node]
+    return node
