@@ -32,10 +32,10 @@ from foldwise.cluster.boosting import Trained, boost_sharded
 from foldwise.cluster.connection import local_cluster
 from foldwise.engines.trees.binning import Bins, apply_bins, bin_table
 from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings, boost
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 
 ROWS, COLUMNS, PIECES = 5_000_000, 28, 20
-SETTINGS, LOSS = BoostingSettings(rounds=100, max_leaves=63), Loss("log_loss", 2)
+SETTINGS, LOSS = BoostingSettings(rounds=100, max_leaves=63), BoostingLoss("log_loss", 2)
 SEARCH_ROWS = 20_000
 EDGE_ROWS = 100_000
 # The network of the estimates: seconds for a message to arrive and be handled, and bytes in a second (10 Gbit/s).

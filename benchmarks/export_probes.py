@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
 from foldwise.pipeline.later import batches
 from foldwise.table.options import Reading
 

@@ -18,7 +18,7 @@ from benchmarks.honesty_cases import (
     layout_of,
     least_squares,
 )
-from foldwise.metrics import score_all
+from foldwise.objectives.metrics import score_all
 from foldwise.selection.intervals import score_intervals
 from foldwise.selection.ranking import rank
 

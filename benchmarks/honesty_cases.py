@@ -10,9 +10,9 @@ from scipy.signal import lfilter
 from scipy.special import expit, log_ndtr, ndtr, ndtri, softmax
 
 from foldwise.folds import Layout, Split
-from foldwise.metrics import Outcome
+from foldwise.objectives.metrics import Outcome
 from foldwise.selection.plan import Candidate
-from foldwise.selection.ranking import Contest
+from foldwise.selection.ranking import CVContext
 from foldwise.selection.validated import Validated
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
@@ -154,15 +154,15 @@ def folds_of(layout: Layout, scheme: str, seed: int) -> list[Split]:
     return layout.folds(len(layout.y) if scheme == "leave-one-out" else 5, seed)
 
 
-def contest_of(y: np.ndarray, metric: str, scheme: str = "5 folds", seed: int = 0, weight=None, **terms) -> Contest:
+def contest_of(y: np.ndarray, metric: str, scheme: str = "5 folds", seed: int = 0, weight=None, **terms) -> CVContext:
     """`scheme` is groups, time, or a way to split independent rows."""
     layout, classes = layout_of(y, scheme), y.max() + 1 if y.dtype.kind == "i" else 0
     rows = Dataset(None, y, weight, np.arange(len(y)), layout.groups, layout.time)
-    contest = Contest(rows, folds_of(layout, scheme, seed), target_of(classes), metric, "accuracy", True, seed)
+    contest = CVContext(rows, folds_of(layout, scheme, seed), target_of(classes), metric, "accuracy", True, seed)
     return replace(contest, **terms)
 
 
-def least_squares(columns: Sequence[np.ndarray], contest: Contest) -> list[Validated]:
+def least_squares(columns: Sequence[np.ndarray], contest: CVContext) -> list[Validated]:
     """The baseline, then model_1, model_2... which each see one of the (rows, columns) blocks of equal shape."""
     blocks, y, by_fold = np.array(columns), contest.rows.y, []
     for fold in contest.folds:

@@ -16,10 +16,10 @@ import xgboost
 
 from benchmarks import report
 from benchmarks.race import OURS, entrants, fastest_peer, race
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import FLAG_BITS, LEAF, NODE, SET_BYTES
-from foldwise.engines.trees.search import BINS
 from foldwise.explain.exact import survey, tree_shap
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import FLAG_BITS, LEAF, NODE, SET_BYTES
+from foldwise.models.trees.search import BINS
 
 TRAINING_ROWS = 10_000
 # Columns, trees, leaves, and the rows to explain.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from foldwise.metrics import Outcome, score_all
+from foldwise.objectives.metrics import Outcome, score_all
 from foldwise.table.target import Target
 
 BINARY = Target("y", "binary", np.array(["ill", "well"]), positive=0)

@@ -1,12 +1,12 @@
 """Parts that are installed on request."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 from foldwise.errors import InputError
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str) -> ModuleType:
     """The module, or one line that says what to install."""
     try:
         return import_module(module)

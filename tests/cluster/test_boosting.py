@@ -12,10 +12,10 @@ from foldwise import InputError
 from foldwise.cluster import cluster_for
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from tests.engines.trees.test_parts import make, saved
 
-BINARY, ENDLESS = Loss("log_loss", 2), BoostingSettings(rounds=10**7, learning_rate=1e-6)
+BINARY, ENDLESS = BoostingLoss("log_loss", 2), BoostingSettings(rounds=10**7, learning_rate=1e-6)
 
 
 def train(client, loss, settings, cuts=(0, 900, 900, 1_700, 3_000)):
@@ -30,7 +30,11 @@ def train(client, loss, settings, cuts=(0, 900, 900, 1_700, 3_000)):
     return trained, boost(table, target, weight, loss, settings).model
 
 
-@pytest.mark.parametrize("loss", [BINARY, Loss("log_loss", 3), Loss("squared_error"), Loss("absolute_error")], ids=str)
+@pytest.mark.parametrize(
+    "loss",
+    [BINARY, BoostingLoss("log_loss", 3), BoostingLoss("squared_error"), BoostingLoss("absolute_error")],
+    ids=str,
+)
 def test_the_model_is_that_of_one_machine(client, loss):
     trained, expected = train(client, loss, BoostingSettings(rounds=3, max_leaves=9, row_share=0.7))
     assert saved(trained.models[0]) == saved(expected)

@@ -13,7 +13,7 @@ import foldwise
 from foldwise import InputError
 from foldwise.cli.commands import app
 from foldwise.cluster import cluster_for
-from foldwise.engines.trees.nodes import LEAF
+from foldwise.models.trees.nodes import LEAF
 
 ROWS = 12_000
 FAST = {"models": {"boosting": {"rounds": 15, "max_leaves": 8, "learning_rate": 0.3}}, "folds": 2, "diagnostics": False}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from foldwise import InputError
-from foldwise.decision.conformal import class_scores
 from foldwise.decision.coverage import fit_conformal
 from foldwise.decision.evidence import Evidence
 from foldwise.decision.fitting import decide_values
+from foldwise.models.decision.conformal import class_scores
 from foldwise.table.inputs import Inputs
 
 

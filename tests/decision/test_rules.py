@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from foldwise import InputError
-from foldwise.decision.calibrator import Calibrator
 from foldwise.decision.evidence import Evidence
 from foldwise.decision.fitting import decide_classes
-from foldwise.decision.record import Decision, Prevalence
 from foldwise.decision.requirements import required_rule
-from foldwise.decision.rule import Rule
 from foldwise.decision.stated import base_rates, cost_rule
 from foldwise.decision.thresholds import tuned_decisions
-from foldwise.metrics import METRICS, Outcome
+from foldwise.models.decision.calibrator import Calibrator
+from foldwise.models.decision.record import Decision, Prevalence
+from foldwise.models.decision.rule import Rule
+from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.table.target import Target, class_code
 
 BINARY = Target("y", "binary", np.array([False, True]), 1)

@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 from foldwise import InputError
-from foldwise.engines.csr import checked_rows, even_spans
+from foldwise.runtime.csr import checked_rows, even_spans
 
 
 def matrix(indices, starts=(0, 2, 4)):

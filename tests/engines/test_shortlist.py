@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from foldwise.engines.shortlist import NO_ROW, offer, sort_ascending
 from foldwise.runtime.kernels import kernel
+from foldwise.runtime.shortlist import NO_ROW, push_if_smaller, sort_ascending
 
 
 @kernel
 def keep_smallest(stream, order, values, rows):
     for row in order:
-        offer(values, rows, 1, len(values) - 2, stream[row], row)
+        push_if_smaller(values, rows, 1, len(values) - 2, stream[row], row)
     sort_ascending(values, rows, 1, len(values) - 2)
 
 

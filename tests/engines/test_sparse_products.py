@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from foldwise.engines.sparse_products import row_sums, sparse_products
+from foldwise.runtime.sparse_products import row_sums, sparse_products
 
 
 @pytest.mark.parametrize("count", [1, 31, 32, 33, 70])

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 import foldwise as fw
-from foldwise.families.blend import Blend
+from foldwise.models.blend import Blend
 
 STUDENTS = pl.DataFrame({"x1": [1, 2, 2, 3, 3, 4, 3, 6], "x2": [3, 1, 3, 2, 4, 3, 5, 3]})
 MARKS, PASSED = [10, 7, 10, 11, 15, 12, 16, 15], [0, 0, 0, 0, 1, 1, 1, 1]

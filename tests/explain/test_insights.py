@@ -8,10 +8,10 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.linear_model import LinearRegression
 
 import foldwise as fw
-from foldwise.engines.linear.model import LinearModel
 from foldwise.explain.coefficients import inflation_factors, read_coefficients
 from foldwise.explain.losses import drawn
-from foldwise.fitted.insights import Dependence, Importance
+from foldwise.fitted.insights import Importance, PartialDependence
+from foldwise.models.linear import LinearModel
 from foldwise.pipeline.later import batches
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
@@ -212,7 +212,7 @@ def test_damaged_records_are_refused():
     with pytest.raises(ValueError, match="mean"):
         Importance("age", np.nan, 0.0)
     with pytest.raises(ValueError, match="responses"):
-        replace(Dependence("age", ("1",), (1.0,), ("yes",), ((0.5,),)), responses=((0.5, 0.6),))
+        replace(PartialDependence("age", ("1",), (1.0,), ("yes",), ((0.5,),)), responses=((0.5, 0.6),))
 
 
 def test_dates_that_keep_close_are_shuffled_together():

@@ -10,9 +10,9 @@ from foldwise.engines.trees.boosting import BoostingSettings, boost
 from foldwise.engines.trees.cart.forest import grow_forest
 from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.losses import Loss
-from foldwise.engines.trees.nodes import FLAG_BITS, LEAF
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.explain.exact import survey, tree_shap
+from foldwise.models.trees.nodes import FLAG_BITS, LEAF
 from tests.engines.trees.naive import _goes_right
 from tests.engines.trees.test_ensemble import awkward_rows, random_trees
 
@@ -65,7 +65,7 @@ def fitted_trees(kind):
     features, categorical, signal, classes = table()
     if kind == "boosting":
         settings = BoostingSettings(rounds=1, max_leaves=12, min_leaf_rows=3)
-        return boost(bin_table(features, categorical), classes, None, Loss("log_loss", 3), settings).model.trees
+        return boost(bin_table(features, categorical), classes, None, BoostingLoss("log_loss", 3), settings).model.trees
     if kind == "forest":
         return grow_forest(Training(features, categorical, classes, None, 3), TreeSettings(max_depth=5), 2).trees
     return grow_tree(Training(features, categorical, signal, None, 0), TreeSettings(pruning=0.02)).trees

@@ -11,7 +11,7 @@ from benchmarks.export_runtimes import largest_gap
 from foldwise.decision import Decision
 from foldwise.families import FAMILIES
 from foldwise.families.base import Sample
-from foldwise.families.blend import Blend, Member
+from foldwise.models.blend import Blend, Member
 from foldwise.pipeline.later import labelled_rows
 from foldwise.table.options import Reading
 from foldwise.table.sources import read_table

@@ -9,15 +9,15 @@ import pytest
 import foldwise as fw
 from benchmarks.export_probes import EXTREMES, as_doubles, at_thresholds, changed, with_gaps_and_novelties
 from benchmarks.export_runtimes import TARGETS, largest_gap
-from foldwise.decision.calibrator import Calibrator
-from foldwise.decision.record import Decision, Prevalence
-from foldwise.decision.rule import Rule
 from foldwise.export import ONNX_FAMILIES, SQL_FAMILIES
 from foldwise.export.sql.arrays import SQLiteArrays
 from foldwise.export.sql.walks import Walks
 from foldwise.families import FAMILIES
 from foldwise.features import TreeEncoder
-from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
+from foldwise.features.crosses import CrossAxis, CrossedEncoder, Formula, Statistic
+from foldwise.models.decision.calibrator import Calibrator
+from foldwise.models.decision.record import Decision, Prevalence
+from foldwise.models.decision.rule import Rule
 from tests.export.models import TASKS, assembled, assert_agrees, mixed_model, mixed_table, plain_fit, quick_fit
 
 IN_SQL = {
@@ -159,7 +159,7 @@ def test_neighbours_that_are_equally_far_are_chosen_alike(runtimes, metric):
 
 def crossed(rows, seed):
     plain, matrix = TreeEncoder.learn(rows, seed)
-    axes, cells = (Axis(0, 0.0, 0.25, 3), Axis(2, -2.0, 2.0, 2)), np.array([0, 1, 3, 5, 9, 11])
+    axes, cells = (CrossAxis(0, 0.0, 0.25, 3), CrossAxis(2, -2.0, 2.0, 2)), np.array([0, 1, 3, 5, 9, 11])
     crosses = (
         *(Formula(operation, *pair) for operation in ("difference", "product", "ratio") for pair in ((0, 2), (2, 0))),
         Statistic(axes, cells, np.random.default_rng(0).normal(size=(6, 2))),

@@ -9,9 +9,9 @@ import pytest
 
 from benchmarks.export_runtimes import TARGETS
 from foldwise import InputError
-from foldwise.engines.trees.nodes import LEAF, NODE
 from foldwise.export.sql.arrays import SQLiteArrays
 from foldwise.export.sql.dialects import SQLite
+from foldwise.models.trees.nodes import LEAF, NODE
 from tests.export.models import assembled, assert_agrees, mixed_model, mixed_table, quick_fit
 
 

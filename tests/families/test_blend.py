@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 
 import foldwise as fw
-from foldwise.engines.neighbors.index import NeighborIndex
-from foldwise.families.blend import Blend
 from foldwise.features import Encoder
+from foldwise.models.blend import Blend
+from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.table.schema import inputs_of, read_fields
 from foldwise.table.sources import read_table
-from tests.fitted.make_fixtures import FOLDER, customers
+from tests.fitted.make_fixtures import FORMAT_1, customers
 
 
 def inputs_for(fitted):
@@ -26,7 +26,7 @@ def counted(monkeypatch, owner, name):
 
 
 def test_encoders_that_learned_from_the_same_rows_share_their_first_steps(monkeypatch):
-    fitted = fw.load(FOLDER / "ensemble.fw").fitted
+    fitted = fw.load(FORMAT_1 / "ensemble.fw").fitted
     expected = one_by_one(fitted.blend, inputs := inputs_for(fitted))
     calls = counted(monkeypatch, Encoder, "cells")
     np.testing.assert_allclose(fitted.blend.predict(inputs, 1), expected, 1e-12)
@@ -34,7 +34,7 @@ def test_encoders_that_learned_from_the_same_rows_share_their_first_steps(monkey
 
 
 def test_members_with_the_same_neighbours_share_one_search(monkeypatch):
-    fitted = fw.load(FOLDER / "knn.fw").fitted
+    fitted = fw.load(FORMAT_1 / "knn.fw").fitted
     member = next(member for member in fitted.blend.members if member.family == "knn")
     vote = member.predictor
     others = [{"count": 9, "weights": "distance"}, {"targets": 1 - vote.targets}, {"row_weights": 1.0 + vote.targets}]

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from foldwise.features.bundle import Bundle
-from foldwise.features.crosses import Axis, Formula, Statistic, cells_of
+from foldwise.features.crosses import CrossAxis, Formula, Statistic, cells_of
 
 RANDOM = np.random.default_rng(0)
-FIRST, SECOND = Axis(0, -1.0, 0.5, 4), Axis(2, 0.0, 1.0, 2)
+FIRST, SECOND = CrossAxis(0, -1.0, 0.5, 4), CrossAxis(2, 0.0, 1.0, 2)
 CROSSES = [
     Formula("ratio", 0, 1),
     Statistic((FIRST, SECOND), np.array([0, 4, 7, 14]), RANDOM.normal(size=(4, 3))),

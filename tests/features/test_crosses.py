@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from foldwise.features import Axis, CrossedEncoder, Formula, Statistic, TreeEncoder
+from foldwise.features import CrossedEncoder, TreeEncoder
 from foldwise.features.bundle import Bundle
+from foldwise.features.crosses import CrossAxis, Formula, Statistic
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 
@@ -54,5 +55,5 @@ def test_noise_and_splits_in_time_get_no_statistics(grid):
 def test_odd_values_are_missing_or_neutral():
     columns = np.array([[1, 0, np.nan, np.inf, 1e308, -3], [0, 0, 1, 1, 1e-9, 2.0]])
     np.testing.assert_array_equal(Bundle([Formula("ratio", 0, 1)]).after(columns)[2:], [[np.nan] * 5 + [-1.5]])
-    statistic = Statistic((Axis(0, -0.5, 1.0, 3),), np.array([1, 2]), np.array([[7.0], [8.0]]))
+    statistic = Statistic((CrossAxis(0, -0.5, 1.0, 3),), np.array([1, 2]), np.array([[7.0], [8.0]]))
     np.testing.assert_array_equal(Bundle([statistic]).after(columns)[2:], [[7, 0, 0, 0, 0, 0]])

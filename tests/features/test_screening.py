@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency
 
-from foldwise.features import BayesEncoder, CrossedEncoder, DenseEncoder, TreeEncoder, WeighedEncoder
+from foldwise.features import BayesEncoder, CrossedEncoder, DenseEncoder, TreeEncoder, WeightedEncoder
 from foldwise.features.screening import FEWEST_KEPT, associations, screen
 from foldwise.features.sources import Sources
 from tests.features.test_crosses import rows_of
@@ -48,7 +48,7 @@ def test_rows_with_next_to_no_weight_do_not_count(noise):
         assert associations(replace(rows, weight=weight), np.arange(ROWS))[0].argmax() == leader
 
 
-@pytest.mark.parametrize("kind", [TreeEncoder, CrossedEncoder, DenseEncoder, WeighedEncoder, BayesEncoder])
+@pytest.mark.parametrize("kind", [TreeEncoder, CrossedEncoder, DenseEncoder, WeightedEncoder, BayesEncoder])
 def test_keeping_columns_equals_having_only_those(noise, kind):
     kept, y = np.array([3, 7, 50]), noise[3] * noise[7] + noise[50]
     wide, narrow = rows_of(noise, y), rows_of(noise[kept], y)
@@ -63,6 +63,6 @@ def test_keeping_columns_equals_having_only_those(noise, kind):
 
 
 def test_weights_follow_the_columns_that_matter(noise):
-    encoder, matrix = WeighedEncoder.learn(rows_of(noise[:20], np.abs(noise[4]) + noise[9] / 3), 0)
+    encoder, matrix = WeightedEncoder.learn(rows_of(noise[:20], np.abs(noise[4]) + noise[9] / 3), 0)
     assert list(np.argsort(-encoder.weights)[:2]) == [4, 9] and np.median(encoder.weights) < 0.3
     assert np.abs(matrix).max() <= 3

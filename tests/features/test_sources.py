@@ -3,7 +3,7 @@ import pytest
 
 from foldwise.explain.columns import mixed
 from foldwise.features import DenseEncoder, LinearEncoder, TreeEncoder
-from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
+from foldwise.features.crosses import CrossAxis, CrossedEncoder, Formula, Statistic
 from foldwise.features.sources import Sources
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs, Words
@@ -27,7 +27,9 @@ def dataset():
 def crossed(rows):
     plain, matrix = TreeEncoder.learn(rows, 0)
     width, random = matrix.shape[1], np.random.default_rng(0)
-    statistic = Statistic((Axis(0, -2.0, 1.0, 4), Axis(width - 2, 0.0, 1.0, 3)), np.arange(20), random.random((20, 2)))
+    statistic = Statistic(
+        (CrossAxis(0, -2.0, 1.0, 4), CrossAxis(width - 2, 0.0, 1.0, 3)), np.arange(20), random.random((20, 2))
+    )
     crosses = Formula("ratio", 1, 2), statistic
     return CrossedEncoder(plain.calendar, plain.levels, plain.vocabularies, plain.summaries, width, crosses)
 

@@ -13,12 +13,12 @@ import numpy as np
 import polars as pl
 
 import foldwise as fw
-from foldwise.engines.neighbors.index import Clusters
 from foldwise.families import FAMILIES
 from foldwise.families.base import Sample
-from foldwise.families.blend import Blend, Member
 from foldwise.features.crosses import CrossedEncoder
 from foldwise.fitted.results import OutOfFold
+from foldwise.models.blend import Blend, Member
+from foldwise.models.neighbors.index import Clusters
 from foldwise.pipeline.later import labelled_rows
 from foldwise.store.archive import FORMAT_VERSION
 from foldwise.store.records import fields_of

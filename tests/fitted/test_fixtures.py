@@ -11,7 +11,7 @@ import pytest
 import foldwise as fw
 from foldwise.families import FAMILIES
 from foldwise.families.baseline import Constant
-from foldwise.families.blend import Blend
+from foldwise.models.blend import Blend
 from foldwise.store.records import RECORD_NAMES, records_in
 from tests.fitted.make_fixtures import CASES, FORMAT_1, answers
 

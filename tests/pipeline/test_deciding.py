@@ -8,7 +8,7 @@ import pytest
 
 import foldwise as fw
 from benchmarks.decisions import classes, noisy_values
-from foldwise.decision.rule import Rule
+from foldwise.models.decision.rule import Rule
 from foldwise.pipeline.deciding import Aims
 
 QUICK = {"models": ["linear"], "effort": "quick"}

@@ -9,7 +9,7 @@ from benchmarks.export_runtimes import Runtimes
 from foldwise.explain.background import background_of
 from foldwise.explain.contributions import contribute
 from foldwise.families.base import Problem
-from foldwise.families.blend import Blend
+from foldwise.models.blend import Blend
 from foldwise.selection.plan import make_plan
 from tests.export.models import assert_agrees
 

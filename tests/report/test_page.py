@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import foldwise as fw
-from foldwise.auditing.finding import Finding
+from foldwise.models.finding import Finding
 from foldwise.report import report_page, write_comparison
 from foldwise.report.charts import HEIGHT, WIDTH, Scale, date_ticks, line, round_ticks
 from foldwise.report.curves import classes_view, validated

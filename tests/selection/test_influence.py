@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.honesty_cases import target_of
 from foldwise.folds import Layout
-from foldwise.metrics import METRICS, Outcome, metrics_for
+from foldwise.objectives.metrics import METRICS, Outcome, metrics_for
 from foldwise.selection.influence import assess
 from foldwise.selection.units import TIME_BLOCKS, Dependence
 

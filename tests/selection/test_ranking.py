@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.honesty_cases import contest_of, least_squares, target_of
 from foldwise.errors import InputError
-from foldwise.metrics import metrics_for
+from foldwise.objectives.metrics import metrics_for
 from foldwise.selection.ensemble import MAX_MEMBERS, greedy_shares
 from foldwise.selection.plan import Candidate
 from foldwise.selection.ranking import mean_score, rank

@@ -11,15 +11,15 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 import foldwise as fw
 from foldwise.serve.app import create_app
 from foldwise.serve.service import Service
-from tests.fitted.make_fixtures import COVERAGE, FOLDER, answers
+from tests.fitted.make_fixtures import COVERAGE, FORMAT_1, answers
 
-ROWS = json.loads((FOLDER / "rows.json").read_text())
+ROWS = json.loads((FORMAT_1 / "rows.json").read_text())
 ROW, SECRET = ROWS[-3], "4111-secret"
 
 
 @cache
 def app_of(name):
-    return create_app(FOLDER / f"{name}.fw", max_body_mb=0.1)
+    return create_app(FORMAT_1 / f"{name}.fw", max_body_mb=0.1)
 
 
 def ask(*requests, app=None, method="POST", path="/predict"):
@@ -36,7 +36,7 @@ def ask(*requests, app=None, method="POST", path="/predict"):
 
 @pytest.mark.parametrize("name", ["ensemble", "boosting", "boosting-crosses"])
 def test_answers_are_the_models(name):
-    model = fw.load(FOLDER / f"{name}.fw")
+    model = fw.load(FORMAT_1 / f"{name}.fw")
     found, expected = (
         ask({"rows": ROWS, "coverage": COVERAGE, "reasons": 2}, app=app_of(name))[0].json(),
         answers(model, ROWS),
@@ -128,7 +128,7 @@ def test_a_body_past_the_limit_gets_413_before_it_is_read():
 
 
 def test_added_middleware_sees_predictions_too():
-    app = create_app(FOLDER / "baseline.fw")
+    app = create_app(FORMAT_1 / "baseline.fw")
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["test"])
     statuses = [
         ask({"rows": [ROW]}, app=app, path=f"http://{host}/predict")[0].status_code for host in ("test", "other")
@@ -141,7 +141,7 @@ def test_the_service_describes_itself_without_training_values():
         ask(None, method="GET", path=path)[0] for path in ("/health", "/model", "/openapi.json", "/docs", "/predict")
     )
     assert (health.json(), page.status_code, wrong.status_code) == ({"status": "ok"}, 200, 405)
-    assert model.json()["columns"] == fw.load(FOLDER / "ensemble.fw").summary()["columns"]
+    assert model.json()["columns"] == fw.load(FORMAT_1 / "ensemble.fw").summary()["columns"]
     schemas = document.json()["components"]["schemas"]
     assert schemas["Row"]["required"] == list(ROW)
     assert ask(schemas["Question"]["examples"][0])[0].status_code == 200

@@ -19,9 +19,9 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from foldwise.cli import main
-from tests.fitted.make_fixtures import FOLDER
+from tests.fitted.make_fixtures import FORMAT_1
 
-MODEL, ROW = str(FOLDER / "ensemble.fw"), json.loads((FOLDER / "rows.json").read_text())[-3]
+MODEL, ROW = str(FORMAT_1 / "ensemble.fw"), json.loads((FORMAT_1 / "rows.json").read_text())[-3]
 EXAMPLES = int(os.environ.get("FOLDWISE_FUZZ", 15))
 
 
@@ -100,7 +100,7 @@ def test_a_mistake_at_the_start_is_one_line(capsys, monkeypatch):
 
 
 def test_one_worker_answers_as_soon_as_it_has_printed_its_address():
-    command = [sys.executable, "-m", "foldwise", "serve", str(FOLDER / "baseline.fw"), "--port", "0"]
+    command = [sys.executable, "-m", "foldwise", "serve", str(FORMAT_1 / "baseline.fw"), "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = next(int(found[1]) for line in server.stderr if (found := re.search(r"127.0.0.1:(\d+)", line)))

@@ -8,10 +8,10 @@ import numpy as np
 
 from foldwise.auditing.duplicates import linked
 from foldwise.auditing.entities import Entity, find_entities
-from foldwise.auditing.finding import Finding, keeping
 from foldwise.auditing.timeline import find_time, hint_at_year
 from foldwise.errors import InputError
 from foldwise.folds import Layout
+from foldwise.models.finding import Finding, keeping
 from foldwise.table import names
 from foldwise.table.schema import Field
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from foldwise.auditing.arrays import SAMPLE_ROWS, are_years, keys, whole_numbers
-from foldwise.auditing.finding import Finding, keeping, listed
+from foldwise.models.finding import Finding, keeping, listed
 from foldwise.table import names
 from foldwise.table.kinds import ALL_BUT_UNIQUE, MIN_ROWS_OF_IDENTIFIER
 from foldwise.table.schema import Field

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from foldwise.auditing.arrays import codes, correlation, explained_share, ranks
-from foldwise.auditing.finding import Finding, dropping
 from foldwise.auditing.leaks import beats_chance
+from foldwise.models.finding import Finding, dropping
 from foldwise.table.schema import Field
 
 DOMINANT_R2, DOMINANT_GAIN = 0.95, 0.85

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.auditing.arrays import keys, spread
-from foldwise.auditing.finding import Finding
+from foldwise.models.finding import Finding
 from foldwise.table.schema import Field
 
 _MIN_DISTINCT_ROWS = 50

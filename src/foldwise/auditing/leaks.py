@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from foldwise.auditing.arrays import correlation, keys, spread, standardised
-from foldwise.auditing.finding import Finding, dropping, keeping, listed
+from foldwise.models.finding import Finding, dropping, keeping, listed
 from foldwise.table.schema import Field
 from foldwise.table.target import Target
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from foldwise.auditing.arrays import ranks, standardised
-from foldwise.auditing.finding import Finding, dropping, listed
+from foldwise.models.finding import Finding, dropping, listed
 from foldwise.table.schema import Field
 from foldwise.table.target import Target
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from foldwise.auditing.arrays import are_years, correlation, ranks, spread, whole_numbers
-from foldwise.auditing.finding import Finding
+from foldwise.models.finding import Finding
 from foldwise.table import names
 from foldwise.table.schema import Field
 from foldwise.table.target import Target

@@ -12,11 +12,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from foldwise.auditing.finding import listed
 from foldwise.cli.deciding import print_decision
 from foldwise.cli.options import as_flags
 from foldwise.fitted.summary import describe_kept_rows, describe_settings
-from foldwise.metrics import METRICS
+from foldwise.models.finding import listed
+from foldwise.objectives.metrics import METRICS
 
 _NAMES_IN_FULL = 50
 _ENTRIES_IN_FULL = 8

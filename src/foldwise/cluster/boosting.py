@@ -15,11 +15,11 @@ from foldwise.cluster.tasks import cancellable, unique_name
 from foldwise.engines.trees.binning import Bins, blank_table
 from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings
 from foldwise.engines.trees.boosting.parts import boost_part
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 
 # Consecutive rows: their bins as (columns, rows) uint8, their target, and their weights if any.
 Chunk = tuple[np.ndarray, np.ndarray, np.ndarray | None]
-Job = tuple[Loss, BoostingSettings]
+Job = tuple[BoostingLoss, BoostingSettings]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """From a model's response to what a user acts on."""
 
-from foldwise.decision.record import Decision
+from foldwise.models.decision.record import Decision
 
 __all__ = ["Decision"]

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.decision.calibrator import LEAST, Calibrator, Method
 from foldwise.decision.evidence import Evidence
 from foldwise.decision.isotonic import isotonic_knots
 from foldwise.decision.scaling import Scaling
+from foldwise.models.decision.calibrator import LEAST, Calibrator, Method
 
 FOLDS = 5
 MIN_ROWS = 40

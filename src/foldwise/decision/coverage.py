@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.decision.conformal import USUAL_COVERAGE, Conformal, Spread
 from foldwise.decision.evidence import Evidence
+from foldwise.models.decision.conformal import USUAL_COVERAGE, Conformal, Spread
 
 # A model keeps the scores at every thousandth of coverage, and these many of the highest.
 STEPS, TOP_SCORES = 1_000, 200

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.decision.calibrator import Calibrator
-from foldwise.decision.conformal import class_scores
 from foldwise.decision.coverage import fit_conformal
 from foldwise.decision.evidence import Evidence
-from foldwise.decision.record import Decision, Prevalence
 from foldwise.decision.requirements import required_rule
-from foldwise.decision.rule import Expectation, Rule
 from foldwise.decision.spread import fit_spread
 from foldwise.decision.thresholds import TUNED, tuned_rule
-from foldwise.metrics import Outcome
+from foldwise.models.decision.calibrator import Calibrator
+from foldwise.models.decision.conformal import class_scores
+from foldwise.models.decision.record import Decision, Prevalence
+from foldwise.models.decision.rule import Expectation, Rule
+from foldwise.objectives.metrics import Outcome
 from foldwise.table.inputs import Inputs
 from foldwise.table.target import Target
 

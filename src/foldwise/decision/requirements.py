@@ -3,9 +3,9 @@
 import numpy as np
 
 from foldwise.decision.evidence import Evidence
-from foldwise.decision.rule import Rule
 from foldwise.decision.thresholds import Cuts
 from foldwise.errors import InputError
+from foldwise.models.decision.rule import Rule
 from foldwise.table.target import Target
 
 # A threshold that only just meets the requirement on validated rows would miss it on half of all new tables.

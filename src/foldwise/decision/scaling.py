@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.decision.calibrator import MAX_POWER
+from foldwise.models.decision.calibrator import MAX_POWER
 
 MIN_POWER = 0.01
 MAX_OFFSET = 30.0

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.decision.conformal import Spread, spread_inputs
 from foldwise.decision.evidence import Evidence
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings, boost
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.families.base import share_threads
-from foldwise.families.blend import Blend, Member
 from foldwise.features import TreeEncoder
 from foldwise.folds import Layout, Split
+from foldwise.models.blend import Blend, Member
+from foldwise.models.decision.conformal import Spread, spread_inputs
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 
@@ -65,4 +65,4 @@ def _fit(rows: Dataset, rounds: int, seed: int, threads: int) -> tuple[TreeEncod
     leaf_rows = max(10, len(rows) // 50)
     settings = BoostingSettings(rounds, learning_rate=0.15, max_leaves=5, min_leaf_rows=leaf_rows, l2=5.0, seed=seed)
     weight = None if rows.weight is None else rows.weight / rows.weight.mean()
-    return encoder, boost(table, rows.y, weight, Loss("gamma"), settings, threads).model
+    return encoder, boost(table, rows.y, weight, BoostingLoss("gamma"), settings, threads).model

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.decision.record import LEAST_RATE
-from foldwise.decision.rule import Rule
 from foldwise.errors import InputError
+from foldwise.models.decision.record import LEAST_RATE
+from foldwise.models.decision.rule import Rule
 from foldwise.table.target import Target, class_code
 
 MAX_COST = 1e100

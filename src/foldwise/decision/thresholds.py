@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.decision.rule import Aim, Rule
-from foldwise.metrics import METRICS, Outcome
+from foldwise.models.decision.rule import Aim, Rule
+from foldwise.objectives.metrics import METRICS, Outcome
 
 TUNED: dict[str, Aim] = {"f1": "f1", "balanced_accuracy": "balanced_accuracy", "mcc": "mcc"}
 # With many classes, one number is tuned: how far rare classes are favoured. A scale for each class would overfit.

@@ -8,16 +8,16 @@ import numpy as np
 from sklearn import tree
 from sklearn.base import clone
 from sklearn.metrics import accuracy_score
-from sklearn.utils._param_validation import HasMethods, Interval
 from sklearn.utils.validation import check_is_fitted
 
-from foldwise.engines.softmax import softmax
 from foldwise.engines.trees.cart.adaboost import AdaBoostResult, adaboost
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
 from foldwise.estimators.tree import DecisionTreeClassifier
 from foldwise.estimators.tree_base import TreeClassifier, TreeCollection
+from foldwise.objectives.links import softmax
+from foldwise.sklearn_private import HasMethods, Interval
 
 # A subclass may fit in a way of its own.
 _PLAIN_TREES = (DecisionTreeClassifier, tree.DecisionTreeClassifier, tree.ExtraTreeClassifier)
@@ -55,7 +55,7 @@ class AdaBoostClassifier(TreeClassifier, TreeCollection):
         self._forget("_grown", "_general", "_estimators", "feature_names_in_")
         if self._grows_trees:
             return self._hold(self._boost(X, y, sample_weight))
-        from sklearn.ensemble._weight_boosting import AdaBoostClassifier as General
+        from foldwise.sklearn_private import AdaBoostClassifier as General
 
         if not isinstance(self.categorical_features, str | None):
             raise InputError("categorical_features needs a tree with no class_weight or ccp_alpha as the estimator.")

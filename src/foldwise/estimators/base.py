@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from numpy.random import RandomState
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import validate_parameter_constraints
 
 from foldwise.runtime.threads import thread_count
+from foldwise.sklearn_private import validate_parameter_constraints
 
 
 @cache
@@ -21,7 +21,7 @@ def _defaults(kind: Any) -> dict[str, Any]:
 class Run(NamedTuple):
     """Some candidates of a grid that are fitted in one piece of work."""
 
-    places: Sequence[int]  # among the candidates
+    indices: Sequence[int]  # among the candidates
     fit: Callable[[int], Sequence[Any]]  # from a thread count to a fitted model for each place
 
 

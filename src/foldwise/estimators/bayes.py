@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils._param_validation import Interval
 
 from foldwise.engines.bayes import categories, likelihoods, posterior, reading
 from foldwise.engines.bayes.blocks import Table, table_of
@@ -16,6 +15,7 @@ from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Run
 from foldwise.estimators.matrices import MatrixEstimator, read_matrix
+from foldwise.sklearn_private import Interval
 
 _AMOUNT = Interval(Real, 0, None, closed="left")
 _LEAST_ALPHA = 1e-10

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.boosting_base import Boosting, Rows
 from foldwise.estimators.boosting_options import CONSTRAINTS
+from foldwise.sklearn_private import Interval, StrOptions
 
 
 class HistGradientBoostingClassifier(ClassifierMixin, Boosting):
@@ -81,8 +81,8 @@ class HistGradientBoostingClassifier(ClassifierMixin, Boosting):
             features, codes, targets.with_class_weights(weight, self.class_weight, self.classes_, codes)
         ).weighed()
 
-    def _loss(self, _: np.ndarray) -> Loss:
-        return Loss(self.loss, max(2, len(self.classes_)))
+    def _loss(self, _: np.ndarray) -> BoostingLoss:
+        return BoostingLoss(self.loss, max(2, len(self.classes_)))
 
     def _decision(self, raw: np.ndarray) -> np.ndarray:
         return raw[:, 0] if raw.shape[1] == 1 else raw
@@ -163,16 +163,16 @@ class HistGradientBoostingRegressor(RegressorMixin, Boosting):
         target = targets.read_target(self, y, features, numeric=True)
         return Rows(features, target, targets.read_weights(sample_weight, features)).weighed()
 
-    def _loss(self, target: np.ndarray) -> Loss:
+    def _loss(self, target: np.ndarray) -> BoostingLoss:
         if self.loss == "gamma" and target.min() <= 0:
             raise InputError("loss='gamma' requires strictly positive y.")
         if self.loss == "poisson" and not (target.min() >= 0 and target.any()):
             raise InputError("loss='poisson' requires non-negative y and sum(y) > 0.")
         if self.loss != "quantile":
-            return Loss(self.loss)
+            return BoostingLoss(self.loss)
         if self.quantile is None or not 0 < self.quantile < 1:
             raise InputError("loss='quantile' requires a quantile between 0 and 1.")
-        return Loss(self.loss, quantile=float(self.quantile))
+        return BoostingLoss(self.loss, quantile=float(self.quantile))
 
     def predict(self, X: Any) -> np.ndarray:
         raw = self._raw_for(X)

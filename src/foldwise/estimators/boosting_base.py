@@ -8,18 +8,19 @@ from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, _fit_context
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.device import require_device
 from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting import BoostingResult, boost
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator, Run
 from foldwise.estimators.boosting_options import GROWTH, settings_of
 from foldwise.estimators.features import TreeFeatures
+from foldwise.sklearn_private import _fit_context
 
 _EARLY_STOPPING_FROM_ROWS = 10_001
 _SCORED_TRAINING_ROWS = 10_000
@@ -70,7 +71,7 @@ class Boosting(TreeFeatures, Estimator):
 
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, validation: tuple[Any, Any, Any], resumes: bool
-    ) -> tuple[Rows, BinnedTable, Loss]:
+    ) -> tuple[Rows, BinnedTable, BoostingLoss]:
         make_table = _device_trees().bin_table if self.device == "cuda" else bin_table
         if not resumes:
             self.__dict__.pop("_result", None)
@@ -92,7 +93,7 @@ class Boosting(TreeFeatures, Estimator):
         )
         return rows, table, loss
 
-    def _boost(self, rows: Rows, table: BinnedTable, loss: Loss, resumes: bool = False) -> Self:
+    def _boost(self, rows: Rows, table: BinnedTable, loss: BoostingLoss, resumes: bool = False) -> Self:
         is_judged = self.do_early_stopping_ and self.scoring != "loss"
         result = (_device_trees().boost if self.device == "cuda" else boost)(
             table,
@@ -107,7 +108,7 @@ class Boosting(TreeFeatures, Estimator):
         )
         return self._hold(result, loss)
 
-    def _hold(self, result: BoostingResult, loss: Loss) -> Self:
+    def _hold(self, result: BoostingResult, loss: BoostingLoss) -> Self:
         self._result = result
         self.n_iter_, self.n_trees_per_iteration_ = result.model.rounds, loss.outputs
         self.train_score_, self.validation_score_ = -result.training_loss, -result.validation_loss
@@ -170,7 +171,9 @@ class Boosting(TreeFeatures, Estimator):
             watched[order[places[strata[order[places]] == strata[order[places - 1]]]]] = True
         return rows, watched
 
-    def _judge(self, rows: Rows, watched: np.ndarray, loss: Loss) -> Callable[[np.ndarray], tuple[float, float]]:
+    def _judge(
+        self, rows: Rows, watched: np.ndarray, loss: BoostingLoss
+    ) -> Callable[[np.ndarray], tuple[float, float]]:
         """Minus the `scoring` of a sample of the training rows and of the watched ones, from raw scores."""
         from sklearn.metrics import check_scoring
 

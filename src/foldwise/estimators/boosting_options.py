@@ -4,12 +4,11 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
-from sklearn.utils.validation import _check_monotonic_cst
 
 from foldwise.engines.trees.boosting import BoostingSettings
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.errors import InputError
+from foldwise.sklearn_private import Interval, RealNotInt, StrOptions, _check_monotonic_cst
 
 _NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -49,7 +48,7 @@ GROWTH = (
 )
 
 
-def settings_of(estimator: Any, loss: Loss, seed: int) -> BoostingSettings:
+def settings_of(estimator: Any, loss: BoostingLoss, seed: int) -> BoostingSettings:
     sets, scoring = estimator.interaction_cst, estimator.scoring
     return BoostingSettings(
         rounds=int(estimator.max_iter),
@@ -76,7 +75,7 @@ def settings_of(estimator: Any, loss: Loss, seed: int) -> BoostingSettings:
     )
 
 
-def _monotonic(estimator: Any, loss: Loss) -> tuple[int, ...] | None:
+def _monotonic(estimator: Any, loss: BoostingLoss) -> tuple[int, ...] | None:
     if estimator.monotonic_cst is None:
         return None
     if loss.outputs > 1:

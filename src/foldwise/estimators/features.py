@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from foldwise.errors import InputError
 from foldwise.estimators.matrices import filled, frame_numbers
+from foldwise.sklearn_private import _safe_indexing
 
 _FLOATS = (np.float64, np.float32)
 _CHECKS = {"dtype": list(_FLOATS), "ensure_all_finite": False}

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from foldwise.engines.csr import checked_rows
 from foldwise.errors import InputError
 from foldwise.estimators.matrices import filled, read_matrix
+from foldwise.runtime.csr import checked_rows
 
 # In comparing two rows, a stored cell costs as much as this many dense ones, and being sparse at all this many more.
 _CELL_COST, _ROW_COST = 8, 200

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.trees.cart.forest import AveragedTrees, as_votes, grow_forest, grow_forests
@@ -24,6 +23,7 @@ from foldwise.estimators.base import Run
 from foldwise.estimators.forest_outputs import ForestPerOutput
 from foldwise.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from foldwise.estimators.tree_base import TreeClassifier
+from foldwise.sklearn_private import Interval, RealNotInt, StrOptions
 
 _CONSTRAINTS = {
     **tree_options.CONSTRAINTS,

@@ -7,14 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import _fit_context
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from foldwise.engines.svm import dual, machines
 from foldwise.engines.svm.pairwise import Pairwise
-from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.errors import InputError
 from foldwise.estimators.base import Estimator, Run
 from foldwise.estimators.finite import for_comparing, in_layout, public_csr, read_finite
@@ -22,6 +19,8 @@ from foldwise.estimators.svm_options import (
     GAMMA,
     POSITIVE,
 )
+from foldwise.models.svm.similarity import KernelFunction, gamma_for
+from foldwise.sklearn_private import Interval, StrOptions, _fit_context
 
 # An infinite C is a hard margin. On rows that cannot be separated it has no solution, so it is cut to this.
 _LARGEST_COST = 1e10
@@ -94,11 +93,11 @@ class KernelMachine(Estimator):
         self._was_sparse = issparse(matrix) and not self._is_given
         return in_layout(matrix, False) if self._is_given else for_comparing(matrix)
 
-    def _kernel(self, features: Any) -> Kernel | Pairwise:
+    def _kernel(self, features: Any) -> KernelFunction | Pairwise:
         if self._is_given:
             return Pairwise("precomputed")
         gamma = 1.0 if self.kernel == "linear" else gamma_for(self.gamma, features)
-        kind = Pairwise if self.kernel == "sigmoid" or issparse(features) else Kernel
+        kind = Pairwise if self.kernel == "sigmoid" or issparse(features) else KernelFunction
         return kind(self.kernel, gamma, int(self.degree), float(self.coef0))
 
     def _public(self, matrix: Any) -> Any:

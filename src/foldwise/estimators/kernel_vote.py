@@ -5,13 +5,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import ClassifierMixin, _fit_context
+from sklearn.base import ClassifierMixin
 
-from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.engines.neighbors.unsaved import SparseIndex
 from foldwise.engines.svm.machines import class_rows, expansion_of
 from foldwise.engines.svm.pairwise import Pairwise
-from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.finite import for_comparing, in_layout, read_finite
@@ -21,6 +19,9 @@ from foldwise.estimators.svm_options import (
     read_weights,
     weigh_classes,
 )
+from foldwise.models.neighbors.index import NeighborIndex
+from foldwise.models.svm.similarity import KernelFunction, gamma_for
+from foldwise.sklearn_private import _fit_context
 
 _FAINT = 1e-150
 
@@ -48,7 +49,7 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
         self.gamma_ = gamma_for(self.gamma, features, weights)
         factors = weigh_classes(self.class_weight, self.classes_, codes, weights)
         weights = read_weights(weights * factors[codes], features)
-        kernel = (Pairwise if issparse(features) else Kernel)("rbf", self.gamma_)
+        kernel = (Pairwise if issparse(features) else KernelFunction)("rbf", self.gamma_)
         groups, outputs = class_rows(codes, weights, classes), np.arange(classes, dtype=np.int64)[:, None]
         self._voters = expansion_of(kernel, features, groups, weights[:, None], outputs, np.zeros(classes))
         return self

@@ -6,10 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import log_expit, softmax
-from sklearn.base import _fit_context
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from foldwise.engines.svm import linear
@@ -27,6 +24,7 @@ from foldwise.estimators.svm_options import (
     require_two_classes,
     weigh_classes,
 )
+from foldwise.sklearn_private import Interval, LinearClassifierMixin, SparseCoefMixin, StrOptions, _fit_context
 
 
 class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):

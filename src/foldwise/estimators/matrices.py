@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from foldwise.engines.csr import checked_rows
 from foldwise.errors import InputError
 from foldwise.estimators.base import Estimator
+from foldwise.runtime.csr import checked_rows
 
 # 2 GB of float64.
 _MOST_FILLED_CELLS = 250_000_000

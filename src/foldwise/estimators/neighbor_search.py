@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin
-from sklearn.metrics.pairwise import _VALID_METRICS, PAIRWISE_BOOLEAN_FUNCTIONS, pairwise_distances
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.metrics.pairwise import pairwise_distances
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.device import require_device
 from foldwise.engines.neighbors import clustering
-from foldwise.engines.neighbors.index import Batch, NeighborIndex
 from foldwise.engines.neighbors.unsaved import GlobeIndex, MeasuredIndex, SparseIndex
-from foldwise.engines.neighbors.voting import without_self
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.finite import for_comparing, in_layout, public_csr, read_finite
+from foldwise.models.neighbors.index import Batch, NeighborIndex
+from foldwise.models.neighbors.voting import without_self
+from foldwise.sklearn_private import _VALID_METRICS, PAIRWISE_BOOLEAN_FUNCTIONS, Interval, StrOptions
 
 _POWERS = {
     **dict.fromkeys(("euclidean", "l2", "cosine"), 2.0),

@@ -6,16 +6,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_y, check_consistent_length, column_or_1d
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from foldwise.engines.neighbors import clustering
-from foldwise.engines.neighbors.voting import Ballot, poll, without_self
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Run
 from foldwise.estimators.neighbor_search import COUNT, SEARCH_CONSTRAINTS, Neighbors
+from foldwise.models.neighbors.voting import Ballot, poll, without_self
+from foldwise.sklearn_private import Interval, StrOptions, _check_y, _fit_context
 
 _FIRST_TRY_IN_RADIUS = 16
 

@@ -4,14 +4,14 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
-from sklearn.utils._param_validation import Interval
+from sklearn.base import ClassifierMixin, RegressorMixin
 
 from foldwise.engines.network import training
 from foldwise.engines.network.settings import COUNTS, LIMITS, Settings
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.finite import read_finite
+from foldwise.sklearn_private import Interval, _fit_context
 
 
 def _constraint(name: str) -> list[Any]:

@@ -8,9 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import _ovr_decision_function
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.svm import machines
@@ -27,6 +25,7 @@ from foldwise.estimators.svm_options import (
     weigh_classes,
 )
 from foldwise.runtime.threads import spans
+from foldwise.sklearn_private import Interval, StrOptions, _ovr_decision_function
 
 _SCORES_PER_BATCH = 4_000_000
 

@@ -5,11 +5,11 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 
 from foldwise.errors import InputError
 from foldwise.estimators import targets
+from foldwise.sklearn_private import Interval, StrOptions
 
 POSITIVE = [Interval(Real, 0, None, closed="neither")]
 GAMMA = [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")]

@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, _check_y, check_consistent_length
+from sklearn.utils.validation import check_consistent_length
 
 from foldwise.errors import InputError
+from foldwise.sklearn_private import _check_sample_weight, _check_y
 
 
 def count_outputs(y: Any) -> int:

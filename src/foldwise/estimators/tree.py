@@ -10,7 +10,6 @@ import sklearn.tree
 from scipy import sparse
 from sklearn.base import RegressorMixin, clone, is_classifier
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.trees.cart.forest import AveragedTrees
@@ -22,6 +21,7 @@ from foldwise.estimators import targets, tree_options
 from foldwise.estimators.base import Run
 from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator, missing_columns
 from foldwise.estimators.tree_structure import Tree
+from foldwise.sklearn_private import StrOptions
 
 _CONSTRAINTS = {**tree_options.CONSTRAINTS, "splitter": [StrOptions({"best", "random"})]}
 # The trees of one growth are all in memory at once.

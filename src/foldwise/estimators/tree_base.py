@@ -7,15 +7,15 @@ import numpy as np
 from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from foldwise.engines.trees import walk
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training
-from foldwise.engines.trees.search import as_matrix
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator
 from foldwise.estimators.features import TreeFeatures
 from foldwise.estimators.matrices import kept_sparse
+from foldwise.models.trees import walk
+from foldwise.models.trees.search import as_matrix
 
 # Planning a sweep costs as much as walking about this many rows.
 _ROWS_TO_REPAY_A_PLAN = 4000

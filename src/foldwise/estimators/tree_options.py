@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
-
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.sklearn_private import Interval, RealNotInt, StrOptions
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from foldwise.explain.columns import date_leaders
-from foldwise.features import DenseEncoder, Encoder, Levels
+from foldwise.features import DenseEncoder, Encoder
+from foldwise.features.levels import Levels
 from foldwise.fitted.insights import Background
 from foldwise.fitted.record import Fitted
 from foldwise.table.inputs import Coded, Inputs, Words

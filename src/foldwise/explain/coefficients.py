@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.engines.linear.model import LinearModel
 from foldwise.explain.columns import placed_columns
 from foldwise.explain.losses import weights_of
 from foldwise.explain.refits import best_of, dense_width, fit_alone
@@ -15,6 +14,7 @@ from foldwise.explain.words import output_names, roughly
 from foldwise.features import DenseEncoder
 from foldwise.fitted.insights import Coefficient, Coefficients
 from foldwise.fitted.record import Fitted
+from foldwise.models.linear import LinearModel
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 

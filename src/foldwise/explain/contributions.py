@@ -16,8 +16,8 @@ from foldwise.explain.columns import companions
 from foldwise.explain.exact import additive_of
 from foldwise.explain.importance import by_importance
 from foldwise.explain.sampled import Walks
-from foldwise.families.blend import Blend, Member
 from foldwise.fitted.record import Fitted
+from foldwise.models.blend import Blend, Member
 from foldwise.runtime.threads import spans
 from foldwise.table.inputs import Inputs
 

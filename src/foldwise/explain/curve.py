@@ -11,11 +11,11 @@ from foldwise.explain.study import Study
 from foldwise.explain.work import encoding_cost, words_in_row
 from foldwise.families import FAMILIES
 from foldwise.families.base import Problem
-from foldwise.families.blend import Blend
 from foldwise.fitted.insights import LearningCurve
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Split
-from foldwise.selection.standings import Standing
+from foldwise.models.blend import Blend
+from foldwise.selection.standings import LeaderboardRow
 from foldwise.table.dataset import Dataset
 
 _LEAST_ROWS, _LEAST_ROWS_OF_CLASS = 20, 3
@@ -61,7 +61,7 @@ def _ladders(rows: int, least: int, is_member: bool) -> Iterator[list[int]]:
         yield from (kept for kept in (sizes, sizes[is_member:]) if kept[0] >= least)
 
 
-def _leading(fitted: Fitted) -> list[Standing]:
+def _leading(fitted: Fitted) -> list[LeaderboardRow]:
     """Members first. A weak candidate's curve would be flat whether or not the model could use more rows."""
     ranking = fitted.results.ranking
     shares, chosen = ranking.shares(ranking.chosen), ranking.choice
@@ -72,7 +72,7 @@ def _leading(fitted: Fitted) -> list[Standing]:
     return sorted(ours, key=lambda one: one.name not in shares)
 
 
-def _fit_cost(fitted: Fitted, standing: Standing, table: Dataset, rows: int) -> float:
+def _fit_cost(fitted: Fitted, standing: LeaderboardRow, table: Dataset, rows: int) -> float:
     """Microseconds, with the encoding."""
     inputs, target, width = table.inputs, fitted.target, dense_width(fitted)
     # A sample that is wider than tall takes another solver, whose kernels the run may not have compiled.
@@ -86,12 +86,12 @@ def _fit_cost(fitted: Fitted, standing: Standing, table: Dataset, rows: int) -> 
     return encoding + crossing + fitting * _OVERRUNS.get(standing.family, 1)
 
 
-def _alone(blend: Blend, standing: Standing) -> Blend | None:
+def _alone(blend: Blend, standing: LeaderboardRow) -> Blend | None:
     member = next((member for member in blend.members if member.name == standing.name), None)
     return Blend((blend.encoders[member.encoder],), (replace(member, weight=1.0, encoder=0),)) if member else None
 
 
-def _for_samples(standing: Standing, share: float) -> Standing:
+def _for_samples(standing: LeaderboardRow, share: float) -> LeaderboardRow:
     """A booster's rounds were chosen for all the rows, so each sample finds its own. `share` is the largest one's."""
     if standing.family != "boosting":
         return standing
@@ -102,7 +102,7 @@ def _for_samples(standing: Standing, share: float) -> Standing:
 
 
 def _models(
-    fitted: Fitted, study: Study, fold: tuple[Split, Blend], standing: Standing, sizes: list[int]
+    fitted: Fitted, study: Study, fold: tuple[Split, Blend], standing: LeaderboardRow, sizes: list[int]
 ) -> Iterator[tuple[np.ndarray, Blend]]:
     """Each with the positions of its training rows."""
     training = fold[0].training
@@ -117,7 +117,7 @@ def _trace(
     fitted: Fitted,
     study: Study,
     folds: Sequence[tuple[Split, Blend]],
-    standing: Standing,
+    standing: LeaderboardRow,
     sizes: list[int],
     scored: int,
 ) -> Learning:

@@ -9,7 +9,7 @@ from foldwise.explain.columns import mixed, placed_columns, values_at
 from foldwise.explain.losses import weights_of
 from foldwise.explain.words import cell, output_names, roughly
 from foldwise.explain.work import row_cost
-from foldwise.fitted.insights import Dependence
+from foldwise.fitted.insights import PartialDependence
 from foldwise.fitted.record import Fitted
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs
@@ -27,7 +27,7 @@ def has_curve(column: Column) -> bool:
 
 def trace_dependence(
     fitted: Fitted, inputs: Inputs, weight: np.ndarray, places: Sequence[int], work: float, seed: int, threads: int
-) -> tuple[Dependence, ...]:
+) -> tuple[PartialDependence, ...]:
     """A curve for each of `places` that has two values or more in `inputs`."""
     columns = placed_columns(fitted.schema)
     grids = {place: grid for place in places if len(grid := _grid(values_at(inputs, place))) > 1}
@@ -53,7 +53,7 @@ def trace_dependence(
 
 def trace_leading(
     fitted: Fitted, rows: Dataset, order: Sequence[int], count: int, work: float, seed: int
-) -> tuple[Dependence, ...]:
+) -> tuple[PartialDependence, ...]:
     columns = placed_columns(fitted.schema)
     places = [place for place in order if has_curve(columns[place])][:count]
     curves = trace_dependence(fitted, rows.inputs, weights_of(rows), places, work, seed, 1)
@@ -82,7 +82,7 @@ def _grid(values: Any) -> np.ndarray:
     return np.array([np.argmax(values == point) for point in points], np.int64)
 
 
-def _curve(fitted: Fitted, column: Column, values: Any, grid: np.ndarray, means: np.ndarray) -> Dependence:
+def _curve(fitted: Fitted, column: Column, values: Any, grid: np.ndarray, means: np.ndarray) -> PartialDependence:
     moving = np.sort(np.argsort(-np.ptp(means, axis=0), kind="stable")[:_CLASSES])
     outputs, names = moving if fitted.target.positive is None else [fitted.target.positive], output_names(fitted.target)
     if isinstance(values, Coded):
@@ -93,4 +93,4 @@ def _curve(fitted: Fitted, column: Column, values: Any, grid: np.ndarray, means:
             labels = [min(pair, key=len) for pair in zip(labels, short, strict=True)]
     positions = tuple(values[grid].tolist()) if column.kind == "number" else ()
     lines = tuple(tuple(means[:, output].tolist()) for output in outputs)
-    return Dependence(column.name, tuple(labels), positions, tuple(names[output] for output in outputs), lines)
+    return PartialDependence(column.name, tuple(labels), positions, tuple(names[output] for output in outputs), lines)

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.engines.svm.expansion import Expansion
 from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.explain.curve import Learning
 from foldwise.explain.losses import drawn, estimate
 from foldwise.explain.refits import best_of
 from foldwise.explain.study import Study
 from foldwise.explain.words import roughly
-from foldwise.families.blend import Member
 from foldwise.fitted.insights import Diagnosis, Segment
 from foldwise.fitted.record import Fitted
-from foldwise.metrics import METRICS
+from foldwise.models.blend import Member
+from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.objectives.metrics import METRICS
 
 # Of the gain over the baseline on training rows, the share that new rows do not get.
 OVERFIT_SHARE, TIGHT_SHARE = 0.6, 0.25
@@ -125,7 +125,7 @@ def about_support(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
     rows, blend = len(study.folds[-1][0].training), study.folds[-1][1]
     for member in _notable(blend.members, "svm"):
         settings = next(one.settings for one in fitted.results.ranking.leaderboard if one.name == member.name)
-        expansion: Expansion = member.predictor.expansion  # type: ignore[attr-defined]
+        expansion: KernelExpansion = member.predictor.expansion  # type: ignore[attr-defined]
         used, vectors = min(rows, int(settings.get("max_rows") or rows)), len(expansion.vectors)
         if settings.get("solver") == "exact" and vectors >= SUPPORT_SHARE * used:
             evidence = (

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.special import exprel, log_softmax
 
-from foldwise.engines.linear.model import LinearModel, Solution
 from foldwise.engines.shapley import forest
 from foldwise.engines.shapley.trees import shapley_values
-from foldwise.engines.trees import nodes
 from foldwise.engines.trees.boosting import BoostedTrees
 from foldwise.engines.trees.cart.adaboost import WeightedVote
 from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.engines.trees.losses import GAMMA, POISSON
 from foldwise.families.base import Predictor
 from foldwise.features import DenseEncoder, Encoder, Matrix
 from foldwise.features.sources import Sources
+from foldwise.models.linear import LinearModel, Solution
+from foldwise.models.trees import nodes
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.table.inputs import Inputs
 
 # By the last three bits of a node's test. Only a leaf has the third.

@@ -80,7 +80,7 @@ class Explanation:
 
     @property
     def rules(self) -> pl.DataFrame:
-        return _frame(insights.Rule, self.insights.rules.leaves if self.insights.rules else ())
+        return _frame(insights.TreeRule, self.insights.rules.leaves if self.insights.rules else ())
 
     @property
     def learning_curve(self) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldwise.fitted.regions import SHADES, Axis, Dots
+from foldwise.fitted.regions import SHADES, Dots, PlotAxis
 
 MAX_DOTS = 500
 FEW_DOTS = 80
@@ -12,7 +12,7 @@ _OUTLYING_SHARE = 0.01
 _LARGEST = 1e300  # so that the width of a range is finite
 
 
-def number_axis(name: str, values: np.ndarray, cells: int) -> Axis:
+def number_axis(name: str, values: np.ndarray, cells: int) -> PlotAxis:
     """Round ends around all but the outliers, which would squeeze the other rows into a corner."""
     known = np.clip(values[np.isfinite(values)], -_LARGEST, _LARGEST)
     known = np.sort(known) if len(known) else np.zeros(1)
@@ -23,14 +23,14 @@ def number_axis(name: str, values: np.ndarray, cells: int) -> Axis:
     width = max(high - low, 1e-9 * abs(high), 1 / _LARGEST) if high > low else max(abs(high), 1)
     step = 10 ** np.floor(np.log10(width / 20))
     ends = np.floor((low - _MARGIN * width) / step) * step, np.ceil((high + _MARGIN * width) / step) * step
-    return Axis(name, "number", float(ends[0]), float(ends[1]), cells, (), bool(np.isnan(values).any()))
+    return PlotAxis(name, "number", float(ends[0]), float(ends[1]), cells, (), bool(np.isnan(values).any()))
 
 
-def level_axis(name: str, levels: list[str], cells: int, has_missing: bool = False) -> Axis:
-    return Axis(name, "category", -0.5, len(levels) - 0.5, cells, tuple(levels), has_missing)
+def level_axis(name: str, levels: list[str], cells: int, has_missing: bool = False) -> PlotAxis:
+    return PlotAxis(name, "category", -0.5, len(levels) - 0.5, cells, tuple(levels), has_missing)
 
 
-def grid_of(axes: tuple[Axis, ...]) -> tuple[np.ndarray, np.ndarray]:
+def grid_of(axes: tuple[PlotAxis, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The (axes, queries) values to predict, each once, and for every cell, up and across, which query it is."""
     distinct, places = zip(*(np.unique(axis.centres(), return_inverse=True) for axis in axes), strict=True)
     queries = np.array([values.ravel() for values in np.meshgrid(*distinct)])
@@ -38,13 +38,13 @@ def grid_of(axes: tuple[Axis, ...]) -> tuple[np.ndarray, np.ndarray]:
     return queries, rows[:, None] * len(distinct[0]) + places[0]
 
 
-def shades_of(values: np.ndarray, outcome: Axis) -> np.ndarray:
+def shades_of(values: np.ndarray, outcome: PlotAxis) -> np.ndarray:
     """Probabilities, or values of a regression's target, in a byte each."""
     shares = values if outcome.levels else outcome.place(values)
     return np.round(SHADES * np.clip(shares, 0, 1)).astype(np.uint8)
 
 
-def painted(prediction: np.ndarray, query_of_cell: np.ndarray, outcome: Axis) -> np.ndarray:
+def painted(prediction: np.ndarray, query_of_cell: np.ndarray, outcome: PlotAxis) -> np.ndarray:
     """`Picture.shades`, from a model's response to the queries of `grid_of`."""
     shades = shades_of(prediction.reshape(len(prediction), -1), outcome)
     if outcome.levels:
@@ -63,7 +63,7 @@ def winners(prediction: np.ndarray) -> np.ndarray:
 
 
 def dots_of(
-    axes: tuple[Axis, ...], outcome: Axis, values: np.ndarray, y: np.ndarray, held_out: np.ndarray, seed: int
+    axes: tuple[PlotAxis, ...], outcome: PlotAxis, values: np.ndarray, y: np.ndarray, held_out: np.ndarray, seed: int
 ) -> Dots:
     """At most `MAX_DOTS` of the rows that lie on the axes, in random order. `values` is (axes, rows)."""
     random, cells = np.random.default_rng(seed), []

@@ -9,9 +9,9 @@ from foldwise.explain.columns import companions, date_leaders, mixed, placed_col
 from foldwise.explain.losses import RowLoss, drawn, estimate
 from foldwise.explain.screen import promising
 from foldwise.explain.work import row_cost
-from foldwise.families.blend import Blend
 from foldwise.fitted.insights import Importance, Importances
 from foldwise.fitted.record import Fitted
+from foldwise.models.blend import Blend
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.table.dataset import Dataset
 

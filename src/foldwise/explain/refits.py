@@ -2,15 +2,15 @@
 
 from foldwise.families import FAMILIES
 from foldwise.families.base import Sample, Settings
-from foldwise.families.blend import Blend, Member
 from foldwise.features.encoders import MAX_INDICATORS
 from foldwise.features.sources import Sources
 from foldwise.fitted.record import Fitted
-from foldwise.selection.standings import Standing
+from foldwise.models.blend import Blend, Member
+from foldwise.selection.standings import LeaderboardRow
 from foldwise.table.dataset import Dataset
 
 
-def best_of(fitted: Fitted, family: str) -> Standing | None:
+def best_of(fitted: Fitted, family: str) -> LeaderboardRow | None:
     """None if the family did not run, and so has not compiled its kernels."""
     return next((standing for standing in fitted.results.ranking.leaderboard if standing.family == family), None)
 

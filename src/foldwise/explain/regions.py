@@ -12,12 +12,12 @@ from foldwise.families import FAMILIES
 from foldwise.families.base import Problem, Sample, Settings
 from foldwise.features.levels import Levels
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.regions import MAX_CLASSES, Axis, Picture, Regions, drawable
+from foldwise.fitted.regions import MAX_CLASSES, Picture, PlotAxis, Regions, drawable
 from foldwise.folds import Split
-from foldwise.metrics import METRICS, Outcome
+from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.runtime.threads import map_tasks
 from foldwise.selection.plan import Failure
-from foldwise.selection.standings import Standing
+from foldwise.selection.standings import LeaderboardRow
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs
 from foldwise.table.schema import Column, Field, inputs_of
@@ -70,7 +70,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     outcome = _outcome_axis(target, rows.y)
     is_whole = len(columns) == len(fitted.schema.columns) and len(rows) == len(study.rows)
 
-    def draw(standing: Standing) -> Picture | Failure:
+    def draw(standing: LeaderboardRow) -> Picture | Failure:
         try:
             prediction = _respond(standing.family, standing.settings if is_whole else _scaled(standing, sketch), sketch)
         except Exception as error:
@@ -86,7 +86,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     return Regions(axes, outcome, pictures, dots, *sizes, rebalanced) if pictures else None
 
 
-def _outcome_axis(target: Target, y: np.ndarray) -> Axis:
+def _outcome_axis(target: Target, y: np.ndarray) -> PlotAxis:
     if target.task == "regression":
         return number_axis(target.name, y, _CELLS[1])
     return level_axis(target.name, output_names(target), _CELLS[1])
@@ -100,8 +100,8 @@ def _leading_columns(fitted: Fitted) -> list[Column]:
     return columns[:2]
 
 
-def _best_of_each_family(fitted: Fitted) -> list[Standing]:
-    best: dict[str, Standing] = {}
+def _best_of_each_family(fitted: Fitted) -> list[LeaderboardRow]:
+    best: dict[str, LeaderboardRow] = {}
     for standing in fitted.results.ranking.leaderboard:
         if standing.family in FAMILIES and standing.family != "baseline":
             best.setdefault(standing.family, standing)
@@ -128,7 +128,7 @@ def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target 
     return sample, replace(target, classes=target.classes[codes]), bool((quotas > fair).any())
 
 
-def _axis_of(field: Field, cells: int) -> tuple[Axis, np.ndarray]:
+def _axis_of(field: Field, cells: int) -> tuple[PlotAxis, np.ndarray]:
     """The axis, and each row's value on it."""
     if field.kind == "category":
         levels = Levels.learn(field.values, most=MAX_LEVELS)
@@ -141,13 +141,13 @@ def _axis_of(field: Field, cells: int) -> tuple[Axis, np.ndarray]:
     return replace(axis, kind="date") if field.kind == "date" else axis, field.values
 
 
-def _field_at(column: Column, axis: Axis, values: np.ndarray) -> Field:
+def _field_at(column: Column, axis: PlotAxis, values: np.ndarray) -> Field:
     if column.kind == "category":
         return Field(column, Coded(np.nan_to_num(values, nan=-1).astype(np.int32), np.array(axis.levels, object)))
     return Field(column, values)
 
 
-def _scaled(standing: Standing, sketch: _Sketch) -> Settings:
+def _scaled(standing: LeaderboardRow, sketch: _Sketch) -> Settings:
     """The family's middling quick candidate for a table of this size, which bounds the work."""
     inputs, target = sketch.rows.inputs, sketch.target
     shape = len(sketch.split.training), inputs.columns, len(target.classes)

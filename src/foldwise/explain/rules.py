@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import FLAG_BITS, LEAF, MISSING_RIGHT
 from foldwise.explain.columns import only, placed_columns
 from foldwise.explain.losses import validated, weights_of
 from foldwise.explain.refits import best_of, fit_alone
 from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
 from foldwise.families.base import Settings
-from foldwise.families.blend import Blend
 from foldwise.features.calendar import DAY
 from foldwise.features.sources import Sources
-from foldwise.fitted.insights import Rule, Rules
+from foldwise.fitted.insights import TreeRule, TreeRules
 from foldwise.fitted.record import Fitted
+from foldwise.models.blend import Blend
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import FLAG_BITS, LEAF, MISSING_RIGHT
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Column
@@ -29,7 +29,7 @@ _LEAST_VARIANCE_SHARE, _LEAST_LEAF_SHARE, _CLASSES_OF_ROW = 0.01, 0.01, 3
 _Turns = list[tuple[np.void, bool]]  # splits, each with whether the path goes right
 
 
-def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> Rules | None:
+def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> TreeRules | None:
     """`order` has the places of the columns, from the most important."""
     columns, members, names = placed_columns(fitted.schema), fitted.blend.members, output_names(fitted.target)
     if len(members) == 1 and members[0].family == "tree":
@@ -39,7 +39,7 @@ def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -
         part = "rules" if is_whole else f"first {DEPTH} levels, above its {count:,} leaves,"
         source = f"These are the {part} of {members[0].name}, the shipped model."
         source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
-        return Rules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
+        return TreeRules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
     places = sorted([place for place in order if columns[place].kind != "text"][:_COLUMNS])
     if not places or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == "baseline":
         return None
@@ -56,7 +56,7 @@ def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -
         f"These rules are no part of the shipped model. They are from a tree of depth {DEPTH} that imitates its "
         f"out-of-fold predictions for {len(sample):,} rows, and follows {followed:.0%} of their variance."
     )
-    return Rules(source, leaves)
+    return TreeRules(source, leaves)
 
 
 def _imitation(fitted: Fitted, sample: Dataset, prediction: np.ndarray, seed: int) -> Blend:
@@ -86,7 +86,7 @@ class _Reader:
         assert isinstance(predictor, AveragedTrees)
         return predictor.trees
 
-    def rules(self, names: list[str], depth: int) -> Iterator[Rule]:
+    def rules(self, names: list[str], depth: int) -> Iterator[TreeRule]:
         sources, total = Sources.of(self.blend.encoders[0], self.like), self._leaves_below(0)["threshold"].sum()
         pending: list[tuple[int, _Turns]] = [(0, [])]
         while pending:
@@ -102,7 +102,7 @@ class _Reader:
             leaves = self._leaves_below(place)
             cover = leaves["threshold"].sum()
             value = self.trees.start + (leaves["threshold"] / cover) @ self.trees.values[leaves["child"]]
-            yield Rule(conditions, names[value.argmax()], float(value.max()), float(cover / total))
+            yield TreeRule(conditions, names[value.argmax()], float(value.max()), float(cover / total))
 
     def _leaves_below(self, place: int) -> np.ndarray:
         nodes, leaves = self.trees.nodes[[place]], []

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.explain.columns import spliced
-from foldwise.families.blend import Blend
+from foldwise.models.blend import Blend
 from foldwise.runtime.threads import spans
 from foldwise.table.inputs import Inputs
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.linear.model import LinearModel
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import FLAG_BITS, LEAF
-from foldwise.families.blend import Blend
 from foldwise.features.screening import associations, outcomes_of
 from foldwise.features.sources import Sources
+from foldwise.models.blend import Blend
+from foldwise.models.linear import LinearModel
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import FLAG_BITS, LEAF
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foldwise.families.blend import Blend
 from foldwise.folds import Split
+from foldwise.models.blend import Blend
 from foldwise.table.dataset import Dataset
 
 

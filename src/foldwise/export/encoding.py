@@ -7,14 +7,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foldwise.export.graph import Block, Graph, Operation
 from foldwise.export.refusals import Obstacle
-from foldwise.features import BayesEncoder, Calendar, DenseEncoder, Encoder, Levels, Scaler, TreeEncoder, WeighedEncoder
-from foldwise.features.calendar import DAY, HOUR, MAX_GAPS
-from foldwise.features.crosses import Axis, CrossedEncoder, Formula, Statistic
+from foldwise.features import BayesEncoder, DenseEncoder, Encoder, TreeEncoder, WeightedEncoder
+from foldwise.features.calendar import DAY, HOUR, MAX_GAPS, Calendar
+from foldwise.features.crosses import CrossAxis, CrossedEncoder, Formula, Statistic
 from foldwise.features.encoders import MAX_CODES, MAX_CODES_WHEN_CROWDED
-from foldwise.features.scaling import MAX_DEVIATIONS
+from foldwise.features.levels import Levels
+from foldwise.features.scaling import MAX_DEVIATIONS, Scaler
 from foldwise.features.weighing import MOST_DEVIATIONS
+from foldwise.models.graph import Block, Graph, Operation
 from foldwise.table.kinds import EXACT_INTEGERS
 from foldwise.table.schema import Schema
 from foldwise.table.values import BOOLEAN_LEVELS
@@ -71,7 +72,7 @@ class Columns:
         )
         if isinstance(encoder, BayesEncoder):
             return _parts(graph, encoder, cells)
-        if isinstance(encoder, WeighedEncoder):
+        if isinstance(encoder, WeightedEncoder):
             dense, most = _dense(graph, encoder, cells), MOST_DEVIATIONS
             return (dense < -most).then(-most, dense > most, most, dense) * encoder.weights
         if isinstance(encoder, DenseEncoder):
@@ -167,7 +168,7 @@ def _parts(graph: Graph, encoder: BayesEncoder, cells: Cells) -> Parts:
     return Parts(_scores(encoder.scaler, cells.amounts), graph.join(codes))
 
 
-def _steps(axis: Axis, columns: Block) -> Block:
+def _steps(axis: CrossAxis, columns: Block) -> Block:
     graph = columns.graph
     origin, step = (graph.constant(np.array([value])) for value in (axis.origin, axis.step))
     steps = graph.formula("divide", graph.formula("subtract", columns[axis.column], origin), step).of("floor")

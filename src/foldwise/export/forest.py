@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from operator import add
 
 import numpy as np
 
-from foldwise.engines.network.model import Network, Perceptron
-from foldwise.export.graph import Block
 from foldwise.export.predictors import probabilities
+from foldwise.models.graph import Block
+from foldwise.models.network.model import Network, Perceptron
 
 
 def _scores(member: Perceptron, features: Block) -> Block:

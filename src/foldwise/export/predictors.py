@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.linear.model import LinearModel
 from foldwise.engines.trees.boosting import BoostedTrees
 from foldwise.engines.trees.cart.adaboost import WeightedVote
 from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.engines.trees.losses import GAMMA, POISSON
 from foldwise.export.encoding import Parts
 from foldwise.export.forest import Forest
-from foldwise.export.graph import Block
 from foldwise.families.bayes import MixedBayes
+from foldwise.models.graph import Block
+from foldwise.models.linear import LinearModel
+from foldwise.models.trees.ensemble import TreeEnsemble
 
 Translators = dict[type, Callable[[Any, Any], Block]]
 

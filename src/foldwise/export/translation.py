@@ -7,18 +7,18 @@ from operator import add
 import numpy as np
 
 from foldwise.decision import Decision
-from foldwise.decision.calibrator import LEAST, Calibrator
-from foldwise.decision.conformal import Conformal
-from foldwise.decision.rule import Rule
-from foldwise.engines.network.model import Network
 from foldwise.export.encoding import Columns
-from foldwise.export.graph import Block, Graph
 from foldwise.export.network import network
 from foldwise.export.predictors import PLAIN, Translators
 from foldwise.export.refusals import Obstacle
 from foldwise.families.baseline import Constant
-from foldwise.families.blend import Blend, Member
 from foldwise.fitted.record import Fitted
+from foldwise.models.blend import Blend, Member
+from foldwise.models.decision.calibrator import LEAST, Calibrator
+from foldwise.models.decision.conformal import Conformal
+from foldwise.models.decision.rule import Rule
+from foldwise.models.graph import Block, Graph
+from foldwise.models.network.model import Network
 
 SHARED: Translators = PLAIN | {Network: network}  # what every back end takes
 

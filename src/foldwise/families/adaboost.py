@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.cart.adaboost import WeightedVote, adaboost
-from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.families.base import Fit, Problem, Sample, Settings
 from foldwise.families.parameters import SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, training_of, tree_settings
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.table.target import Task
 
 _ROUNDS = {"quick": (30,), "standard": (20, 60), "thorough": (20, 60, 200)}

@@ -13,11 +13,11 @@ from foldwise.engines.bayes.blocks import table_of
 from foldwise.engines.bayes.categories import CategoryEvidence, count_categories, edges_of
 from foldwise.engines.bayes.evidence import Evidence
 from foldwise.engines.bayes.tallies import Labels, Sums, sums_of
-from foldwise.engines.shapes import require, require_array
-from foldwise.engines.softmax import softmax
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import POSITIVE, SHARE, Parameter
 from foldwise.features import BayesEncoder, Parts
+from foldwise.objectives.links import softmax
+from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
 from foldwise.table.target import Task
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldwise.engines.trees import binning, boosting
 from foldwise.engines.trees.boosting import BoostingSettings
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.families.base import Device, Fit, Problem, Sample, Setting, Settings, share_threads
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
 from foldwise.families.tree_settings import TreeFamily
@@ -189,8 +189,8 @@ def bins_of(settings: Any) -> int:
     return settings.get("max_bins", _MOST_BINS)
 
 
-def loss_of(settings: Settings, sample: Sample) -> Loss:
-    return Loss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
+def loss_of(settings: Settings, sample: Sample) -> BoostingLoss:
+    return BoostingLoss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
 
 
 def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:

@@ -19,7 +19,7 @@ _UNKNOWN_COST = 1_000.0
 
 
 @dataclass(frozen=True, eq=False)
-class Visitor:
+class FittedExternalEstimator:
     """A fitted guest. It is code, not data, so it cannot go into a model file."""
 
     estimator: Any
@@ -73,7 +73,10 @@ class Guest(Family):
                 splits = [(fold.training, fold.held_out) for fold in sample.layout.folds(_CALIBRATION_FOLDS, seed)]
                 estimator = _calibrated(estimator, splits, bool(weights))
         estimator.fit(sample.features.copy(), y, **weights)
-        return [Fit(Visitor(estimator, self.estimator, present, sample.classes), settings) for settings in candidates]
+        return [
+            Fit(FittedExternalEstimator(estimator, self.estimator, present, sample.classes), settings)
+            for settings in candidates
+        ]
 
 
 def _repeatable(recipe: Any, seed: int) -> Any:

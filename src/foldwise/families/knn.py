@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from foldwise.engines.neighbors.index import NeighborIndex
-from foldwise.engines.neighbors.voting import Ballot, poll
-from foldwise.engines.shapes import require, require_array
 from foldwise.families.base import Device, Family, Fit, Problem, Sample, Settings, Trial
 from foldwise.families.parameters import SHARE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder
+from foldwise.models.neighbors.index import NeighborIndex
+from foldwise.models.neighbors.voting import Ballot, poll
+from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
 from foldwise.table.target import Task
 

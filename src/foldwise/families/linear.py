@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.linear.model import LinearModel, Solution
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, Parameter
 from foldwise.features import LinearEncoder
+from foldwise.models.linear import LinearModel, Solution
 from foldwise.table.target import Task
 
 _RIDGES = {

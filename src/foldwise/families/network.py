@@ -5,11 +5,11 @@ from typing import Any
 
 from foldwise.engines.network import settings as engine
 from foldwise.engines.network.inputs import MOST_CURVED
-from foldwise.engines.network.model import Network
 from foldwise.engines.network.state import CHANNELS
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
 from foldwise.families.parameters import Parameter
 from foldwise.features import DenseEncoder
+from foldwise.models.network.model import Network
 from foldwise.table.target import Task
 
 # Ordered by about what each added to a blend with boosting and the earlier ones, over many tables.

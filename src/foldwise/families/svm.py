@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.shapes import require
 from foldwise.engines.svm import dual, machines
-from foldwise.engines.svm.expansion import Expansion
 from foldwise.engines.svm.probability import Calibrated, fit_pair_sigmoids
-from foldwise.engines.svm.similarity import Kernel, gamma_for
 from foldwise.families.base import Encoding, Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, FLAG, POSITIVE, Parameter, count_from, one_of
-from foldwise.features import DenseEncoder, WeighedEncoder
+from foldwise.features import DenseEncoder, WeightedEncoder
+from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.models.svm.similarity import KernelFunction, gamma_for
+from foldwise.store.checks import require
 from foldwise.store.records import record
 from foldwise.table.target import Task
 
 # From each row's weight to a machine for each C, and whether it converged.
-_Path = Callable[[np.ndarray], list[tuple[Expansion, bool]]]
+_Path = Callable[[np.ndarray], list[tuple[KernelExpansion, bool]]]
 
 _MAX_LANDMARKS = 2048
 _PARAMETERS = {
@@ -53,7 +53,7 @@ _STEPS_PER_ROW, _MIN_STEPS = 200, 200_000
 
 @record("kernel_regressor", eq=False)
 class KernelRegression:
-    expansion: Expansion
+    expansion: KernelExpansion
 
     def __post_init__(self) -> None:
         require(self, "expansion", len(self.expansion.intercepts) == 1)
@@ -62,11 +62,11 @@ class KernelRegression:
         return self.expansion.predict(features, threads)[:, 0]
 
 
-def _exact_path(kernel: Kernel, sample: Sample, epsilon: float, costs: list[float], threads: int) -> _Path:
+def _exact_path(kernel: KernelFunction, sample: Sample, epsilon: float, costs: list[float], threads: int) -> _Path:
     rows, y = np.asarray(sample.features), sample.y
     limits = dual.Limits(max_steps=max(_MIN_STEPS, _STEPS_PER_ROW * len(rows)))
 
-    def path(weights: np.ndarray) -> list[tuple[Expansion, bool]]:
+    def path(weights: np.ndarray) -> list[tuple[KernelExpansion, bool]]:
         scaled = np.outer(costs, weights)
         if sample.classes:
             found = machines.classify_path(kernel, rows, y, scaled, sample.classes, limits, threads)
@@ -81,7 +81,9 @@ def _exact_path(kernel: Kernel, sample: Sample, epsilon: float, costs: list[floa
 def _path(sample: Sample, settings: dict[str, Any], costs: list[float], seed: int, threads: int) -> _Path:
     rows, epsilon = np.asarray(sample.features), float(settings.get("epsilon", 0.1))
     gamma = gamma_for(settings.get("gamma", "scale"), rows) * settings.get("gamma_factor", 1)
-    kernel = Kernel(settings.get("kernel", "rbf"), gamma, settings.get("degree", 3), float(settings.get("coef0", 0)))
+    kernel = KernelFunction(
+        settings.get("kernel", "rbf"), gamma, settings.get("degree", 3), float(settings.get("coef0", 0))
+    )
     if settings["solver"] == "exact":
         return _exact_path(kernel, sample, epsilon, costs, threads)
     from foldwise.engines.svm import nystrom
@@ -160,7 +162,7 @@ class SupportVectors(Family):
 
     def encoder_for(self, settings: Settings) -> Encoding:
         plain = super().encoder_for(settings)
-        return plain._replace(kind=WeighedEncoder) if settings.get("weigh") else plain
+        return plain._replace(kind=WeightedEncoder) if settings.get("weigh") else plain
 
     def reserve(self, problem: Problem) -> list[Settings]:
         first = self.portfolio(problem)[:1]

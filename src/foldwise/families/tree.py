@@ -6,10 +6,10 @@ from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
-from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.families.base import Fit, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, Parameter
 from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.table.target import Task
 
 # A leaf's cost in rows' worth of the root's impurity. A split on noise gains a few of these whatever the table's

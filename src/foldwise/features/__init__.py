@@ -2,7 +2,7 @@
 
 from foldwise.features.crosses import CrossedEncoder
 from foldwise.features.encoders import BayesEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, Parts, TreeEncoder
-from foldwise.features.weighing import WeighedEncoder
+from foldwise.features.weighing import WeightedEncoder
 
 __all__ = [
     "BayesEncoder",
@@ -13,5 +13,5 @@ __all__ = [
     "Matrix",
     "Parts",
     "TreeEncoder",
-    "WeighedEncoder",
+    "WeightedEncoder",
 ]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldwise.engines.trees.crosses import CROSS, DIFFERENCE, PRODUCT, RATIO, STATISTIC, generate
 from foldwise.features.crosses import Formula, Statistic
+from foldwise.models.encoders.cross_kernel import CROSS, DIFFERENCE, PRODUCT, RATIO, STATISTIC, generate
 
 _KINDS = {"difference": DIFFERENCE, "product": PRODUCT, "ratio": RATIO}
 

@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from foldwise.engines.shapes import require_array
-from foldwise.engines.trees.crosses import steps_of
 from foldwise.features.encoders import Matrix, TreeEncoder
 from foldwise.features.start import Start
+from foldwise.models.encoders.cross_kernel import steps_of
+from foldwise.store.checks import require_array
 from foldwise.store.records import fields_of, record
 from foldwise.table.dataset import Dataset
 
@@ -29,7 +29,7 @@ class Formula:
 
 
 @record("cross_axis")
-class Axis:
+class CrossAxis:
     """A column cut into `size` even steps. Step number `size` takes missing values and those outside."""
 
     column: int
@@ -49,7 +49,7 @@ class Axis:
 class Statistic:
     """What the labels say about each cell of one or two axes, beyond a rough model. Other cells get 0."""
 
-    axes: tuple[Axis, ...]
+    axes: tuple[CrossAxis, ...]
     cells: np.ndarray  # ascending: see `cells_of`
     effects: np.ndarray  # (cells, outcomes)
 
@@ -64,7 +64,7 @@ class Statistic:
         return tuple(axis.column for axis in self.axes)
 
 
-def cells_of(axes: tuple[Axis, ...], steps: list[np.ndarray]) -> np.ndarray:
+def cells_of(axes: tuple[CrossAxis, ...], steps: list[np.ndarray]) -> np.ndarray:
     return steps[0] if len(axes) == 1 else steps[0] * (axes[1].size + 1) + steps[1]
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, boost
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.features.bundle import Bundle
-from foldwise.features.crosses import Axis, Formula, Statistic, cells_of
+from foldwise.features.crosses import CrossAxis, Formula, Statistic, cells_of
 from foldwise.features.encoders import TreeEncoder
 from foldwise.runtime.threads import checkpoint
 from foldwise.table.dataset import Dataset
@@ -65,7 +65,7 @@ def _rough_fit(
     sample: np.ndarray, categorical: np.ndarray, rows: Dataset, sampled: np.ndarray, seed: int
 ) -> BoostingResult:
     classes = max(2, int(rows.y.max()) + 1) if rows.y.dtype.kind == "i" else 0
-    loss = Loss("log_loss" if classes else "squared_error", classes)
+    loss = BoostingLoss("log_loss" if classes else "squared_error", classes)
     rounds = min(_ROUGH_ROUNDS, -(-_ROUGH_TREES // loss.outputs))
     settings = BoostingSettings(rounds, 0.25, max_leaves=8, min_leaf_rows=10, l2=1.0, column_share=0.5, seed=seed)
     weight = None if rows.weight is None else rows.weight[sampled] / rows.weight.mean()
@@ -89,7 +89,7 @@ def _formulas(
     return [offered[place] for place in best if earned[place] > _LEAST_GAIN_SHARE * gains.sum()]
 
 
-def _axes(column: int, values: np.ndarray, is_code: bool) -> Iterator[Axis]:
+def _axes(column: int, values: np.ndarray, is_code: bool) -> Iterator[CrossAxis]:
     """Each value by itself if values recur, their whole parts (a date's days), and a few wide steps."""
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) < 2 or not np.abs(distinct[[0, -1]]).max() < 1e15:
@@ -97,13 +97,13 @@ def _axes(column: int, values: np.ndarray, is_code: bool) -> Iterator[Axis]:
     low, span = float(distinct[0]), float(distinct[-1] - distinct[0])
     finest = float(np.diff(distinct).min())
     if len(distinct) <= len(values) / 3 and span <= finest * 20 * len(values):
-        yield Axis(column, low - finest / 2, finest, round(span / finest) + 1)
+        yield CrossAxis(column, low - finest / 2, finest, round(span / finest) + 1)
     if finest < 0.5 and _MANY_STEPS < span <= len(values) / 3:
-        yield Axis(column, float(np.floor(low)), 1.0, int(span) + 2)
+        yield CrossAxis(column, float(np.floor(low)), 1.0, int(span) + 2)
     if len(distinct) > _MANY_STEPS and not is_code:
         start, stop = np.quantile(distinct, [0.01, 0.99])
         if (step := float(stop - start) / _COARSE_STEPS) > 0:
-            yield Axis(column, float(start), step, _COARSE_STEPS)
+            yield CrossAxis(column, float(start), step, _COARSE_STEPS)
 
 
 def _residuals(prediction: np.ndarray, rows: Dataset) -> np.ndarray:
@@ -133,11 +133,11 @@ def _agreement(cells: np.ndarray, residuals: np.ndarray) -> float:
 
 
 def _statistics(
-    axes: list[Axis], columns: np.ndarray, residuals: np.ndarray, rows: Dataset, seed: int
+    axes: list[CrossAxis], columns: np.ndarray, residuals: np.ndarray, rows: Dataset, seed: int
 ) -> Iterator[tuple[Statistic, np.ndarray]]:
     """Greedily: what a chosen statistic explains is taken out before the next is judged."""
     steps = {axis: axis.steps(columns) for axis in axes}
-    offered: list[tuple[Axis, ...]] = [(axis,) for axis in axes if axis.size > _MANY_STEPS]
+    offered: list[tuple[CrossAxis, ...]] = [(axis,) for axis in axes if axis.size > _MANY_STEPS]
     offered += [
         (first, second)
         for first, second in combinations(axes, 2)
@@ -165,7 +165,7 @@ def _statistics(
 
 
 def _statistic(
-    axes: tuple[Axis, ...], cells: np.ndarray, residuals: np.ndarray, folds: np.ndarray
+    axes: tuple[CrossAxis, ...], cells: np.ndarray, residuals: np.ndarray, folds: np.ndarray
 ) -> tuple[Statistic, np.ndarray]:
     occupied = np.bincount(cells) > 0
     places = (np.cumsum(occupied) - 1)[cells]

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from foldwise.engines.shapes import require_array
 from foldwise.features.calendar import Calendar
 from foldwise.features.cells import Cells, Codebook, cells_of
 from foldwise.features.levels import Levels
@@ -15,6 +14,7 @@ from foldwise.features.scaling import Scaler
 from foldwise.features.start import Start
 from foldwise.features.summaries import Summaries
 from foldwise.features.text import Vocabulary
+from foldwise.store.checks import require_array
 from foldwise.store.records import record
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.engines.shapes import require_array
+from foldwise.store.checks import require_array
 from foldwise.store.records import record
 from foldwise.table.inputs import Coded
 

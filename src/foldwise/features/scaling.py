@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.engines.shapes import require_array
+from foldwise.store.checks import require_array
 from foldwise.store.records import record
 
 # Far beyond any training row, and yet small enough to square and sum in 32 bits.
@@ -21,7 +21,7 @@ class Scaler:
 
     def __post_init__(self) -> None:
         require_array(self, "moments", np.float64, 4, None, finite=True)
-        require_array(self, "gappy", bool, self.moments.shape[1])
+        require_array(self, "has_missing", bool, self.moments.shape[1])
         if not (self.moments[3] > 0).all():
             raise ValueError("a deviation is not positive")
 
@@ -48,7 +48,7 @@ class Scaler:
         return scores
 
     def filled(self, numbers: np.ndarray) -> list[np.ndarray]:
-        """The scores with no NaN, and an indicator of missing values for each gappy column."""
+        """The scores with no NaN, and an indicator of missing values for each column that had any."""
         scores = self.scores(numbers)
         missing = np.isnan(scores)
         scores[missing] = 0

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from foldwise.engines.shapes import require
 from foldwise.features.levels import Levels
 from foldwise.runtime.threads import checkpoint
+from foldwise.store.checks import require
 from foldwise.store.records import record
 from foldwise.table.dataset import Dataset
 

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from foldwise.engines.shapes import require_array
 from foldwise.features.levels import Levels
+from foldwise.store.checks import require_array
 from foldwise.store.records import record
 from foldwise.table.inputs import Words
 

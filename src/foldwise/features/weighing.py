@@ -4,11 +4,11 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.engines.shapes import require_array
 from foldwise.features.cells import Cells
 from foldwise.features.encoders import DenseEncoder, Matrix, TreeEncoder
 from foldwise.features.sources import Sources
 from foldwise.features.start import Start
+from foldwise.store.checks import require_array
 from foldwise.store.records import fields_of, record
 from foldwise.table.dataset import Dataset
 
@@ -18,7 +18,7 @@ _POWER, _LEAST_GAIN = 0.25, 1e-4
 
 
 @record("weighted_encoder")
-class WeighedEncoder(DenseEncoder):
+class WeightedEncoder(DenseEncoder):
     """The columns of `DenseEncoder`, held within `MOST_DEVIATIONS` and multiplied by `weights`."""
 
     weights: np.ndarray

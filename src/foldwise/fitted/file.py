@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from foldwise.engines.shapes import require
-from foldwise.engines.trees.ensemble import TreeEnsemble
 from foldwise.errors import InputError
-from foldwise.families.blend import Member
 from foldwise.fitted.record import Fitted
+from foldwise.models.blend import Member
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.store.archive import blaming, load_record, save_record
+from foldwise.store.checks import require
 from foldwise.store.output import PathLike, check_model
 from foldwise.store.records import RECORD_NAMES, fields_of, records_in
 

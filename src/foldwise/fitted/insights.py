@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from foldwise.engines.shapes import require, require_array
+from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
 
 DiagnosisKind = Literal[
@@ -52,7 +52,7 @@ class Importances(_Finite):
 
 
 @record("partial_dependence")
-class Dependence(_Finite):
+class PartialDependence(_Finite):
     """The mean prediction, as users see it, when every row is given each of some values of one column."""
 
     column: str
@@ -92,7 +92,7 @@ class Coefficients(_Finite):
 
 
 @record("tree_rule")
-class Rule(_Finite):
+class TreeRule(_Finite):
     """One leaf of a shallow tree."""
 
     conditions: tuple[str, ...]  # all of which hold, such as "age > 40"
@@ -102,9 +102,9 @@ class Rule(_Finite):
 
 
 @record("tree_rules")
-class Rules(_Finite):
+class TreeRules(_Finite):
     source: str  # a sentence that says whose rules these are, and how good they are
-    leaves: tuple[Rule, ...]
+    leaves: tuple[TreeRule, ...]
 
 
 @record("learning_curve")
@@ -159,9 +159,9 @@ class Background:
 @record("insights")
 class Insights:
     importances: Importances | None = None
-    dependence: tuple[Dependence, ...] = ()  # of the most important columns
+    dependence: tuple[PartialDependence, ...] = ()  # of the most important columns
     coefficients: Coefficients | None = None
-    rules: Rules | None = None
+    rules: TreeRules | None = None
     learning_curve: LearningCurve | None = None
     segments: tuple[Segment, ...] = ()  # the worst first
     diagnoses: tuple[Diagnosis, ...] = ()  # worries first

@@ -5,15 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.auditing.finding import Finding
 from foldwise.decision import Decision
-from foldwise.decision.conformal import USUAL_COVERAGE, Conformal
 from foldwise.errors import InputError
-from foldwise.families.blend import Blend
 from foldwise.fitted.insights import Insights
 from foldwise.fitted.regions import Regions
 from foldwise.fitted.results import Results
-from foldwise.metrics import METRICS, Outcome, score_all
+from foldwise.models.blend import Blend
+from foldwise.models.decision.conformal import USUAL_COVERAGE, Conformal
+from foldwise.models.finding import Finding
+from foldwise.objectives.metrics import METRICS, Outcome, score_all
 from foldwise.store.records import record
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from foldwise.engines.shapes import require, require_array
+from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
 from foldwise.table.schema import Column, Schema
 
@@ -16,7 +16,7 @@ _MISSING_SHARE = 0.1
 
 
 @record("plot_axis")
-class Axis:
+class PlotAxis:
     """Equal cells from `low` to `high`, after a strip for missing values. Level i of a category spans i ± 0.5."""
 
     column: str
@@ -83,8 +83,8 @@ class Dots:
 class Regions:
     """The same rows, and a picture for each model."""
 
-    axes: tuple[Axis, ...]  # across, then up
-    outcome: Axis  # the target: a range of values, or the classes shown, of which a positive one is the last
+    axes: tuple[PlotAxis, ...]  # across, then up
+    outcome: PlotAxis  # the target: a range of values, or the classes shown, of which a positive one is the last
     pictures: tuple[Picture, ...]
     dots: Dots
     training_rows: int

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from foldwise.auditing.arrangement import SplitKind
-from foldwise.auditing.finding import Finding
+from foldwise.models.finding import Finding
 from foldwise.selection.standings import Ranking
 from foldwise.store.records import record
 from foldwise.table.kinds import Kind

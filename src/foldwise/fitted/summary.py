@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from foldwise.auditing.finding import listed
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
+from foldwise.models.finding import listed
 from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 

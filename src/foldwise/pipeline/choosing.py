@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from foldwise.auditing.finding import Finding, listed
 from foldwise.families.base import Effort, Problem
-from foldwise.families.blend import Blend
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import OutOfFold, Setup
 from foldwise.folds import Split
+from foldwise.models.blend import Blend
+from foldwise.models.finding import Finding, listed
 from foldwise.pipeline.options import Brief, Request
 from foldwise.pipeline.preparation import Prepared
 from foldwise.selection.budget import Budget, affordable_rows, effort_within
 from foldwise.selection.clock import Clock
-from foldwise.selection.contest import Contest
+from foldwise.selection.contest import CVContext
 from foldwise.selection.plan import Candidate, Failure, make_plan
 from foldwise.selection.ranking import Ranking, rank
 from foldwise.selection.refit import Model, Refitter, blend_of
@@ -63,7 +63,7 @@ def open_search(
     candidates = sum(len(entrant.grid or range(_CANDIDATES_OF_A_FAMILY)) for entrant in plan.entrants)
     predictions = sum(len(fold.held_out) for fold in folds) * max(problem.classes, 1) * candidates
     require_memory(8 * predictions, "The candidates' predictions", "Give fewer folds, classes or candidates")
-    contest = Contest(rows, folds, target, setup.metric, brief.prefer, plan.ensembles, setup.seed)
+    contest = CVContext(rows, folds, target, setup.metric, brief.prefer, plan.ensembles, setup.seed)
     trials = Trials(rows, folds, problem.classes, setup.seed, brief.device)
     budget = Budget(problem, folds, refits, clock, threads)
     if cluster is not None:
@@ -157,14 +157,14 @@ def _refit(
     return refitter.fit(settled, rows, search.clock.overtime(_REFIT_OVERTIME))
 
 
-def fold_blends(members: list[tuple[Validated, float]], contest: Contest) -> list[tuple[Split, Blend]]:
+def fold_blends(members: list[tuple[Validated, float]], contest: CVContext) -> list[tuple[Split, Blend]]:
     return [
         (contest.folds[number], blend_of([(one.candidate, share, [one.models[number]]) for one, share in members]))
         for number in members[0][0].models
     ]
 
 
-def out_of_fold(members: list[tuple[Validated, float]], contest: Contest) -> OutOfFold:
+def out_of_fold(members: list[tuple[Validated, float]], contest: CVContext) -> OutOfFold:
     shares = [share * np.concatenate(result.by_fold) for result, share in members]
     prediction = np.asarray(np.sum(shares, axis=0, dtype=np.float64))
     numbers = np.repeat(np.arange(len(contest.folds)), [len(fold.held_out) for fold in contest.folds])

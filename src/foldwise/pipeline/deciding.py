@@ -8,16 +8,16 @@ import numpy as np
 
 from foldwise.decision import Decision
 from foldwise.decision.calibration import calibrate, methods_for
-from foldwise.decision.calibrator import Calibrator
 from foldwise.decision.evidence import Evidence
 from foldwise.decision.fitting import decide_classes, decide_values
-from foldwise.decision.record import LEAST_RATE, Prevalence
-from foldwise.decision.rule import Rule
 from foldwise.decision.stated import base_rates, cost_rule
 from foldwise.decision.thresholds import TUNED
 from foldwise.errors import InputError
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import OutOfFold
+from foldwise.models.decision.calibrator import Calibrator
+from foldwise.models.decision.record import LEAST_RATE, Prevalence
+from foldwise.models.decision.rule import Rule
 from foldwise.pipeline.forked import fork_safe
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
-from foldwise.auditing.finding import listed
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.summary import run_summary
+from foldwise.models.finding import listed
 
 SHOWN_CANDIDATES = 10
 

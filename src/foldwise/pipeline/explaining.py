@@ -9,7 +9,6 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from foldwise.auditing.finding import listed
 from foldwise.errors import InputError
 from foldwise.explain.columns import placed_columns
 from foldwise.explain.contributions import WALKS, contribute
@@ -19,10 +18,11 @@ from foldwise.explain.importance import measure_importances
 from foldwise.explain.reasons import in_words, undecided
 from foldwise.fitted.insights import Importances, Insights
 from foldwise.fitted.record import Fitted
+from foldwise.models.finding import listed
 from foldwise.pipeline.familiar import is_fitted_table, seem_memorised
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import labels_in
-from foldwise.pipeline.novelties import Novelties
+from foldwise.pipeline.novelties import UnseenCategories
 from foldwise.pipeline.options import check_choice, column_names
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
@@ -145,7 +145,7 @@ def _explain_rows(fitted: Fitted, data: Any, wishes: _Wishes) -> Explanation:
     named, seed = wishes.target if isinstance(wishes.target, str) else fitted.target.name, fitted.results.setup.seed
     table = read_table(data, wishes.reading, fitted.schema.expected(named, fitted.weight_column, *wishes.carry))
     fields = read_fields(table, spelled(table, fitted.schema.columns))
-    novelties = Novelties(fitted)
+    novelties = UnseenCategories(fitted)
     novelties.count(table, fields)
     novelties.warn()
     inputs, insights = inputs_of(fields, table.height), fitted.insights or Insights()

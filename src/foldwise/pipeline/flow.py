@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, TypeVarTuple, Unpack
 
-from foldwise.auditing.finding import Finding
 from foldwise.cluster import cluster_for
 from foldwise.explain.study import Study
 from foldwise.families.base import Device, Effort
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Results
+from foldwise.models.finding import Finding
 from foldwise.pipeline.choosing import Choice, choose, open_search
 from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.diagnosing import diagnosed

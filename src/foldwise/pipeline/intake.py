@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from foldwise.auditing.finding import Finding
 from foldwise.errors import InputError
+from foldwise.models.finding import Finding
 from foldwise.pipeline.options import Request
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Labels, read_labels

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.fitted.record import Fitted
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.novelties import Novelties
+from foldwise.pipeline.novelties import UnseenCategories
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset, Labels, read_labels
@@ -44,9 +44,9 @@ def answer(
 
 def read_rows(
     fitted: Fitted, rows: Sequence[Any], reading: Reading = _NO_OPTIONS, usual_only: bool = False
-) -> tuple[Lines, Novelties]:
+) -> tuple[Lines, UnseenCategories]:
     """The values of rows given as dicts. With `usual_only`, a spelling that is slow to read raises `Unusual`."""
-    reader, novelties = fitted.schema.row_reader, Novelties(fitted)
+    reader, novelties = fitted.schema.row_reader, UnseenCategories(fitted)
     cells = reader.cells(rows)
     try:
         values = None if reading.decimal or reading.date_order else reader.values(cells)
@@ -74,7 +74,7 @@ def _answer(
 def batches(fitted: Fitted, data: Any, reading: Reading, carried: Sequence[str] = ()) -> Iterator[tuple[Table, Inputs]]:
     """Each batch of `data`, as it was read and as the model takes it."""
     columns: Sequence[Column] = ()
-    novelties = Novelties(fitted)
+    novelties = UnseenCategories(fitted)
     for table in read_batches(data, reading, fitted.schema.expected(*carried)):
         if not columns:
             columns = spelled(table, fitted.schema.columns)

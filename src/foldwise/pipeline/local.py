@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
-from foldwise.metrics import Outcome
+from foldwise.objectives.metrics import Outcome
 from foldwise.pipeline.choosing import Choice
 from foldwise.pipeline.later import labelled_rows, placed_after
 from foldwise.pipeline.options import Brief, Request

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
-from foldwise.auditing.finding import Finding
-from foldwise.decision.conformal import USUAL_COVERAGE
 from foldwise.errors import InputError
 from foldwise.fitted.file import load_fitted, save_fitted
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.fitted.summary import audit_summary, describe_kept_rows, describe_settings, rows_kept_by, run_summary
+from foldwise.models.decision.conformal import USUAL_COVERAGE
+from foldwise.models.finding import Finding
 from foldwise.pipeline.display import as_html, as_line, audit_as_html
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import answer, labelled_rows
-from foldwise.pipeline.novelties import Novelties
+from foldwise.pipeline.novelties import UnseenCategories
 from foldwise.runtime.threads import thread_count
 from foldwise.store.output import PathLike
 from foldwise.table.inputs import Inputs
@@ -221,7 +221,7 @@ def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads:
     named = labels if isinstance(labels, str) else fitted.target.name
     table = read_table(data, reading, fitted.schema.expected(named, fitted.weight_column))
     rows, fields = labelled_rows(table, labels, fitted.schema, fitted.target, fitted.weight_column)
-    novelties = Novelties(fitted)
+    novelties = UnseenCategories(fitted)
     novelties.count(table, fields)
     novelties.warn()
     outcome = replace(fitted.outcome(rows, thread_count(threads)), weight=rows.weight)  # at the rows' own base rates

@@ -16,7 +16,7 @@ from foldwise.table.values import is_marker, simplified, unreadable
 logger = logging.getLogger(__name__)
 
 
-class Novelties:
+class UnseenCategories:
     """New categories, and gaps in columns that had none."""
 
     def __init__(self, fitted: Fitted) -> None:

@@ -13,14 +13,14 @@ from foldwise.auditing.columns import screen
 from foldwise.auditing.disguises import find_disguised
 from foldwise.auditing.dominance import find_dominant
 from foldwise.auditing.entities import Entity
-from foldwise.auditing.finding import Finding, listed
 from foldwise.auditing.leaks import find_leaks
 from foldwise.auditing.notes import about_classes, about_collinearity, about_size
 from foldwise.auditing.timeline import about_period
 from foldwise.errors import InputError
 from foldwise.fitted.results import Setup
 from foldwise.folds import Layout, Split
-from foldwise.metrics import choose_metric
+from foldwise.models.finding import Finding, listed
+from foldwise.objectives.metrics import choose_metric
 from foldwise.pipeline.intake import Intake, take_in
 from foldwise.pipeline.options import Request
 from foldwise.pipeline.quick import QuickModel

@@ -8,11 +8,11 @@ import numpy as np
 from foldwise.auditing.arrangement import Arrangement
 from foldwise.engines.trees.binning import BINS, bin_table
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, boost
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.features import Encoder, TreeEncoder
 from foldwise.fitted.results import Comparison
 from foldwise.folds import Layout, Split
-from foldwise.metrics import METRICS, Outcome
+from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.pipeline.intake import Intake
 from foldwise.runtime.threads import map_tasks
 from foldwise.table.dataset import Dataset
@@ -99,7 +99,7 @@ class QuickModel:
         bins = _BINS_WHEN_WIDE if len(rows.inputs.numbers) > MAX_CELLS / MIN_ROWS else BINS - 1
         table = bin_table(matrix, encoder.categorical(matrix.shape[1]), max_bins=bins, seed=self.seed)
         classes = len(self.target.classes)
-        loss = Loss("log_loss" if classes else "squared_error", classes)
+        loss = BoostingLoss("log_loss" if classes else "squared_error", classes)
         return encoder, boost(table, rows.y, rows.weight, loss, settings)
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from foldwise.auditing.arrangement import Arrangement
 from foldwise.auditing.duplicates import find_duplicates
 from foldwise.auditing.entities import Entity
-from foldwise.auditing.finding import listed
 from foldwise.errors import InputError
 from foldwise.explain.study import Study
 from foldwise.families.base import Effort, share_threads
-from foldwise.families.guest import Guest, Visitor
+from foldwise.families.guest import FittedExternalEstimator, Guest
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Split
-from foldwise.metrics import METRICS
+from foldwise.models.finding import listed
+from foldwise.objectives.metrics import METRICS
 from foldwise.pipeline.choosing import fold_blends, out_of_fold, problem_of
 from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.diagnosing import diagnosed
@@ -24,7 +24,7 @@ from foldwise.pipeline.intake import field_for
 from foldwise.pipeline.later import labelled_rows
 from foldwise.selection.budget import affordable_rows
 from foldwise.selection.clock import Clock
-from foldwise.selection.contest import Contest
+from foldwise.selection.contest import CVContext
 from foldwise.selection.plan import Candidate, Failure
 from foldwise.selection.ranking import Ranking
 from foldwise.selection.refit import Refitter, blend_of
@@ -47,7 +47,7 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
     rows, classes = _rows(fitted, data, roles, reading), len(target.classes)
 
     folds = _folds(fitted, rows, threads)
-    contest = Contest(rows, folds, target, setup.metric, "accuracy", False, setup.seed)
+    contest = CVContext(rows, folds, target, setup.metric, "accuracy", False, setup.seed)
     trials = Trials(rows, folds, classes, setup.seed)
     members = [(_validated(trials, one, threads), shares[one.name]) for one in candidates]
     found = Refitter(classes, setup.seed, threads).fit(candidates, rows)
@@ -89,7 +89,7 @@ def _candidate(fitted: Fitted, name: str) -> Candidate:
     if standing.family != "guest":
         return Candidate(name, standing.family, standing.settings)
     for member in fitted.blend.members:
-        if member.name == name and isinstance(member.predictor, Visitor):
+        if member.name == name and isinstance(member.predictor, FittedExternalEstimator):
             return Candidate(name, "guest", {}, Guest(member.predictor.recipe))
     raise InputError(f"{name!r} was a guest, and only a chosen guest is kept. Give it to fit again, alone.")
 

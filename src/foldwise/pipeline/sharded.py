@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from foldwise.auditing.finding import Finding
 from foldwise.cluster.boosting import Job, boost_sharded
 from foldwise.cluster.connection import Cluster
 from foldwise.cluster.division import Division
@@ -21,7 +20,8 @@ from foldwise.families.base import Sample as Encoded
 from foldwise.families.boosting import MAX_ROUNDS, WATCHED_SHARE, bins_of, engine_settings, loss_of
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
-from foldwise.metrics import Outcome
+from foldwise.models.finding import Finding
+from foldwise.objectives.metrics import Outcome
 from foldwise.pipeline.choosing import Choice, not_retrained, problem_of
 from foldwise.pipeline.local import Local
 from foldwise.pipeline.options import Brief, Request

@@ -8,7 +8,7 @@ import numpy as np
 from foldwise.decision.thresholds import Cuts
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.regions import MAX_CLASSES
-from foldwise.metrics import METRICS, Outcome
+from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.report.charts import Chart, Mark, Scale, line, markers
 from foldwise.report.wording import count, number, percent, quoted, short
 

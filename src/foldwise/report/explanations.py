@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.fitted.insights import Dependence, Insights, LearningCurve
+from foldwise.fitted.insights import Insights, LearningCurve, PartialDependence
 from foldwise.fitted.regions import MAX_CLASSES
 from foldwise.report.charts import Chart, Mark, Scale, level_ticks, line, markers
 from foldwise.report.wording import direction, metric_name, short
@@ -30,7 +30,7 @@ def explanations_view(insights: Insights, target: Target) -> dict[str, Any]:
     }
 
 
-def _dependence_chart(dependence: Dependence, responses: list[float], target: Target) -> Chart:
+def _dependence_chart(dependence: PartialDependence, responses: list[float], target: Target) -> Chart:
     is_single = len(dependence.outputs) == 1
     if target.task == "regression":
         up = Scale.around(f"mean predicted {short(target.name, 24)}", responses)

@@ -9,7 +9,7 @@ from contourpy import contour_generator
 from markupsafe import Markup
 
 from foldwise.explain.grid import FEW_DOTS
-from foldwise.fitted.regions import SHADES, Axis, Picture, Regions
+from foldwise.fitted.regions import SHADES, Picture, PlotAxis, Regions
 from foldwise.report.charts import Mark, Scale, date_ticks, level_ticks, line, markers, round_ticks
 from foldwise.report.wording import short
 
@@ -58,7 +58,7 @@ def regions_view(regions: Regions, rows: bool) -> dict[str, Any]:
     }
 
 
-def scale_of(axis: Axis) -> Scale:
+def scale_of(axis: PlotAxis) -> Scale:
     if axis.levels:
         values, labels = level_ticks(axis.levels)
     else:
@@ -115,7 +115,7 @@ def _labels(inside: np.ndarray, name: str) -> list[Label]:
     return [Label(across, up, short(name, 18))]
 
 
-def _seams(axes: tuple[Axis, ...]) -> Iterator[Markup]:
+def _seams(axes: tuple[PlotAxis, ...]) -> Iterator[Markup]:
     """Lines between levels, and beside the strip for missing values."""
     for axis in axes:
         edges = np.arange(0 if axis.has_missing else 1, max(1, len(axis.levels))) + axis.low

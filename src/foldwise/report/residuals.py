@@ -6,7 +6,7 @@ import numpy as np
 
 from foldwise.explain.grid import MAX_DOTS, number_axis
 from foldwise.fitted.record import Fitted
-from foldwise.metrics import Outcome
+from foldwise.objectives.metrics import Outcome
 from foldwise.report.charts import Chart, Mark, Scale, band, line, markers
 from foldwise.report.wording import number, short
 

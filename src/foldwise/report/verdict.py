@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from foldwise.auditing.finding import Finding
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.summary import describe_kept_rows, rows_kept_by
-from foldwise.metrics import METRICS, Outcome
+from foldwise.models.finding import Finding
+from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.report.wording import count, direction, metric_name, number, opening, percent, quoted, score, short
 
 _MAX_WORRIES = 5

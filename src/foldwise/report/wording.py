@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from foldwise.metrics import METRICS
+from foldwise.objectives.metrics import METRICS
 
 _METRIC_NAMES = {
     "brier": "Brier score", "roc_auc": "ROC AUC", "f1": "F1", "mcc": "MCC", "rmse": "RMSE", "mae": "MAE", "r2": "R²",

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from threadpoolctl import LibController
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries() -> list["LibController"]:
     import scipy.linalg  # noqa: F401  (SciPy brings its own BLAS, which must be loaded to be found.)
     from threadpoolctl import ThreadpoolController
 
@@ -24,7 +27,7 @@ class _Limit:
 
     def forget(self) -> None:
         self._lock, self._holders = threading.Lock(), 0
-        self._before: list[tuple[Any, int]] = []
+        self._before: list[tuple[LibController, int]] = []
 
     def take(self) -> None:
         with self._lock:

@@ -29,13 +29,14 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 def cache_folder(engine: str) -> Path:
     """The folder for an engine's sources, these library versions and compiler settings, and this CPU.
 
-    A kernel may call only its own engine, the runtime and the modules directly in `engines`; import-linter checks it.
+    A kernel may call only the runtime, and its own part of `engines` and of `models`; import-linter checks it.
     """
     versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
     target = (cpu_target.target_context.codegen().magic_tuple(), config.BOUNDSCHECK, int(config.OPT))
     digest = hashlib.sha256(repr((versions, target)).encode())
     package = Path(__file__).parent.parent
-    for pattern in ("runtime/*.py", "engines/*.py", f"engines/{engine}/**/*.py"):
+    own = f"engines/{engine}/**/*.py", f"models/{engine}/**/*.py", f"models/{engine}.py"
+    for pattern in ("runtime/*.py", *own):
         for source in sorted(package.glob(pattern)):
             if source.name != "warmup.py":
                 digest.update(source.read_bytes())
@@ -55,7 +56,7 @@ class KernelCache(caching.NullCache):
     """What a Numba dispatcher asks of a cache. Any failure of the disk costs only a compilation."""
 
     def __init__(self, module: str, name: str) -> None:
-        self._name, self._engine = f"{module}.{name}", module.partition(".")[0]
+        self._name, self._engine = f"{module}.{name}", module.split(".")[1]
 
     def _path(self, signature: Any) -> Path:
         return cache_folder(self._engine) / f"{self._name}-{hashlib.sha256(str(signature).encode()).hexdigest()[:16]}"

@@ -1,9 +1,8 @@
 """`exp` and `log` for float64 scalars and vectors, since LLVM vectorises neither. Both are good to 1e-10."""
 
-from typing import Any
-
 import numpy as np
 
+from foldwise.annotations import Vector
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.vectors import maximum, minimum, reinterpret
 
@@ -15,7 +14,7 @@ _ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
 
 
 @kernel(inline=True)
-def exp(x: Any) -> Any:
+def exp(x: Vector) -> Vector:
     """2^k · e^r with |r| ≤ ln(2)/2, by Taylor's series. `x` is clipped to ±700."""
     x = minimum(maximum(x, -700.0), 700.0)
     rounded = x * (1 / _LOG_2) + _ROUNDER
@@ -27,7 +26,7 @@ def exp(x: Any) -> Any:
 
 
 @kernel(inline=True)
-def log(x: Any) -> Any:
+def log(x: Vector) -> Vector:
     """k·ln(2) + 2·atanh((m - 1)/(m + 1)), where x = 2^k · m and m is within √2 of 1. `x` must be positive."""
     bits = reinterpret(x, np.int64)
     k = (bits - _ROOT_HALF_BITS) >> 52

@@ -4,22 +4,23 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numba
 import numpy as np
 from numba.core import event
+from numpy.typing import ArrayLike, DTypeLike
 
+from foldwise.annotations import Kernel
 from foldwise.runtime.cache import KernelCache
 from foldwise.runtime.linking import LinkOnlyCompiler
 
 
-def kernel(function: Callable[..., Any] | None = None, *, inner: bool = False, inline: bool = False) -> Any:
+def kernel(function: Callable[..., object] | None = None, *, inner: bool = False, inline: bool = False) -> Kernel:
     """Compile `function` on first use.
 
-    A plain kernel is called from Python, releases the GIL and, in an engine, is cached on disk. An `inner` one is
-    called only by other kernels, which spares it the wrappers that take most of a small function's compile time;
-    `inline` also merges it into its callers.
+    A plain kernel is called from Python, releases the GIL and is cached on disk. An `inner` one is called only by
+    other kernels, which spares it the wrappers that take most of a small function's compile time; `inline` also merges
+    it into its callers.
 
     Kernels cannot allocate, and so count no references, which threads would fight over. They check no bounds unless
     NUMBA_BOUNDSCHECK is set, and use strict floating point, so NaN tests hold and results repeat.
@@ -32,12 +33,12 @@ def kernel(function: Callable[..., Any] | None = None, *, inner: bool = False, i
             function, no_cpython_wrapper=True, forceinline=inline, pipeline_class=LinkOnlyCompiler, **options
         )
     dispatcher = numba.njit(function, nogil=True, **options)
-    if function.__module__.startswith("foldwise.engines."):
-        dispatcher._cache = KernelCache(function.__module__.removeprefix("foldwise.engines."), function.__name__)
+    if function.__module__.startswith(("foldwise.engines.", "foldwise.models.", "foldwise.runtime.")):
+        dispatcher._cache = KernelCache(function.__module__.split(".", 1)[1], function.__name__)
     return dispatcher
 
 
-def as_input(array: Any, dtype: Any = None) -> np.ndarray:
+def as_input(array: ArrayLike, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only, aligned, C-ordered view (or copy), so that a kernel sees one signature whatever it is given."""
     view = np.asarray(array, dtype=dtype, order="C")
     view = view.view() if view.flags.aligned else view.copy()
@@ -45,7 +46,7 @@ def as_input(array: Any, dtype: Any = None) -> np.ndarray:
     return view
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = int(math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
@@ -57,11 +58,11 @@ class _FirstCompile(event.Listener):
     def __init__(self, callback: Callable[[], object]) -> None:
         self._pending = [callback]
 
-    def on_start(self, _: Any) -> None:
+    def on_start(self, _: event.Event) -> None:
         if self._pending:
             self._pending.pop()()
 
-    def on_end(self, _: Any) -> None:
+    def on_end(self, _: event.Event) -> None:
         pass
 
 

@@ -21,7 +21,7 @@ from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import element_address
 from foldwise.runtime.threads import helpers
 
-# The board is int64: the leader's slots, then each task's. They lie 128 bytes apart, since CPUs fetch lines in pairs.
+# The sync state is int64: the leader's slots, then each task's, 128 bytes apart since CPUs fetch lines in pairs.
 _STRIDE = 48
 _TICKET, _CLOSED = 0, 1
 _CLAIMED, _FINISHED, _TAKEN_OVER = 0, 16, 32
@@ -46,49 +46,49 @@ def _yield_core(_: Any) -> Any:
 
 
 @intrinsic
-def _read(_: Any, board: Any, offset: Any) -> Any:
+def _read(_: Any, sync: Any, offset: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load_atomic(element_address(context, builder, board, values[0], values[1], 1), "acquire", 8)
+        return builder.load_atomic(element_address(context, builder, sync, values[0], values[1], 1), "acquire", 8)
 
-    return types.int64(board, types.intp), lower
+    return types.int64(sync, types.intp), lower
 
 
 @intrinsic
-def _raise_to(_: Any, board: Any, offset: Any, value: Any) -> Any:
+def _raise_to(_: Any, sync: Any, offset: Any, value: Any) -> Any:
     """Atomically raise a slot to at least `value`, and give what it held."""
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.atomic_rmw(
-            "max", element_address(context, builder, board, values[0], values[1], 1), values[2], "acq_rel"
+            "max", element_address(context, builder, sync, values[0], values[1], 1), values[2], "acq_rel"
         )
 
-    return types.int64(board, types.intp, types.int64), lower
+    return types.int64(sync, types.intp, types.int64), lower
 
 
 @intrinsic
-def _write(_: Any, board: Any, offset: Any, value: Any) -> Any:
+def _write(_: Any, sync: Any, offset: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store_atomic(values[2], element_address(context, builder, board, values[0], values[1], 1), "release", 8)
+        builder.store_atomic(values[2], element_address(context, builder, sync, values[0], values[1], 1), "release", 8)
 
-    return types.void(board, types.intp, types.int64), lower
+    return types.void(sync, types.intp, types.int64), lower
 
 
 @kernel(inline=True)
-def post(board: np.ndarray) -> int:
+def post(sync: np.ndarray) -> int:
     """Open the next phase, and give its ticket."""
-    ticket = _read(board, _TICKET) + 1
-    _write(board, _TICKET, ticket)
+    ticket = _read(sync, _TICKET) + 1
+    _write(sync, _TICKET, ticket)
     return ticket
 
 
 @kernel(inline=True)
-def await_post(board: np.ndarray, seen: int) -> int:
+def await_post(sync: np.ndarray, seen: int) -> int:
     """The ticket after `seen`, or 0 if the helper should leave the kernel."""
     for spins in range(_SPINS_BEFORE_NAP):
-        ticket = _read(board, _TICKET)
+        ticket = _read(sync, _TICKET)
         if ticket > seen:
             return ticket
-        if _read(board, _CLOSED):
+        if _read(sync, _CLOSED):
             break
         if spins > _SPINS_BEFORE_YIELD:
             _yield_core()
@@ -96,33 +96,33 @@ def await_post(board: np.ndarray, seen: int) -> int:
 
 
 @kernel(inline=True)
-def claim(board: np.ndarray, task: int, ticket: int, member: int) -> bool:
+def claim(sync: np.ndarray, task: int, ticket: int, member: int) -> bool:
     slots = (task + 1) * _STRIDE
     if task != member:
         # Even looking at a claim pulls its cache line from the helper, so one that is keeping up gets time to finish.
-        for _ in range(0 if _read(board, slots + _TAKEN_OVER) else _SPINS_BEFORE_YIELD):
-            if _read(board, slots + _FINISHED) == ticket:
+        for _ in range(0 if _read(sync, slots + _TAKEN_OVER) else _SPINS_BEFORE_YIELD):
+            if _read(sync, slots + _FINISHED) == ticket:
                 return False
-    won = _raise_to(board, slots + _CLAIMED, ticket) < ticket
+    won = _raise_to(sync, slots + _CLAIMED, ticket) < ticket
     if task != member:
-        _write(board, slots + _TAKEN_OVER, won)
+        _write(sync, slots + _TAKEN_OVER, won)
     return won
 
 
 @kernel(inline=True)
-def finish(board: np.ndarray, task: int, ticket: int) -> None:
-    _write(board, (task + 1) * _STRIDE + _FINISHED, ticket)
+def finish(sync: np.ndarray, task: int, ticket: int) -> None:
+    _write(sync, (task + 1) * _STRIDE + _FINISHED, ticket)
 
 
 @kernel(inline=True)
-def await_tasks(board: np.ndarray, tasks: int, ticket: int) -> bool:
+def await_tasks(sync: np.ndarray, tasks: int, ticket: int) -> bool:
     """Wait for the phase to end. False if a helper failed instead."""
     spins = 0
     for task in range(tasks):
-        while _read(board, (task + 1) * _STRIDE + _FINISHED) < ticket:
+        while _read(sync, (task + 1) * _STRIDE + _FINISHED) < ticket:
             spins += 1
             if spins > _SPINS_BEFORE_YIELD:
-                if _read(board, _CLOSED):
+                if _read(sync, _CLOSED):
                     return False
                 _yield_core()
     return True
@@ -130,18 +130,18 @@ def await_tasks(board: np.ndarray, tasks: int, ticket: int) -> bool:
 
 @contextmanager
 def team(work: Callable[[np.ndarray, int], object], members: int) -> Iterator[np.ndarray]:
-    """Keep helpers in `work(board, member)` while the block runs, and give the board, for the caller to lead with."""
-    board = aligned_zeros((members + 1) * _STRIDE, np.int64)
+    """Keep helpers in `work(sync, member)` while the block runs, and give the sync state, to lead with."""
+    sync = aligned_zeros((members + 1) * _STRIDE, np.int64)
     closed = threading.Event()
 
     def close() -> None:
-        board[_CLOSED] = 1
+        sync[_CLOSED] = 1
         closed.set()
 
     def serve(member: int) -> None:
         try:
             while not closed.is_set():
-                work(board, member)
+                work(sync, member)
                 closed.wait(_NAP_SECONDS)
         except BaseException:
             close()
@@ -149,6 +149,6 @@ def team(work: Callable[[np.ndarray, int], object], members: int) -> Iterator[np
 
     with helpers(serve, members - 1):
         try:
-            yield board
+            yield sync
         finally:
             close()

@@ -8,12 +8,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from numbers import Integral
-from typing import Any, Protocol, TypeVar
+from typing import Protocol
 
 from foldwise.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_THREADS = 256
 
@@ -118,7 +115,7 @@ def helpers(function: Callable[[int], object], count: int) -> Iterator[None]:
 def map_tasks[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
     """`function` of each item, in order, on up to `threads` threads."""
     tasks = list(items)
-    results: list[Any] = [None] * len(tasks)
+    results: dict[int, Result] = {}
     pending = iter(range(len(tasks)))
     lock = threading.Lock()
 
@@ -136,7 +133,7 @@ def map_tasks[Item, Result](function: Callable[[Item], Result], items: Iterable[
     else:
         with helpers(drain, min(threads, len(tasks)) - 1):
             drain(0)
-    return results
+    return [results[index] for index in range(len(tasks))]
 
 
 def spans(count: int, size: int) -> list[tuple[int, int]]:

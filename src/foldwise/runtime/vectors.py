@@ -19,29 +19,29 @@ from foldwise.runtime.memory import element_address
 _INDEX = ir.IntType(32)
 
 
-class Vector(types.Type):
+class VectorType(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype = dtype
         self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
-@register_model(Vector)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
 def _element(kind: Any) -> Any:
-    return kind.dtype if isinstance(kind, Vector) else types.unliteral(kind)
+    return kind.dtype if isinstance(kind, VectorType) else types.unliteral(kind)
 
 
 def _shaped_like(kind: Any, dtype: Any) -> Any:
-    return Vector(dtype, kind.lanes) if isinstance(kind, Vector) else dtype
+    return VectorType(dtype, kind.lanes) if isinstance(kind, VectorType) else dtype
 
 
 def _common(first: Any, second: Any) -> Any:
-    return second if isinstance(second, Vector) and not isinstance(first, Vector) else types.unliteral(first)
+    return second if isinstance(second, VectorType) and not isinstance(first, VectorType) else types.unliteral(first)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
@@ -49,12 +49,12 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
 
 
 def _coerce(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
-    if isinstance(source, Vector):
+    if isinstance(source, VectorType):
         if source != target:
             raise TypeError(f"{source} is not {target}: convert it first")
         return value
     value = context.cast(builder, value, source, _element(target))
-    if not isinstance(target, Vector):
+    if not isinstance(target, VectorType):
         return value
     unset = ir.Constant(ir.VectorType(value.type, target.lanes), ir.Undefined)
     return _shuffle(builder, builder.insert_element(unset, value, _INDEX(0)), unset, [0] * target.lanes)
@@ -86,19 +86,19 @@ def _compare(builder: Any, dtype: Any, symbol: str, first: Any, second: Any) -> 
 def _define(functions: tuple[Any, ...], emit: Callable[..., Any], *, gives_mask: bool = False) -> None:
     def typer(first: Any, second: Any) -> Any:
         vector = _common(first, second)
-        if not isinstance(vector, Vector):
+        if not isinstance(vector, VectorType):
             return None
-        return Vector(types.boolean, vector.lanes) if gives_mask else vector
+        return VectorType(types.boolean, vector.lanes) if gives_mask else vector
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return emit(builder, _common(*signature.args).dtype, *_operands(context, builder, signature.args, values))
 
     for function in functions:
         type_callable(function)(lambda _: typer)
-        lower_builtin(function, Vector, Vector)(lower)
+        lower_builtin(function, VectorType, VectorType)(lower)
         for scalar in (types.Number, types.Boolean):
-            lower_builtin(function, Vector, scalar)(lower)
-            lower_builtin(function, scalar, Vector)(lower)
+            lower_builtin(function, VectorType, scalar)(lower)
+            lower_builtin(function, scalar, VectorType)(lower)
 
 
 def _instruction(*names: str) -> Callable[..., Any]:
@@ -125,7 +125,7 @@ for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==",
     _define((getattr(operator, _name),), _comparison(_symbol), gives_mask=True)
 
 
-def _vector_address(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> Any:
+def _vector_address(context: Any, builder: Any, signature: Any, values: Any, vector: VectorType) -> Any:
     address = element_address(context, builder, signature.args[0], values[0], values[1], vector.lanes)
     return builder.bitcast(address, context.get_value_type(vector).as_pointer())
 
@@ -133,7 +133,7 @@ def _vector_address(context: Any, builder: Any, signature: Any, values: Any, vec
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """`lanes` (a constant) elements of `array`."""
-    vector = Vector(array.dtype, lanes.literal_value)
+    vector = VectorType(array.dtype, lanes.literal_value)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_vector_address(context, builder, signature, values, vector), align=1)
@@ -159,14 +159,14 @@ def load_indices(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 @intrinsic
 def gather(_: Any, array: Any, offset: Any, indices: Any, step: Any) -> Any:
     """Lane i is the element at `offset + indices[i] * step`."""
-    vector = Vector(array.dtype, indices.count)
+    vector = VectorType(array.dtype, indices.count)
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         result = ir.Constant(context.get_value_type(vector), None)
-        for place, index in enumerate(cgutils.unpack_tuple(builder, values[2])):
+        for position, index in enumerate(cgutils.unpack_tuple(builder, values[2])):
             cell = builder.add(values[1], builder.mul(index, values[3]))
             element = builder.load(element_address(context, builder, array, values[0], cell, 1))
-            result = builder.insert_element(result, element, _INDEX(place))
+            result = builder.insert_element(result, element, _INDEX(position))
         return result
 
     return vector(array, types.intp, indices, types.intp), lower
@@ -194,7 +194,7 @@ def store_where(_: Any, array: Any, offset: Any, vector: Any, mask: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def widen(_: Any, vector: Any, lanes: Any) -> Any:
     """The vector followed by zeros, up to `lanes` (a constant)."""
-    result = Vector(vector.dtype, lanes.literal_value)
+    result = VectorType(vector.dtype, lanes.literal_value)
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         order = [min(index, vector.lanes) for index in range(result.lanes)]
@@ -206,7 +206,7 @@ def widen(_: Any, vector: Any, lanes: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """`value` in each of `lanes` (a constant) lanes."""
-    vector = Vector(types.unliteral(value), lanes.literal_value)
+    vector = VectorType(types.unliteral(value), lanes.literal_value)
     return vector(value, lanes), lambda context, builder, _, values: _coerce(context, builder, values[0], value, vector)
 
 
@@ -239,7 +239,7 @@ def permute(_: Any, vector: Any, order: Any) -> Any:
 def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     """`chosen` where `mask` holds, else `otherwise`, with no branch."""
     result = _common(chosen, otherwise)
-    result = _shaped_like(mask, _element(result)) if isinstance(mask, Vector) else result
+    result = _shaped_like(mask, _element(result)) if isinstance(mask, VectorType) else result
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sides = [_coerce(context, builder, values[i], signature.args[i], result) for i in (1, 2)]
@@ -295,8 +295,8 @@ def convert(_: Any, value: Any, dtype: Any) -> Any:
 def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
     """The same bits as another type; a vector's lane count follows from the widths."""
     result = target = dtype.instance_type
-    if isinstance(value, Vector):
-        result = Vector(target, value.lanes * value.dtype.bitwidth // target.bitwidth)
+    if isinstance(value, VectorType):
+        result = VectorType(target, value.lanes * value.dtype.bitwidth // target.bitwidth)
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(result))
@@ -324,7 +324,7 @@ def count_bits(_: Any, word: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    """The place of the lowest set bit, or 64 if there is none."""
+    """The index of the lowest set bit, or 64 if there is none."""
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.cttz(values[0], cgutils.false_bit)
@@ -366,3 +366,56 @@ def floor(_: Any, value: Any) -> Any:
 @intrinsic
 def absolute(_: Any, value: Any) -> Any:
     return value(value), lambda _, builder, __, values: _call(builder, "llvm.fabs", values[0].type, values[0])
+
+
+@intrinsic
+def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
+    """`first * second + addend`, for float vectors or scalars. It rounds once where the CPU has the instruction."""
+    result = _common(_common(addend, first), second)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = [_coerce(context, builder, *pair, result) for pair in zip(values, signature.args, strict=True)]
+        return _call(builder, "llvm.fmuladd", operands[0].type, *operands)
+
+    return result(first, second, addend), lower
+
+
+@intrinsic(prefer_literal=True)
+def load_first(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
+    """Like `load`, but only the first `count` elements are read; the other lanes are 0. `count` is below 2^31."""
+    vector = VectorType(array.dtype, lanes.literal_value)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind = context.get_value_type(vector)
+        limit = _coerce(context, builder, values[2], types.intp, VectorType(types.int32, vector.lanes))
+        mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(vector.lanes))), limit)
+        start = element_address(context, builder, array, values[0], values[1], int(context.enable_boundscheck))
+        arguments = [builder.bitcast(start, kind.as_pointer()), ir.IntType(32)(1), mask, ir.Constant(kind, None)]
+        signature = ir.FunctionType(kind, [argument.type for argument in arguments])
+        name = f"llvm.masked.load.v{vector.lanes}{kind.element.intrinsic_name}.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+    return vector(array, types.intp, types.intp, lanes), lower
+
+
+def _across(symbol: str, vector: Any) -> Any:
+    def lower(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        value, half = values[0], vector.lanes // 2
+        while half:
+            sides = [_shuffle(builder, value, value, list(range(start, start + half))) for start in (0, half)]
+            value, half = builder.select(_compare(builder, vector.dtype, symbol, *sides), *sides), half // 2
+        return builder.extract_element(value, cgutils.int32_t(0))
+
+    return vector.dtype(vector), lower
+
+
+@intrinsic
+def least(_: Any, vector: Any) -> Any:
+    """The smallest of a power-of-two number of lanes, none of which is NaN."""
+    return _across("<", vector)
+
+
+@intrinsic
+def greatest(_: Any, vector: Any) -> Any:
+    """The largest of a power-of-two number of lanes, none of which is NaN."""
+    return _across(">", vector)

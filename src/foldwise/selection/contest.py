@@ -33,7 +33,7 @@ class Bootstrap:
 
 
 @dataclass(frozen=True)
-class Contest:
+class CVContext:
     """An *entry* is one held-out row of one fold, so with repeats a row has several."""
 
     rows: Dataset

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldwise.runtime.blas import one_blas_thread
-from foldwise.selection.contest import Contest
+from foldwise.selection.contest import CVContext
 from foldwise.selection.plan import Candidate
 from foldwise.selection.scores import is_finite
 from foldwise.selection.surrogate import Surrogate, surrogate
@@ -34,13 +34,13 @@ class Ensemble:
     unseen: Validated  # each row predicted by an ensemble that was selected without its unit
 
 
-def greedy_shares(results: Sequence[Validated], contest: Contest) -> dict[str, float]:
+def greedy_shares(results: Sequence[Validated], contest: CVContext) -> dict[str, float]:
     """The ensemble's weight for each of its members. There may be just one."""
     usable = [result for result in results if is_finite(result)]
     return _named(_select(usable, contest)[0], usable) if usable else {}
 
 
-def make_ensemble(results: Sequence[Validated], contest: Contest) -> Ensemble | None:
+def make_ensemble(results: Sequence[Validated], contest: CVContext) -> Ensemble | None:
     """From candidates whose predictions are finite. None if no mix gains on one of them alone."""
     weights, unseen_weights = _select(results, contest)
     if np.count_nonzero(weights) < 2:
@@ -57,7 +57,7 @@ def make_ensemble(results: Sequence[Validated], contest: Contest) -> Ensemble | 
 
 
 @one_blas_thread()
-def _select(results: Sequence[Validated], contest: Contest) -> tuple[np.ndarray, np.ndarray]:
+def _select(results: Sequence[Validated], contest: CVContext) -> tuple[np.ndarray, np.ndarray]:
     """The (candidates,) weights, and (units, candidates) weights from only the draws that missed each unit."""
     loss = surrogate(results, contest)
     alone = loss.mean(loss.values)
@@ -80,7 +80,7 @@ def _select(results: Sequence[Validated], contest: Contest) -> tuple[np.ndarray,
     return by_size[size - 1], _imitate(missed.T @ by_draw / missed.sum(axis=0)[:, None], hessian, np.array(size))
 
 
-def _expand(loss: Surrogate, centre: np.ndarray, contest: Contest) -> tuple[np.ndarray, np.ndarray]:
+def _expand(loss: Surrogate, centre: np.ndarray, contest: CVContext) -> tuple[np.ndarray, np.ndarray]:
     """Each draw's gradient g, and one Hessian H, such that weights w that sum to 1 lose about g.w + w.H.w / 2."""
     mixed, units, counts = centre @ loss.values, contest.bootstrap.units, contest.bootstrap.counts
     moves = loss.values - mixed
@@ -113,7 +113,7 @@ def _imitate(weights: np.ndarray, hessian: np.ndarray, most: np.ndarray) -> np.n
     return _greedy(np.where(weights > 1e-6, -weights @ hessian, np.inf), hessian, most)
 
 
-def _mixed_by_unit(weights: np.ndarray, results: Sequence[Validated], contest: Contest) -> list[np.ndarray]:
+def _mixed_by_unit(weights: np.ndarray, results: Sequence[Validated], contest: CVContext) -> list[np.ndarray]:
     used = np.flatnonzero(weights.any(axis=0)).tolist()
     by_entry = weights[:, used][contest.bootstrap.units.codes].T
     return [

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from foldwise.metrics import (
+from foldwise.objectives.metrics import (
     METRICS,
     ROW_VALUES,
     SHARES_OF_TRUTH,

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from foldwise.folds import Layout
-from foldwise.metrics import (
+from foldwise.objectives.metrics import (
     ROW_VALUES,
     SHARES_OF_TRUTH,
     Outcome,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from foldwise.runtime.blas import one_blas_thread
-from foldwise.selection.contest import Contest
+from foldwise.selection.contest import CVContext
 from foldwise.selection.scores import Score
 
 
@@ -19,7 +19,7 @@ def corrected_score(
     unseen: Sequence[Score],
     choose: Callable[[np.ndarray], np.ndarray],
     chosen: int,
-    contest: Contest,
+    contest: CVContext,
 ) -> float:
     """`choose` picks a candidate for each row of (draws, candidates) scores, which are resampled from `shown`.
 
@@ -35,7 +35,7 @@ def corrected_score(
     return unseen[chosen].mean + float((missed[np.arange(len(picks)), picks] - missed[:, chosen]).mean())
 
 
-def _resampled(scores: Sequence[Score], counts: np.ndarray, contest: Contest) -> np.ndarray:
+def _resampled(scores: Sequence[Score], counts: np.ndarray, contest: CVContext) -> np.ndarray:
     units = contest.bootstrap.units
     sums = np.array([units.sums(score.influence) for score in scores])
     deviations = counts @ sums.T / (counts @ units.shares)[:, None]

@@ -66,7 +66,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class FamilySpec:
     """A family that was asked for, or a guest."""
 
     name: str
@@ -94,7 +94,7 @@ class Entrant:
 
 @dataclass(frozen=True)
 class Plan:
-    entrants: list[Entrant]  # in the order of the families, with guests last
+    entrants: list[FamilySpec]  # in the order of the families, with guests last
     ensembles: bool
     is_named: bool  # whether the user chose the families
 
@@ -108,16 +108,16 @@ def make_plan(models: Models, problem: Problem) -> Plan:
     is_named = bool(asked)
     asked = {"baseline": None} | (asked or {name: None for name in FAMILIES if problem.task in FAMILIES[name].tasks})
     entrants = [
-        Entrant(name, family, _expand(name, asked[name], problem) if asked[name] else None)
+        FamilySpec(name, family, _expand(name, asked[name], problem) if asked[name] else None)
         for name, family in FAMILIES.items()
         if name in asked
     ]
     entrants = [variant for entrant in entrants for variant in _variants(entrant, problem, is_named)]
-    guests = [Entrant(name, guest, [{}]) for name, guest in asked.items() if isinstance(guest, Guest)]
+    guests = [FamilySpec(name, guest, [{}]) for name, guest in asked.items() if isinstance(guest, Guest)]
     return Plan(entrants + guests, ensembles, is_named)
 
 
-def _variants(entrant: Entrant, problem: Problem, is_named: bool) -> list[Entrant]:
+def _variants(entrant: FamilySpec, problem: Problem, is_named: bool) -> list[FamilySpec]:
     """On a wide table a family enters twice: a screen removes noise, but also columns that only matter together."""
     if entrant.grid or entrant.name == "baseline" or not _is_wide(problem):
         return [entrant]

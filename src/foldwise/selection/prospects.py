@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foldwise.metrics import METRICS
-from foldwise.selection.contest import Contest
+from foldwise.objectives.metrics import METRICS
+from foldwise.selection.contest import CVContext
 from foldwise.selection.ensemble import greedy_shares
-from foldwise.selection.plan import Candidate, Entrant
+from foldwise.selection.plan import Candidate, FamilySpec
 from foldwise.selection.ranking import mean_score
 from foldwise.selection.validated import Validated
 
@@ -17,21 +17,21 @@ _IN_REACH, _LUCK, _SHARE_IN_REACH = 0.9, 5.0, 0.1
 
 
 @dataclass(frozen=True)
-class Prospects:
+class BudgetWeights:
     shares: dict[str, float]  # by family, above 0; a family that cannot win has none
     members: list[Candidate]  # what would be refitted now
     screened: set[str]  # the families whose best candidate is screened
 
-    def favour(self, entrant: Entrant) -> bool:
+    def favour(self, entrant: FamilySpec) -> bool:
         return entrant.name in self.shares and entrant.is_screened == (entrant.name in self.screened)
 
 
-def prospects_of(results: Sequence[Validated], contest: Contest) -> Prospects:
+def prospects_of(results: Sequence[Validated], contest: CVContext) -> BudgetWeights:
     sign = 1 if METRICS[contest.metric].higher_is_better else -1
     found = ((result.candidate, mean_score(result, contest)) for result in results)
     scores = [(candidate, sign * score) for candidate, score in found if score is not None]
     if not scores:
-        return Prospects({}, [], set())
+        return BudgetWeights({}, [], set())
     leader, best = max(scores, key=lambda pair: pair[1])
     weights = (greedy_shares(results, contest) if contest.ensembles else {}) or {leader.name: 1.0}
     baseline = next((score for candidate, score in scores if candidate.family == "baseline"), best)
@@ -43,4 +43,4 @@ def prospects_of(results: Sequence[Validated], contest: Contest) -> Prospects:
     for candidate in members:
         shares[candidate.family] += weights[candidate.name]
     best_of = {candidate.family: candidate for candidate, _ in sorted(scores, key=lambda pair: pair[1])}
-    return Prospects(dict(shares), members, {family for family, one in best_of.items() if one.is_screened})
+    return BudgetWeights(dict(shares), members, {family for family, one in best_of.items() if one.is_screened})

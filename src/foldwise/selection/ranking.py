@@ -8,17 +8,17 @@ import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.families import FAMILIES
-from foldwise.metrics import METRICS
-from foldwise.selection.contest import Contest
+from foldwise.objectives.metrics import METRICS
+from foldwise.selection.contest import CVContext
 from foldwise.selection.ensemble import make_ensemble
 from foldwise.selection.luck import corrected_score
 from foldwise.selection.plan import Failure
 from foldwise.selection.scores import Score, cross_validated, is_finite, mean_score, standard_errors, training_score
-from foldwise.selection.standings import Ranking, Standing
+from foldwise.selection.standings import LeaderboardRow, Ranking
 from foldwise.selection.ties import tie_margins
 from foldwise.selection.validated import Validated
 
-__all__ = ["Contest", "Ranking", "Standing", "mean_score", "rank"]
+__all__ = ["CVContext", "LeaderboardRow", "Ranking", "mean_score", "rank"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class _Entrant:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # The squares of wild predictions overflow, and fail as infinite.
-def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Contest) -> Ranking:
+def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: CVContext) -> Ranking:
     """Enter the ensemble, order all by mean score, mark the ties, choose one, and take the luck out of its score."""
     entrants, failed = _admit(results, failures, contest)
     shares: dict[str, float] = {}
@@ -69,7 +69,7 @@ def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: Con
 
 
 def _admit(
-    results: Sequence[Validated], failures: Sequence[Failure], contest: Contest
+    results: Sequence[Validated], failures: Sequence[Failure], contest: CVContext
 ) -> tuple[list[_Entrant], list[Failure]]:
     entrants, failed = [], list(failures)
     for result in results:
@@ -85,7 +85,7 @@ def _admit(
     return entrants, failed
 
 
-def _by_preference(entrants: Sequence[_Entrant], contest: Contest) -> np.ndarray:
+def _by_preference(entrants: Sequence[_Entrant], contest: CVContext) -> np.ndarray:
     """Places on the leaderboard, the most wanted first. Between equals, the better mean stays ahead."""
     complexity, cost = [one.complexity for one in entrants], [one.result.cost for one in entrants]
     if contest.prefer == "accuracy":
@@ -100,10 +100,10 @@ def _choose(sign: int, margins: np.ndarray, order: np.ndarray, scores: np.ndarra
     return order[tied[:, order].argmax(axis=1)]
 
 
-def _standings(entrants: Sequence[_Entrant], tied: np.ndarray, contest: Contest) -> tuple[Standing, ...]:
+def _standings(entrants: Sequence[_Entrant], tied: np.ndarray, contest: CVContext) -> tuple[LeaderboardRow, ...]:
     errors = standard_errors([one.shown for one in entrants], contest)
     return tuple(
-        Standing(
+        LeaderboardRow(
             one.result.candidate.name,
             one.result.candidate.family,
             one.shown.mean,

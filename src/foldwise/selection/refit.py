@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from foldwise.families.base import Device, Predictor, share_threads
-from foldwise.families.blend import Blend, Member
 from foldwise.features import Encoder
+from foldwise.models.blend import Blend, Member
 from foldwise.runtime.threads import checkpoint
 from foldwise.selection.clock import Deadline, within
 from foldwise.selection.encodings import Encodings, plainest

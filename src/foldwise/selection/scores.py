@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldwise.decision.thresholds import TUNED, tuned_decisions, tuned_rule
-from foldwise.metrics import METRICS, Outcome
-from foldwise.selection.contest import Contest
+from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.selection.contest import CVContext
 from foldwise.selection.influence import assess
 from foldwise.selection.validated import Validated
 
@@ -22,7 +22,7 @@ class Score:
     influence: np.ndarray  # each entry's, on the mean
 
 
-def mean_score(result: Validated, contest: Contest) -> float | None:
+def mean_score(result: Validated, contest: CVContext) -> float | None:
     """The `cv_mean` that the leaderboard would show, or None if the candidate cannot be ranked."""
     if not is_finite(result):
         return None
@@ -35,7 +35,7 @@ def is_finite(result: Validated) -> bool:
     return all(np.isfinite(prediction).all() for prediction in (*result.by_fold, result.in_fold))
 
 
-def cross_validated(result: Validated, contest: Contest) -> Score | None:
+def cross_validated(result: Validated, contest: CVContext) -> Score | None:
     """None if the metric is undefined."""
     outcomes, scores, influences = _outcomes(result, contest), [], []
     for outcome in outcomes:
@@ -50,13 +50,13 @@ def cross_validated(result: Validated, contest: Contest) -> Score | None:
     return Score(mean, by_fold, (np.concatenate(influences) + np.concatenate(offsets)) / len(scores))
 
 
-def training_score(result: Validated, contest: Contest) -> float | None:
+def training_score(result: Validated, contest: CVContext) -> float | None:
     rows, positions = contest.rows, result.in_fold_rows
     parts = contest.target, rows.y[positions], result.in_fold, _at(rows.weight, positions)
     return METRICS[contest.metric].score(Outcome(*parts, tuned_decisions(Outcome(*parts), contest.metric)))
 
 
-def standard_errors(scores: Sequence[Score], contest: Contest, less: Score | None = None) -> np.ndarray:
+def standard_errors(scores: Sequence[Score], contest: CVContext, less: Score | None = None) -> np.ndarray:
     """Of each mean, or of its difference from `less`: by units, or by folds if they disagree more than units explain.
 
     Folds do when a fit is unstable. Repeats score the same rows again, so they do not count as more folds.
@@ -70,7 +70,7 @@ def standard_errors(scores: Sequence[Score], contest: Contest, less: Score | Non
     return np.sqrt(variance)
 
 
-def _outcomes(result: Validated, contest: Contest) -> list[Outcome]:
+def _outcomes(result: Validated, contest: CVContext) -> list[Outcome]:
     """What is scored: each fold, or all as one."""
     responses, spans = result.by_fold, contest.spans
     if contest.pooled:
@@ -86,7 +86,7 @@ def _outcomes(result: Validated, contest: Contest) -> list[Outcome]:
     ]
 
 
-def _decisions(prediction: np.ndarray, contest: Contest) -> np.ndarray:
+def _decisions(prediction: np.ndarray, contest: CVContext) -> np.ndarray:
     """Class codes under a rule tuned for the metric on other units, as one tuned on the same rows finds luck."""
     count = _RULE_PARTS if len(prediction) < _MANY_ENTRIES else 2
     parts, decided = contest.bootstrap.units.codes % count, np.zeros(len(prediction), np.int64)

@@ -10,8 +10,8 @@ from foldwise.families.base import Settings, share_threads
 from foldwise.runtime.threads import checkpoint
 from foldwise.selection.budget import Budget
 from foldwise.selection.clock import Clock, Deadline, within
-from foldwise.selection.contest import Contest
-from foldwise.selection.plan import Candidate, Entrant, Failure, Plan
+from foldwise.selection.contest import CVContext
+from foldwise.selection.plan import Candidate, Failure, FamilySpec, Plan
 from foldwise.selection.prospects import prospects_of
 from foldwise.selection.trials import Attempt, Group, Trials
 from foldwise.selection.validated import Validated
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Search:
     plan: Plan
-    contest: Contest
+    contest: CVContext
     trials: Trials
     budget: Budget
     clock: Clock
@@ -81,10 +81,10 @@ class Search:
 
         return sorted(groups, key=urgency)
 
-    def _reserve(self, entrant: Entrant) -> list[Settings]:
+    def _reserve(self, entrant: FamilySpec) -> list[Settings]:
         return entrant.reserve(self.budget.problem_for(entrant.family))
 
-    def _candidate(self, entrant: Entrant, settings: Settings, is_alone: bool = False) -> Candidate:
+    def _candidate(self, entrant: FamilySpec, settings: Settings, is_alone: bool = False) -> Candidate:
         self._proposed[entrant.name] += 1
         name = entrant.name if is_alone else f"{entrant.name}_{self._proposed[entrant.name]}"
         return Candidate(name, entrant.family, settings, entrant.learner if entrant.family == "guest" else None)

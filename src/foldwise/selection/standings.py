@@ -13,7 +13,7 @@ _REASONS = {"accuracy": "has the best mean", "simple": "is the simplest", "fast"
 
 
 @record("leaderboard_row")
-class Standing:
+class LeaderboardRow:
     """One row of the leaderboard."""
 
     name: str
@@ -30,7 +30,7 @@ class Standing:
 class Ranking:
     """Standings from best to worst."""
 
-    leaderboard: tuple[Standing, ...]
+    leaderboard: tuple[LeaderboardRow, ...]
     failed: tuple[Failure, ...]
     chosen: str
     ensemble: dict[str, float]  # its members' weights; empty if it did not enter
@@ -48,7 +48,7 @@ class Ranking:
             raise ValueError("the ensemble's weights are not shares")
 
     @property
-    def choice(self) -> Standing:
+    def choice(self) -> LeaderboardRow:
         return next(standing for standing in self.leaderboard if standing.name == self.chosen)
 
     @property

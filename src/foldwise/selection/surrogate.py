@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.selection.contest import Contest
+from foldwise.selection.contest import CVContext
 from foldwise.selection.validated import Validated
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -33,7 +33,7 @@ class Surrogate:
         return self.loss(mixed) @ self.shares
 
 
-def surrogate(results: Sequence[Validated], contest: Contest) -> Surrogate:
+def surrogate(results: Sequence[Validated], contest: CVContext) -> Surrogate:
     """Squared error for rmse, r2 and a binary brier; absolute error with a rounded corner for mae; else log loss."""
     shares, values = contest.weight / contest.weight.sum(), _values(results, contest)
     if contest.metric == "mae":
@@ -53,7 +53,7 @@ def surrogate(results: Sequence[Validated], contest: Contest) -> Surrogate:
     return Surrogate(values, shares, lambda right: -np.log(right), lambda right: -1 / right, lambda p: 1 / p**2, True)
 
 
-def _values(results: Sequence[Validated], contest: Contest) -> np.ndarray:
+def _values(results: Sequence[Validated], contest: CVContext) -> np.ndarray:
     values = np.empty((len(results), len(contest.y)))
     classes = len(contest.target.classes)
     for fold, span in enumerate(contest.spans):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import stdtrit
 
-from foldwise.selection.contest import Contest
+from foldwise.selection.contest import CVContext
 from foldwise.selection.scores import Score, cross_validated, standard_errors
 from foldwise.selection.validated import Validated
 
@@ -14,7 +14,7 @@ LEVEL = 0.05
 _ROUNDING = 1e-9
 
 
-def tie_margins(scores: Sequence[Score], results: Sequence[Validated], best: int, contest: Contest) -> np.ndarray:
+def tie_margins(scores: Sequence[Score], results: Sequence[Validated], best: int, contest: CVContext) -> np.ndarray:
     """How far behind the one at `best` each candidate may be before it counts as worse."""
     errors = standard_errors(scores, contest, less=scores[best])
     if contest.by_loss:
@@ -32,14 +32,14 @@ def tie_margins(scores: Sequence[Score], results: Sequence[Validated], best: int
     return margins + _ROUNDING * abs(scores[best].mean)
 
 
-def _orders_worse(result: Validated, best: Validated, critical: float, contest: Contest) -> bool:
+def _orders_worse(result: Validated, best: Validated, critical: float, contest: CVContext) -> bool:
     """By ROC AUC. A loss would also count poor calibration, which a later step mends."""
     by_area = replace(contest, metric="roc_auc")
     own, other = cross_validated(result, by_area), cross_validated(best, by_area)
     return bool(own and other and other.mean - own.mean > critical * standard_errors([own], contest, less=other)[0])
 
 
-def _critical_values(rivals: int, contest: Contest) -> tuple[float, float]:
+def _critical_values(rivals: int, contest: CVContext) -> tuple[float, float]:
     """Student's, allowing for the luck of being the best of many; then also widened for shared training rows.
 
     The held-out rows cannot show the luck of the training rows, so Nadeau and Bengio (2003) widen the variance by

@@ -44,7 +44,6 @@ def record[T](name: str, *, eq: bool = True) -> Callable[[type[T]], type[T]]:
     return register
 
 
-@cache
 def stored_fields(record_type: type) -> dict[str, dataclasses.Field[object]]:
     """The fields that are saved, by their keys in the file."""
     return {field.metadata.get("key", field.name): field for field in dataclasses.fields(record_type) if field.init}
@@ -53,7 +52,7 @@ def stored_fields(record_type: type) -> dict[str, dataclasses.Field[object]]:
 field_hints = cache(get_type_hints)
 
 
-def fields_of(instance: object) -> dict[str, object]:
+def fields_of(instance: object) -> dict[str, Any]:
     """What is saved of a record."""
     return {field.name: getattr(instance, field.name) for field in stored_fields(type(instance)).values()}
 

@@ -12,10 +12,10 @@ import foldwise as fw
 from foldwise.engines.device import SIMULATED, memory, trees
 from foldwise.engines.device.boosting import histograms, state
 from foldwise.engines.device.neighbors import on_device
-from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.engines.trees import binning, boosting
 from foldwise.engines.trees.boosting import BoostingSettings, packing
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.neighbors.index import NeighborIndex
 
 # Sums wrap on purpose, and NumPy's scalars remark on it.
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
@@ -71,11 +71,17 @@ def compare_boosting(loss, columns=4, weighted=False, watches=False, **settings)
 @pytest.mark.parametrize(
     ("loss", "options"),
     [
-        (Loss("log_loss", 2), {"max_leaves": None, "max_depth": 3 if SIMULATED else 8, "columns": 19}),
-        (Loss("squared_error"), {"weighted": True, "watches": True, "row_share": 0.7, "column_share": 0.7, "l2": 1}),
-        (Loss("log_loss", 3), {"rounds": 1, "random_thresholds": True, "watches": True}),
-        (Loss("poisson"), {"rounds": 1, "monotonic": (1, -1, 0, 0), "l1": 0.1, "interactions": ((0, 2), (1, 3))}),
-        (Loss("gamma"), {"rounds": 1, "max_path_columns": 1}),
+        (BoostingLoss("log_loss", 2), {"max_leaves": None, "max_depth": 3 if SIMULATED else 8, "columns": 19}),
+        (
+            BoostingLoss("squared_error"),
+            {"weighted": True, "watches": True, "row_share": 0.7, "column_share": 0.7, "l2": 1},
+        ),
+        (BoostingLoss("log_loss", 3), {"rounds": 1, "random_thresholds": True, "watches": True}),
+        (
+            BoostingLoss("poisson"),
+            {"rounds": 1, "monotonic": (1, -1, 0, 0), "l1": 0.1, "interactions": ((0, 2), (1, 3))},
+        ),
+        (BoostingLoss("gamma"), {"rounds": 1, "max_path_columns": 1}),
     ],
 )
 def test_trees_equal_the_cpus(loss, options):
@@ -85,13 +91,13 @@ def test_trees_equal_the_cpus(loss, options):
 def test_trees_equal_the_cpus_with_a_large_tables_wrapped_counts_and_random_rounding(monkeypatch):
     monkeypatch.setattr(packing, "_EXACT_COUNT_BITS", 2)
     monkeypatch.setattr(packing, "_UNITS_FOR_PLAIN_ROUNDING", 2**40)
-    compare_boosting(Loss("log_loss", 2), min_leaf_rows=1, rounds=1)
+    compare_boosting(BoostingLoss("log_loss", 2), min_leaf_rows=1, rounds=1)
 
 
 @pytest.mark.parametrize("max_leaves", [8, None])
 def test_histograms_that_lose_their_slot_are_built_again(monkeypatch, max_leaves):
     monkeypatch.setattr(state, "HISTOGRAM_BYTES", 1)
-    compare_boosting(Loss("squared_error"), rounds=1, max_leaves=max_leaves, max_depth=4, min_leaf_rows=8)
+    compare_boosting(BoostingLoss("squared_error"), rounds=1, max_leaves=max_leaves, max_depth=4, min_leaf_rows=8)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -187,7 +193,7 @@ def test_too_little_memory_is_refused_before_any_tree_is_grown(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 1000)
     monkeypatch.delattr(histograms, "interleave")
     with pytest.raises(fw.InputError, match=r"Boosting needs .* MB more of device memory"):
-        trees.boost(table, signal, None, Loss("squared_error"), BoostingSettings())
+        trees.boost(table, signal, None, BoostingLoss("squared_error"), BoostingSettings())
     with pytest.raises(fw.InputError, match="neighbour search needs"):
         fw.NearestNeighbors(device="cuda").fit(np.nan_to_num(features)).kneighbors()
 

@@ -15,9 +15,9 @@ from numba.cuda import dispatcher
 from foldwise.engines.device import binning, launching, memory, neighbors, prediction, trees
 from foldwise.engines.device.boosting import grower, rounds
 from foldwise.engines.device.launching import Kernel, cuda
-from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.engines.trees.boosting import BoostingSettings
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.neighbors.index import NeighborIndex
 
 USES = {
     "registers": r"[Uu]sed (\d+) registers",
@@ -56,7 +56,7 @@ def main():
         module.resident_blocks = partial(int, 528)
     features = np.ones((9, 3), np.float32)
     table = trees.bin_table(features, np.zeros(3, bool))
-    result = trees.boost(table, np.ones(9), None, Loss("squared_error"), BoostingSettings(rounds=0))
+    result = trees.boost(table, np.ones(9), None, BoostingLoss("squared_error"), BoostingSettings(rounds=0))
     trees.predict(result.model.trees, features)
     for power, rows in ((2.0, features), (1.0, np.ones((9, 200))), (np.inf, features)):
         neighbors.on_device(NeighborIndex(rows, power))._nearest(rows.astype(np.float64), 2, 1)

@@ -17,9 +17,9 @@ from foldwise.engines.linear.logistic import Labelled, LogisticPath, Penalty
 from foldwise.engines.linear.logistic.directions import Secants
 from foldwise.engines.linear.logistic.newton import is_small
 from foldwise.engines.linear.logistic.objective import Objective
-from foldwise.engines.linear.model import LinearModel, probabilities
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.quadratic import Quadratic
+from foldwise.models.linear import LinearModel, probabilities
 
 # Rows, columns and the share of cells that are stored, which between them take every route.
 TABLES = [(200, 7, 1), (300, 200, 1), (30, 900, 1), (200, 30, 0.2), (400, 1500, 0.01), (3000, 600, 0.01)]

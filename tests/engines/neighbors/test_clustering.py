@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from foldwise.engines.neighbors.clustering import approximate, prototypes
-from foldwise.engines.neighbors.index import NeighborIndex
+from foldwise.models.neighbors.index import NeighborIndex
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,11 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances
 
 from foldwise import InputError
-from foldwise.engines.neighbors import descent, scan, sieve, tree
-from foldwise.engines.neighbors.grid import fit_grid
-from foldwise.engines.neighbors.index import Clusters, NeighborIndex
-from foldwise.engines.neighbors.lists import make_lists
 from foldwise.engines.neighbors.unsaved import MeasuredIndex, SparseIndex
+from foldwise.models.neighbors import descent, scan, sieve, tree
+from foldwise.models.neighbors.grid import fit_grid
+from foldwise.models.neighbors.index import Clusters, NeighborIndex
+from foldwise.models.neighbors.lists import make_lists
 from foldwise.runtime.kernels import as_input
 
 TABLES = {

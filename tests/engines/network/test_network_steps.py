@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from foldwise.engines.network.inputs import prepare, starting_curves
-from foldwise.engines.network.layers import Levels
 from foldwise.engines.network.settings import Settings, plan
 from foldwise.engines.network.state import CHANNELS, Pace, Rows, State
 from foldwise.engines.network.steps import take_steps
 from foldwise.engines.network.training import Epochs
+from foldwise.models.network.layers import Levels
 from foldwise.runtime.kernels import as_input
 
 ROWS, SHARPNESS = 12, 0.4

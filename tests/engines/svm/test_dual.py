@@ -6,12 +6,13 @@ import pytest
 from scipy.sparse import csr_array
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from foldwise.engines.svm import dual, tiles
-from foldwise.engines.svm.expansion import Expansion
+from foldwise.engines.svm import dual
 from foldwise.engines.svm.pairwise import Pairwise
-from foldwise.engines.svm.similarity import Kernel
+from foldwise.models.svm import tiles
+from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.models.svm.similarity import KernelFunction
 
-KERNELS = [Kernel("rbf", 0.2), Kernel("linear"), Kernel("poly", 0.1, 3, 1.0)]
+KERNELS = [KernelFunction("rbf", 0.2), KernelFunction("linear"), KernelFunction("poly", 0.1, 3, 1.0)]
 Problem = namedtuple("Problem", ["rows", *dual.Problem._fields], defaults=[0.0])
 
 
@@ -52,7 +53,7 @@ def assert_optimal(kernel, problem, solution, tolerance):
     assert solution.squared_norm == pytest.approx(beta @ fitted, rel=1e-4, abs=1e-9)
 
 
-@pytest.mark.parametrize("kernel", [*KERNELS, Kernel("poly", 1.0, 0)], ids=repr)
+@pytest.mark.parametrize("kernel", [*KERNELS, KernelFunction("poly", 1.0, 0)], ids=repr)
 @pytest.mark.parametrize(
     ("sources", "targets", "columns"), [(1, 1, 1), (3, 15, 2), (4, 16, 7), (5, 17, 33), (9, 900, 3)]
 )
@@ -79,13 +80,13 @@ def test_the_solution_is_optimal(kernel, regression, count, columns):
 )
 @pytest.mark.parametrize("columns", [14, 70])
 def test_no_limit_spoils_the_optimum(limits, columns):
-    kernel, problem = Kernel("rbf", 1 / columns), draw(900, columns, cost=3)
+    kernel, problem = KernelFunction("rbf", 1 / columns), draw(900, columns, cost=3)
     assert_optimal(kernel, problem, solve(kernel, problem, limits, 1), 1.2 * limits.tolerance)
 
 
 @pytest.mark.parametrize(("count", "columns"), [(800, 5), (800, 70), (2100, 14), (2100, 70)])
 def test_every_solution_on_a_path_is_optimal(count, columns):
-    kernel, costs = Kernel("rbf", 0.3 / columns), (0.1, 1, 4, 2000)[: 3 + (columns == 5)]
+    kernel, costs = KernelFunction("rbf", 0.3 / columns), (0.1, 1, 4, 2000)[: 3 + (columns == 5)]
     problems = [draw(count, columns, cost=cost) for cost in costs]
     for cost, problem, solution in zip(costs, problems, solve_path(kernel, problems, dual.Limits(), 1), strict=True):
         assert solution.single_suffices == (cost < 2000)
@@ -103,7 +104,7 @@ def test_kernels_that_give_blocks(name, cache_bytes):
 
 
 def test_large_multipliers_or_far_rows_get_double_precision():
-    kernel, easy, costly = Kernel("rbf", 0.5), draw(700, 2), draw(700, 2, cost=2000)
+    kernel, easy, costly = KernelFunction("rbf", 0.5), draw(700, 2), draw(700, 2, cost=2000)
     far = easy._replace(rows=easy.rows + 300 * (np.arange(700) % 2)[:, None])
     assert solve(kernel, easy, dual.Limits(), 1).single_suffices
     for problem in (costly, far):
@@ -119,7 +120,7 @@ def test_duplicates_with_opposite_labels():
 
 
 def test_threads_change_no_bit_and_memory_stays_within_the_cache():
-    kernel, problem, limits = Kernel("rbf", 0.05), draw(4000, 20), dual.Limits(cache_bytes=4 << 20)
+    kernel, problem, limits = KernelFunction("rbf", 0.05), draw(4000, 20), dual.Limits(cache_bytes=4 << 20)
     alone = solve(kernel, problem, limits, 1)
     tracemalloc.start()
     shared = solve(kernel, problem, limits, 3)
@@ -144,7 +145,7 @@ def test_a_broken_expansion_is_refused():
         "outputs": np.zeros((1, 1), np.int64),
         "intercepts": np.zeros(1),
     }
-    assert Expansion(KERNELS[0], **sound).predict(np.ones((1, 2))) == 0
+    assert KernelExpansion(KERNELS[0], **sound).predict(np.ones((1, 2))) == 0
     for name, value in (("starts", np.array([0, 4])), ("weights", np.zeros((2, 1))), ("outputs", np.array([[1]]))):
         with pytest.raises(ValueError, match=name):
-            Expansion(KERNELS[0], **sound | {name: value})
+            KernelExpansion(KERNELS[0], **sound | {name: value})

@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from foldwise.engines.svm import dual, linear, machines, nystrom
-from foldwise.engines.svm.similarity import Kernel
+from foldwise.models.svm.similarity import KernelFunction
 
 LAYOUTS = {"float64": np.asarray, "float32": lambda rows: rows.astype(np.float32), "sparse": csr_array}
 
@@ -51,7 +51,9 @@ def test_huge_dependent_columns_still_separate():
     assert ((rows @ line.vector[:4] + 2 * line.vector[-1] > 0) == (rows[:, 0] > 0)).mean() > 0.99
 
 
-@pytest.mark.parametrize("kernel", [Kernel("rbf", 0.5), Kernel("poly", 0.5, 3, 1.0), Kernel("linear")], ids=repr)
+@pytest.mark.parametrize(
+    "kernel", [KernelFunction("rbf", 0.5), KernelFunction("poly", 0.5, 3, 1.0), KernelFunction("linear")], ids=repr
+)
 def test_nystrom_is_close_to_the_exact_machine(kernel):
     random = np.random.default_rng(0)
     rows, ones = random.normal(size=(1500, 3)) + 1, np.ones(1500)

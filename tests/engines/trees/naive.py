@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
 
 
 def predict(trees, features):

@@ -9,8 +9,8 @@ from foldwise.engines.trees.boosting import BoostingSettings, boost
 from foldwise.engines.trees.cart.forest import grow_forest
 from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.losses import Loss
-from foldwise.engines.trees.nodes import LEAF
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.nodes import LEAF
 from tests.engines.trees import naive
 
 EXTREMES = [-np.inf, -1e300, -1.0, -0.0, 0.0, 5e-324, 1e-40, 1.0, 1e60, np.inf]
@@ -83,7 +83,7 @@ def test_boosting_predicts_the_scores_that_it_trained_with(training, options):
         scores.append(raw.copy())
         return 0.0, 0.0
 
-    loss = Loss("log_loss", classes) if classes else Loss("squared_error")
+    loss = BoostingLoss("log_loss", classes) if classes else BoostingLoss("squared_error")
     trees = boost(bin_table(features, categorical), target, weight, loss, options, threads=2, judge=judge).model.trees
     assert np.isfinite(scores[-1]).all()
     np.testing.assert_array_equal(trees.predict(features), scores[-1])

@@ -6,11 +6,11 @@ import pytest
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost, packing, workspace
 from foldwise.engines.trees.boosting.sharing import BY_CLASSES, BY_COLUMNS, BY_ROWS, Sharing
-from foldwise.engines.trees.losses import Loss
-from foldwise.engines.trees.nodes import FLAG_BITS, LEAF
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.nodes import FLAG_BITS, LEAF
 from tests.engines.trees import naive
 
-SQUARED, BINARY = Loss("squared_error"), Loss("log_loss", 2)
+SQUARED, BINARY = BoostingLoss("squared_error"), BoostingLoss("log_loss", 2)
 
 
 def fit(features, target, loss=SQUARED, weight=None, categorical=(), watched=None, threads=1, **settings):
@@ -71,9 +71,13 @@ def test_a_tree_equals_the_naive_one(rows, columns, l1, l2, min_rows):
         (SQUARED, 9000, {}),
         (SQUARED, 1500, {"max_leaves": None, "min_leaf_rows": 1}),
         (BINARY, 150_000, {"rounds": 2, "max_depth": 4}),
-        (Loss("quantile", quantile=0.3), 3000, {"row_share": 0.7}),
-        (Loss("log_loss", 5), 3000, {"row_share": 0.5, "column_share": 0.4, "random_thresholds": True, "patience": 2}),
-        (Loss("log_loss", 3), 2000, {"max_leaves": None, "min_leaf_rows": 1, "rounds": 9}),
+        (BoostingLoss("quantile", quantile=0.3), 3000, {"row_share": 0.7}),
+        (
+            BoostingLoss("log_loss", 5),
+            3000,
+            {"row_share": 0.5, "column_share": 0.4, "random_thresholds": True, "patience": 2},
+        ),
+        (BoostingLoss("log_loss", 3), 2000, {"max_leaves": None, "min_leaf_rows": 1, "rounds": 9}),
     ],
 )
 def test_no_way_of_sharing_the_work_changes_a_bit(monkeypatch, loss, rows, options):
@@ -138,8 +142,10 @@ def test_whole_weights_equal_repeated_rows():
 def test_the_scale_of_targets_and_weights_does_not_matter(name, target_scale, weight_scale):
     features, target = mixed_table(500, 4)
     target, weight = np.exp(target / 2), np.linspace(0.5, 2, 500)
-    plain = fit(features, target, Loss(name), weight, rounds=3).model.predict(features)
-    scaled = fit(features, target * target_scale, Loss(name), weight * weight_scale, rounds=3).model.predict(features)
+    plain = fit(features, target, BoostingLoss(name), weight, rounds=3).model.predict(features)
+    scaled = fit(features, target * target_scale, BoostingLoss(name), weight * weight_scale, rounds=3).model.predict(
+        features
+    )
     np.testing.assert_allclose(scaled / target_scale, plain, rtol=1e-5)
 
 
@@ -193,7 +199,7 @@ def test_one_split_separates_any_set_of_levels():
     )
 
 
-@pytest.mark.parametrize("loss", [SQUARED, Loss("absolute_error"), BINARY])
+@pytest.mark.parametrize("loss", [SQUARED, BoostingLoss("absolute_error"), BINARY])
 @pytest.mark.parametrize("random_thresholds", [False, True])
 def test_monotonic_constraints_hold(loss, random_thresholds):
     random = np.random.default_rng(0)

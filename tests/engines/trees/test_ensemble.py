@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from foldwise.engines.trees.ensemble import TreeEnsemble, join
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE
+from foldwise.models.trees.ensemble import TreeEnsemble, join
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE
 from tests.engines.trees import naive
 
 LEVELS = np.r_[np.arange(200) * 1.5, np.full(56, np.nan)][None]

@@ -6,17 +6,17 @@ from sklearn._loss import loss as peer
 
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.engines.trees.quantiles import weighted_quantile
 
 LOSSES = [
-    (Loss("squared_error"), peer.HalfSquaredError()),
-    (Loss("absolute_error"), peer.AbsoluteError()),
-    (Loss("quantile", quantile=0.8), peer.PinballLoss(quantile=0.8)),
-    (Loss("poisson"), peer.HalfPoissonLoss()),
-    (Loss("gamma"), peer.HalfGammaLoss()),
-    (Loss("log_loss", 2), peer.HalfBinomialLoss()),
-    (Loss("log_loss", 4), peer.HalfMultinomialLoss(n_classes=4)),
+    (BoostingLoss("squared_error"), peer.HalfSquaredError()),
+    (BoostingLoss("absolute_error"), peer.AbsoluteError()),
+    (BoostingLoss("quantile", quantile=0.8), peer.PinballLoss(quantile=0.8)),
+    (BoostingLoss("poisson"), peer.HalfPoissonLoss()),
+    (BoostingLoss("gamma"), peer.HalfGammaLoss()),
+    (BoostingLoss("log_loss", 2), peer.HalfBinomialLoss()),
+    (BoostingLoss("log_loss", 4), peer.HalfMultinomialLoss(n_classes=4)),
 ]
 
 

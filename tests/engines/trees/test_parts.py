@@ -12,7 +12,7 @@ from foldwise.engines.trees.binning import apply_bins, bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost, workspace
 from foldwise.engines.trees.boosting.parts import boost_part
 from foldwise.engines.trees.boosting.peers import best_constant
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.store.records import as_tree
 
 
@@ -82,13 +82,13 @@ def assert_same_model(loss, settings, cuts, weighted=False, threads=1):
 
 
 LOSSES = [
-    Loss("log_loss", 2),
-    Loss("log_loss", 3),
-    Loss("squared_error"),
-    Loss("poisson"),
-    Loss("gamma"),
-    Loss("absolute_error"),
-    Loss("quantile", quantile=0.8),
+    BoostingLoss("log_loss", 2),
+    BoostingLoss("log_loss", 3),
+    BoostingLoss("squared_error"),
+    BoostingLoss("poisson"),
+    BoostingLoss("gamma"),
+    BoostingLoss("absolute_error"),
+    BoostingLoss("quantile", quantile=0.8),
 ]
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from foldwise.engines.trees import sparse_walk
 from foldwise.engines.trees.cart.adaboost import adaboost
 from foldwise.engines.trees.cart.forest import grow_forest
 from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.cart.sparse_keys import make_sparse_keys
-from foldwise.engines.trees.nodes import FLAG_BITS
+from foldwise.models.trees import sparse_walk
+from foldwise.models.trees.nodes import FLAG_BITS
 
 
 def tables(classes, rows=900, columns=40):

@@ -8,9 +8,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import foldwise as fw
-from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.engines.trees.cart import grower
 from foldwise.estimators import bayes, boosting_base
+from foldwise.models.neighbors.index import NeighborIndex
 
 RANDOM = np.random.default_rng(0)
 X = np.column_stack([RANDOM.integers(0, 4, 240), np.abs(RANDOM.normal(size=(240, 5)))])

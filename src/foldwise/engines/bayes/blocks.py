@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldwise.engines.csr import Rows, checked_rows, even_spans
 from foldwise.errors import InputError
+from foldwise.runtime.csr import CsrRows, checked_rows, even_spans
 from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import checkpoint, spans
 
@@ -17,30 +17,30 @@ _MOST_TASKS = 16
 
 
 class Table(NamedTuple):
-    source: np.ndarray | Rows
+    source: np.ndarray | CsrRows
     rows: int
     columns: int
 
     @property
     def cells(self) -> int:
         """A sparse cell counts for more, since it is reached through an index."""
-        return 4 * len(self.source.values) if isinstance(self.source, Rows) else self.source.size
+        return 4 * len(self.source.values) if isinstance(self.source, CsrRows) else self.source.size
 
     def tasks(self, work: int, overhead: int = 0) -> list[tuple[int, int]]:
         """Runs of rows to share among threads, whatever their number. Each run adds `overhead` cells of work."""
         count = min(1 << max(work // (_TASK_CELLS + 16 * overhead), 1).bit_length() - 1, _MOST_TASKS)
-        if isinstance(self.source, Rows):
+        if isinstance(self.source, CsrRows):
             return even_spans(self.source.starts, count)
         return spans(self.rows, -(-self.rows // count))
 
     def blocks(self, span: tuple[int, int], width: int = 1, dtype: Any = np.float64) -> Iterator[tuple[slice, Any]]:
         """Each block's rows, and the block. A row is taken to fill at least `width` cells."""
-        is_sparse = isinstance(self.source, Rows)
+        is_sparse = isinstance(self.source, CsrRows)
         size = max(8, _BLOCK_CELLS // max(width, self.cells // self.rows // (16 if is_sparse else 1)))
         for first in range(*span, size):
             checkpoint()
             rows = slice(first, min(first + size, span[1]))
-            if isinstance(self.source, Rows):
+            if isinstance(self.source, CsrRows):
                 yield rows, self.source._replace(starts=self.source.starts[first : rows.stop + 1])
                 continue
             block = self.source[rows]
@@ -54,7 +54,7 @@ def table_of(features: Any, threads: int) -> Table:
 
 
 def require_within(block: Any, least: float, most: float) -> None:
-    values = block.values[block.starts[0] : block.starts[-1]] if isinstance(block, Rows) else block
+    values = block.values[block.starts[0] : block.starts[-1]] if isinstance(block, CsrRows) else block
     if not np.isfinite(values).all():
         raise InputError("X contains NaN or infinity. Impute those values, or leave their rows out.")
     if values.size and values.min() < least:

@@ -10,13 +10,12 @@ from foldwise.engines.bayes.blocks import Table, require_within
 from foldwise.engines.bayes.evidence import Evidence, Vetoed, linear_evidence
 from foldwise.engines.bayes.reading import COUNTS
 from foldwise.engines.bayes.tallies import Labels, Sums, sums_of, weight_of
-from foldwise.engines.csr import Rows
 from foldwise.errors import InputError
-from foldwise.runtime.fused import load_first
+from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks
-from foldwise.runtime.vectors import lane, splat
+from foldwise.runtime.vectors import lane, load_first, splat
 
 MOST_COUNTS = 100_000_000
 
@@ -59,7 +58,7 @@ def _score(block: np.ndarray, edges: np.ndarray, logs: np.ndarray, out: np.ndarr
 
 def category_counts(table: Table, threads: int) -> np.ndarray:
     """For each column, one more than its largest number."""
-    if isinstance(table.source, Rows):
+    if isinstance(table.source, CsrRows):
         require_within(table.source, 0, MOST_COUNTS)
         np.maximum.at(largest := np.zeros(table.columns), table.source.indices, table.source.values)
         return largest.astype(np.int64) + 1
@@ -89,19 +88,19 @@ def _refuse(column: int, category: Any) -> None:
     raise InputError(f"Column {column} holds the category {category:.0f}, above any seen. Raise min_categories.")
 
 
-def _one_hot(block: Rows, edges: np.ndarray) -> Rows:
+def _one_hot(block: CsrRows, edges: np.ndarray) -> CsrRows:
     """A 1 at the category of each stored cell."""
     cells = slice(block.starts[0], block.starts[-1])
     values, columns = block.values[cells], block.indices[cells]
     if not (is_known := (values >= 0) & (values < np.diff(edges)[columns])).all():
         _refuse(columns[is_known.argmin()], values[is_known.argmin()])
     places = as_input(edges[columns] + values.astype(np.int64), np.int32)
-    return Rows(as_input(np.ones(len(values))), places, as_input(block.starts - block.starts[0]))
+    return CsrRows(as_input(np.ones(len(values))), places, as_input(block.starts - block.starts[0]))
 
 
 def count_categories(table: Table, labels: Labels, edges: np.ndarray, threads: int) -> Sums:
     """`edges` must have room for every number in the table."""
-    if isinstance(table.source, Rows):
+    if isinstance(table.source, CsrRows):
         weights, sums = sums_of(
             Table(_one_hot(table.source, edges), table.rows, int(edges[-1])), labels, COUNTS, threads
         )
@@ -140,7 +139,7 @@ class CategoryEvidence:
 
     def score(self, block: Any, out: np.ndarray) -> np.ndarray:
         """As `Evidence.score`."""
-        if isinstance(block, Rows):
+        if isinstance(block, CsrRows):
             return self._against_zero.score(_one_hot(block, self.edges), out)
         if (cell := _score(block, as_input(self.edges), self._by_category, out)) >= 0:
             _refuse(cell % block.shape[1], block.flat[cell])

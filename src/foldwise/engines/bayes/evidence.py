@@ -8,11 +8,10 @@ import numpy as np
 
 from foldwise.engines.bayes.blocks import require_within
 from foldwise.engines.bayes.reading import AMOUNT, FLAG, NORMAL, Reading, is_readable
-from foldwise.engines.csr import Rows
-from foldwise.runtime.fused import load_first, multiply_add
+from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import add, get, put
-from foldwise.runtime.vectors import lane, load, select, splat, total
+from foldwise.runtime.vectors import lane, load, load_first, multiply_add, select, splat, total
 
 _CHECKED_CELLS = 2048
 # Sparse rows start from the score of a row of zeros. A term larger than this there would swamp the others' digits.
@@ -82,7 +81,7 @@ def _score_dense(reading: Reading, block: np.ndarray, slopes: np.ndarray, centre
 
 
 @kernel
-def _score_sparse(reading: Reading, block: Rows, slopes: np.ndarray, centres: np.ndarray, out: np.ndarray) -> bool:
+def _score_sparse(reading: Reading, block: CsrRows, slopes: np.ndarray, centres: np.ndarray, out: np.ndarray) -> bool:
     """What the stored cells add to the score of a row of zeros. `slopes` and `centres` are (columns, classes)."""
     (values, indices, starts), (classes, stride) = block, out.shape
     for row in range(len(starts) - 1):
@@ -103,7 +102,7 @@ def _score_sparse(reading: Reading, block: Rows, slopes: np.ndarray, centres: np
 
 
 @kernel
-def _copy_columns(block: Rows, places: np.ndarray, out: np.ndarray) -> None:
+def _copy_columns(block: CsrRows, places: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         for cell in range(get(block.starts, row), get(block.starts, row + 1)):
             place = get(places, get(block.indices, cell))
@@ -144,7 +143,7 @@ class Evidence:
 
     def score(self, block: Any, out: np.ndarray) -> np.ndarray:
         """Fill (classes, at least the rows) `out` with the scores less some constants, and give those."""
-        if not isinstance(block, Rows):
+        if not isinstance(block, CsrRows):
             if not _score_dense(self.reading, block, *self._by_class, out):
                 require_within(block, *self.reading[2:])
             return self.constants

@@ -7,7 +7,7 @@ import numpy as np
 from foldwise.engines.bayes.blocks import Table
 from foldwise.engines.bayes.categories import CategoryEvidence
 from foldwise.engines.bayes.evidence import Evidence, Vetoed
-from foldwise.engines.csr import Rows
+from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.elementary import exp, log
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get, put
@@ -77,7 +77,7 @@ def _conclude(
 
 def conclude(table: Table, evidence: AnyEvidence, log_priors: np.ndarray, answer: int, threads: int) -> np.ndarray:
     """(rows,) class numbers for CHOICE, the first where they tie; otherwise (rows, classes)."""
-    classes, is_sparse, priors = len(log_priors), isinstance(table.source, Rows), as_input(log_priors, np.float64)
+    classes, is_sparse, priors = len(log_priors), isinstance(table.source, CsrRows), as_input(log_priors, np.float64)
     out = np.empty((0 if answer == CHOICE else table.rows, classes))
     choices = np.empty(table.rows if answer == CHOICE else 0, np.int64)
     width, dtype = 2 * evidence.width(is_sparse), np.int64 if isinstance(evidence, CategoryEvidence) else np.float64

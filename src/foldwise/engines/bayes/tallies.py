@@ -8,8 +8,8 @@ import numpy as np
 
 from foldwise.engines.bayes.blocks import Table, require_within
 from foldwise.engines.bayes.reading import AMOUNT, FLAG, MEASUREMENTS, Reading, is_readable
-from foldwise.engines.csr import Rows
 from foldwise.errors import InputError
+from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks
@@ -106,7 +106,7 @@ def _tally_dense(
 
 @kernel
 def _tally_sparse(
-    reading: Reading, block: Rows, codes: np.ndarray, weight: np.ndarray, weights: np.ndarray, out: np.ndarray
+    reading: Reading, block: CsrRows, codes: np.ndarray, weight: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> bool:
     """`out` is (classes, columns, planes). NORMAL has a fourth plane, the weight of the rows that store the cell."""
     values, indices, starts = block
@@ -135,7 +135,7 @@ def _tally_sparse(
 
 
 def _tally(table: Table, labels: Labels, reading: Reading, threads: int, finish: Callable[..., Any]) -> Any:
-    is_sparse, shape = isinstance(table.source, Rows), (labels.classes, table.columns)
+    is_sparse, shape = isinstance(table.source, CsrRows), (labels.classes, table.columns)
     planes = 3 + is_sparse if reading is MEASUREMENTS else 1
 
     def tally(span: tuple[int, int]) -> Any:

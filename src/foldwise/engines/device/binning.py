@@ -7,9 +7,10 @@ import numpy as np
 from foldwise.engines.device.launching import Kernel, cuda, using_device
 from foldwise.engines.device.memory import Zeros, pieces, place, read
 from foldwise.engines.device.porting import portable
-from foldwise.engines.trees import binning, nodes
+from foldwise.engines.trees import binning
 from foldwise.engines.trees.binning import BinnedTable
-from foldwise.engines.trees.search import BINS, BLOCK, Matrix, as_matrix
+from foldwise.models.trees import nodes
+from foldwise.models.trees.search import BINS, BLOCK, Matrix, as_matrix
 
 count_below = portable(nodes.count_below)
 

@@ -9,8 +9,8 @@ import psutil
 
 from foldwise.engines.device import SIMULATED
 from foldwise.engines.device.launching import cuda
-from foldwise.engines.trees.search import Matrix, as_matrix
 from foldwise.errors import InputError
+from foldwise.models.trees.search import Matrix, as_matrix
 from foldwise.runtime.threads import checkpoint, spans
 
 # Features pass through the device in pieces of this size, so they never have to fit.

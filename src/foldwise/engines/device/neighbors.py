@@ -8,8 +8,8 @@ from foldwise.engines.device import scan
 from foldwise.engines.device.launching import resident_blocks, using_device
 from foldwise.engines.device.memory import Zeros, place, read
 from foldwise.engines.device.scan import PANEL, QUERIES_PER_BLOCK, STAGE, Lists, Points
-from foldwise.engines.neighbors.index import NeighborIndex
 from foldwise.errors import InputError
+from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.runtime.threads import checkpoint, spans
 
 _JOB = "The neighbour search"

@@ -7,9 +7,9 @@ import numpy as np
 from foldwise.engines.device.binning import count_below
 from foldwise.engines.device.launching import Kernel, cuda, device_function, using_device
 from foldwise.engines.device.memory import Zeros, pieces, place, read
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, NODE, Trees
-from foldwise.engines.trees.search import Matrix
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, NODE, Trees
+from foldwise.models.trees.search import Matrix
 
 # The same bytes, with a promise that lets each field be read in one piece.
 _ALIGNED_NODE = np.dtype(NODE.descr, align=True)

@@ -8,15 +8,15 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from foldwise.runtime import fused, vectors
+from foldwise.runtime import vectors
 from foldwise.runtime.memory import element_address
-from foldwise.runtime.vectors import Vector
+from foldwise.runtime.vectors import VectorType
 
 _INDEX = ir.IntType(32)
 _WIDEST_LOAD = 16
 
 
-def _access(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> tuple[Any, int]:
+def _access(context: Any, builder: Any, signature: Any, values: Any, vector: VectorType) -> tuple[Any, int]:
     """A vector's address and its element's alignment. With the CPU's alignment of 1, each byte would move alone."""
     address = element_address(context, builder, signature.args[0], values[0], values[1], vector.lanes)
     return builder.bitcast(address, context.get_value_type(vector).as_pointer()), vector.dtype.bitwidth // 8
@@ -25,7 +25,7 @@ def _access(context: Any, builder: Any, signature: Any, values: Any, vector: Vec
 def _loader(least_alignment: int) -> Any:
     @intrinsic(prefer_literal=True)
     def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
-        vector = Vector(array.dtype, lanes.literal_value)
+        vector = VectorType(array.dtype, lanes.literal_value)
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             address, alignment = _access(context, builder, signature, values, vector)
@@ -105,5 +105,5 @@ REPLACEMENTS = {
     vectors.absolute: _unary("fabs"),
     math.floor: _whole_floor,
     np.ceil: _unary("ceil"),
-    fused.multiply_add: _multiply_add,
+    vectors.multiply_add: _multiply_add,
 }

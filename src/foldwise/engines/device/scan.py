@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldwise.engines import shortlist
 from foldwise.engines.device import SIMULATED
 from foldwise.engines.device.launching import Kernel, cuda
 from foldwise.engines.device.porting import portable
 from foldwise.engines.device.primitives import load_aligned
-from foldwise.engines.neighbors.distance import extend
-from foldwise.engines.shortlist import NO_ROW, follows, offer
-from foldwise.runtime.fused import multiply_add
+from foldwise.models.neighbors.distance import extend
+from foldwise.runtime import shortlist
 from foldwise.runtime.memory import get
-from foldwise.runtime.vectors import absolute, lowest_bit, mask_bits, maximum, splat, store
+from foldwise.runtime.shortlist import NO_ROW, follows, push_if_smaller
+from foldwise.runtime.vectors import absolute, lowest_bit, mask_bits, maximum, multiply_add, splat, store
 
 PANEL = 32
 SCAN_THREADS = 4 if SIMULATED else 128
@@ -32,7 +31,7 @@ _LARGEST = 1e30
 # Four times the relative error of one float32 operation, and more than all underflow.
 _ROUNDING, _UNDERFLOW = 2.0**-22, 1e-36
 
-_offer = portable(shortlist.offer)
+_offer = portable(shortlist.push_if_smaller)
 _sort_ascending = portable(shortlist.sort_ascending)
 
 
@@ -79,7 +78,7 @@ def _measure(power: float, points: Points, queries: Points, lists: Lists, part: 
     for column in range(columns):
         reduced = extend(power, reduced, get(points.exact, row * columns + column) - queries.exact[query, column])
         size += abs(get(queries.rough, first + column * PANEL))
-    offer(lists.reduced, lists.rows, base, lists.neighbors, reduced, row)
+    push_if_smaller(lists.reduced, lists.rows, base, lists.neighbors, reduced, row)
     lists.bars[part, query] = _bar(power, lists.reduced[base], size, columns)
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from foldwise.engines.linear.design import Sparse
 from foldwise.engines.linear.losses import SQUARED
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.spread import spread, without_offsets
 from foldwise.engines.linear.sweep import Sweep
+from foldwise.models.linear import Solution
 
 
 class Conjugate:

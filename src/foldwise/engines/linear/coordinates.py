@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.csr import Rows, rows_of
 from foldwise.engines.linear.design import Dense
 from foldwise.engines.linear.losses import SQUARED
 from foldwise.engines.linear.moments import Problem
@@ -16,10 +15,11 @@ from foldwise.engines.linear.products import add_multiple, dot
 from foldwise.engines.linear.quadratic import shrink
 from foldwise.engines.linear.spread import spread
 from foldwise.engines.linear.sweep import Sweep
-from foldwise.runtime.fused import multiply_add
+from foldwise.runtime.csr import CsrRows, rows_of
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import checkpoint, spans
+from foldwise.runtime.vectors import multiply_add
 
 _SWEEPS_PER_EXTRAPOLATION = 5
 # A coefficient of 0 is visited only while its pull is this share of the penalty.
@@ -45,7 +45,7 @@ def duality_gap(coefficients: np.ndarray, slope: np.ndarray, squares: float, pen
 
 
 @kernel(inline=True)
-def _product(columns: Rows, column: int, residual: np.ndarray) -> float:
+def _product(columns: CsrRows, column: int, residual: np.ndarray) -> float:
     """A dense column has no indices."""
     values, indices, starts = columns
     if not len(indices):
@@ -58,7 +58,7 @@ def _product(columns: Rows, column: int, residual: np.ndarray) -> float:
 
 @kernel
 def _sweep(
-    columns: Rows,
+    columns: CsrRows,
     facts: np.ndarray,
     penalty: Any,
     visited: np.ndarray,
@@ -118,7 +118,7 @@ class Coordinates:
                 design, means, None if weight is None else roots, np.float32 if is_single else float
             )
             starts = as_input(np.arange(count + 1) * rows)
-            self._columns, means = Rows(as_input(values.reshape(-1)), as_input([], np.int32), starts), 0 * means
+            self._columns, means = CsrRows(as_input(values.reshape(-1)), as_input([], np.int32), starts), 0 * means
         else:
             self._columns = stored = rows_of(design.matrix.tocsc())
             if weight is not None:

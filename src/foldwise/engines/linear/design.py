@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from foldwise.engines.csr import Rows, checked_rows, even_spans, rows_of
 from foldwise.errors import InputError
+from foldwise.runtime.csr import CsrRows, checked_rows, even_spans, rows_of
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import spans
@@ -78,7 +78,9 @@ class Dense:
 
 
 @kernel
-def _copy_columns(rows: Rows, places: np.ndarray, values: np.ndarray, indices: np.ndarray, starts: np.ndarray) -> None:
+def _copy_columns(
+    rows: CsrRows, places: np.ndarray, values: np.ndarray, indices: np.ndarray, starts: np.ndarray
+) -> None:
     """Every cell is written, and counted only if it has a place, so there is no branch to mispredict."""
     count = 0
     for row in range(1, len(starts)):
@@ -92,7 +94,7 @@ def _copy_columns(rows: Rows, places: np.ndarray, values: np.ndarray, indices: n
 
 @dataclass(frozen=True)
 class Sparse:
-    rows: Rows
+    rows: CsrRows
     shape: tuple[int, int]
 
     @cached_property
@@ -119,7 +121,7 @@ class Sparse:
         cells = len(self.rows.values) + 1
         values, indices, starts = np.empty(cells), np.empty(cells, np.int32), np.zeros(self.shape[0] + 1, np.int64)
         _copy_columns(self.rows, places, values, indices, starts)
-        taken = Rows(as_input(values[: starts[-1]]), as_input(indices[: starts[-1]]), as_input(starts))
+        taken = CsrRows(as_input(values[: starts[-1]]), as_input(indices[: starts[-1]]), as_input(starts))
         return Sparse(taken, (self.shape[0], len(columns)))
 
 

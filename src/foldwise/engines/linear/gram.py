@@ -10,13 +10,12 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from foldwise.engines.csr import Rows
 from foldwise.engines.linear.design import Dense, Design, Sparse, task_count
-from foldwise.runtime.fused import load_first, multiply_add
+from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import add, get, prefetch, put
 from foldwise.runtime.threads import checkpoint, map_tasks, spans
-from foldwise.runtime.vectors import Vector, convert, load, store
+from foldwise.runtime.vectors import VectorType, convert, load, load_first, multiply_add, store
 
 # Up to this width our own tile is faster than BLAS, which spends more on packing than on multiplying.
 _TILED_WIDTH = 160
@@ -29,7 +28,7 @@ _LEAST_SINGLE_SUM = 1e-25
 @intrinsic
 def _load_line(_: Any, array: Any, offset: Any) -> Any:
     """The 64 bytes at `offset`, as a vector."""
-    vector = Vector(array.dtype, 512 // array.dtype.bitwidth)
+    vector = VectorType(array.dtype, 512 // array.dtype.bitwidth)
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         lanes = types.literal(vector.lanes)
@@ -132,7 +131,7 @@ def _multiply_dense(
 
 @kernel
 def _multiply_sparse(
-    source: Rows,
+    source: CsrRows,
     rows: np.ndarray,
     extras: np.ndarray,
     factors: np.ndarray,

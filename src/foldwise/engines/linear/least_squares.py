@@ -15,13 +15,13 @@ from foldwise.engines.linear.basis import Basis
 from foldwise.engines.linear.conjugate import Conjugate
 from foldwise.engines.linear.design import Dense, Sparse
 from foldwise.engines.linear.gram import gram_cost
-from foldwise.engines.linear.model import Solution, solution_through
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.orthogonal import Reduced, reduce, rounding
 from foldwise.engines.linear.spread import without_offsets
 from foldwise.engines.linear.tall import Tall
 from foldwise.engines.linear.wide import Wide, wide_cost
 from foldwise.errors import InputError
+from foldwise.models.linear import Solution, solution_through
 from foldwise.runtime.blas import one_blas_thread
 
 MOST_FACTORED_COLUMNS = 4096

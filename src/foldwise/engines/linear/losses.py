@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldwise.runtime.elementary import exp, log
-from foldwise.runtime.fused import load_first
 from foldwise.runtime.kernels import as_input, kernel
-from foldwise.runtime.vectors import absolute, load, maximum, select, splat, store, total
+from foldwise.runtime.vectors import absolute, load, load_first, maximum, select, splat, store, total
 
 SQUARED, BINARY, SOFTMAX = range(3)
 BLOCK_ROWS = 256

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.runtime.fused import load_first, multiply_add
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import add, get, prefetch
-from foldwise.runtime.vectors import convert, load, splat, store, total
+from foldwise.runtime.vectors import convert, load, load_first, multiply_add, splat, store, total
 
 
 def padded(length: int) -> int:

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from foldwise.engines.csr import Rows
 from foldwise.engines.linear.design import Dense, Design, Sparse, design_of, require_finite, task_count
-from foldwise.runtime.fused import load_first
+from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import add, get
 from foldwise.runtime.threads import map_tasks
-from foldwise.runtime.vectors import convert, splat, total
+from foldwise.runtime.vectors import convert, load_first, splat, total
 
 _SAMPLED_ROWS = 32
 # A mean this many deviations from 0 is an offset. Sparse columns are squared uncentred, so they bear less.
@@ -39,7 +38,7 @@ def _sum_dense(
 
 
 @kernel
-def _sum_sparse(rows: Rows, first: int, last: int, weight: np.ndarray, out: np.ndarray) -> None:
+def _sum_sparse(rows: CsrRows, first: int, last: int, weight: np.ndarray, out: np.ndarray) -> None:
     for row in range(first, last):
         times = get(weight, row)
         for cell in range(get(rows.starts, row), get(rows.starts, row + 1)):
@@ -128,4 +127,4 @@ def without_offsets(design: Design, centred: bool, dense_offset: float = _DENSE_
             offsets *= far
     if not offsets.any():
         return design, offsets
-    return Sparse(Rows(as_input(values - offsets[indices]), indices, starts), design.shape), offsets
+    return Sparse(CsrRows(as_input(values - offsets[indices]), indices, starts), design.shape), offsets

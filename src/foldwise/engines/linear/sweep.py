@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.csr import Rows
 from foldwise.engines.linear.design import Dense, Design, task_count
 from foldwise.engines.linear.losses import BLOCK_ROWS, SQUARED, Targets, differentiate, targets_of
 from foldwise.engines.linear.products import add_dots, add_lines, padded
-from foldwise.runtime.fused import multiply_add
+from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.threads import map_tasks
-from foldwise.runtime.vectors import lane, load, splat, store, total
+from foldwise.runtime.vectors import lane, load, multiply_add, splat, store, total
 
 _BLOCK_BYTES = 6000
 _LOSS_COST = 3
@@ -74,7 +73,7 @@ def _sweep_dense(
 
 
 @kernel(inline=True)
-def _score_sparse(rows: Rows, row: int, coefficients: np.ndarray, block: np.ndarray, place: int) -> None:
+def _score_sparse(rows: CsrRows, row: int, coefficients: np.ndarray, block: np.ndarray, place: int) -> None:
     values, indices, starts = rows
     start, stop, width = get(starts, row), get(starts, row + 1), coefficients.shape[1]
     if width == 1:
@@ -92,7 +91,7 @@ def _score_sparse(rows: Rows, row: int, coefficients: np.ndarray, block: np.ndar
 
 
 @kernel(inline=True)
-def _spread_sparse(rows: Rows, row: int, block: np.ndarray, place: int, gradient: np.ndarray) -> None:
+def _spread_sparse(rows: CsrRows, row: int, block: np.ndarray, place: int, gradient: np.ndarray) -> None:
     values, indices, starts = rows
     start, stop, width = get(starts, row), get(starts, row + 1), gradient.shape[1]
     if width == 1:
@@ -112,7 +111,7 @@ def _spread_sparse(rows: Rows, row: int, block: np.ndarray, place: int, gradient
 
 @kernel
 def _sweep_sparse(
-    rows: Rows,
+    rows: CsrRows,
     first: int,
     last: int,
     targets: Targets,

@@ -10,11 +10,11 @@ from scipy.linalg import lapack
 from foldwise.engines.linear.basis import Basis, basis_of
 from foldwise.engines.linear.cholesky import Cholesky, cholesky
 from foldwise.engines.linear.losses import SQUARED
-from foldwise.engines.linear.model import Solution, solution_through
 from foldwise.engines.linear.moments import Problem, moments_of
 from foldwise.engines.linear.orthogonal import rounding
 from foldwise.engines.linear.spread import without_offsets
 from foldwise.engines.linear.sweep import Sweep
+from foldwise.models.linear import Solution, solution_through
 
 # By the precision of the products: the least health that refinement can repair.
 _LEAST_HEALTH = {np.float64: 1e-10, np.float32: 1e-5}

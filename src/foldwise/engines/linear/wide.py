@@ -9,9 +9,9 @@ from foldwise.engines.linear.cholesky import cholesky
 from foldwise.engines.linear.design import require_finite, task_count
 from foldwise.engines.linear.factor import independent_columns
 from foldwise.engines.linear.gram import fits_single
-from foldwise.engines.linear.model import Solution, solution_through
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.spread import without_offsets
+from foldwise.models.linear import Solution, solution_through
 from foldwise.runtime.threads import map_tasks, spans
 
 # By the precision of the products: the least health that refinement can repair.

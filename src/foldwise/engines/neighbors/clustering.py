@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from foldwise.engines.neighbors.index import Clusters, NeighborIndex
+from foldwise.models.neighbors.index import Clusters, NeighborIndex
 
 _ROUNDS = 5
 _SAMPLED_PER_CENTRE = 32

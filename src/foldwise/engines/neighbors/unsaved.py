@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from foldwise.engines.neighbors import sieve
-from foldwise.engines.neighbors.index import NeighborIndex
-from foldwise.engines.sparse_products import row_sums
+from foldwise.models.neighbors import sieve
+from foldwise.models.neighbors.index import NeighborIndex
+from foldwise.runtime.sparse_products import row_sums
 from foldwise.runtime.threads import checkpoint, spans
 
 _DISTANCES_PER_BATCH = 2_000_000

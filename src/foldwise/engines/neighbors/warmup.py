@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldwise.engines.neighbors.index import NeighborIndex
+from foldwise.models.neighbors.index import NeighborIndex
 
 
 def warm_up() -> None:

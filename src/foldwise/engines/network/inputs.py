@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.network.model import Embedding, embed
 from foldwise.engines.network.state import CHANNELS, Curves
+from foldwise.models.network.model import Embedding, embed
 from foldwise.runtime.threads import map_tasks, spans
 
 MOST_CURVED = 100

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.network.layers import Levels
 from foldwise.engines.network.settings import Plan, Settings
 from foldwise.engines.network.state import Pace
+from foldwise.models.network.layers import Levels
 from foldwise.runtime.threads import spans
 
 

@@ -6,8 +6,8 @@ Cost is counted in *products*: one is a weight's share of the forward and backwa
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from foldwise.engines.network.layers import ROWS, Levels, padded
 from foldwise.engines.network.state import CHANNELS
+from foldwise.models.network.layers import ROWS, Levels, padded
 
 # The least and the most that each setting may be.
 LIMITS: dict[str, tuple[float, float]] = {

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foldwise.engines.network.layers import LANES, Levels
+from foldwise.models.network.layers import LANES, Levels
 from foldwise.runtime.kernels import aligned_zeros
 
 CHANNELS = 4

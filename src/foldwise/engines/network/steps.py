@@ -5,14 +5,26 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from foldwise.engines.network.layers import LANES, ROWS, Levels, activate, apply_layer, multiply
 from foldwise.engines.network.state import CHANNELS, Curves, Pace, Rows, State
+from foldwise.models.network.layers import LANES, ROWS, Levels, activate, apply_layer, multiply
 from foldwise.runtime.elementary import exp
-from foldwise.runtime.fused import load_first, multiply_add
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import add, get, prefetch, put
 from foldwise.runtime.randomness import derive, scramble
-from foldwise.runtime.vectors import _call, absolute, convert, gather, load, maximum, select, splat, store, total
+from foldwise.runtime.vectors import (
+    _call,
+    absolute,
+    convert,
+    gather,
+    load,
+    load_first,
+    maximum,
+    multiply_add,
+    select,
+    splat,
+    store,
+    total,
+)
 
 _MOMENTUM, _MEMORY = 0.9, 0.95
 _PLACES = tuple(range(LANES))

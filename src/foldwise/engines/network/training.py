@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.network.inputs import Inputs, prepare, starting_curves
-from foldwise.engines.network.layers import Levels
-from foldwise.engines.network.model import Embedding, Network, Perceptron
 from foldwise.engines.network.schedule import Schedule
 from foldwise.engines.network.settings import Plan, Settings, plan
 from foldwise.engines.network.state import Curves, Rows, State
 from foldwise.engines.network.steps import take_steps
 from foldwise.errors import InputError
+from foldwise.models.network.layers import Levels
+from foldwise.models.network.model import Embedding, Network, Perceptron
 from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import checkpoint, map_tasks
 

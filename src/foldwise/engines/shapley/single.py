@@ -9,10 +9,9 @@ import numpy as np
 
 from foldwise.engines.shapley.edges import credit_factors, level_goes_right, product_factors
 from foldwise.engines.shapley.forest import LANES, LEAF, LEVELS, MISSING_RIGHT, Forest, Paths, Surveyed
-from foldwise.runtime.fused import multiply_add
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get, put
-from foldwise.runtime.vectors import lane, load, select, splat, store
+from foldwise.runtime.vectors import lane, load, multiply_add, select, splat, store
 
 # With more rows a vector of them is faster, and with more nodes times points a tree's edges leave the cache.
 _MOST_ROWS, _MOST_CELLS = 2, 1 << 16

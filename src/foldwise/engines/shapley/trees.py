@@ -7,11 +7,10 @@ import numpy as np
 from foldwise.engines.shapley import single
 from foldwise.engines.shapley.edges import credit_factors, level_goes_right, product_factors
 from foldwise.engines.shapley.forest import LANES, LEAF, LEVELS, MISSING_RIGHT, Forest, Paths, Surveyed
-from foldwise.runtime.fused import multiply_add
 from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import map_tasks, spans
-from foldwise.runtime.vectors import load, select, splat, store
+from foldwise.runtime.vectors import load, multiply_add, select, splat, store
 
 # Rows that share a node's divisions. With more, a deep path's products leave the first-level cache.
 _BLOCK = 32

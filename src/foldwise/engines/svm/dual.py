@@ -8,7 +8,7 @@ import numpy as np
 from foldwise.engines.svm import smo, values
 from foldwise.engines.svm.pairwise import Pairwise
 from foldwise.engines.svm.rounds import ROUNDING, Limits, Rounds, Values, state_of
-from foldwise.engines.svm.similarity import Kernel, single_errors
+from foldwise.models.svm.similarity import KernelFunction, single_errors
 
 # float32 serves if the table is large enough to gain, and its errors stay well inside the tolerance.
 _SINGLE_FROM_ROWS = 600
@@ -64,14 +64,20 @@ class _Solver:
     """Keeps the kernel values from one problem to the next, until they prove too coarse."""
 
     def __init__(
-        self, kernel: Kernel | Pairwise, table: Any, chosen: np.ndarray, limits: Limits, threads: int, is_shared: bool
+        self,
+        kernel: KernelFunction | Pairwise,
+        table: Any,
+        chosen: np.ndarray,
+        limits: Limits,
+        threads: int,
+        is_shared: bool,
     ) -> None:
         # Ties go to earlier rows, which in a sorted table would all be alike.
         self._order = _shuffling_keys(table.shape[0])[: len(chosen)].argsort()
         self._kernel, self._table, self._chosen = kernel, table, chosen[self._order]
         self._limits, self._threads, self._is_shared = limits, threads, is_shared
         is_worthwhile = table.shape[0] >= _SINGLE_FROM_ROWS and limits.tolerance >= _SINGLE_FROM_TOLERANCE
-        self._is_single = isinstance(kernel, Kernel) and kernel.name == "rbf" and is_worthwhile
+        self._is_single = isinstance(kernel, KernelFunction) and kernel.name == "rbf" and is_worthwhile
         self._values: Values | None = None
         self._shifts: np.ndarray | None = None
 
@@ -123,7 +129,7 @@ class _Solver:
 
 
 def solve(
-    kernel: Kernel | Pairwise,
+    kernel: KernelFunction | Pairwise,
     table: Any,
     chosen: np.ndarray,
     problems: list[Problem],

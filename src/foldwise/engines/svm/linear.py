@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldwise.engines.csr import checked_rows
 from foldwise.engines.svm import coordinates, primal, selecting
 from foldwise.engines.svm.table import Table
+from foldwise.runtime.csr import checked_rows
 from foldwise.runtime.kernels import as_input
 from foldwise.runtime.threads import map_tasks
 

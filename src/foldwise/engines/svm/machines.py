@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldwise.engines.svm import dual
-from foldwise.engines.svm.expansion import Expansion
 from foldwise.engines.svm.pairwise import Pairwise, PairwiseExpansion
-from foldwise.engines.svm.similarity import Kernel
 from foldwise.engines.svm.values import bytes_wanted
+from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.models.svm.similarity import KernelFunction
 from foldwise.runtime.threads import map_tasks
 
 
 class Machine(NamedTuple):
     """A classifier's output for classes (a, b), a < b, is positive for a. Pairs are in `combinations` order."""
 
-    expansion: Expansion
+    expansion: KernelExpansion
     support: np.ndarray  # the training row of each vector
     solutions: list[dual.Solution]  # one for each output
 
@@ -35,11 +35,11 @@ class Machine(NamedTuple):
             return 2 / np.sqrt([max(solution.squared_norm, 0) for solution in self.solutions])
 
 
-def expansion_of(kernel: Any, rows: Any, groups: list[np.ndarray], weights: np.ndarray, *rest: Any) -> Expansion:
+def expansion_of(kernel: Any, rows: Any, groups: list[np.ndarray], weights: np.ndarray, *rest: Any) -> KernelExpansion:
     """Over some groups of rows. `weights` has a line for every row, and `rest` is the fields from `outputs` on."""
     chosen, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)], dtype=np.int64)
-    if isinstance(kernel, Kernel):
-        return Expansion(kernel, rows[chosen].astype(np.float64, copy=False), starts, weights[chosen], *rest)
+    if isinstance(kernel, KernelFunction):
+        return KernelExpansion(kernel, rows[chosen].astype(np.float64, copy=False), starts, weights[chosen], *rest)
     return PairwiseExpansion(kernel, kernel.vectors(rows, chosen), starts, weights[chosen], *rest)
 
 
@@ -54,7 +54,7 @@ def _assemble(
 
 
 def regress_path(
-    kernel: Kernel | Pairwise,
+    kernel: KernelFunction | Pairwise,
     rows: Any,
     target: np.ndarray,
     costs: np.ndarray,
@@ -77,7 +77,7 @@ def class_rows(codes: np.ndarray, costs: np.ndarray, classes: int) -> list[np.nd
 
 
 def classify_path(
-    kernel: Kernel | Pairwise,
+    kernel: KernelFunction | Pairwise,
     rows: Any,
     codes: np.ndarray,
     costs: np.ndarray,

@@ -9,11 +9,12 @@ from itertools import combinations
 
 import numpy as np
 
-from foldwise.engines.svm import primal, tiles
-from foldwise.engines.svm.expansion import Expansion
+from foldwise.engines.svm import primal
 from foldwise.engines.svm.linear import margins_of, table_of
 from foldwise.engines.svm.machines import class_rows
-from foldwise.engines.svm.similarity import Kernel
+from foldwise.models.svm import tiles
+from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.models.svm.similarity import KernelFunction
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import map_tasks, spans
 
@@ -35,7 +36,7 @@ class Basis:
     """The rows' columns in the landmarks' span, which every C shares."""
 
     @one_blas_thread()
-    def __init__(self, kernel: Kernel, rows: np.ndarray, landmarks: np.ndarray, threads: int) -> None:
+    def __init__(self, kernel: KernelFunction, rows: np.ndarray, landmarks: np.ndarray, threads: int) -> None:
         self._kernel, self._vectors, self._threads = kernel, rows[landmarks].astype(np.float64), threads
         self._centre = kernel.centre(self._vectors)
         prepared = kernel.prepare(self._vectors, self._centre, np.float64)
@@ -63,25 +64,25 @@ class Basis:
         return lines
 
     @one_blas_thread()
-    def _expansion(self, lines: Sequence[primal.Line]) -> tuple[Expansion, bool]:
+    def _expansion(self, lines: Sequence[primal.Line]) -> tuple[KernelExpansion, bool]:
         vectors = np.array([line.vector for line in lines]).T
         weights, intercepts = self._whitening @ vectors[: self._whitening.shape[1]], _BIAS * vectors[-1]
         if self._kernel.name == "linear":
             intercepts -= self._centre @ (self._vectors - self._centre).T @ weights
         starts, outputs = np.array([0, len(weights)], np.int64), np.arange(len(lines), dtype=np.int64)[None]
-        expansion = Expansion(self._kernel, self._vectors, starts, weights, outputs, intercepts)
+        expansion = KernelExpansion(self._kernel, self._vectors, starts, weights, outputs, intercepts)
         return expansion, all(line.converged for line in lines)
 
     def regress(
         self, target: np.ndarray, weights: np.ndarray, epsilon: float, costs: Sequence[float]
-    ) -> list[tuple[Expansion, bool]]:
+    ) -> list[tuple[KernelExpansion, bool]]:
         """A machine for each C, and whether it converged."""
         loss = primal.Intervals(target - epsilon, target + epsilon, weights)
         return [self._expansion([line]) for line in self._path(self._columns, loss, costs, self._threads)]
 
     def classify(
         self, codes: np.ndarray, weights: np.ndarray, classes: int, costs: Sequence[float]
-    ) -> list[tuple[Expansion, bool]]:
+    ) -> list[tuple[KernelExpansion, bool]]:
         """As `regress`, with the outputs of `machines.classify_path`."""
         groups, pairs = class_rows(codes, weights, classes), list(combinations(range(classes), 2))
 

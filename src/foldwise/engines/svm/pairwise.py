@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.sparse_products import LANES, row_sums, sparse_products
-from foldwise.engines.svm.expansion import Expansion
-from foldwise.engines.svm.similarity import require_small
+from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.models.svm.similarity import require_small
 from foldwise.runtime.blas import one_blas_thread
+from foldwise.runtime.sparse_products import LANES, row_sums, sparse_products
 from foldwise.runtime.threads import map_tasks, spans
 
 _VALUES_PER_TASK = 250_000
@@ -36,7 +36,7 @@ class Pairwise:
         return chosen if self.name == "precomputed" else table[chosen].astype(np.float64, copy=False)
 
     def against(self, vectors: Any) -> Callable[..., np.ndarray]:
-        """A function from queries (and an RBF kernel's lift; see `Expansion`) to the (vectors, queries) values."""
+        """A function from queries (and the lift of RBF; see `KernelExpansion`) to the (vectors, queries) values."""
         if self.name == "precomputed":
             return lambda queries, lift=0: require_small(queries.take(vectors, axis=1).T.astype(np.float64, copy=False))
         own = self._own_terms(vectors)[:, None]
@@ -72,7 +72,7 @@ class Pairwise:
             return -self.gamma * row_sums(rows.indptr, rows.data**2)
 
 
-class PairwiseExpansion(Expansion):
+class PairwiseExpansion(KernelExpansion):
     """`kernel` is `Pairwise`, and `vectors` is what it keeps. No compiled code trusts the other arrays."""
 
     kernel: Any

@@ -4,10 +4,10 @@ from itertools import combinations
 
 import numpy as np
 
-from foldwise.engines.shapes import require, require_array
-from foldwise.engines.svm.expansion import Expansion
+from foldwise.models.svm.expansion import KernelExpansion
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import map_tasks, spans
+from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
 
 _MAX_STEPS = 100
@@ -78,7 +78,7 @@ def _couple(wins: np.ndarray, classes: int) -> np.ndarray:
 class Calibrated:
     """One machine for each pair of classes, with a sigmoid each."""
 
-    expansion: Expansion
+    expansion: KernelExpansion
     sigmoids: np.ndarray  # (pairs, 2) float64
     classes: int
 

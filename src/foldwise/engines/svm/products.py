@@ -10,11 +10,10 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from foldwise.engines.svm.tiles import INLINE
-from foldwise.runtime.fused import load_first, multiply_add
+from foldwise.models.svm.tiles import INLINE
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import add, get, prefetch
-from foldwise.runtime.vectors import convert, load, splat, store, total
+from foldwise.runtime.vectors import convert, load, load_first, multiply_add, splat, store, total
 
 SLACK = 16
 _FETCHED_CELLS = 128

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from foldwise.engines.svm import smo
-from foldwise.engines.svm.tiles import MOST_LANES
+from foldwise.models.svm.tiles import MOST_LANES
 from foldwise.runtime.kernels import aligned_zeros
 
 ROUNDING = 4 * np.finfo(np.float64).eps

@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldwise.engines.lanes import greatest, least
-from foldwise.engines.shortlist import NO_ROW, offer
-from foldwise.engines.svm.tiles import GROUP, LINE_BYTES, Sources, line
-from foldwise.runtime.fused import multiply_add
+from foldwise.models.svm.tiles import GROUP, LINE_BYTES, Sources, line
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
-from foldwise.runtime.vectors import load, maximum, minimum, select, store
+from foldwise.runtime.shortlist import NO_ROW, push_if_smaller
+from foldwise.runtime.vectors import greatest, least, load, maximum, minimum, multiply_add, select, store
 
 # The rows of `Bench.work`.
 RESIDUAL, RISE, FALL, DIAGONAL, PLACE = range(5)
@@ -105,8 +103,8 @@ def choose(state: State, bench: Bench, count: int, keep: int) -> int:
     for row in range(len(is_member)):
         if not get(is_member, row):
             residual = get(state.residuals, row)
-            offer(bench.best, bench.best_rows, 0, side, -residual - get(state.rise, row), row)
-            offer(bench.best, bench.best_rows, side, side, residual + get(state.fall, row), row)
+            push_if_smaller(bench.best, bench.best_rows, 0, side, -residual - get(state.rise, row), row)
+            push_if_smaller(bench.best, bench.best_rows, side, side, residual + get(state.fall, row), row)
     for place in range(2 * side):
         row = bench.best_rows[place]
         if row != NO_ROW and not is_member[row]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.csr import Rows, rows_of
-from foldwise.engines.sparse_products import row_sums
 from foldwise.engines.svm.products import SLACK, score_rows, sum_rows
 from foldwise.errors import InputError
+from foldwise.runtime.csr import CsrRows, rows_of
 from foldwise.runtime.kernels import as_input
+from foldwise.runtime.sparse_products import row_sums
 from foldwise.runtime.threads import checkpoint, map_tasks, spans
 
 # Work is cut by its size alone, so that sums do not depend on the thread count.
@@ -26,14 +26,14 @@ _NO_VECTOR = np.empty(0)
 class Table:
     """See `products.py` for the layout of `stored` and of vectors."""
 
-    stored: np.ndarray | Rows
+    stored: np.ndarray | CsrRows
     rows: int
     columns: int
     bias: float
 
     @cached_property
     def cells(self) -> int:
-        return len(self.stored.values) if isinstance(self.stored, Rows) else self.stored.size
+        return len(self.stored.values) if isinstance(self.stored, CsrRows) else self.stored.size
 
     def zeros(self) -> np.ndarray:
         return np.zeros(self.columns + SLACK + 1)
@@ -41,16 +41,16 @@ class Table:
     @cached_property
     def squared_lengths(self) -> np.ndarray:
         with np.errstate(over="ignore"):
-            if isinstance(self.stored, Rows):
+            if isinstance(self.stored, CsrRows):
                 lengths = row_sums(self.stored.starts, self.stored.values**2)
             else:
                 lengths = np.einsum("ij,ij->i", self.stored, self.stored, dtype=np.float64)
         return finite(lengths + self.bias**2)
 
     @cached_property
-    def by_column(self) -> np.ndarray | Rows:
+    def by_column(self) -> np.ndarray | CsrRows:
         """The transpose, with a last row for the bias."""
-        if isinstance(self.stored, Rows):
+        if isinstance(self.stored, CsrRows):
             from scipy import sparse
 
             columns = sparse.csr_array(self.stored, shape=(self.rows, self.columns)).T.tocsr()

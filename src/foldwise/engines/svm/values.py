@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.sparse_products import LANES
 from foldwise.engines.svm.pairwise import Pairwise
 from foldwise.engines.svm.rounds import Values
-from foldwise.engines.svm.similarity import Form, Kernel
-from foldwise.engines.svm.tiles import GROUP
 from foldwise.engines.svm.whole import MEMBERS, Whole, empty_pool, fill_square, matrix_cells, suits_whole, whole_cells
 from foldwise.engines.svm.working_sets import CACHE_FROM_COLUMNS, Fetched, Tiled, pool_cells
+from foldwise.models.svm.similarity import Form, KernelFunction
+from foldwise.models.svm.tiles import GROUP
 from foldwise.runtime.blas import one_blas_thread
+from foldwise.runtime.sparse_products import LANES
 from foldwise.runtime.threads import map_tasks, spans
 
 _ALWAYS_WHOLE_TO_ROWS = 640
 _WHOLE_TO_ROWS_PER_COLUMN = 4
 
 
-def bytes_wanted(kernel: Kernel | Pairwise, rows: int, columns: int) -> int:
+def bytes_wanted(kernel: KernelFunction | Pairwise, rows: int, columns: int) -> int:
     """The most that a problem can use for kernel values."""
     caches = isinstance(kernel, Pairwise) or columns >= CACHE_FROM_COLUMNS
     return 8 * (matrix_cells(MEMBERS) + pool_cells(rows, caches))

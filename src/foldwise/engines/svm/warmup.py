@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from foldwise.engines.svm import dual, linear, machines
-from foldwise.engines.svm.similarity import Kernel
+from foldwise.models.svm.similarity import KernelFunction
 
 
 def warm_up() -> None:
@@ -13,7 +13,7 @@ def warm_up() -> None:
     # Each precision, on enough rows for a working set and enough columns for it to keep whole rows.
     for tolerance in (1e-5, 1e-3):
         limits = dual.Limits(tolerance, max_steps=1)
-        machines.classify_path(Kernel("rbf"), rows, signs > 0, np.ones((1, len(rows))), 2, limits, 1)
+        machines.classify_path(KernelFunction("rbf"), rows, signs > 0, np.ones((1, len(rows))), 2, limits, 1)
     for matrix in (rows, rows.astype(np.float32), csr_array(rows)):
         for squared in (False, True):
             settings = linear.Settings(squared, 0.1, 2, 0)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.svm import smo, tiles
+from foldwise.engines.svm import smo
 from foldwise.engines.svm.rounds import Values
-from foldwise.engines.svm.similarity import Form
-from foldwise.engines.svm.tiles import GROUP, MOST_LANES, Sources
+from foldwise.models.svm import tiles
+from foldwise.models.svm.similarity import Form
+from foldwise.models.svm.tiles import GROUP, MOST_LANES, Sources
 from foldwise.runtime.kernels import aligned_zeros
 from foldwise.runtime.threads import map_tasks, spans
 

@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.sparse_products import LANES
-from foldwise.engines.svm import smo, tiles
+from foldwise.engines.svm import smo
 from foldwise.engines.svm.pairwise import Pairwise
 from foldwise.engines.svm.rounds import Values
-from foldwise.engines.svm.similarity import Form
-from foldwise.engines.svm.tiles import GROUP, MOST_LANES, Sources
 from foldwise.engines.svm.whole import (
     MEMBERS,
     STEPS_PER_MEMBER,
@@ -24,8 +21,12 @@ from foldwise.engines.svm.whole import (
     suits_whole,
     whole_cells,
 )
+from foldwise.models.svm import tiles
+from foldwise.models.svm.similarity import Form
+from foldwise.models.svm.tiles import GROUP, MOST_LANES, Sources
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.kernels import aligned_zeros
+from foldwise.runtime.sparse_products import LANES
 from foldwise.runtime.threads import map_tasks, spans
 
 CACHE_FROM_COLUMNS = 12

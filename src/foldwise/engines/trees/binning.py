@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.engines.trees.search import (
+from foldwise.models.trees.search import (
     BINS,
     BLOCK,
     Matrix,

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.softmax import softmax
 from foldwise.engines.trees.quantiles import weighted_quantile
+from foldwise.objectives.links import softmax
 from foldwise.runtime.elementary import exp, log
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.vectors import absolute, maximum, select
@@ -18,7 +18,7 @@ _SMALLEST_SHARE = 1e-15
 
 
 @record("boosting_loss")
-class Loss:
+class BoostingLoss:
     name: str
     classes: int = 0
     quantile: float = 0.5

@@ -12,8 +12,8 @@ from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.out_of_bag import out_of_bag
 from foldwise.engines.trees.cart.outline import Outline
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.crosses import CROSS, generate, steps_of
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.encoders.cross_kernel import CROSS, generate, steps_of
 
 
 def _table(dtype: Any) -> Training:
@@ -25,7 +25,7 @@ def warm_up_boosting() -> None:
     for dtype in (np.float64, np.float32):
         features, categorical, target, *_ = _table(dtype)
         model = boost(
-            bin_table(features, categorical), target, None, Loss("absolute_error"), BoostingSettings(rounds=1)
+            bin_table(features, categorical), target, None, BoostingLoss("absolute_error"), BoostingSettings(rounds=1)
         ).model
         model.predict(features)
         model.predict(features[:1])

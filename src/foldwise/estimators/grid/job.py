@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection._validation import _fit_and_score
 
 from foldwise.estimators.grid.candidates import Candidate
 from foldwise.estimators.grid.stages import Rows
+from foldwise.sklearn_private import _fit_and_score
 
 # scikit-learn's record of a fit, by the numbers of its candidate and its fold.
 Results = dict[tuple[int, int], dict[str, Any]]

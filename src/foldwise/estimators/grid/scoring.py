@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics._scorer import _BaseScorer, _MultimetricScorer, _PassthroughScorer
 
 from foldwise.estimators.grid.stages import Rows
-from foldwise.metrics import METRICS, Outcome
+from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.sklearn_private import _BaseScorer, _MultimetricScorer, _PassthroughScorer
 from foldwise.table.target import Target
 
 

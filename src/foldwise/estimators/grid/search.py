@@ -7,10 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn import get_config, model_selection
 from sklearn.base import clone, is_classifier
-from sklearn.metrics._scorer import _MultimetricScorer
-from sklearn.model_selection._validation import _insert_error_scores, _warn_or_raise_about_fit_failures
 from sklearn.utils import get_tags, indexable
-from sklearn.utils.validation import _check_method_params
 
 from foldwise.errors import InputError
 from foldwise.estimators.base import Estimator
@@ -19,6 +16,12 @@ from foldwise.estimators.grid.job import Fold, Job
 from foldwise.estimators.grid.schedule import try_all
 from foldwise.estimators.grid.scoring import only_predicts
 from foldwise.estimators.grid.stages import Rows
+from foldwise.sklearn_private import (
+    _check_method_params,
+    _insert_error_scores,
+    _MultimetricScorer,
+    _warn_or_raise_about_fit_failures,
+)
 
 
 class GridSearchCV(model_selection.GridSearchCV, Estimator):

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, check_array
-from sklearn.utils.validation import _check_method_params
+from sklearn.utils import check_array
 
 from foldwise.estimators.grid.candidates import Candidate, Step, addressed_to, is_skipped
+from foldwise.sklearn_private import _check_method_params, _safe_indexing
 
 
 class Rows(NamedTuple):

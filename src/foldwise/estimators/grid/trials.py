@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from sklearn import config_context, get_config
 from sklearn.base import clone
-from sklearn.model_selection._validation import _score
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -25,6 +24,7 @@ from foldwise.estimators.grid.stages import Rows, Stage, as_numbers, grouped, le
 from foldwise.families.base import share_threads
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import spans
+from foldwise.sklearn_private import _score
 
 # Folds are prepared until they hold this many cells, and then run together.
 _CELLS_AT_ONCE = 20_000_000
@@ -138,7 +138,7 @@ class Trials:
             else:
                 runs = list(map(alone, range(len(candidates))))
         seconds = (perf_counter() - began) / len(candidates)
-        return [_Task(stage, [candidates[place] for place in run.places], run, seconds) for run in runs]
+        return [_Task(stage, [candidates[place] for place in run.indices], run, seconds) for run in runs]
 
     def _perform(self, task: _Task, threads: int) -> None:
         with left_for_later(self._job.error_score), config_context(**self._config):

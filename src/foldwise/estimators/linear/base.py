@@ -9,18 +9,18 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import _check_y, check_array, check_consistent_length, check_is_fitted
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
 from foldwise.engines.linear.design import design_of, require_finite
 from foldwise.engines.linear.least_squares import LeastSquares
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.moments import Problem
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Run
 from foldwise.estimators.matrices import MatrixEstimator, read_matrix
+from foldwise.models.linear import Solution
 from foldwise.runtime.threads import thread_count
+from foldwise.sklearn_private import Interval, _check_y
 
 AMOUNT = Interval(Real, 0, None, closed="left")
 SHARE = Interval(Real, 0, 1, closed="both")

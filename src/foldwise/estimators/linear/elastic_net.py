@@ -6,16 +6,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import MultiOutputMixin, clone
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from foldwise.engines.linear.elastic_net import Path, Settings, alpha_grid, elastic_net_path, largest_l1, penalties_of
 from foldwise.engines.linear.least_squares import LeastSquares
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.validation import ValidatedPath
 from foldwise.errors import InputError
 from foldwise.estimators.linear.base import AMOUNT, CONSTRAINTS, COUNT, SHARE, LinearRegressor, read_strengths, weighed
 from foldwise.estimators.linear.folds import read_folds
+from foldwise.models.linear import Solution
+from foldwise.sklearn_private import Interval, StrOptions
 
 _AMPLE_SWEEPS = 1000
 _CONSTRAINTS = CONSTRAINTS | {

@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.base import MultiOutputMixin, clone
-from sklearn.utils._param_validation import StrOptions
 
 from foldwise.engines.linear.elastic_net import Settings, elastic_net_path
 from foldwise.engines.linear.inference import ordinary_errors
 from foldwise.engines.linear.least_squares import LeastSquares, Ordinary
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.moments import Problem
 from foldwise.errors import InputError
 from foldwise.estimators.linear.base import AMOUNT, CONSTRAINTS, COUNT, LinearRegressor, read_strengths, weighed
+from foldwise.models.linear import Solution
+from foldwise.sklearn_private import StrOptions
 
 _CONSTRAINTS = CONSTRAINTS | {"copy_X": ["boolean"], "positive": ["boolean"]}
 _POSITIVE_SWEEPS = 10_000

@@ -10,18 +10,18 @@ from scipy.sparse import csr_array
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from foldwise.engines.linear.design import design_of
 from foldwise.engines.linear.inference import logistic_errors
 from foldwise.engines.linear.logistic import Labelled, LogisticFit, LogisticPath, penalty_of
-from foldwise.engines.linear.model import probabilities
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Run
 from foldwise.estimators.linear.base import CONSTRAINTS, SHARE, Linear, read_strengths, weighed
+from foldwise.models.linear import probabilities
+from foldwise.sklearn_private import Interval, StrOptions
 
 _AMPLE_ITERATIONS = 100
 LOGISTIC_CONSTRAINTS = CONSTRAINTS | {

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from foldwise.engines.linear.logistic import Labelled, LogisticFit, LogisticPath, penalty_of
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.validation import Fold, map_folds
 from foldwise.errors import InputError
 from foldwise.estimators.linear.base import COUNT, read_strengths, weighed
 from foldwise.estimators.linear.folds import read_folds
 from foldwise.estimators.linear.logistic import LOGISTIC_CONSTRAINTS, Logistic, choices_of
+from foldwise.models.linear import Solution
 from foldwise.runtime.blas import one_blas_thread
 
 

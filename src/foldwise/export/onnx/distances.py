@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.neighbors.voting import TIE_TOLERANCE
-from foldwise.engines.svm.expansion import Expansion
 from foldwise.engines.svm.probability import _SMALLEST, Calibrated
-from foldwise.export.graph import Block
 from foldwise.export.onnx.graph import graph_of
 from foldwise.export.predictors import logistic
 from foldwise.families.knn import NeighborVote
+from foldwise.models.graph import Block
+from foldwise.models.neighbors.voting import TIE_TOLERANCE
+from foldwise.models.svm.expansion import KernelExpansion
 
 
 def _reduced_distances(queries: Block, rows: np.ndarray, power: float) -> Block:
@@ -55,7 +55,7 @@ def neighbours(model: NeighborVote, features: Block) -> Block:
     return (shares * count + ballots[:, :width].sum(axis=0) / says.sum()) / (count + 1) if model.classes else shares
 
 
-def _expanded(expansion: Expansion, queries: Block) -> Block:
+def _expanded(expansion: KernelExpansion, queries: Block) -> Block:
     graph, kernel, vectors = graph_of(queries), expansion.kernel, expansion.vectors
     if not len(vectors):
         return graph.linear(queries, np.zeros((len(expansion.intercepts), queries.width)), expansion.intercepts)

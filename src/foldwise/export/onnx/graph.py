@@ -11,8 +11,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from foldwise.export.forest import Forest
-from foldwise.export.graph import Block, Graph, Operation
 from foldwise.export.refusals import Obstacle
+from foldwise.models.graph import Block, Graph, Operation
 from foldwise.table.schema import Schema
 
 DOUBLE, INT64, STRING, BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING, TensorProto.BOOL

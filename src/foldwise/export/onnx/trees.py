@@ -11,8 +11,8 @@ import numpy as np
 from onnx import numpy_helper
 
 from foldwise.export.forest import Forest
-from foldwise.export.graph import Block
 from foldwise.export.onnx.graph import DOUBLE, INT64, ML, OnnxGraph
+from foldwise.models.graph import Block
 
 _COLUMNS_PER_GROUP = 2_000
 _AT_MOST = 0  # the mode BRANCH_LEQ

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from foldwise.export.forest import Forest
-from foldwise.export.graph import Block, Graph, Operation
 from foldwise.export.refusals import Obstacle
 from foldwise.export.sql import cases
 from foldwise.export.sql.arrays import WALKS, DuckDBArrays, NativeArrays
 from foldwise.export.sql.dialects import Dialect, PostgreSQL
 from foldwise.export.sql.steps import Expression, Steps
+from foldwise.models.graph import Block, Graph, Operation
 
 _TEMPLATES = {
     "add": "({0} + {1})",

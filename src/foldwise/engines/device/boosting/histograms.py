@@ -12,7 +12,7 @@ from foldwise.engines.device.porting import portable
 from foldwise.engines.trees.boosting import frontier as plans
 from foldwise.engines.trees.boosting import splitting
 from foldwise.engines.trees.boosting.state import LANES, Frontier, Table
-from foldwise.engines.trees.search import BINS
+from foldwise.models.trees.search import BINS
 
 # A block counts two groups: 32 KB, within the 48 KB that every device gives without asking.
 GROUPS_PER_BLOCK = 2

@@ -14,7 +14,7 @@ from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings
 from foldwise.engines.trees.boosting.leader import column_gains, convert
 from foldwise.engines.trees.boosting.rounds import Course
 from foldwise.engines.trees.boosting.state import NODE
-from foldwise.engines.trees.losses import PINBALL, Loss
+from foldwise.engines.trees.losses import PINBALL, BoostingLoss
 from foldwise.errors import InputError
 
 
@@ -22,7 +22,7 @@ def boost(
     table: BinnedTable,
     target: np.ndarray,
     weight: np.ndarray | None,
-    loss: Loss,
+    loss: BoostingLoss,
     settings: BoostingSettings,
     threads: int = 1,
     *,

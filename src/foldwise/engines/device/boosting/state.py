@@ -16,8 +16,8 @@ from foldwise.engines.trees.boosting.rules import make_rules
 from foldwise.engines.trees.boosting.sharing import BY_ROWS, Sharing
 from foldwise.engines.trees.boosting.state import LANES, RUN
 from foldwise.engines.trees.boosting.workspace import row_roles
-from foldwise.engines.trees.losses import Loss
-from foldwise.engines.trees.nodes import record
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.nodes import record
 
 # The nodes that one cycle of launches can split: a whole level, down to this many.
 MAX_BATCH = 1024
@@ -58,7 +58,7 @@ def allocate(
     table: BinnedTable,
     target: np.ndarray,
     weight: np.ndarray | None,
-    loss: Loss,
+    loss: BoostingLoss,
     settings: BoostingSettings,
     with_loss: bool,
 ) -> State:
@@ -98,7 +98,9 @@ def allocate(
     return state._replace(table=state.table._replace(columns=table.columns))
 
 
-def _objective(table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: Loss) -> layout.Objective:
+def _objective(
+    table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss
+) -> layout.Objective:
     padded, runs = table.columns.shape[1], -(-len(target) // RUN)
     roles = row_roles(table)
     blanks: Any = (

@@ -8,8 +8,8 @@ from foldwise.engines.linear.design import Dense
 from foldwise.engines.linear.logistic.objective import Labelled, Penalty
 from foldwise.engines.linear.logistic.path import LogisticFit, Path
 from foldwise.engines.linear.logistic.row_space import RowSpace
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.wide import wide_cost
+from foldwise.models.linear import Solution
 from foldwise.runtime.blas import one_blas_thread
 
 # A wide table moves to the span of its rows at once if that costs fewer passes than this, and else if it proves hard.

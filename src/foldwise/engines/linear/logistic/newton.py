@@ -14,9 +14,9 @@ from foldwise.engines.linear.logistic.directions import Pairs, empty_pairs, reme
 from foldwise.engines.linear.logistic.objective import Labelled
 from foldwise.engines.linear.logistic.solver import LOSS_NOISE, SUFFICIENT_DECREASE, TRIALS, UNTESTED_HESSIAN_DOUBT
 from foldwise.engines.linear.losses import BINARY, BLOCK_ROWS, Targets, differentiate, read_targets, targets_of
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.products import add_dots, add_lines, add_multiple, dot, padded
 from foldwise.engines.linear.spread import few
+from foldwise.models.linear import Solution
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import checkpoint

@@ -11,9 +11,9 @@ import numpy as np
 from foldwise.engines.linear.design import Dense, Design, require_finite
 from foldwise.engines.linear.gram import gram, gram_cost
 from foldwise.engines.linear.losses import BINARY, SOFTMAX
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.spread import spread, usual_ranges
 from foldwise.engines.linear.sweep import Sweep
+from foldwise.models.linear import Solution
 
 _SPREAD_ROWS = 1024
 _CURVATURE_ROWS = 4096

@@ -11,9 +11,9 @@ from foldwise.engines.linear.logistic.newton import Newton, is_small
 from foldwise.engines.linear.logistic.objective import Labelled, Objective, Penalty, scattered
 from foldwise.engines.linear.logistic.solver import MOST_HESSIAN_PARAMETERS, Solver
 from foldwise.engines.linear.logistic.unpenalised import examine
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.spread import without_offsets
 from foldwise.engines.linear.working_set import working_set
+from foldwise.models.linear import Solution
 from foldwise.runtime.blas import one_blas_thread
 
 _WORKING_SETS_FROM_COLUMNS = 300

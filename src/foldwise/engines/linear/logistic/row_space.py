@@ -5,9 +5,9 @@ from scipy.linalg import lapack, solve_triangular
 
 from foldwise.engines.linear.design import design_of
 from foldwise.engines.linear.logistic.objective import Labelled
-from foldwise.engines.linear.model import Solution
 from foldwise.engines.linear.moments import Problem
 from foldwise.engines.linear.wide import Wide
+from foldwise.models.linear import Solution
 
 # The rows' products are rounded to about 1e-16 of the largest, which must stay far below the penalty.
 _LEAST_PENALTY_SHARE = 1e-10

@@ -8,9 +8,9 @@ from foldwise.engines.trees.binning import Bins
 from foldwise.engines.trees.boosting.grower import work
 from foldwise.engines.trees.boosting.leaves import refit_quantiles
 from foldwise.engines.trees.boosting.state import FULL, IDLE, NEW_SCORES, NEW_TREE, REFIT, State
-from foldwise.engines.trees.ensemble import TreeEnsemble, join
-from foldwise.engines.trees.losses import Loss
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.ensemble import TreeEnsemble, join
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE
 from foldwise.runtime.threads import checkpoint, map_tasks
 
 _ROWS_PER_REFIT_THREAD = 20_000
@@ -24,7 +24,7 @@ class Grown(NamedTuple):
 
 
 class Leader:
-    def __init__(self, state: State, loss: Loss, bins: Bins, start: np.ndarray) -> None:
+    def __init__(self, state: State, loss: BoostingLoss, bins: Bins, start: np.ndarray) -> None:
         self._state, self._loss, self._bins, self._start = state, loss, bins, start
         self._phases, self._work = state.progress["phase"], state.progress["work"]
         self._last_rounds = state.progress["last_round"]
@@ -80,7 +80,7 @@ class Leader:
         roots[tasks] = 0
 
 
-def convert(grown: np.ndarray, loss: Loss, bins: Bins, start: np.ndarray) -> Grown:
+def convert(grown: np.ndarray, loss: BoostingLoss, bins: Bins, start: np.ndarray) -> Grown:
     """From the grower's nodes of whole trees."""
     is_leaf, roots, splits = grown["child"] == 0, np.flatnonzero(grown["parent"] < 0), grown["split"]
     columns, numbers = np.where(is_leaf, 0, splits["column"]), grown["tree"][roots].astype(np.int64)

@@ -7,8 +7,8 @@ import numpy as np
 from foldwise.engines.trees.boosting.gain import Terms, beats, from_plain, has_enough, plain_score, split_score
 from foldwise.engines.trees.boosting.packing import unpack
 from foldwise.engines.trees.boosting.state import LANES
-from foldwise.engines.trees.nodes import SET_BYTES
-from foldwise.engines.trees.search import BINS
+from foldwise.models.trees.nodes import SET_BYTES
+from foldwise.models.trees.search import BINS
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.vectors import convert, gather, load, load_indices, reinterpret, splat, store

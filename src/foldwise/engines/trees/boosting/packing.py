@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.randomness import scramble
-from foldwise.runtime.vectors import Vector, convert, floor, reinterpret, splat
+from foldwise.runtime.vectors import VectorType, convert, floor, reinterpret, splat
 
 _EXACT_COUNT_BITS = 14
 # With fewer units than this for an average row, rounding to the nearest would be biased, so it is done at random.
@@ -75,7 +75,7 @@ def unpack(words: Any, count_bits: int, gradient_shift: int) -> tuple[Any, Any, 
 @intrinsic
 def _halves(_: Any, first: Any, second: Any) -> Any:
     """The low and the high halves of two int64 vectors' lanes, as uint32."""
-    half = Vector(types.uint32, 2 * first.lanes)
+    half = VectorType(types.uint32, 2 * first.lanes)
     result = types.UniTuple(half, 2)
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.boosting.state import PADDING, TRAINING, Rows, Table
-from foldwise.engines.trees.compress import append
+from foldwise.models.trees.compress import append
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import derive, scramble

@@ -17,7 +17,7 @@ from foldwise.engines.trees.boosting.rules import Totals
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.state import GRADIENTS, HISTOGRAM, NEW_ROUND, TALLY, State
 from foldwise.engines.trees.boosting.workspace import allocate
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.runtime.team import team
 
 
@@ -25,7 +25,7 @@ def boost_part(
     table: BinnedTable,
     target: np.ndarray,
     weight: np.ndarray | None,
-    loss: Loss,
+    loss: BoostingLoss,
     settings: BoostingSettings,
     threads: int,
     peers: Peers,
@@ -51,7 +51,7 @@ def boost_part(
 
 
 class _PartLeader(Leader):
-    def __init__(self, state: State, loss: Loss, bins: Bins, start: np.ndarray, peers: Peers) -> None:
+    def __init__(self, state: State, loss: BoostingLoss, bins: Bins, start: np.ndarray, peers: Peers) -> None:
         super().__init__(state, loss, bins, start)
         self._peers = peers
         # The state's slots hold the sums of all parts, and these hold this part's share of them.

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from foldwise.engines.trees.boosting.rules import Totals
-from foldwise.engines.trees.losses import PINBALL, Loss
+from foldwise.engines.trees.losses import PINBALL, BoostingLoss
 
 # NumPy adds up to this many values in one loop, and halves longer runs at a multiple of 8.
 _PAIRWISE_BLOCK = 128
@@ -33,9 +33,9 @@ def whole_totals(parts: Sequence[Totals]) -> Totals:
 
 
 def best_constant(
-    peers: Peers, counts: Sequence[int], target: np.ndarray, weight: np.ndarray | None, loss: Loss
+    peers: Peers, counts: Sequence[int], target: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss
 ) -> np.ndarray:
-    """As `Loss.best_constant`. `counts` are the rows of each part."""
+    """As `BoostingLoss.best_constant`. `counts` are the rows of each part."""
     if loss.kind == PINBALL:
         return quantiles(peers, [(target, weight)], loss.quantile)
     if not loss.classes:

@@ -12,8 +12,8 @@ from foldwise.engines.trees.boosting.leader import Leader
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.state import LOGGED_ROUNDS, NEW_ROUND, NEW_TREE
 from foldwise.engines.trees.boosting.workspace import allocate
-from foldwise.engines.trees.ensemble import TreeEnsemble, join
-from foldwise.engines.trees.losses import Loss
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.ensemble import TreeEnsemble, join
 from foldwise.runtime.team import team
 from foldwise.store.records import record
 
@@ -23,7 +23,7 @@ _SMALL_LOSS = 0.01
 @record("boosted_trees")
 class BoostedTrees:
     trees: TreeEnsemble
-    loss: Loss
+    loss: BoostingLoss
 
     def __post_init__(self) -> None:
         if len(self.trees.start) != self.loss.outputs or len(self.trees.outputs) % self.loss.outputs:
@@ -63,7 +63,7 @@ class Course:
         table: BinnedTable,
         target: np.ndarray,
         weight: np.ndarray | None,
-        loss: Loss,
+        loss: BoostingLoss,
         settings: BoostingSettings,
         earlier: BoostingResult | None,
     ) -> None:
@@ -112,7 +112,7 @@ def boost(
     table: BinnedTable,
     target: np.ndarray,
     weight: np.ndarray | None,
-    loss: Loss,
+    loss: BoostingLoss,
     settings: BoostingSettings,
     threads: int = 1,
     *,
@@ -155,7 +155,7 @@ def boost(
 
 
 def _start(
-    table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: Loss, settings: BoostingSettings
+    table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss, settings: BoostingSettings
 ) -> np.ndarray:
     if settings.start is not None:
         return np.array(settings.start, np.float64)

@@ -21,7 +21,7 @@ from foldwise.engines.trees.boosting.state import (
     TALLY,
     UPDATE,
 )
-from foldwise.engines.trees.losses import PINBALL, POISSON, SQUARED, Loss
+from foldwise.engines.trees.losses import PINBALL, POISSON, SQUARED, BoostingLoss
 
 _STRIPES_PER_SHARD = 16
 # Where a score is a logarithm, the hessian of a rare outcome is tiny and an unlimited Newton step overshoots wildly.
@@ -45,7 +45,7 @@ class Totals(NamedTuple):
     hessian_size: float
 
     @classmethod
-    def of(cls, training: np.ndarray, target: np.ndarray, weight: np.ndarray | None, loss: Loss) -> Self:
+    def of(cls, training: np.ndarray, target: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss) -> Self:
         size = 1.0
         if loss.kind in (SQUARED, POISSON):
             size = max(float(target.max(where=training, initial=0)), -float(target.min(where=training, initial=0)))
@@ -68,7 +68,7 @@ def make_rules(
     table: BinnedTable,
     target: np.ndarray,
     weight: np.ndarray | None,
-    loss: Loss,
+    loss: BoostingLoss,
     settings: BoostingSettings,
     sharing: Sharing,
     totals: Totals | None = None,

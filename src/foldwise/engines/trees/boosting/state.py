@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.trees.nodes import SET_BYTES, record
+from foldwise.models.trees.nodes import SET_BYTES, record
 from foldwise.runtime.kernels import kernel
 
 LANES = 8

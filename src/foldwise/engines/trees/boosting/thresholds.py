@@ -19,7 +19,7 @@ from foldwise.engines.trees.boosting.gain import (
 )
 from foldwise.engines.trees.boosting.packing import unpack, unpack_two
 from foldwise.engines.trees.boosting.state import LANES, Table
-from foldwise.engines.trees.search import BINS
+from foldwise.models.trees.search import BINS
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get
 from foldwise.runtime.randomness import below, derive

@@ -12,8 +12,8 @@ from foldwise.engines.trees.boosting.rules import Totals, make_rules, tree_limit
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.sharing import BY_CLASSES, BY_COLUMNS, BY_ROWS, Sharing, choose_sharing
 from foldwise.engines.trees.boosting.state import CHUNK, LANES, OVERRUN, PANEL, RUN
-from foldwise.engines.trees.losses import Loss
-from foldwise.engines.trees.search import BINS
+from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.search import BINS
 from foldwise.runtime.kernels import aligned_zeros, as_input
 
 # Beyond this, waiting leaves lose their histograms and have them built again when needed.
@@ -28,7 +28,7 @@ def allocate(
     table: BinnedTable,
     target: np.ndarray,
     weight: np.ndarray | None,
-    loss: Loss,
+    loss: BoostingLoss,
     settings: BoostingSettings,
     threads: int,
     whole: Totals | None = None,
@@ -101,7 +101,7 @@ def _rows(table: BinnedTable, stripe: int, leaves: int, sharing: Sharing) -> lay
 
 
 def _objective(
-    table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: Loss, copies: int
+    table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss, copies: int
 ) -> layout.Objective:
     rows, padded = len(target), table.columns.shape[1]
     return layout.Objective(

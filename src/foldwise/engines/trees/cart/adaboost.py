@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.engines.softmax import softmax
 from foldwise.engines.trees.cart.collection import Collection
 from foldwise.engines.trees.cart.grower import Grower
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.cart.state import Tree
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import LEAF
 from foldwise.errors import InputError
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import LEAF
+from foldwise.objectives.links import softmax
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import checkpoint

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.trees.cart.grown import GrownTrees
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import Trees, copy_nodes, record
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import Trees, copy_nodes, record
 from foldwise.runtime.kernels import as_input, kernel
 
 # A forest's facts are only ever shown, and in float32 they keep it under half of scikit-learn's size.

@@ -6,8 +6,8 @@ import numpy as np
 
 from foldwise.engines.trees.binning import midpoint
 from foldwise.engines.trees.cart.state import Output, Tree
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, SET_BYTES
-from foldwise.engines.trees.search import Matrix
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, SET_BYTES
+from foldwise.models.trees.search import Matrix
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get, prefetch, put
 from foldwise.runtime.randomness import below, derive

@@ -10,7 +10,7 @@ from foldwise.engines.trees.cart.collection import Collection, Part, as_part
 from foldwise.engines.trees.cart.grower import Grower, Ranked, rank_columns
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.runtime.threads import map_tasks
 from foldwise.store.records import record
 

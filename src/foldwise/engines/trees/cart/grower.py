@@ -16,9 +16,9 @@ from foldwise.engines.trees.cart.rules import allow_shortcuts, make_rules
 from foldwise.engines.trees.cart.sampling import make_sample
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.cart.sparse_keys import SparseKeys, make_sparse_keys
-from foldwise.engines.trees.nodes import Trees
-from foldwise.engines.trees.search import BINS, as_matrix
 from foldwise.errors import InputError
+from foldwise.models.trees.nodes import Trees
+from foldwise.models.trees.search import BINS, as_matrix
 from foldwise.runtime.threads import checkpoint, map_tasks
 
 # Keys, with the margin that stands for missing, and node numbers must fit 31 bits.

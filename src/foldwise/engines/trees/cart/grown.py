@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import FLAG_BITS, LEAF, record
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import FLAG_BITS, LEAF, record
 from foldwise.runtime.kernels import as_input, kernel
 
 FACTS = record(weight="f8", impurity="f8", rows="i8")

@@ -10,7 +10,7 @@ import numpy as np
 
 from foldwise.engines.trees import heap
 from foldwise.engines.trees.binning import bin_table, gather_columns
-from foldwise.engines.trees.search import BINS, as_matrix
+from foldwise.models.trees.search import BINS, as_matrix
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import below, derive

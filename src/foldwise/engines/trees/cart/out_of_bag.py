@@ -7,7 +7,7 @@ import numpy as np
 
 from foldwise.engines.trees.cart.sampling import draw_counts, make_sample
 from foldwise.engines.trees.cart.settings import Training
-from foldwise.engines.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.runtime.threads import map_tasks, spans
 
 

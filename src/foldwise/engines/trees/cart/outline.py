@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from foldwise.engines.trees.cart.grown import GrownTrees
-from foldwise.engines.trees.ensemble import TreeEnsemble
-from foldwise.engines.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
 from foldwise.runtime.kernels import as_input, kernel
 
 _NO_CHILD, _UNDEFINED = -1, -2

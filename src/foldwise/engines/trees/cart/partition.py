@@ -8,8 +8,8 @@ from foldwise.engines.trees.cart.draws import draw_columns, put_back_columns
 from foldwise.engines.trees.cart.keys import LANES, MISSING, PLACES, TOP, Keys
 from foldwise.engines.trees.cart.levels import KEYS, PRESENT, rank_levels
 from foldwise.engines.trees.cart.state import NO_GAIN, Scratch, Tree
-from foldwise.engines.trees.compress import append
-from foldwise.engines.trees.nodes import SET_BYTES
+from foldwise.models.trees.compress import append
+from foldwise.models.trees.nodes import SET_BYTES
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.vectors import (

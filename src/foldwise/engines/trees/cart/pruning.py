@@ -6,7 +6,7 @@ import numpy as np
 
 from foldwise.engines.trees import heap
 from foldwise.engines.trees.cart.grown import GrownTrees, split_gains
-from foldwise.engines.trees.nodes import LEAF
+from foldwise.models.trees.nodes import LEAF
 from foldwise.runtime.kernels import kernel
 
 # A cost copied from a pruning path must prune its step, although it may have been rounded on the way.

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldwise.engines.csr import rows_of
 from foldwise.engines.trees.cart.keys import rank
 from foldwise.errors import InputError
+from foldwise.runtime.csr import rows_of
 from foldwise.runtime.kernels import kernel
 
 _MAX_ENTRIES = 2**31 - 1

@@ -11,9 +11,9 @@ import numpy as np
 from foldwise.engines.trees import heap
 from foldwise.engines.trees.cart.grown import FACTS
 from foldwise.engines.trees.cart.keys import LANES
-from foldwise.engines.trees.nodes import NODE as FITTED_NODE
-from foldwise.engines.trees.nodes import SET_BYTES, record
-from foldwise.engines.trees.search import BINS
+from foldwise.models.trees.nodes import NODE as FITTED_NODE
+from foldwise.models.trees.nodes import SET_BYTES, record
+from foldwise.models.trees.search import BINS
 from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.randomness import derive
 

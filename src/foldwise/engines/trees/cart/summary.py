@@ -6,7 +6,7 @@ import numpy as np
 
 from foldwise.engines.trees.cart.keys import LANES, PLACES
 from foldwise.engines.trees.cart.state import BITS, CENTRED, ENTROPY, GINI, Scratch, Tree
-from foldwise.engines.trees.nodes import count_below
+from foldwise.models.trees.nodes import count_below
 from foldwise.runtime.elementary import log
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get

@@ -1,0 +1,1 @@
+"""Everything that a saved model needs to predict, and nothing that trains one."""

@@ -1,0 +1,1 @@
+"""What follows a model's prediction: calibration, the decision rule, and conformal intervals and sets."""

@@ -1,0 +1,1 @@
+"""Fitted encoders, which turn inputs into the matrix that a predictor takes."""

@@ -1,0 +1,126 @@
+"""Fully connected layers, forward and back.
+
+A batch is a float32 matrix of *units* with a row for each table row. Each level (the inputs, a hidden layer's outputs,
+the scores) has a range of its columns, padded to whole vectors and followed by a 1 that multiplies the next layer's
+biases. All layers' weights lie in one flat array, each as a matrix of (inputs + `ROWS`, outputs), biases after inputs.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numba.core import types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from foldwise.runtime.kernels import aligned_zeros, kernel
+from foldwise.runtime.memory import element_address, get, put
+from foldwise.runtime.vectors import load, maximum, minimum, multiply_add, select, splat, store
+
+LANES, ROWS = 16, 4
+# A tile's sums must fit the registers. Each sum runs in one order, so the tile's width changes no result.
+_TILE = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",") else LANES
+
+
+def padded(count: int, multiple: int = LANES) -> int:
+    return -(-count // multiple) * multiple
+
+
+class Levels(NamedTuple):
+    """Each is (levels,) int64."""
+
+    widths: np.ndarray  # padded
+    units: np.ndarray  # the level's first column in a batch
+    weights: np.ndarray  # where the weights that read the level start; the last is their number
+
+    @classmethod
+    def of(cls, sizes: Sequence[int]) -> Self:
+        widths = np.array([padded(size) for size in sizes], np.int64)
+        starts = [np.cumsum([0, *lengths]) for lengths in (widths[:-1] + LANES, (widths[:-1] + ROWS) * widths[1:])]
+        return cls(widths, *starts)
+
+    def batch(self, rows: int) -> np.ndarray:
+        """Rows are an odd number of cache lines long, so that they do not compete for the same cache sets."""
+        return aligned_zeros((padded(rows, ROWS), int(self.units[-1] + self.widths[-1]) | LANES), np.float32)
+
+    def matrix(self, weights: np.ndarray, layer: int) -> np.ndarray:
+        """A view of (inputs + 1, outputs), padded, whose last row holds the biases."""
+        block = weights[self.weights[layer] : self.weights[layer + 1]]
+        return block.reshape(-1, self.widths[layer + 1])[: self.widths[layer] + 1]
+
+
+@kernel(inline=True)
+def _tile(left: Any, a: Any, right: Any, b: Any, out: Any, c: Any, depth: int, scales: bool, zeros: Any) -> None:
+    first = second = third = fourth = zeros
+    for step in range(depth):
+        values, at = _load_like(right, b[0] + step * b[1], zeros), a[0] + step * a[2]
+        first = multiply_add(values, get(left, at), first)
+        second = multiply_add(values, get(left, at + a[1]), second)
+        third = multiply_add(values, get(left, at + 2 * a[1]), third)
+        fourth = multiply_add(values, get(left, at + 3 * a[1]), fourth)
+    at = c[0]
+    for sums in (first, second, third, fourth):
+        store(out, at, sums * _load_like(out, at, zeros) if scales else sums)
+        at += c[1]
+
+
+@intrinsic
+def _load_like(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """`load`, with as many lanes as `vector` has."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = element_address(context, builder, array, values[0], values[1], vector.lanes)
+        return builder.load(builder.bitcast(address, values[2].type.as_pointer()), align=1)
+
+    return vector(array, types.intp, vector), lower
+
+
+@kernel(inner=True)
+def multiply(left: Any, a: Any, right: Any, b: Any, out: Any, c: Any, shape: Any) -> None:
+    """The product of two matrices inside flat arrays, written to a third or, with `scales`, multiplied into it.
+
+    `a` is (start, step between rows, step between columns); `b` and `c` are (start, step between rows). `shape` is
+    (rows, depth, columns, scales), with rows a multiple of `ROWS` and columns of `LANES`.
+    """
+    rows, depth, columns, scales = shape
+    column = 0
+    while column < columns:
+        is_wide = _TILE > LANES and column + _TILE <= columns
+        for row in range(0, rows, ROWS):
+            at, by, to = (a[0] + row * a[1], a[1], a[2]), (b[0] + column, b[1]), (c[0] + row * c[1] + column, c[1])
+            if is_wide:
+                _tile(left, at, right, by, out, to, depth, scales, splat(np.float32(0), _TILE))
+            else:
+                _tile(left, at, right, by, out, to, depth, scales, splat(np.float32(0), LANES))
+        column += _TILE if is_wide else LANES
+
+
+@kernel(inline=True)
+def apply_layer(levels: Levels, layer: int, weights: np.ndarray, units: np.ndarray, rows: int) -> None:
+    """The next level's sums, for the first `rows` rows."""
+    inputs, outputs, stride = levels.widths[layer], levels.widths[layer + 1], units.shape[1]
+    start, step = levels.units[layer], np.int64(1)
+    for row in range(rows):
+        put(units, row * stride + start + inputs, 1)
+    to, shape = (levels.units[layer + 1], stride), (rows, inputs + 1, outputs, np.bool_(False))
+    multiply(units, (start, stride, step), weights, (levels.weights[layer], outputs), units, to, shape)
+
+
+@kernel(inline=True)
+def activate(sums: Any, sharpness: Any) -> Any:
+    """x · clip(1/2 + sharpness · x, 0, 1) and its slope: hard swish at 1/6, and towards ReLU as sharpness grows."""
+    ramp = multiply_add(sums, sharpness, 0.5)
+    gate = minimum(maximum(ramp, 0.0), 1.0)
+    return sums * gate, select(gate == ramp, gate + ramp - 0.5, gate)
+
+
+@kernel
+def forward(levels: Levels, weights: np.ndarray, sharpness: float, units: np.ndarray, rows: int) -> None:
+    """From the inputs to the scores, for a multiple of `ROWS` rows."""
+    layers = len(levels.widths) - 1
+    for layer in range(layers):
+        apply_layer(levels, layer, weights, units, rows)
+        for row in range(rows if layer + 1 < layers else 0):
+            start = row * units.shape[1] + levels.units[layer + 1]
+            for at in range(start, start + levels.widths[layer + 1], LANES):
+                store(units, at, activate(load(units, at, LANES), sharpness)[0])

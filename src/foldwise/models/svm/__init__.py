@@ -1,0 +1,1 @@
+"""Kernel expansions, which are what a fitted SVM predicts from."""

@@ -1,0 +1,58 @@
+"""Prediction for sparse rows: each is spread over a dense one, walked down every tree, and cleared again."""
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, Trees, count_below
+from foldwise.runtime.csr import CsrRows, checked_rows
+from foldwise.runtime.kernels import kernel
+from foldwise.runtime.memory import get, put
+from foldwise.runtime.threads import map_tasks, spans
+
+# Rows times trees in a task. Trees on text are hundreds of levels deep, so these take some tens of milliseconds.
+_WALKS = 1 << 16
+
+
+def predict(trees: Trees, features: Any, threads: int) -> np.ndarray:
+    """(rows, outputs) for any SciPy sparse matrix that has the trees' columns."""
+    (count, columns), rows = features.shape, checked_rows(features, threads)
+    scores = np.tile(trees.start, (count, 1))
+    tasks = spans(count, max(_WALKS // max(len(trees.outputs), 1), 1))
+    map_tasks(lambda span: _predict_rows(trees, rows, *span, np.zeros(columns), scores), tasks, threads)
+    return scores
+
+
+@kernel(inline=True)
+def _level_goes_right(trees: Trees, node: Any, value: float) -> bool:
+    levels = trees.levels[count_below(trees.category_columns, node.test >> FLAG_BITS)]
+    found = count_below(levels, value)
+    level = found + 1 if levels[found] == value else 0
+    return trees.level_sets[np.int64(node.threshold), level >> 3] >> (level & 7) & 1 != 0
+
+
+@kernel(inline=True)
+def _leaf(trees: Trees, root: int, dense: np.ndarray) -> int:
+    node = get(trees.nodes, root)
+    while not node.test & LEAF:
+        value = get(dense, node.test >> FLAG_BITS)
+        if node.test & CATEGORY:
+            node = get(trees.nodes, root + node.child + _level_goes_right(trees, node, value))
+        elif value <= node.threshold:
+            node = get(trees.nodes, root + node.child)
+        else:
+            node = get(trees.nodes, root + node.child + (value == value or node.test & MISSING_RIGHT != 0))
+    return node.child
+
+
+@kernel
+def _predict_rows(trees: Trees, rows: CsrRows, first: int, stop: int, dense: np.ndarray, scores: np.ndarray) -> None:
+    for row in range(first, stop):
+        for cell in range(rows.starts[row], rows.starts[row + 1]):
+            put(dense, get(rows.indices, cell), get(rows.values, cell))
+        for tree in range(len(trees.outputs)):
+            leaf = _leaf(trees, trees.roots[tree], dense)
+            for output in range(trees.values.shape[1]):
+                scores[row, trees.outputs[tree] + output] += trees.values[leaf, output]
+        for cell in range(rows.starts[row], rows.starts[row + 1]):
+            put(dense, get(rows.indices, cell), 0.0)
