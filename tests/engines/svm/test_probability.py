@@ -1,7 +1,8 @@
 import numpy as np
 from scipy.special import expit
 
-from foldwise.engines.svm.probability import _couple, fit_sigmoid
+from foldwise.engines.svm.probability import fit_sigmoid
+from foldwise.models.svm.classifier import couple_pairs
 
 
 def test_a_sigmoid_is_recovered_at_any_scale():
@@ -22,4 +23,4 @@ def test_separable_or_constant_scores_give_finite_probabilities():
 def test_coupling_recovers_consistent_pairs():
     shares = np.random.default_rng(0).dirichlet(np.ones(5), size=20)
     first, second = np.triu_indices(5, 1)
-    np.testing.assert_allclose(_couple(shares[:, first] / (shares[:, first] + shares[:, second]), 5), shares)
+    np.testing.assert_allclose(couple_pairs(shares[:, first] / (shares[:, first] + shares[:, second]), 5), shares)

@@ -1,22 +1,15 @@
-"""Probabilities from scores that a machine gave to rows it was not fitted on."""
+"""Platt scaling: a sigmoid fitted to the decision values that a model gave to rows it was not fitted on."""
 
 from itertools import combinations
 
 import numpy as np
 
-from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.models.svm.classifier import MIN_PROBABILITY as _SMALLEST  # noqa: F401  # forward
+from foldwise.models.svm.classifier import CalibratedSVC as Calibrated  # noqa: F401  # forward
+from foldwise.models.svm.classifier import logistic
 from foldwise.runtime.blas import one_blas_thread
-from foldwise.runtime.threads import map_tasks, spans
-from foldwise.store.checks import require, require_array
-from foldwise.store.records import record
 
 _MAX_STEPS = 100
-_SMALLEST = 1e-7
-_CELLS_PER_TASK = 500_000
-
-
-def _logistic(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(np.minimum(-logits, 700)))
 
 
 def fit_sigmoid(
@@ -40,7 +33,7 @@ def fit_sigmoid(
 
     line, value = np.zeros(2), np.log(2)
     for _ in range(_MAX_STEPS):
-        chances = _logistic(line @ design)
+        chances = logistic(line @ design)
         gradient = design @ (weights * (chances - targets))
         step = np.linalg.solve((design * (weights * chances * (1 - chances))) @ design.T + 1e-12 * np.eye(2), gradient)
         while gradient @ step > 1e-10 and not (lower := loss(line - step)) < value:
@@ -60,43 +53,3 @@ def fit_pair_sigmoids(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray
         rows = np.concatenate([groups[first], groups[second]])
         lines.append(fit_sigmoid(scores[rows, number], codes[rows] == first, weights[rows], classes - 1))
     return np.array(lines)
-
-
-def _couple(wins: np.ndarray, classes: int) -> np.ndarray:
-    """The class probabilities that best fit those of the pairs: the second method of Wu, Lin and Weng (2004)."""
-    first, second = np.triu_indices(classes, 1)
-    odds = np.zeros((len(wins), classes, classes))
-    odds[:, first, second], odds[:, second, first] = wins, 1 - wins
-    # Adding 1 throughout makes the system regular, and on the simplex it changes the objective by a constant.
-    system = 1 - odds * odds.transpose(0, 2, 1)
-    system[:, range(classes), range(classes)] += np.einsum("rji,rji->ri", odds, odds)
-    shares = np.maximum(np.linalg.solve(system, np.ones((len(wins), classes, 1)))[:, :, 0], _SMALLEST**2)
-    return shares / shares.sum(axis=1, keepdims=True)
-
-
-@record("kernel_classifier", eq=False)
-class Calibrated:
-    """One machine for each pair of classes, with a sigmoid each."""
-
-    expansion: KernelExpansion
-    sigmoids: np.ndarray  # (pairs, 2) float64
-    classes: int
-
-    def __post_init__(self) -> None:
-        pairs = len(self.expansion.intercepts)
-        require_array(self, "sigmoids", np.float64, pairs, 2)
-        require(self, "classes", self.classes > 1 and self.classes * (self.classes - 1) == 2 * pairs)
-
-    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        """(rows, classes)."""
-        chances = np.empty((features.shape[0], self.classes))
-        tasks = spans(len(chances), _CELLS_PER_TASK // self.classes**2 + 1)
-
-        def predict_span(span: tuple[int, int]) -> None:
-            scores = self.expansion.predict(features[slice(*span)], max(1, threads // len(tasks)))
-            wins = np.clip(_logistic(scores * self.sigmoids[:, 0] + self.sigmoids[:, 1]), _SMALLEST, 1 - _SMALLEST)
-            chances[slice(*span)] = np.hstack([wins, 1 - wins]) if self.classes == 2 else _couple(wins, self.classes)
-
-        with one_blas_thread():
-            map_tasks(predict_span, tasks, threads)
-        return chances
