@@ -11,28 +11,15 @@ from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.engines.trees.cart.state import Tree
 from foldwise.errors import InputError
-from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.forest import WeightedVote  # forward
 from foldwise.models.trees.nodes import LEAF
-from foldwise.objectives.links import softmax
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.threads import checkpoint
-from foldwise.store.records import record
 
 # A row never loses its weight altogether.
 _LEAST_WEIGHT = float(np.finfo(np.float64).eps)
 _CHANCE_SLACK = 1e-12
-
-
-@record("adaboost")
-class WeightedVote:
-    """Each tree adds its say to the class that it predicts."""
-
-    trees: TreeEnsemble
-
-    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        """Probabilities: the exponential loss is least where the totals are their logarithms."""
-        return softmax(self.trees.predict(features, threads))
 
 
 @dataclass(frozen=True)

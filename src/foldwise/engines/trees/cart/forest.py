@@ -11,31 +11,12 @@ from foldwise.engines.trees.cart.grower import Grower, Ranked, rank_columns
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
 from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.forest import AveragedTrees  # noqa: F401  # forward
 from foldwise.runtime.threads import map_tasks
-from foldwise.store.records import record
 
 # Small trees are grown several to a call, up to about this many rows in all.
 _BATCH_ROWS = 20_000
 _MAX_BATCH = 10
-
-
-@record("forest")
-class AveragedTrees:
-    """The trees' sum, with their start, over `divisor`."""
-
-    trees: TreeEnsemble
-    divisor: float
-    for_classes: bool
-
-    def __post_init__(self) -> None:
-        if not self.divisor > 0 or not (self.for_classes or len(self.trees.start) == 1):
-            raise ValueError("the averaged trees have a wrong divisor or number of outputs")
-
-    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        """(rows, classes) probabilities, or (rows,) values."""
-        scores = self.trees.predict(features, threads)
-        scores /= self.divisor
-        return scores if self.for_classes else scores[:, 0]
 
 
 def as_votes(trees: TreeEnsemble) -> TreeEnsemble:
