@@ -31,8 +31,8 @@ from foldwise.cluster import cluster_for
 from foldwise.cluster.boosting import Trained, boost_sharded
 from foldwise.cluster.connection import local_cluster
 from foldwise.engines.trees.binning import Bins, apply_bins, bin_table
-from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings, boost
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.engines.trees.boosting import BoostingSettings, boost
+from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 
 ROWS, COLUMNS, PIECES = 5_000_000, 28, 20
 SETTINGS, LOSS = BoostingSettings(rounds=100, max_leaves=63), BoostingLoss("log_loss", 2)

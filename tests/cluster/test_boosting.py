@@ -12,7 +12,7 @@ from foldwise import InputError
 from foldwise.cluster import cluster_for
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostingLoss
 from tests.engines.trees.test_parts import make, saved
 
 BINARY, ENDLESS = BoostingLoss("log_loss", 2), BoostingSettings(rounds=10**7, learning_rate=1e-6)

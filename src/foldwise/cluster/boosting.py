@@ -13,9 +13,9 @@ from foldwise.cluster.links import Door, linked
 from foldwise.cluster.pieces import deal
 from foldwise.cluster.tasks import cancellable, unique_name
 from foldwise.engines.trees.binning import Bins, blank_table
-from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings
+from foldwise.engines.trees.boosting import BoostingSettings
 from foldwise.engines.trees.boosting.parts import boost_part
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 
 # Consecutive rows: their bins as (columns, rows) uint8, their target, and their weights if any.
 Chunk = tuple[np.ndarray, np.ndarray, np.ndarray | None]

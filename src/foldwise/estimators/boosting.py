@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.boosting_base import Boosting, Rows
 from foldwise.estimators.boosting_options import CONSTRAINTS
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.sklearn_private import Interval, StrOptions
 
 

@@ -14,12 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from foldwise.engines.device import require_device
 from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting import BoostingResult, boost
-from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator, Run
 from foldwise.estimators.boosting_options import GROWTH, settings_of
 from foldwise.estimators.features import TreeFeatures
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.sklearn_private import _fit_context
 
 _EARLY_STOPPING_FROM_ROWS = 10_001

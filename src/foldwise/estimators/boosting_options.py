@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.boosting import BoostingSettings
-from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.errors import InputError
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.sklearn_private import Interval, RealNotInt, StrOptions, _check_monotonic_cst
 
 _NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]

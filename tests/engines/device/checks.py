@@ -14,8 +14,8 @@ from foldwise.engines.device.boosting import histograms, state
 from foldwise.engines.device.neighbors import on_device
 from foldwise.engines.trees import binning, boosting
 from foldwise.engines.trees.boosting import BoostingSettings, packing
-from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.models.neighbors.index import NeighborIndex
+from foldwise.models.trees.boosted import BoostingLoss
 
 # Sums wrap on purpose, and NumPy's scalars remark on it.
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")

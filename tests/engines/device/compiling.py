@@ -16,8 +16,8 @@ from foldwise.engines.device import binning, launching, memory, neighbors, predi
 from foldwise.engines.device.boosting import grower, rounds
 from foldwise.engines.device.launching import Kernel, cuda
 from foldwise.engines.trees.boosting import BoostingSettings
-from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.models.neighbors.index import NeighborIndex
+from foldwise.models.trees.boosted import BoostingLoss
 
 USES = {
     "registers": r"[Uu]sed (\d+) registers",

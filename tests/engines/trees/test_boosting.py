@@ -6,7 +6,7 @@ import pytest
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost, packing, workspace
 from foldwise.engines.trees.boosting.sharing import BY_CLASSES, BY_COLUMNS, BY_ROWS, Sharing
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.nodes import FLAG_BITS, LEAF
 from tests.engines.trees import naive
 

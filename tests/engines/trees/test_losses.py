@@ -6,8 +6,8 @@ from sklearn._loss import loss as peer
 
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
-from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.engines.trees.quantiles import weighted_quantile
+from foldwise.models.trees.boosted import BoostingLoss
 
 LOSSES = [
     (BoostingLoss("squared_error"), peer.HalfSquaredError()),

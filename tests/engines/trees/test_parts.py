@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from foldwise.engines.trees.binning import apply_bins, bin_table
-from foldwise.engines.trees.boosting import BoostingSettings, boost, workspace
+from foldwise.engines.trees.boosting import BoostingSettings, boost, losses, workspace
 from foldwise.engines.trees.boosting.parts import boost_part
 from foldwise.engines.trees.boosting.peers import best_constant
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.store.records import as_tree
 
 
@@ -129,7 +129,7 @@ def test_the_start_has_the_digits_of_one_machine(cuts):
     found = in_parts(
         lambda rows, peers: best_constant(peers, np.diff(cuts), target[rows], weight[rows], LOSSES[2]), cuts
     )
-    assert all(start == LOSSES[2].best_constant(target, weight) for start in found)
+    assert all(start == losses.best_constant(LOSSES[2], target, weight) for start in found)
 
 
 def test_applied_bins_equal_those_found():

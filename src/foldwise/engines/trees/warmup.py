@@ -12,8 +12,8 @@ from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.out_of_bag import out_of_bag
 from foldwise.engines.trees.cart.outline import Outline
 from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.models.encoders.cross_kernel import CROSS, generate, steps_of
+from foldwise.models.trees.boosted import BoostingLoss
 
 
 def _table(dtype: Any) -> Training:

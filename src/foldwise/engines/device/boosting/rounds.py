@@ -14,8 +14,8 @@ from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings
 from foldwise.engines.trees.boosting.leader import column_gains, convert
 from foldwise.engines.trees.boosting.rounds import Course
 from foldwise.engines.trees.boosting.state import NODE
-from foldwise.engines.trees.losses import PINBALL, BoostingLoss
 from foldwise.errors import InputError
+from foldwise.models.trees.boosted import PINBALL, BoostingLoss
 
 
 def boost(

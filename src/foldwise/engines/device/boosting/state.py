@@ -16,7 +16,7 @@ from foldwise.engines.trees.boosting.rules import make_rules
 from foldwise.engines.trees.boosting.sharing import BY_ROWS, Sharing
 from foldwise.engines.trees.boosting.state import LANES, RUN
 from foldwise.engines.trees.boosting.workspace import row_roles
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.nodes import record
 
 # The nodes that one cycle of launches can split: a whole level, down to this many.

@@ -5,7 +5,8 @@ In the order that data flows: `gradients`, then for each batch of nodes `histogr
 and `parts` does so on each of several machines.
 """
 
-from foldwise.engines.trees.boosting.rounds import BoostedTrees, BoostingResult, boost
+from foldwise.engines.trees.boosting.rounds import BoostingResult, boost, fit_small
 from foldwise.engines.trees.boosting.settings import BoostingSettings
+from foldwise.models.trees.boosted import BoostedTrees as BoostedTrees  # forward
 
-__all__ = ["BoostedTrees", "BoostingResult", "BoostingSettings", "boost"]
+__all__ = ["BoostingResult", "BoostingSettings", "boost", "fit_small"]

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.engines.trees.boosting.losses import one_class, single_output
 from foldwise.engines.trees.boosting.packing import make_pairs
 from foldwise.engines.trees.boosting.state import RUN, TRAINING, WATCHED, Objective
-from foldwise.engines.trees.losses import MULTICLASS, one_class, single_output
+from foldwise.models.trees.boosted import MULTICLASS
 from foldwise.runtime.elementary import exp, log
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import put

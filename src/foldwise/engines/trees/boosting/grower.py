@@ -30,7 +30,7 @@ from foldwise.engines.trees.boosting.state import (
     State,
     seen_by,
 )
-from foldwise.engines.trees.losses import PINBALL
+from foldwise.models.trees.boosted import PINBALL
 from foldwise.runtime import team
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.randomness import derive

@@ -8,7 +8,7 @@ from foldwise.engines.trees.binning import Bins
 from foldwise.engines.trees.boosting.grower import work
 from foldwise.engines.trees.boosting.leaves import refit_quantiles
 from foldwise.engines.trees.boosting.state import FULL, IDLE, NEW_SCORES, NEW_TREE, REFIT, State
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.ensemble import TreeEnsemble, join
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE
 from foldwise.runtime.threads import checkpoint, map_tasks

@@ -12,12 +12,11 @@ from foldwise.engines.trees.binning import BinnedTable, Bins
 from foldwise.engines.trees.boosting.grower import work
 from foldwise.engines.trees.boosting.leader import Leader
 from foldwise.engines.trees.boosting.peers import Peers, best_constant, quantiles, whole_totals
-from foldwise.engines.trees.boosting.rounds import BoostedTrees
 from foldwise.engines.trees.boosting.rules import Totals
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.state import GRADIENTS, HISTOGRAM, NEW_ROUND, TALLY, State
 from foldwise.engines.trees.boosting.workspace import allocate
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 from foldwise.runtime.team import team
 
 

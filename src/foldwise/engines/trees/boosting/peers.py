@@ -5,8 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from foldwise.engines.trees.boosting import losses
 from foldwise.engines.trees.boosting.rules import Totals
-from foldwise.engines.trees.losses import PINBALL, BoostingLoss
+from foldwise.models.trees.boosted import PINBALL, BoostingLoss
 
 # NumPy adds up to this many values in one loop, and halves longer runs at a multiple of 8.
 _PAIRWISE_BLOCK = 128
@@ -35,22 +36,22 @@ def whole_totals(parts: Sequence[Totals]) -> Totals:
 def best_constant(
     peers: Peers, counts: Sequence[int], target: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss
 ) -> np.ndarray:
-    """As `BoostingLoss.best_constant`. `counts` are the rows of each part."""
+    """As `losses.best_constant`. `counts` are the rows of each part."""
     if loss.kind == PINBALL:
         return quantiles(peers, [(target, weight)], loss.quantile)
     if not loss.classes:
         weighted = _pairwise_sum(peers, counts, target if weight is None else target * weight)
         mean = weighted / (sum(counts) if weight is None else _pairwise_sum(peers, counts, weight))
-        return loss.best_constant(np.array([mean]), None)
+        return losses.best_constant(loss, np.array([mean]), None)
     classes, codes = np.arange(loss.classes), target.astype(np.intp)
     if weight is None:
-        return loss.best_constant(classes, peers.add(np.bincount(codes, minlength=loss.classes)))
+        return losses.best_constant(loss, classes, peers.add(np.bincount(codes, minlength=loss.classes)))
     totals: np.ndarray = np.zeros(loss.classes)
     for rank in range(len(counts)):  # one machine adds weights in the order of the rows
         if rank == peers.rank:
             totals = np.bincount(np.append(classes, codes), np.append(totals, weight))
         totals = peers.gather(totals)[rank]
-    return loss.best_constant(classes, totals)
+    return losses.best_constant(loss, classes, totals)
 
 
 def _pairwise_sum(peers: Peers, counts: Sequence[int], values: np.ndarray) -> float:

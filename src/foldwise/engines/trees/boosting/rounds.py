@@ -1,44 +1,23 @@
 """The loop over rounds: start, stop early, and collect the trees."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from foldwise.engines.trees.binning import BinnedTable
+from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting.grower import work
 from foldwise.engines.trees.boosting.leader import Leader
+from foldwise.engines.trees.boosting.losses import best_constant
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.state import LOGGED_ROUNDS, NEW_ROUND, NEW_TREE
 from foldwise.engines.trees.boosting.workspace import allocate
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 from foldwise.models.trees.ensemble import TreeEnsemble, join
 from foldwise.runtime.team import team
-from foldwise.store.records import record
 
 _SMALL_LOSS = 0.01
-
-
-@record("boosted_trees")
-class BoostedTrees:
-    trees: TreeEnsemble
-    loss: BoostingLoss
-
-    def __post_init__(self) -> None:
-        if len(self.trees.start) != self.loss.outputs or len(self.trees.outputs) % self.loss.outputs:
-            raise ValueError("the trees do not match their loss")
-
-    @property
-    def rounds(self) -> int:
-        return len(self.trees.outputs) // self.loss.outputs
-
-    def first(self, rounds: int) -> "BoostedTrees":
-        return replace(self, trees=self.trees.select(np.arange(min(rounds, self.rounds) * self.loss.outputs)))
-
-    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        """(rows, classes) probabilities, or (rows,) values."""
-        return self.loss.prediction(self.trees.predict(features, threads))
 
 
 @dataclass(frozen=True)
@@ -154,13 +133,30 @@ def boost(
     return course.result(*leader.finish())
 
 
+def fit_small(
+    features: np.ndarray,
+    categorical: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray | None,
+    settings: BoostingSettings,
+    *,
+    classes: int = 0,
+    loss: str | None = None,
+    max_bins: int = 63,
+    threads: int = 1,
+) -> BoostingResult:
+    """Bin and boost in one call, for the small models that guide another step. They have no validation set."""
+    table = bin_table(features, categorical, max_bins=max_bins, seed=settings.seed, threads=threads)
+    return boost(table, y, weight, BoostingLoss.of(classes, loss), settings, threads)
+
+
 def _start(
     table: BinnedTable, target: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss, settings: BoostingSettings
 ) -> np.ndarray:
     if settings.start is not None:
         return np.array(settings.start, np.float64)
     training = ~table.watched if table.watched.any() else slice(None)
-    return loss.best_constant(target[training], None if weight is None else weight[training])
+    return best_constant(loss, target[training], None if weight is None else weight[training])
 
 
 def _rounds_to_stall(losses: list[float], patience: int, tolerance: float) -> int:

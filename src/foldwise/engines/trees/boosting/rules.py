@@ -7,6 +7,7 @@ import numpy as np
 from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import packing
 from foldwise.engines.trees.boosting import state as layout
+from foldwise.engines.trees.boosting.losses import pinball_slopes
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.sharing import BY_CLASSES, BY_COLUMNS, BY_ROWS, Sharing
 from foldwise.engines.trees.boosting.state import (
@@ -21,7 +22,7 @@ from foldwise.engines.trees.boosting.state import (
     TALLY,
     UPDATE,
 )
-from foldwise.engines.trees.losses import PINBALL, POISSON, SQUARED, BoostingLoss
+from foldwise.models.trees.boosted import PINBALL, POISSON, SQUARED, BoostingLoss
 
 _STRIPES_PER_SHARD = 16
 # Where a score is a logarithm, the hessian of a rare outcome is tiny and an unlimited Newton step overshoots wildly.
@@ -87,8 +88,8 @@ def make_rules(
     groups = -(-columns // LANES)
     values = {
         "loss": loss.kind,
-        "below": loss.slopes[0],
-        "above": loss.slopes[1],
+        "below": pinball_slopes(loss)[0],
+        "above": pinball_slopes(loss)[1],
         "gradient_unit": weight_unit * size_unit,
         "hessian_unit": weight_unit * (size_unit if loss.kind == POISSON else 1.0),
         "max_step": np.inf if loss.kind in (SQUARED, PINBALL) else _MAX_LOG_STEP,

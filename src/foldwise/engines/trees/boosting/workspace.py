@@ -12,7 +12,7 @@ from foldwise.engines.trees.boosting.rules import Totals, make_rules, tree_limit
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.engines.trees.boosting.sharing import BY_CLASSES, BY_COLUMNS, BY_ROWS, Sharing, choose_sharing
 from foldwise.engines.trees.boosting.state import CHUNK, LANES, OVERRUN, PANEL, RUN
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.search import BINS
 from foldwise.runtime.kernels import aligned_zeros, as_input
 
