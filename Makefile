@@ -1,7 +1,9 @@
-PYTHON ?= python3
+# 3.14 runs every test; without it, any later Python will do. Outside this folder, .python-version cannot hide that one.
+WHERE := -c 'import sys; print(sys.executable)'
+PYTHON ?= $(shell python$$(cat .python-version) $(WHERE) 2>/dev/null || (cd / && python3 $(WHERE)))
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 
 demo: .venv/installed
 	$(BIN)/foldwise demo
@@ -15,13 +17,16 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed-dev
+	$(BIN)/zensical build --strict
+
 # make benchmark SUITE=boosting TABLES=folder
 benchmark: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(or $(SUITE),boosting) $(if $(TABLES),--tables $(TABLES))
 
 # Some systems' Python lacks ensurepip, and leaves a half-made folder behind.
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+	"$(PYTHON)" -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
