@@ -6,12 +6,12 @@ or one of many classes. Outputs are named as text. Any part may be empty or None
 
 import math
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from foldwise.store.checks import require, require_array
-from foldwise.store.records import record
+from foldwise.store.records import Json, record
 
 DiagnosisKind = Literal[
     "overfitting", "underfitting", "more_rows", "enough_rows", "enough_trees", "support_vectors", "overconfident",
@@ -28,7 +28,7 @@ class _Finite:
             require(self, field.name, _is_finite(getattr(self, field.name)))
 
 
-def _is_finite(value: Any) -> bool:
+def _is_finite(value: object) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_finite, value))
     return not isinstance(value, float) or math.isfinite(value)
@@ -36,11 +36,11 @@ def _is_finite(value: Any) -> bool:
 
 @record("importance")
 class Importance(_Finite):
-    """How much worse the score gets when one column is shuffled. Above 0 is worse, whichever way the metric runs."""
+    """How much worse the score gets when one column is permuted. Above 0 is worse, whichever way the metric runs."""
 
     column: str
     mean: float
-    spread: float  # the standard error of `mean`, from the luck of the rows and of the shuffles
+    spread: float  # the standard error of `mean`, over the rows and the permutations
 
 
 @record("importances")
@@ -124,7 +124,7 @@ class LearningCurve(_Finite):
 
 @record("segment")
 class Segment(_Finite):
-    """Rows whose out-of-fold predictions are worse than the others', by more than luck explains."""
+    """Rows whose out-of-fold predictions are worse than the others', by more than chance."""
 
     column: str
     condition: str  # such as "age > 70"
@@ -167,12 +167,12 @@ class Insights:
     diagnoses: tuple[Diagnosis, ...] = ()  # worries first
     background: Background | None = None
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Json]:
         """Plain values under the fields' names, with lists for tuples."""
         return {field.name: plain(getattr(self, field.name)) for field in fields(self) if field.name != "background"}
 
 
-def plain(part: Any) -> Any:
+def plain(part: object) -> Json:
     """A record, or a tuple of them, as dicts and lists."""
     if isinstance(part, _Finite):
         part = asdict(part)

@@ -43,18 +43,20 @@ class PlotAxis:
         values = self.low + (np.arange(count) + 0.5) / count * (self.high - self.low)
         return np.append(np.full(self.strip, np.nan), values.round() if self.levels else values)
 
-    def place(self, values: np.ndarray) -> np.ndarray:
+    def position(self, values: np.ndarray) -> np.ndarray:
         """How far along the axis each value lies: from 0 to 1 if it is on it."""
         start = self.strip / self.cells
         with np.errstate(over="ignore"):
             along = (values - self.low) / (self.high - self.low)
-        places = np.where(along < 0, -1, start + (1 - start) * along)
-        return np.where(np.isnan(values), start / 2 if self.has_missing else -1, places)
+        positions = np.where(along < 0, -1, start + (1 - start) * along)
+        return np.where(np.isnan(values), start / 2 if self.has_missing else -1, positions)
+
+    place = position  # SHIM: call position
 
 
 @record("plot_panel")
-class Picture:
-    """One model. Shades from 0 to `SHADES` are probabilities, or places along the target's axis."""
+class PlotPanel:
+    """One model. Shades from 0 to `SHADES` are probabilities, or positions along the target's axis."""
 
     name: str
     shades: np.ndarray  # (classes or 1, cells up or 1, cells across) uint8
@@ -66,7 +68,7 @@ class Picture:
 
 
 @record("plot_points")
-class Dots:
+class PlotPoints:
     """Some of the rows, each as the cell that it falls in."""
 
     cells: np.ndarray  # (axes, rows) int16
@@ -85,8 +87,8 @@ class Regions:
 
     axes: tuple[PlotAxis, ...]  # across, then up
     outcome: PlotAxis  # the target: a range of values, or the classes shown, of which a positive one is the last
-    pictures: tuple[Picture, ...]
-    dots: Dots
+    pictures: tuple[PlotPanel, ...]
+    dots: PlotPoints
     training_rows: int
     validation_rows: int
     rebalanced: bool = False  # whether rare classes have more than their share of the rows
@@ -99,6 +101,10 @@ class Regions:
         require(self, "pictures", {picture.shades.shape for picture in self.pictures} == {shape})
         require(self, "dots", ((self.dots.cells >= 0) & (self.dots.cells < cells[:, None])).all())
         require(self, "dots", not classes or (self.dots.outcomes < classes).all())
+
+
+Picture = PlotPanel  # forward
+Dots = PlotPoints  # forward
 
 
 def drawable(schema: Schema) -> list[Column]:

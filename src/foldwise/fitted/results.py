@@ -4,15 +4,15 @@ from typing import Literal
 
 import numpy as np
 
-from foldwise.auditing.arrangement import SplitKind
+from foldwise.choices import Kind, SplitKind
+from foldwise.fitted.options import OptionValue
 from foldwise.models.finding import Finding
 from foldwise.selection.standings import Ranking
 from foldwise.store.records import record
-from foldwise.table.kinds import Kind
 
 
 @record("split_comparison")
-class Comparison:
+class SplitComparison:
     """One quick model's score on a sample of the training rows, under different splits."""
 
     rows: int
@@ -35,7 +35,7 @@ class Setup:
     seed: int
     training_rows: int
     test_rows: int
-    comparison: Comparison | None
+    comparison: SplitComparison | None
     findings: tuple[Finding, ...]
 
 
@@ -51,11 +51,11 @@ class OutOfFold:
     prediction: np.ndarray
 
     def __post_init__(self) -> None:
-        places = self.rows, self.folds, self.repeats
-        if {array.shape for array in (*places, self.y, self.weight)} != {self.prediction.shape[:1]}:
+        indices = self.rows, self.folds, self.repeats
+        if {array.shape for array in (*indices, self.y, self.weight)} != {self.prediction.shape[:1]}:
             raise ValueError("the out-of-fold arrays differ in length")
         kinds = self.prediction.dtype.kind, self.weight.dtype.kind
-        if any(array.dtype != np.int64 for array in places) or kinds != ("f", "f"):
+        if any(array.dtype != np.int64 for array in indices) or kinds != ("f", "f"):
             raise ValueError("an out-of-fold array has a wrong type")
 
 
@@ -68,8 +68,8 @@ class Results:
     source: Literal["refit", "folds"]  # of the members: "folds" if there was no time to refit them all
     fits: int  # of candidates on folds and in refits; the baseline's folds do not count
     ranking: Ranking
-    out_of_fold: OutOfFold
+    out_of_fold: OutOfFold | None  # None where the labels of the training rows are not to be kept
     test: dict[str, float | None] | None
     test_intervals: dict[str, tuple[float, ...] | None] | None  # 95%: low and high, for each metric
-    options: dict[str, str]  # the source text of each option that `fit` was given, to repeat the run
+    options: dict[str, OptionValue]  # those of `fit` that were not at their defaults
     is_refit: bool = False  # made by `Model.refit`, so the ranking and the audit are those of an earlier search

@@ -1,11 +1,11 @@
 """A run as plain values: what `--json` prints."""
 
 from dataclasses import asdict
-from typing import Any
 
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.models.finding import listed
+from foldwise.store.records import Json
 from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 
@@ -13,7 +13,7 @@ _KEEPING_ROWS = ("knn", "svm")
 _KEEPING_NONE = ["linear", "tree", "forest", "boosting", "network", "ensemble"]  # for any task
 
 
-def audit_summary(target: Target, schema: Schema, setup: Setup) -> dict[str, Any]:
+def audit_summary(target: Target, schema: Schema, setup: Setup) -> dict[str, Json]:
     return {
         "task": target.task,
         "target": target.name,
@@ -36,7 +36,7 @@ def audit_summary(target: Target, schema: Schema, setup: Setup) -> dict[str, Any
     }
 
 
-def run_summary(fitted: Fitted) -> dict[str, Any]:
+def run_summary(fitted: Fitted) -> dict[str, Json]:
     results, intervals = fitted.results, fitted.results.test_intervals
     ends = None if intervals is None else {name: pair and list(pair) for name, pair in intervals.items()}
     return {
@@ -66,6 +66,6 @@ def describe_kept_rows(members: list[str], as_flag: bool = False) -> str:
     return f"The model file holds training rows that can be decoded, in {listed(members)}. For none, fit with {cure}."
 
 
-def describe_settings(settings: dict[str, Any]) -> str:
+def describe_settings(settings: dict[str, Json]) -> str:
     """A candidate's settings on one line."""
     return ", ".join(f"{name}={value}" for name, value in settings.items())

@@ -125,7 +125,7 @@ class Choice:
         models = {name: model for name, model in found.items() if not isinstance(model, Failure)}
         if len(models) == len(self.members):
             results = replace(results, refit="all", source="refit", fits=results.fits + len(models))
-            return replace(fitted, blend=replace(self, refitted=models).blend, results=results)
+            return replace(fitted, results=results).with_pipeline(blend=replace(self, refitted=models).blend)
         return not_retrained(fitted, next((one.reason for one in found.values() if isinstance(one, Failure)), None))
 
 

@@ -105,14 +105,14 @@ def decide(
 @fork_safe
 def at_prevalence(fitted: Fitted, prevalence: Any) -> Fitted:
     """The same model at other base rates, or with None at those of its training rows. Its test scores are void."""
-    target, decision, results = fitted.target, fitted.decision, fitted.results
+    target, decision = fitted.target, fitted.decision
     if decision.calibrator is None or decision.prevalence is None:
         raise InputError("A regression has no classes, so it takes no prevalence. Leave that out.")
     rates = replace(decision.prevalence, real=Aims(prevalence=prevalence).rates(target))
-    folds_in_time = results.out_of_fold.folds if fitted.conformal.in_time else None
-    evidence = _evidence(results.out_of_fold)
+    folds_in_time = fitted.out_of_fold.folds if fitted.conformal.in_time else None
+    evidence = _evidence(fitted.out_of_fold)
     moved = decide_classes(decision.calibrator, rates, decision.rule, target, evidence, folds_in_time)
-    return replace(fitted, decision=moved, results=replace(results, test=None, test_intervals=None))
+    return fitted.with_pipeline(decision=moved).with_results(test=None, test_intervals=None)
 
 
 def _evidence(record: OutOfFold, groups: np.ndarray | None = None, time: np.ndarray | None = None) -> Evidence:

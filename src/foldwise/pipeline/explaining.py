@@ -196,7 +196,7 @@ def _in_place_of_training_rows(fitted: Fitted, rows: Dataset) -> Dataset:
     results, none = fitted.results, rows.take(np.arange(0))
     if fitted.insights and fitted.insights.importances:
         return none
-    validated = np.unique(results.out_of_fold.rows)
+    validated = np.unique(fitted.out_of_fold.rows)
     if results.refit == "train" and len(validated) == results.setup.training_rows:
         return rows.take(np.flatnonzero(~np.isin(rows.rows, validated)))
     logger.warning("There are no importances, since the model was trained on these rows. Give new labelled rows.")

@@ -13,7 +13,7 @@ _LEAST_GAIN = 0.2
 
 def is_fitted_table(fitted: Fitted, rows: Dataset) -> bool:
     """By the labels at the positions that the model validated."""
-    record = fitted.results.out_of_fold
+    record = fitted.out_of_fold
     _, given, known = np.intersect1d(rows.rows, record.rows, return_indices=True)
     labels = record.y[known]
     return len(np.unique(labels)) > 1 and np.array_equal(rows.y[given], labels)
@@ -21,7 +21,7 @@ def is_fitted_table(fitted: Fitted, rows: Dataset) -> bool:
 
 def seem_memorised(fitted: Fitted, rows: Dataset, threads: int) -> bool:
     """In any order: the model does better on its training rows than on others, and far better on these too."""
-    choice, record, loss = fitted.results.ranking.choice, fitted.results.out_of_fold, RowLoss.of(fitted)
+    choice, record, loss = fitted.results.ranking.choice, fitted.out_of_fold, RowLoss.of(fitted)
     if choice.train_score is not None and abs(choice.train_score - choice.cv_mean) <= 2 * choice.cv_se:
         return False
     positions, weight = drawn(rows, np.arange(len(rows)), _ROWS_SCORED, np.random.default_rng(0))

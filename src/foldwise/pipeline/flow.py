@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, TypeVarTuple, Unpack
 from foldwise.cluster import cluster_for
 from foldwise.explain.study import Study
 from foldwise.families.base import Device, Effort
+from foldwise.fitted.options import OptionValue
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Results
 from foldwise.models.finding import Finding
+from foldwise.models.pipeline import FittedPipeline
 from foldwise.pipeline.choosing import Choice, choose, open_search
 from foldwise.pipeline.deciding import Aims, decide
 from foldwise.pipeline.diagnosing import diagnosed
@@ -134,7 +136,7 @@ def fit(
 
 
 def _learn(
-    request: Request, brief: Brief, aims: Aims, clock: Clock, cluster: "Cluster | None", options: dict[str, str]
+    request: Request, brief: Brief, aims: Aims, clock: Clock, cluster: "Cluster | None", options: dict[str, OptionValue]
 ) -> Fitted:
     rows = _audited(request, brief, cluster)  # read, type the columns, choose the split, hold out the test rows, audit
     aims.check(rows.prepared.intake.target)
@@ -193,11 +195,13 @@ def _audited(request: Request, brief: Brief, cluster: "Cluster | None") -> Local
     return Local(prepare(request), request, brief)
 
 
-def _decided(choice: Choice, rows: Local, aims: Aims, options: dict[str, str]) -> Fitted:
+def _decided(choice: Choice, rows: Local, aims: Aims, options: dict[str, OptionValue]) -> Fitted:
     target, setup, out_of_fold = rows.prepared.intake.target, choice.noted(rows.prepared.setup), choice.out_of_fold()
     decision = decide(aims, target, setup.metric, rows.training, out_of_fold, setup.seed, choice.threads)
     results = Results(setup, "train", choice.source, choice.fits, choice.ranking, out_of_fold, None, None, options)
-    return Fitted(rows.prepared.schema, target, rows.request.weight_column, choice.blend, decision, results)
+    return Fitted(
+        FittedPipeline(rows.prepared.schema, target, choice.blend, decision), rows.request.weight_column, results
+    )
 
 
 def _despite_ctrl_c[*Arguments, Result](

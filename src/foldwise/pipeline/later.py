@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.fitted.record import Fitted
+from foldwise.models.pipeline import FittedPipeline
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.novelties import UnseenCategories
 from foldwise.runtime.threads import thread_count
@@ -28,18 +29,18 @@ _NO_OPTIONS = Reading()
 
 def answer(
     fitted: Fitted,
-    question: Callable[[Fitted, Inputs, int], np.ndarray],
+    question: Callable[[FittedPipeline, Inputs, int], np.ndarray],
     data: Any,
     threads: int | None,
     reading: ReadOptions,
 ) -> np.ndarray:
-    """`question(fitted, inputs, threads)` for every row of `data`. The question must pickle."""
+    """`question(fitted.pipeline, inputs, threads)` for every row of `data`. The question must pickle."""
     options = Reading.of(reading) if reading else _NO_OPTIONS
     if (rows := rows_of(data)) is None:
         return _answer(fitted, question, data, thread_count(threads), options)
     values, novelties = read_rows(fitted, rows, options)
     novelties.warn()
-    return question(fitted, fitted.schema.row_reader.inputs(values), thread_count(threads))
+    return question(fitted.pipeline, fitted.schema.row_reader.inputs(values), thread_count(threads))
 
 
 def read_rows(
@@ -66,9 +67,13 @@ def _unusual_values(schema: Schema, cells: Lines, reading: Reading) -> Lines:
 
 @fork_safe
 def _answer(
-    fitted: Fitted, question: Callable[[Fitted, Inputs, int], np.ndarray], data: Any, threads: int, reading: Reading
+    fitted: Fitted,
+    question: Callable[[FittedPipeline, Inputs, int], np.ndarray],
+    data: Any,
+    threads: int,
+    reading: Reading,
 ) -> np.ndarray:
-    return np.concatenate([question(fitted, inputs, threads) for _, inputs in batches(fitted, data, reading)])
+    return np.concatenate([question(fitted.pipeline, inputs, threads) for _, inputs in batches(fitted, data, reading)])
 
 
 def batches(fitted: Fitted, data: Any, reading: Reading, carried: Sequence[str] = ()) -> Iterator[tuple[Table, Inputs]]:

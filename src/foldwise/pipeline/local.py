@@ -34,7 +34,9 @@ class Local:
         if self._test is None:
             return fitted
         outcome, layout = self._outcome(fitted, self._test)
-        results = replace(fitted.results, test=fitted.scores(outcome), test_intervals=score_intervals(outcome, layout))
+        results = replace(
+            fitted.results, test=fitted.pipeline.scores(outcome), test_intervals=score_intervals(outcome, layout)
+        )
         return replace(fitted, results=replace(results, setup=replace(results.setup, test_rows=len(outcome.y))))
 
     def retrained(self, fitted: Fitted, choice: Choice) -> Fitted:
@@ -43,7 +45,7 @@ class Local:
         return choice.retrained(fitted, self.training.followed_by(self._test))
 
     def _outcome(self, fitted: Fitted, test: Dataset) -> tuple[Outcome, Layout]:
-        return fitted.outcome(test, self.request.threads), test.layout
+        return fitted.outcome_of(test.y, fitted.predict(test.inputs, self.request.threads), test.weight), test.layout
 
 
 def _test_rows(prepared: Prepared, request: Request, training: Dataset, retrains: bool) -> Dataset | None:

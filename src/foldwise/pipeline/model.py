@@ -16,6 +16,7 @@ from foldwise.fitted.results import Setup
 from foldwise.fitted.summary import audit_summary, describe_kept_rows, describe_settings, rows_kept_by, run_summary
 from foldwise.models.decision.conformal import USUAL_COVERAGE
 from foldwise.models.finding import Finding
+from foldwise.models.pipeline import FittedPipeline
 from foldwise.pipeline.display import as_html, as_line, audit_as_html
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.later import answer, labelled_rows
@@ -84,38 +85,38 @@ class Model:
     @property
     def oof(self) -> pl.DataFrame:
         """The chosen candidate's prediction for each validated row, made by the fold that did not train on it."""
-        record, classes = self.fitted.results.out_of_fold, self.classes
+        record, classes = self.fitted.out_of_fold, self.classes
         y = record.y if classes is None else classes[record.y]
         known = {"row": record.rows, "fold": record.folds, "repeat": record.repeats, "truth": y}
         return pl.DataFrame(known | prediction_columns(self.fitted, self.fitted.decision.adjust(record.prediction)))
 
     def predict(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
         """A label or a value for each row."""
-        return self.fitted.decide(answer(self.fitted, Fitted.predict, data, threads, reading))
+        return self.fitted.decide(answer(self.fitted, FittedPipeline.predict, data, threads, reading))
 
     def predict_proba(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
         """For each row, the probability of each of `classes`."""
         if self.fitted.target.task == "regression":
             raise InputError("A regression has no class probabilities. Use predict, or fit with a classification task.")
-        return answer(self.fitted, Fitted.predict, data, threads, reading)
+        return answer(self.fitted, FittedPipeline.predict, data, threads, reading)
 
     def predict_frame(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
         """The columns of `foldwise predict`: prediction, then proba_<label> for each class."""
         return pl.DataFrame(
-            prediction_columns(self.fitted, answer(self.fitted, Fitted.predict, data, threads, reading))
+            prediction_columns(self.fitted, answer(self.fitted, FittedPipeline.predict, data, threads, reading))
         )
 
     def predict_interval(
         self, data: Any, coverage: float = USUAL_COVERAGE, *, threads: int | None = None, **reading: Unpack[ReadOptions]
     ) -> np.ndarray:
         """(rows, 2): a low and a high value, between which the truth lies for a share `coverage` of rows."""
-        return self._cover(Fitted.interval, data, coverage, threads, reading)
+        return self._cover(FittedPipeline.interval, data, coverage, threads, reading)
 
     def predict_set(
         self, data: Any, coverage: float = USUAL_COVERAGE, *, threads: int | None = None, **reading: Unpack[ReadOptions]
     ) -> np.ndarray:
         """(rows, classes) booleans: sets of `classes` that hold the truth for a share `coverage` of each class."""
-        return self._cover(Fitted.sets, data, coverage, threads, reading)
+        return self._cover(FittedPipeline.sets, data, coverage, threads, reading)
 
     def with_prevalence(self, prevalence: Any) -> "Model":
         """A copy for rows with other base rates: the positive class's share, or every class's, in order or by label.
@@ -224,8 +225,10 @@ def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads:
     novelties = UnseenCategories(fitted)
     novelties.count(table, fields)
     novelties.warn()
-    outcome = replace(fitted.outcome(rows, thread_count(threads)), weight=rows.weight)  # at the rows' own base rates
-    return fitted.scores(outcome)
+    outcome = replace(
+        fitted.outcome_of(rows.y, fitted.predict(rows.inputs, thread_count(threads)), None), weight=rows.weight
+    )  # at the rows' own base rates
+    return fitted.pipeline.scores(outcome)
 
 
 def prediction_columns(fitted: Fitted, prediction: np.ndarray) -> dict[str, pl.Series]:

@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 from foldwise.auditing.arrangement import SplitKind
 from foldwise.errors import InputError
 from foldwise.families.base import Device, Effort
+from foldwise.fitted.options import OmittedOption, OptionValue, stored
 from foldwise.selection.contest import Preference
 from foldwise.selection.plan import Models
 from foldwise.selection.validation import MAX_FOLDS
@@ -18,7 +19,6 @@ from foldwise.table.options import Reading
 from foldwise.table.target import Task
 
 MAX_WHOLE_NUMBER = 2**32 - 1
-_LONGEST_OPTION = 2_000
 
 SplitChoice = Literal["auto"] | SplitKind
 
@@ -105,23 +105,17 @@ class Brief:
             raise InputError(f"time_limit is {self.time_limit!r}. Give a number of seconds above 0, or leave it out.")
 
 
-def source_text(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, str]:
-    """Each option that is not at its default, as Python would spell it, or by its own name if it holds rows or code."""
-    defaults = inspect.signature(function).parameters
-    text = {}
-    for name, value in given.items():
-        is_values = name in ("group", "time", "weight") and not isinstance(value, str | None)
-        is_values |= name == "test" and value is not None
-        spelled = name if is_values or not _is_plain(value) else repr(value)
-        if name not in defaults or spelled != repr(defaults[name].default):
-            text[name] = spelled if len(spelled) <= _LONGEST_OPTION else name
-    return text
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
-    return type(value) in (str, int, float, bool, range, type(None))
+def source_text(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, OptionValue]:
+    defaults = {name: stored(one.default) for name, one in inspect.signature(function).parameters.items()}
+    rows = [name for name in ("group", "time", "weight") if not isinstance(given[name], str | None)]
+    rows += ["test"] * (given["test"] is not None)
+    options = {name: OmittedOption() if name in rows else stored(value) for name, value in given.items()}
+    unset = (None, False, (), stored({}))
+    return {
+        n: v
+        for n, v in options.items()
+        if v != defaults.get(n) and (n == "diagnostics" or n == "test_size" or v not in unset)
+    }
 
 
 def column_names(given: str | Iterable[str] | None) -> tuple[str, ...]:

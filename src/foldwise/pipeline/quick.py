@@ -10,7 +10,7 @@ from foldwise.engines.trees.binning import BINS, bin_table
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, boost
 from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.features import Encoder, TreeEncoder
-from foldwise.fitted.results import Comparison
+from foldwise.fitted.results import SplitComparison
 from foldwise.folds import Layout, Split
 from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.pipeline.intake import Intake
@@ -75,12 +75,12 @@ class QuickModel:
         # `TreeEncoder` puts numbers first and codes last.
         return dict(zip(numbers, shares, strict=False)) | dict(zip(categories[::-1], shares[::-1], strict=False))
 
-    def comparison(self) -> Comparison:
+    def comparison(self) -> SplitComparison:
         careless = inputs_of([field.having(absolute=True) for field in self.features + self.hidden], len(self.rows))
         layouts = [replace(self.rows, inputs=careless, groups=None, time=None), self.rows]
         layouts += [] if self.entities is None else [replace(self.rows, groups=self.entities)]
         random, honest, *unseen = map_tasks(self._score, layouts, self.threads)
-        return Comparison(rows=len(self.rows), random=random, honest=honest, unseen=unseen[0] if unseen else None)
+        return SplitComparison(rows=len(self.rows), random=random, honest=honest, unseen=unseen[0] if unseen else None)
 
     def _score(self, rows: Dataset) -> float | None:
         def score(fold: Split) -> float | None:

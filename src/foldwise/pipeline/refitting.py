@@ -59,7 +59,7 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
     setup = replace(setup, training_rows=len(rows), test_rows=0, folds=len(folds), repeats=1, findings=findings)
     results = replace(results, setup=setup, ranking=ranking, out_of_fold=record, test=None, test_intervals=None)
     results = replace(results, refit="train", source="refit", fits=len(candidates) * (len(folds) + 1), is_refit=True)
-    again = Fitted(fitted.schema, target, fitted.weight_column, blend, decision, results)
+    again = Fitted(replace(fitted.pipeline, blend=blend, decision=decision), fitted.weight_column, results)
     if fitted.insights is None:
         return again
     return diagnosed(again, Study(rows, fold_blends(members, contest), setup.seed, threads), Clock(None))
@@ -68,7 +68,7 @@ def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, th
 def _folds(fitted: Fitted, rows: Dataset, threads: int) -> list[Split]:
     """As many as a search of these rows would validate on, at the model's effort."""
     setup, given = fitted.results.setup, fitted.results.options.get("effort")
-    effort: Any = next((effort for effort in get_args(Effort) if repr(effort) == given), "standard")
+    effort: Any = next((effort for effort in get_args(Effort) if effort == given), "standard")
     affordable = affordable_rows(problem_of(rows, fitted.target, setup.metric, effort), Clock(None), threads)
     folds = make_folds(rows.layout, rows.rows, min(FOLDS, max(2, len(rows))), 1, setup.seed)
     return capped(folds, rows.layout, effort, affordable, False, setup.seed)
@@ -118,7 +118,7 @@ def _rows(fitted: Fitted, data: Any, roles: dict[str, Any], reading: Reading) ->
         None if time is None else time.take(rows.rows),
         None if group is None else Entity.of(group.take(rows.rows)),
     )
-    is_independent = fitted.results.options.get("split") == repr("random")
+    is_independent = fitted.results.options.get("split") == "random"
     layout = arrangement.layout(rows.y, None if is_independent else find_duplicates(arrangement.compared, len(rows)))
     if fitted.target.task != "regression" and not np.ptp(rows.y):
         raise InputError(f"The rows have only one class of {fitted.target.name!r}. Give rows of at least two.")

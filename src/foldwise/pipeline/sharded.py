@@ -121,7 +121,7 @@ class Sharded(Local):
             rows = result.rows
         choice = replace(choice, refitted=choice.refitted | models)
         results = replace(fitted.results, source=choice.source, fits=fitted.results.fits + len(models))
-        return replace(fitted, blend=choice.blend, results=results), rows
+        return replace(fitted, results=results).with_pipeline(blend=choice.blend), rows
 
     def _outcome(self, fitted: Fitted, test: Dataset) -> tuple[Outcome, Layout]:
         """Of all test rows. The client gets a few numbers for each, since a ranking metric needs them all at once."""

@@ -3,6 +3,7 @@
 An upgrade knows names in files and no class, so it holds however the code changes. A released one is never edited.
 """
 
+import ast
 from collections.abc import Callable
 
 from foldwise.store.records import Json
@@ -79,21 +80,55 @@ _KEYS_IN_FORMAT_2 = {
     "out_of_fold": {"truth": "y", "response": "prediction"},
     "scaler": {"gappy": "has_missing"},
 }
+_MAX_SOURCE, _MAX_RANGE = 2_000, 1_000
 
 
 def _from_format_1(tree: Json) -> Json:
-    """Format 1 named each record after its class, and two pairs of classes shared a name."""
+    """Format 1 named records after classes, had no record for the pipeline, and kept options as Python source."""
 
-    def renamed(name: str, fields: dict[str, Json]) -> Json:
+    def upgraded(name: str, fields: dict[str, Json]) -> Json:
         if name == "Axis":
             name = "cross_axis" if "origin" in fields else "plot_axis"
         elif name == "Rule":
             name = "tree_rule" if "conditions" in fields else "decision_rule"
         name = _NAMES_IN_FORMAT_2.get(name, name)
         keys = _KEYS_IN_FORMAT_2.get(name, {})
-        return {"type": name, "fields": {keys.get(key, key): item for key, item in fields.items()}}
+        fields = {keys.get(key, key): item for key, item in fields.items()}
+        if name == "model":
+            pipeline = {key: fields.pop(key) for key in ("schema", "target", "blend", "decision")}
+            fields = {"pipeline": {"type": "pipeline", "fields": pipeline}} | fields
+        elif name == "results":
+            fields["options"] = {"mapping": _options_from_source(fields["options"]["mapping"])}
+        return {"type": name, "fields": fields}
 
-    return _map_records(tree, renamed)
+    return _map_records(tree, upgraded)
+
+
+def _options_from_source(sources: dict[str, str]) -> dict[str, Json]:
+    """The source was a literal, perhaps with ranges in it, or else the option's own name."""
+    options = {}
+    for name, source in sources.items():
+        # The command line stored every flag, also those that were left out.
+        if source in ("None", "{}", "[]", "()") or (name in ("pad_rows", "rename_repeats") and source == "False"):
+            continue
+        try:
+            options[name] = _option_tree(ast.parse(source[: _MAX_SOURCE + 1], mode="eval").body)
+        except (SyntaxError, TypeError, ValueError):
+            options[name] = {"type": "omitted_option", "fields": {}}
+    return options
+
+
+def _option_tree(node: ast.expr) -> Json:
+    match node:
+        case ast.Dict(keys, values):
+            pairs = [[_option_tree(key), _option_tree(item)] for key, item in zip(keys, values, strict=True) if key]
+            return {"type": "option_mapping", "fields": {"items": pairs}}
+        case ast.List(items) | ast.Tuple(items):
+            return list(map(_option_tree, items))
+        case ast.Call(ast.Name("range"), bounds):
+            if not (numbers := range(*map(ast.literal_eval, bounds)))[_MAX_RANGE:]:
+                return list(numbers)
+    return ast.literal_eval(node)
 
 
 _UPGRADES = (_from_format_1,)

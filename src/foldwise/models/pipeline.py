@@ -1,0 +1,76 @@
+"""The whole predictor, from typed columns to a decision. It holds nothing that a run measured."""
+
+import numpy as np
+
+from foldwise.errors import InputError
+from foldwise.models.blend import Blend
+from foldwise.models.decision.conformal import USUAL_COVERAGE, Conformal
+from foldwise.models.decision.record import Decision
+from foldwise.objectives.metrics import Outcome, score_all
+from foldwise.store.records import record
+from foldwise.table.inputs import Inputs
+from foldwise.table.schema import Schema
+from foldwise.table.target import Target
+
+
+@record("pipeline")
+class FittedPipeline:
+    """`schema` reads the columns, `blend` encodes them and predicts, and `decision` calibrates and picks a class."""
+
+    schema: Schema
+    target: Target
+    blend: Blend
+    decision: Decision
+
+    def __post_init__(self) -> None:
+        decision, target = self.decision, self.target
+        if not decision.fits(len(target.classes)) or decision.rule.positive not in (None, target.positive):
+            raise ValueError("the decision does not fit the task")
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.target.task != "regression"
+
+    @property
+    def prediction_shape(self) -> tuple[int, ...]:
+        """The shape of one row's prediction."""
+        return self.target.classes.shape if self.is_classifier else ()
+
+    @property
+    def conformal(self) -> Conformal:
+        if self.decision.conformal is None:
+            raise InputError("This model has no validated rows to set a coverage by. Fit it with foldwise.fit.")
+        return self.decision.conformal
+
+    def predict(self, inputs: Inputs, threads: int) -> np.ndarray:
+        """Calibrated probabilities, or values, for rows that conform to the schema."""
+        return self.decision.adjust(self.blend.predict(inputs, threads))
+
+    def decide(self, prediction: np.ndarray) -> np.ndarray:
+        """The label that the rule gives each row of `predict`; a regression's values as they are."""
+        return self.target.classes[self.decision.decide(prediction)] if self.is_classifier else prediction
+
+    def interval(self, inputs: Inputs, threads: int, coverage: float = USUAL_COVERAGE) -> np.ndarray:
+        """(rows, 2): the ends of a regression's conformal intervals."""
+        if self.is_classifier:
+            raise InputError("A classifier has no intervals. Use predict_set.")
+        return self.conformal.interval(inputs, self.predict(inputs, threads), threads, coverage)
+
+    def sets(self, inputs: Inputs, threads: int, coverage: float = USUAL_COVERAGE) -> np.ndarray:
+        """(rows, classes): whether each class is in the row's conformal set."""
+        if not self.is_classifier:
+            raise InputError("A regression has no sets of classes. Use predict_interval.")
+        return self.conformal.sets(self.predict(inputs, threads), coverage)
+
+    def outcome(self, y: np.ndarray, prediction: np.ndarray, weight: np.ndarray | None) -> Outcome:
+        """Labels beside their predictions and decisions, weighted to the prevalence if one was stated."""
+        prevalence = self.decision.prevalence
+        if prevalence is not None and prevalence.real is not None:
+            weight = prevalence.weights(y, np.ones(len(y)) if weight is None else weight)
+        decided = self.decision.decide(prediction) if self.is_classifier else None
+        return Outcome(self.target, y, prediction, weight, decided)
+
+    def scores(self, outcome: Outcome) -> dict[str, float | None]:
+        """Every metric of the task, and the mean cost of a row if the rule has costs."""
+        scores, costs = score_all(outcome), self.decision.rule.costs
+        return scores if costs is None else scores | {"cost": outcome.mean(costs[outcome.y, outcome.decisions])}
