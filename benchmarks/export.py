@@ -17,7 +17,7 @@ import foldwise as fw
 from benchmarks.export_probes import as_doubles, at_thresholds, with_gaps_and_novelties
 from benchmarks.export_runtimes import TARGETS, Runtimes, largest_gap, postgres_server
 from benchmarks.report import progress, seconds, setting, table
-from foldwise.export import SQL_FAMILIES
+from foldwise.export.refusals import exportable_families
 from foldwise.families import FAMILIES
 
 # Mixed tables of each task. `--only` chooses among all of the folder's.
@@ -60,7 +60,7 @@ def run(options: Namespace) -> str:
             if not re.search(options.only or TABLES, name):
                 continue
             data = pl.read_parquet(options.tables / f"{name}.parquet")
-            in_sql = [family for family in SQL_FAMILIES if task in FAMILIES[family].tasks]
+            in_sql = [family for family in exportable_families("SQL") if task in FAMILIES[family].tasks]
             for models, targets in ((None, TARGETS[:1]), ([*in_sql, "ensemble"], TARGETS[1:])):
                 model = fw.fit(data, target, task=task, models=models, threads=options.threads)
                 for cells in measure(runtimes, model, data, targets):

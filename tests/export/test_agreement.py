@@ -9,7 +9,7 @@ import pytest
 import foldwise as fw
 from benchmarks.export_probes import EXTREMES, as_doubles, at_thresholds, changed, with_gaps_and_novelties
 from benchmarks.export_runtimes import TARGETS, largest_gap
-from foldwise.export import ONNX_FAMILIES, SQL_FAMILIES
+from foldwise.export.refusals import exportable_families
 from foldwise.export.sql.arrays import SQLiteArrays
 from foldwise.export.sql.walks import Walks
 from foldwise.families import FAMILIES
@@ -51,8 +51,8 @@ def blend_of_all(task):
 
 
 def test_every_family_is_covered():
-    assert {*IN_SQL, NETWORK[0]} == set(SQL_FAMILIES)
-    assert {*SQL_FAMILIES, *dict(ONLY_IN_ONNX)} == set(ONNX_FAMILIES) == set(FAMILIES)
+    assert {*IN_SQL, NETWORK[0]} == set(exportable_families("SQL"))
+    assert {*exportable_families("SQL"), *dict(ONLY_IN_ONNX)} == set(exportable_families("ONNX")) == set(FAMILIES)
 
 
 @pytest.mark.parametrize("target", TARGETS)

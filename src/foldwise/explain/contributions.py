@@ -46,7 +46,7 @@ class _Members:
     def __init__(self, fitted: Fitted, walks: int) -> None:
         blend, blank, background = fitted.blend, fitted.schema.blank_row(), background_of(fitted)
         typical = made_up_rows(background, blend.encoders[0], blank, _TYPICAL_ROWS)
-        found = [(one, additive_of(one.predictor, blend.encoders[one.encoder], typical)) for one in blend.members]
+        found = [(one, additive_of(one, blend.encoders[one.encoder], typical)) for one in blend.members]
         exact = [(member, additive) for member, additive in found if additive]
         self.exact = _blend_of([member for member, _ in exact], blend) if exact else None
         self.additives = {id(member.predictor): additive for member, additive in exact}

@@ -9,7 +9,7 @@ from foldwise.explain.losses import Estimate, RowLoss, drawn, estimate
 from foldwise.explain.refits import best_of, dense_width, fit_alone
 from foldwise.explain.study import Study
 from foldwise.explain.work import encoding_cost, words_in_row
-from foldwise.families import FAMILIES
+from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem
 from foldwise.fitted.insights import LearningCurve
 from foldwise.fitted.record import Fitted
@@ -23,10 +23,6 @@ _MEMBER_STEPS, _OUTSIDER_STEPS = (2, 4, 8, 16), (1, 2, 4, 8)  # from the largest
 _SCORED_ROWS, _LEAST_SCORED_ROWS, _TRAINING_ROWS_SCORED = 4_000, 300, 400
 # Loss above its floor falls as rows^-decay: with a decay of 1 for a linear model, and about 1/2 for a flexible one.
 _DECAYS = 1.0, 0.5
-# Measured: on samples, these take so many times the work that their families plan for.
-_OVERRUNS = {"boosting": 2, "adaboost": 3}
-# On a small share of the rows, a booster loses far more to their scarcity than to a high learning rate.
-_HASTY_SHARE, _HASTY_RATE = 0.25, 0.15
 _MOST_SHORTFALL = 0.15  # of the chosen model's gain over the baseline
 
 
@@ -47,7 +43,8 @@ def trace_learning(fitted: Fitted, study: Study, folds: Sequence[tuple[Split, Bl
         scored = min(max(int(work / 16 / each), _LEAST_SCORED_ROWS), _SCORED_ROWS)
         scoring = (min(scored, len(folds[0][0].held_out)) + min(rows, _TRAINING_ROWS_SCORED)) * each
         for sizes in _ladders(rows, least, is_member=_alone(folds[0][1], standing) is not None):
-            sampled = _for_samples(standing, sizes[-1] / rows)
+            settings = FAMILIES[standing.family].subsample_settings(standing.settings, sizes[-1] / rows)
+            sampled = replace(standing, settings=settings)
             cost = sum(_fit_cost(fitted, sampled, study.rows, size) + scoring for size in sizes)
             if cost <= work:
                 return _trace(fitted, study, folds[-int(work / cost) :], sampled, sizes, scored)
@@ -65,10 +62,10 @@ def _leading(fitted: Fitted) -> list[LeaderboardRow]:
     """Members first. A weak candidate's curve would be flat whether or not the model could use more rows."""
     ranking = fitted.results.ranking
     shares, chosen = ranking.shares(ranking.chosen), ranking.choice
-    baseline = best_of(fitted, "baseline") or chosen
+    baseline = best_of(fitted, BASELINE) or chosen
     reach = _MOST_SHORTFALL * abs(baseline.cv_mean - chosen.cv_mean)
     near = [one for one in ranking.leaderboard if one.tied or abs(one.cv_mean - chosen.cv_mean) <= reach]
-    ours = [one for one in near if one.family in FAMILIES and one.family != "baseline"]
+    ours = [one for one in near if one.family in FAMILIES and one.family != BASELINE]
     return sorted(ours, key=lambda one: one.name not in shares)
 
 
@@ -76,29 +73,19 @@ def _fit_cost(fitted: Fitted, standing: LeaderboardRow, table: Dataset, rows: in
     """Microseconds, with the encoding."""
     inputs, target, width = table.inputs, fitted.target, dense_width(fitted)
     # A sample that is wider than tall takes another solver, whose kernels the run may not have compiled.
-    if standing.family == "linear" and rows <= width < len(table):
+    if FAMILIES[standing.family].has_wide_solver and rows <= width < len(table):
         return np.inf
     shape = rows, inputs.columns, len(target.classes), "standard", len(inputs.categories), len(inputs.texts)
     problem, words = Problem(target.task, fitted.results.setup.metric, *shape), words_in_row(inputs)  # type: ignore[arg-type]
     encoding = 1_000 + 0.02 * rows * width + (10_000 + 2 * rows * words) * bool(words)
     crossing = (10_000 + 4 * rows) * problem.outputs * bool(standing.settings.get("crosses"))
     fitting = 1e6 * FAMILIES[standing.family].work(problem, standing.settings)
-    return encoding + crossing + fitting * _OVERRUNS.get(standing.family, 1)
+    return encoding + crossing + fitting * FAMILIES[standing.family].subsample_overrun
 
 
 def _alone(blend: Blend, standing: LeaderboardRow) -> Blend | None:
     member = next((member for member in blend.members if member.name == standing.name), None)
     return Blend((blend.encoders[member.encoder],), (replace(member, weight=1.0, encoder=0),)) if member else None
-
-
-def _for_samples(standing: LeaderboardRow, share: float) -> LeaderboardRow:
-    """A booster's rounds were chosen for all the rows, so each sample finds its own. `share` is the largest one's."""
-    if standing.family != "boosting":
-        return standing
-    settings = {name: value for name, value in standing.settings.items() if name != "rounds"}
-    if share <= _HASTY_SHARE:
-        settings["learning_rate"] = max(float(settings.get("learning_rate") or 0), _HASTY_RATE)
-    return replace(standing, settings=settings)
 
 
 def _models(

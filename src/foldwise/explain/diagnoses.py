@@ -2,47 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.explain.curve import Learning
 from foldwise.explain.losses import drawn, estimate
 from foldwise.explain.refits import best_of
 from foldwise.explain.study import Study
 from foldwise.explain.words import roughly
+from foldwise.families import BASELINE, FAMILIES, family_of
+from foldwise.families.base import MORE_COLUMNS, WORTHWHILE_GAIN, FoldModel, Sample
+from foldwise.features import Encoder
 from foldwise.fitted.insights import Diagnosis, Segment
 from foldwise.fitted.record import Fitted
-from foldwise.models.blend import Member
-from foldwise.models.svm.expansion import KernelExpansion
 from foldwise.objectives.metrics import METRICS
 
 # Of the gain over the baseline on training rows, the share that new rows do not get.
 OVERFIT_SHARE, TIGHT_SHARE = 0.6, 0.25
 # Of the way from the baseline to a perfect score. With no flexible family on the leaderboard, more is doubted.
 WEAK_SKILL, DOUBTED_SKILL = 0.15, 0.6
-WORTHWHILE_GAIN = 0.02
-SUPPORT_SHARE = 0.9
 OVERCONFIDENCE = 0.03
 NOTABLE_WEIGHT = 0.25
-_FLEXIBLE = ("forest", "boosting", "svm", "network")
-_TREES_IN_GROUP, _FOREST_ROWS = 8, 500
-_RESTRAINTS = {
-    "linear": "Raise the linear model's penalty.",
-    "tree": "Prune harder, or raise min_leaf_rows.",
-    "knn": "Raise n_neighbors.",
-    "svm": "Lower C, and then gamma.",
-    "adaboost": "Lower max_depth or rounds.",
-    "forest": "Raise min_leaf_rows. More trees will not close the gap.",
-    "boosting": "Lower max_leaves or rounds, and raise min_leaf_rows and l2.",
-}
-_MORE_COLUMNS = "Add columns that bear on the target."
 
 
 def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
     """Overfitting or underfitting, from the chosen model's scores on its training rows and in validation."""
     ranking, metric = fitted.results.ranking, fitted.results.setup.metric
-    choice, baseline = ranking.choice, best_of(fitted, "baseline")
+    choice, baseline = ranking.choice, best_of(fitted, BASELINE)
     if baseline is None or choice.train_score is None or len(ranking.leaderboard) < 2:
         return
     perfect, sign = (1.0, 1) if METRICS[metric].higher_is_better else (0.0, -1)
@@ -52,7 +39,7 @@ def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
         f"{choice.name} has a {metric} of {roughly(choice.train_score)} on its training rows and "
         f"{roughly(choice.cv_mean)} in validation, where the baseline has {roughly(baseline.cv_mean)}."
     )
-    is_flexible = any(one.family in _FLEXIBLE for one in ranking.leaderboard)
+    is_flexible = any(family_of(one.family).is_flexible for one in ranking.leaderboard)
     is_clear = gap > 2 * choice.cv_se
     if is_clear and gap > OVERFIT_SHARE * gain and gain > WEAK_SKILL * room:
         headline = "The model overfits: most of what it learned holds only for its training rows."
@@ -63,18 +50,18 @@ def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
         wider = ("Try flexible families: models=['boosting', 'forest'].", "Weaken the penalty or the pruning.")
         if is_flexible:
             evidence += " Flexible models did no better, so the columns may hold no more."
-        remedies = (_MORE_COLUMNS, "Check the labels for mistakes.") if is_flexible else (*wider, _MORE_COLUMNS)
+        remedies = (MORE_COLUMNS, "Check the labels for mistakes.") if is_flexible else (*wider, MORE_COLUMNS)
         yield Diagnosis("underfitting", gain < WEAK_SKILL * room, headline, evidence, remedies)
 
 
 def _restraints(fitted: Fitted, gap: float) -> Iterator[str]:
     for one in fitted.results.ranking.leaderboard:
         is_tight = one.train_score is not None and abs(one.train_score - one.cv_mean) < gap / 2
-        if one.tied and is_tight and one.family != "baseline":
+        if one.tied and is_tight and one.family != BASELINE:
             yield f"Ship {one.name}, which ties with it and has less than half the gap."
             break
     family = max(fitted.blend.members, key=lambda member: member.weight).family
-    yield _RESTRAINTS.get(family, "Make the model smaller, or penalise it more.")
+    yield family_of(family).overfitting_remedy
 
 
 def about_learning(learning: Learning) -> Iterator[Diagnosis]:
@@ -92,57 +79,32 @@ def about_learning(learning: Learning) -> Iterator[Diagnosis]:
         yield Diagnosis("more_rows", False, "More rows would help.", evidence, remedies)
     elif is_level and most.mean + most.error < WORTHWHILE_GAIN:
         evidence += f" At that pace, doubling the table would take off under {WORTHWHILE_GAIN:.0%}."
-        remedies = (_MORE_COLUMNS, "Search more widely: effort='thorough'.")
+        remedies = (MORE_COLUMNS, "Search more widely: effort='thorough'.")
         yield Diagnosis("enough_rows", False, "More rows of the same kind would help little.", evidence, remedies)
 
 
-def about_forest(study: Study) -> Iterator[Diagnosis]:
-    """The squared error of n trees is that of endless trees plus a single tree's variance over n."""
+def about_families(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
+    """What each family that matters to the blend says of its heaviest member."""
     split, blend = study.folds[-1]
-    for member in _notable(blend.members, "forest"):
-        forest = member.predictor
-        assert isinstance(forest, AveragedTrees)
-        count = len(forest.trees.outputs)
-        if not (group := min(_TREES_IN_GROUP, count // 2)):
-            return
-        held, weight = drawn(study.rows, split.held_out, _FOREST_ROWS, np.random.default_rng(study.seed))
-        features, y = blend.encoders[member.encoder].encode(study.rows.inputs.take(held)), study.rows.y[held]
-        first, second = (forest.trees.select(np.arange(group) + shift).predict(features) for shift in (0, group))
-        wanted = y[:, None] == np.arange(first.shape[1]) if forest.for_classes else y[:, None]
-        errors = forest.predict(features).reshape(first.shape) - wanted
-        if unit := np.abs(errors).max():
-            noise, error = (weight @ np.square(one / unit).sum(axis=1) for one in (first - second, errors))
-            if (share := noise / (2 * group * count) / error) < WORTHWHILE_GAIN:
-                evidence = (
-                    f"The luck of its {count} trees is {share:.1%} of the squared error of {member.name} on held-out "
-                    "rows. The trees share the rest, so no number of them averages it away."
-                )
-                remedies = ("Tune min_leaf_rows and column_share.", "Try boosting, which attacks bias.", _MORE_COLUMNS)
-                yield Diagnosis("enough_trees", False, "More trees cannot help the forest.", evidence, remedies)
+    settings, classes = (
+        {one.name: one.settings for one in fitted.results.ranking.leaderboard},
+        len(fitted.target.classes),
+    )
 
+    def held_out(encoder: Encoder, count: int) -> Sample:
+        indices, weight = drawn(study.rows, split.held_out, count, np.random.default_rng(study.seed))
+        rows = replace(study.rows.take(indices), weight=weight)
+        return Sample.of(rows, encoder, encoder.encode(rows.inputs), classes)
 
-def about_support(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
-    rows, blend = len(study.folds[-1][0].training), study.folds[-1][1]
-    for member in _notable(blend.members, "svm"):
-        settings = next(one.settings for one in fitted.results.ranking.leaderboard if one.name == member.name)
-        expansion: KernelExpansion = member.predictor.expansion  # type: ignore[attr-defined]
-        used, vectors = min(rows, int(settings.get("max_rows") or rows)), len(expansion.vectors)
-        if settings.get("solver") == "exact" and vectors >= SUPPORT_SHARE * used:
-            evidence = (
-                f"{member.name} keeps {vectors:,} of a fold's {used:,} training rows. Either it memorises them, or its "
-                "margin is too wide to part them; both make it slow to predict."
-            )
-            first = (
-                "Raise epsilon." if fitted.target.task == "regression" else "Raise C, if the training score is poor."
-            )
-            remedies = ("Lower gamma, so that each row reaches further.", first, "Drop columns of no importance.")
-            yield Diagnosis("support_vectors", True, "Nearly every row is a support vector.", evidence, remedies)
-
-
-def _notable(members: Sequence[Member], family: str) -> list[Member]:
-    """The family's heaviest member, if the family matters to the blend."""
-    own = sorted((member for member in members if member.family == family), key=lambda member: -member.weight)
-    return own[:1] if sum(member.weight for member in own) >= NOTABLE_WEIGHT else []
+    for name, family in FAMILIES.items():
+        members = [member for member in blend.members if member.family == name]
+        if sum(member.weight for member in members) < NOTABLE_WEIGHT:
+            continue
+        member = max(members, key=lambda member: member.weight)
+        draw = partial(held_out, blend.encoders[member.encoder])
+        model = FoldModel(member.name, settings[member.name], member.predictor, len(split.training), classes, draw)
+        if remark := family.diagnose(model):
+            yield Diagnosis(*remark)
 
 
 def about_confidence(fitted: Fitted) -> Iterator[Diagnosis]:

@@ -9,14 +9,12 @@ from scipy.special import exprel, log_softmax
 
 from foldwise.engines.shapley import forest
 from foldwise.engines.shapley.trees import shapley_values
-from foldwise.engines.trees.boosting import BoostedTrees
-from foldwise.engines.trees.cart.adaboost import WeightedVote
-from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.engines.trees.losses import GAMMA, POISSON
-from foldwise.families.base import Predictor
+from foldwise.families import family_of
+from foldwise.families.base import LinearScores, TreeScores
 from foldwise.features import DenseEncoder, Encoder, Matrix
 from foldwise.features.sources import Sources
-from foldwise.models.linear import LinearModel, Solution
+from foldwise.models.blend import Member
+from foldwise.models.linear import Solution
 from foldwise.models.trees import nodes
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.table.inputs import Inputs
@@ -120,22 +118,16 @@ class _Linear(Additive):
         return parts
 
 
-def additive_of(predictor: Predictor, encoder: Encoder, typical: Inputs) -> Additive | None:
+def additive_of(member: Member, encoder: Encoder, typical: Inputs) -> Additive | None:
     """None if the member's contributions must be sampled. `typical` stands for the training rows."""
-    match predictor:
-        case LinearModel(coefficients, intercepts, link) if isinstance(encoder, DenseEncoder):
+    match family_of(member.family).additive_form(member.predictor):
+        case LinearScores(coefficients, intercepts, link) if isinstance(encoder, DenseEncoder) and link != "log":
             means = np.asarray(encoder.encode(typical).mean(axis=0))
             means[: len(encoder.scaler.has_missing)] = 0  # standard scores
             solution = Solution(coefficients, intercepts)
             return _Linear(Sources.of(encoder, typical), solution.scores(means), link == "logit", solution, means)
-        case AveragedTrees(trees, divisor):
-            is_logit = False
-        case WeightedVote(trees):
-            divisor, is_logit = 1.0, True
-        case BoostedTrees(trees, loss) if loss.kind not in (POISSON, GAMMA):
-            divisor, is_logit = 1.0, bool(loss.classes)
-        case _:
-            return None
-    surveyed = survey(trees)
-    centre = (trees.start + surveyed.expected) / divisor
-    return _Trees(Sources.of(encoder, typical), centre, is_logit, trees, surveyed, divisor)
+        case TreeScores(trees, link, divisor) if link != "log":
+            surveyed = survey(trees)
+            centre = (trees.start + surveyed.expected) / divisor
+            return _Trees(Sources.of(encoder, typical), centre, link == "logit", trees, surveyed, divisor)
+    return None

@@ -48,8 +48,7 @@ def examine(fitted: Fitted, study: Study) -> Insights:
         "diagnoses": lambda: [
             *diagnoses.about_gap(fitted),
             *diagnoses.about_confidence(fitted),
-            *diagnoses.about_support(fitted, study),
-            *diagnoses.about_forest(study),
+            *diagnoses.about_families(fitted, study),
         ],
         "typical values": lambda: summarise(rows.inputs, seed),
     }

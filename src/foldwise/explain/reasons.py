@@ -8,7 +8,7 @@ from foldwise.explain.columns import placed_columns, values_at
 from foldwise.explain.contributions import Contributions, contribute
 from foldwise.explain.keywords import keywords
 from foldwise.explain.words import cell, level, output_names, roughly
-from foldwise.families.knn import NeighborVote
+from foldwise.families import family_of
 from foldwise.fitted.record import Fitted
 from foldwise.table.inputs import Inputs
 
@@ -30,8 +30,11 @@ def undecided(fitted: Fitted, inputs: Inputs, prediction: np.ndarray, threads: i
     if fitted.target.task == "regression":
         return notes
     names, tests = output_names(fitted.target), [(prediction, "the row lies on the boundary")]
-    if (votes := _votes(fitted, inputs, threads)) is not None:
-        tests.append((votes, "its neighbours' votes are level"))
+    member, *others = fitted.blend.members
+    if not others and (
+        votes := family_of(member.family).raw_votes(member.predictor, lambda: fitted.blend.predict(inputs, threads))
+    ):
+        tests.append(votes)
     for shares, why in tests:
         for row, decided, rival in _rivals(fitted, shares):
             notes[row] = f"Undecided between {level(names[decided])} and {level(names[rival])}: {why}"
@@ -43,15 +46,6 @@ def _rivals(fitted: Fitted, shares: np.ndarray) -> Iterator[tuple[int, int, int]
     nudged[np.arange(len(shares)), decided] *= 1 - BOUNDARY
     rivals = fitted.decision.decide(nudged / nudged.sum(axis=1, keepdims=True))
     return ((row, decided[row], rivals[row]) for row in np.flatnonzero(decided != rivals).tolist())
-
-
-def _votes(fitted: Fitted, inputs: Inputs, threads: int) -> np.ndarray | None:
-    """A lone neighbour model's shares of the vote, without the class frequencies that break its ties."""
-    model = fitted.blend.members[0].predictor
-    if len(fitted.blend.members) > 1 or not isinstance(model, NeighborVote):
-        return None
-    totals = np.bincount(model.targets, model.row_weights, model.classes)
-    return (fitted.blend.predict(inputs, threads) * (model.count + 1) - totals / totals.sum()) / model.count
 
 
 def in_words(

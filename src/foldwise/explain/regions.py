@@ -8,7 +8,7 @@ from foldwise.explain.columns import placed_columns, values_at
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
 from foldwise.explain.study import Study
 from foldwise.explain.words import output_names
-from foldwise.families import FAMILIES
+from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem, Sample, Settings
 from foldwise.features.levels import Levels
 from foldwise.fitted.record import Fitted
@@ -29,12 +29,6 @@ _VALIDATION_SHARE = 0.3
 _CELLS = {1: 256, 2: 80}  # along each axis, by the number of axes
 # A class gets at least this much of an equal share of a sample, or no boundary would show around a rare one.
 _LEAST_SHARE = 1 / 3
-# Settings that make a candidate the kind of model that it is. The others were tuned for another table.
-_CHARACTER = ("kernel", "degree", "coef0", "solver", "metric", "loss", "random_thresholds", "pruning")
-_LANDMARKS = 48
-# Neighbours are found by a scan from this many columns on, and by a tree below. Columns of zeros change no distance,
-# and spare a fit that scanned from compiling the tree.
-_SCANNED_COLUMNS = 5
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ class _Sketch:
     target: Target
     metric: str
     seed: int
-    scanned: bool
+    table_columns: int
 
 
 def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
@@ -65,8 +59,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     rows = replace(rows, inputs=inputs_of(fields, len(rows)))
     queries = rows.inputs.followed_by(inputs_of([*map(_field_at, columns, axes, grid)], grid.shape[1]))
     split = rows.layout.hold_out(_VALIDATION_SHARE, study.seed)
-    scanned = study.rows.inputs.columns >= _SCANNED_COLUMNS
-    sketch = _Sketch(rows, split, queries, target, fitted.results.setup.metric, study.seed, scanned)
+    sketch = _Sketch(rows, split, queries, target, fitted.results.setup.metric, study.seed, study.rows.inputs.columns)
     outcome = _outcome_axis(target, rows.y)
     is_whole = len(columns) == len(fitted.schema.columns) and len(rows) == len(study.rows)
 
@@ -103,7 +96,7 @@ def _leading_columns(fitted: Fitted) -> list[Column]:
 def _best_of_each_family(fitted: Fitted) -> list[LeaderboardRow]:
     best: dict[str, LeaderboardRow] = {}
     for standing in fitted.results.ranking.leaderboard:
-        if standing.family in FAMILIES and standing.family != "baseline":
+        if standing.family in FAMILIES and standing.family != BASELINE:
             best.setdefault(standing.family, standing)
     return list(best.values())
 
@@ -148,21 +141,19 @@ def _field_at(column: Column, axis: PlotAxis, values: np.ndarray) -> Field:
 
 
 def _scaled(standing: LeaderboardRow, sketch: _Sketch) -> Settings:
-    """The family's middling quick candidate for a table of this size, which bounds the work."""
     inputs, target = sketch.rows.inputs, sketch.target
     shape = len(sketch.split.training), inputs.columns, len(target.classes)
-    candidates = FAMILIES[standing.family].portfolio(Problem(target.task, sketch.metric, *shape, "quick"))
-    kept = {name: value for name, value in standing.settings.items() if name in _CHARACTER}
-    settings = (candidates[len(candidates) // 2] if candidates else {}) | kept
-    return settings | {"landmarks": _LANDMARKS} if "landmarks" in standing.settings else settings
+    problem = Problem(target.task, sketch.metric, *shape, "quick")
+    return FAMILIES[standing.family].picture_settings(standing.settings, problem)
 
 
 def _respond(name: str, settings: Settings, sketch: _Sketch) -> np.ndarray:
     family, rows = FAMILIES[name], sketch.rows.take(sketch.split.training)
     encoder, matrix = family.encoder.learn(rows, sketch.seed)
     queries = encoder.encode(sketch.queries)
-    if name == "knn" and sketch.scanned:
-        padding = (0, 0), (0, max(0, _SCANNED_COLUMNS - matrix.shape[1]))
+    # Columns of zeros keep the fit on the kernels that the search compiled.
+    if matrix.shape[1] < family.wide_kernel_columns <= sketch.table_columns:
+        padding = (0, 0), (0, family.wide_kernel_columns - matrix.shape[1])
         matrix, queries = np.pad(matrix, padding), np.pad(queries, padding)
     sample = Sample.of(rows, encoder, matrix, len(sketch.target.classes))
     prediction = family.try_out(sample, [settings], queries, sketch.seed, 1)[0].prediction

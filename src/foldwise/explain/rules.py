@@ -10,6 +10,7 @@ from foldwise.explain.columns import only, placed_columns
 from foldwise.explain.losses import validated, weights_of
 from foldwise.explain.refits import best_of, fit_alone
 from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
+from foldwise.families import BASELINE, family_of
 from foldwise.families.base import Settings
 from foldwise.features.calendar import DAY
 from foldwise.features.sources import Sources
@@ -32,7 +33,7 @@ _Turns = list[tuple[np.void, bool]]  # splits, each with whether the path goes r
 def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> TreeRules | None:
     """`order` has the places of the columns, from the most important."""
     columns, members, names = placed_columns(fitted.schema), fitted.blend.members, output_names(fitted.target)
-    if len(members) == 1 and members[0].family == "tree":
+    if len(members) == 1 and family_of(members[0].family).is_rule_set:
         tree = _Reader(fitted.blend, columns, rows.inputs)
         count = np.count_nonzero(tree.trees.nodes["test"] == LEAF)
         is_whole = count <= WHOLE_TREE_LEAVES
@@ -41,7 +42,7 @@ def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -
         source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
         return TreeRules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
     places = sorted([place for place in order if columns[place].kind != "text"][:_COLUMNS])
-    if not places or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == "baseline":
+    if not places or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == BASELINE:
         return None
     positions, prediction = validated(fitted, rows, _ROWS, seed)
     sample = replace(rows, inputs=only(rows.inputs, places)).take(positions)

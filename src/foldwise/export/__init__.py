@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from foldwise.errors import InputError
-from foldwise.export.refusals import Obstacle, refusal, require_families, require_no_text
+from foldwise.export.refusals import refusal, require_families, require_no_text
 from foldwise.export.sql import to_sql
 from foldwise.export.sql.dialects import DIALECTS
 from foldwise.extras import require
+from foldwise.families.base import ExportFormat
 from foldwise.fitted.record import Fitted
+from foldwise.models.graph import Obstacle
 from foldwise.store.output import PathLike, check_output, replacing
-
-SQL_FAMILIES = ("baseline", "linear", "bayes", "tree", "adaboost", "forest", "boosting", "network")
-ONNX_FAMILIES = (*SQL_FAMILIES, "knn", "svm")
 
 
 def export(
@@ -44,15 +43,15 @@ def export(
     check_output(path)
     if coverage is not None:
         fitted.conformal.bound(coverage)  # a mistake in it need not wait for the translation
-    form, families = ("ONNX", ONNX_FAMILIES) if suffix == ".onnx" else ("SQL", SQL_FAMILIES)
+    form: ExportFormat = "ONNX" if suffix == ".onnx" else "SQL"
     try:
         require_no_text(fitted)
-        require_families(fitted, families)
+        require_families(fitted, form)
         content = (
             _to_onnx(fitted, coverage) if suffix == ".onnx" else to_sql(fitted, database, source, carried, coverage)
         )
     except Obstacle as obstacle:
-        raise refusal(fitted, form, families, obstacle, model_file) from None
+        raise refusal(fitted, form, obstacle, model_file) from None
     with replacing(path) as stream:
         stream.write(content)
 

@@ -8,24 +8,18 @@ import numpy as np
 
 from foldwise.decision import Decision
 from foldwise.export.encoding import Columns
-from foldwise.export.network import network
-from foldwise.export.predictors import PLAIN, Translators
-from foldwise.export.refusals import Obstacle
-from foldwise.families.baseline import Constant
+from foldwise.families import BASELINE, FAMILIES
 from foldwise.fitted.record import Fitted
 from foldwise.models.blend import Blend, Member
 from foldwise.models.decision.calibrator import LEAST, Calibrator
 from foldwise.models.decision.conformal import Conformal
 from foldwise.models.decision.rule import Rule
 from foldwise.models.graph import Block, Graph
-from foldwise.models.network.model import Network
-
-SHARED: Translators = PLAIN | {Network: network}  # what every back end takes
 
 
-def translate(fitted: Fitted, graph: Graph, translators: Translators, coverage: float | None) -> bytes:
+def translate(fitted: Fitted, graph: Graph, coverage: float | None) -> bytes:
     columns, classes = cache(lambda: Columns(graph, fitted.schema)), fitted.target.classes
-    prediction = _blend(fitted.blend, graph, columns, translators)
+    prediction = _blend(fitted.blend, graph, columns)
     if fitted.target.task == "regression":
         ends = graph.nothing if coverage is None else _interval(fitted.conformal, coverage, columns, prediction)
         return graph.finish(prediction, graph.nothing, ends, classes)
@@ -34,15 +28,12 @@ def translate(fitted: Fitted, graph: Graph, translators: Translators, coverage: 
     return graph.finish(_decided(fitted.decision.rule, probabilities), probabilities, sets, classes)
 
 
-def _blend(blend: Blend, graph: Graph, columns: Callable[[], Columns], translators: Translators) -> Block:
+def _blend(blend: Blend, graph: Graph, columns: Callable[[], Columns]) -> Block:
     features = cache(lambda place: columns().encode(blend.encoders[place]))
 
     def prediction(member: Member) -> Block:
-        if isinstance(member.predictor, Constant):
-            return graph.constant(np.atleast_1d(member.predictor.prediction))
-        if type(member.predictor) not in translators:
-            raise Obstacle(f"{member.name} has no translation")
-        return translators[type(member.predictor)](member.predictor, features(member.encoder))
+        encoded = graph.nothing if member.family == BASELINE else features(member.encoder)
+        return FAMILIES[member.family].translate(member.predictor, encoded)
 
     # Encoder by encoder, so that one's columns can be dropped before the next one's are made.
     members = sorted(blend.members, key=lambda member: member.encoder)
@@ -88,7 +79,7 @@ def _interval(conformal: Conformal, coverage: float, columns: Callable[[], Colum
     graph, reach = prediction.graph, conformal.bound(coverage) * np.array([-1.0, 1.0])
     if (spread := conformal.spread) is None:
         return prediction + reach
-    size = _blend(spread.blend, graph, lambda: columns().beside(prediction), SHARED)
+    size = _blend(spread.blend, graph, lambda: columns().beside(prediction))
     return prediction + (size < spread.least).then(spread.least, size) * reach
 
 

@@ -1,21 +1,29 @@
-"""The families of models. Each is a module with a `FAMILY`."""
+"""The families of models. Each is a module with a `FAMILY`, and a line here."""
 
 from importlib import import_module
 
 from foldwise.families.base import Family
+from foldwise.families.guest import Guest
 
-# Simplest first: between equal scores, the earlier family wins.
+BASELINE = "baseline"
+
 _NAMES = (
-    "baseline",
-    "linear",
-    "bayes",
-    "tree",
-    "knn",
-    "svm",
     "adaboost",
-    "forest",
+    BASELINE,
+    "bayes",
     "boosting",
+    "forest",
+    "knn",
+    "linear",
     "network",
+    "svm",
+    "tree",
 )
 
-FAMILIES: dict[str, Family] = {name: import_module(f"{__name__}.{name}").FAMILY for name in _NAMES}
+_LISTED: dict[str, Family] = {name: import_module(f"{__name__}.{name}").FAMILY for name in _NAMES}
+FAMILIES = dict(sorted(_LISTED.items(), key=lambda item: item[1].complexity))  # simplest first
+
+
+def family_of(name: str) -> Family:
+    """The facts of a member's or a leaderboard row's family. A guest and the ensemble get the defaults."""
+    return FAMILIES.get(name) or Guest(None)

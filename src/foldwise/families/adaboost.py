@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.trees.cart.adaboost import WeightedVote, adaboost
-from foldwise.families.base import Fit, Problem, Sample, Settings
+from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, training_of, tree_settings
 from foldwise.models.trees.ensemble import TreeEnsemble
@@ -21,6 +21,11 @@ _MAX_ROWS = 30_000
 
 class AdaBoost(TreeFamily):
     tasks = ("binary", "multiclass")
+    complexity = 60
+    title = "AdaBoost"
+    caption = "Small trees vote, each fitted to the rows that the earlier ones got wrong."
+    overfitting_remedy = "Lower max_depth or rounds."
+    subsample_overrun = 3
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         # A tree names at most one class in each leaf, and must beat chance.
@@ -47,6 +52,9 @@ class AdaBoost(TreeFamily):
             rounds = min(_rounds(settings), len(votes[rest].outputs))
             fits[place] = Fit(WeightedVote(votes[rest].select(np.arange(rounds))), candidates[place])
         return [fits[place] for place in range(len(candidates))]
+
+    def additive_form(self, predictor: WeightedVote) -> TreeScores:
+        return TreeScores(predictor.trees, "logit")
 
 
 def _rounds(settings: Settings) -> int:

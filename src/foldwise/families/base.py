@@ -10,7 +10,7 @@ A family names one of the encoders in `foldwise.features`, whose docstring says 
 Families with the same encoder are handed the same matrices, so they must not write to them. Any candidate may have the
 setting `screen`, which narrows a wide table before the family sees it, and which the family only passes on.
 
-An exception in `fit` or `try_out` lists the candidate under `failed`. `foldwise predict` imports every family, so
+An exception in `fit` or `try_out` lists the candidate under `failed`. Every fit imports every family, so
 import scikit-learn and SciPy inside the functions that need them.
 """
 
@@ -18,7 +18,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar, get_args, runtime_checkable
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from foldwise.families.parameters import Parameter
 from foldwise.features import Encoder, Matrix, TreeEncoder
 from foldwise.features.screening import most_kept, screen
 from foldwise.folds import Layout
+from foldwise.models.graph import Block
+from foldwise.models.predictor import Predictor
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.runtime.threads import map_tasks
 from foldwise.store.records import arrays_in
 from foldwise.table.dataset import Dataset
@@ -35,20 +38,14 @@ Setting = bool | int | float | str | None
 Settings = dict[str, Setting]
 Effort = Literal["quick", "standard", "thorough"]
 Device = Literal["cpu", "cuda"]
+ExportFormat = Literal["ONNX", "SQL"]
+LinkName = Literal["identity", "logit", "log"]  # "logit" is the softmax for more than two classes
+
+WORTHWHILE_GAIN = 0.02  # the least share of the loss for which a diagnosis advises more rows or trees
+MORE_COLUMNS = "Add columns that bear on the target."
 
 _COLUMNS_PER_CATEGORY, _COLUMNS_PER_TEXT = 8, 32
 _MICROSECONDS_PER_VALUE, _MICROSECONDS_PER_ROW = 1.5e-5, 0.01
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-@runtime_checkable
-class Predictor(Protocol):
-    """A fitted model: a frozen dataclass of arrays that validates itself."""
-
-    def predict(self, features: Matrix, threads: int = 1) -> np.ndarray:
-        """(rows, classes) probabilities, or (rows,) values. A matrix of another width raises ValueError."""
 
 
 @dataclass(frozen=True)
@@ -147,12 +144,84 @@ class Encoding(NamedTuple):
         return self.kind.learn(rows, seed, kept=screen(rows, seed) if self.is_screened else None)
 
 
-class Family(ABC):
-    """Candidates that share an encoding and can share work. A candidate is a dict of settings."""
+class LinearScores(NamedTuple):
+    """A predictor that is the inverse link of `features @ coefficients.T + intercepts`."""
 
+    coefficients: np.ndarray
+    intercepts: np.ndarray
+    link: LinkName
+
+    def translate(self, features: Block) -> Block:
+        return features.graph.linear(features, self.coefficients, self.intercepts)
+
+
+class TreeScores(NamedTuple):
+    """A predictor that is the inverse link of `trees.predict(features) / divisor`."""
+
+    trees: TreeEnsemble
+    link: LinkName
+    divisor: float = 1.0
+
+    def translate(self, features: Block) -> Block:
+        graph, trees = features.graph, self.trees
+        is_pair = self.link == "identity" and len(trees.start) == 2
+        if is_pair:  # Two classes' probabilities add up to 1, so half of the work will do.
+            trees = replace(trees, start=trees.start[1:], values=trees.values[:, 1:].copy())
+        sums = graph.tree_sums(features, trees)
+        scores = sums if self.divisor == 1 else sums / self.divisor
+        return graph.join([1 - scores, scores]) if is_pair else scores
+
+
+class FoldModel[P](NamedTuple):
+    """A member of the blend as one fold fitted it, for `Family.diagnose`."""
+
+    name: str
+    settings: Settings
+    predictor: P
+    training_rows: int
+    classes: int  # 0 for regression
+    held_out: Callable[[int], Sample]  # draws about that many validation rows, with weights
+
+
+class Remark(NamedTuple):
+    """A diagnosis that only one family can make."""
+
+    kind: Literal["enough_trees", "support_vectors"]
+    is_worry: bool
+    headline: str
+    evidence: str
+    remedies: tuple[str, ...]  # the most promising first
+
+
+class Family(ABC):
+    """Candidates that share an encoding and can share work. A candidate is a dict of settings.
+
+    Only `portfolio` and `fit` are required. A method that takes a predictor gets one of this family's own.
+    """
+
+    # For the search:
     tasks: tuple[Task, ...] = get_args(Task)
     encoder: type[Encoder] = TreeEncoder
     shares_work = True  # if not, its candidates run as separate tasks
+    complexity = 100  # between equal scores the lower wins, and prefer="simple" takes the lowest of the tied
+    priority: int | None = None  # under a time limit the lowest starts first; those with none follow, cheapest first
+    unscreened_at: tuple[Effort, ...] = ()  # the efforts at which it also gets every column of a very wide table
+
+    # For the model file and export:
+    keeps_rows = False  # whether its predictors hold training rows
+    export_formats: tuple[ExportFormat, ...] = ()  # those that `translate` serves
+    may_be_large = False  # whether its exports can pass a database's limits
+
+    # For explanations and the report:
+    title: str | None = None  # as in "Ship the forest"; by default the candidate's name
+    caption = ""  # under its picture
+    overfitting_remedy = "Make the model smaller, or penalise it more."
+    is_rule_set = False  # whether the report's rules are the model itself, and so are shown unfolded
+    is_flexible = False  # whether its failing to fit suggests that the columns hold no more
+    defining_settings: tuple[str, ...] = ()  # those that make it the kind of model that it is, on any table
+    subsample_overrun = 1.0  # on a learning curve's samples, a fit takes this many times `work`
+    has_wide_solver = False  # whether more columns than rows take other kernels, which would need compiling
+    wide_kernel_columns = 0  # from this many columns on it takes other kernels; columns of zeros must be harmless
 
     @abstractmethod
     def portfolio(self, problem: Problem) -> list[Settings]:
@@ -195,6 +264,42 @@ class Family(ABC):
     def grown(self, asked: Settings, settled: Settings, growth: float) -> Settings:
         """The settled settings of the candidate `asked`, for `growth` times as many rows as its folds had."""
         return settled
+
+    def additive_form(self, predictor: Any) -> LinearScores | TreeScores | None:
+        """With one, contributions are exact and not sampled, and `translate` needs no override."""
+        return None
+
+    def translate(self, predictor: Any, features: Any) -> Block:
+        """`predictor.predict` as operations of a graph: a column for each class, or one of values.
+
+        `features` is what the family's encoder gives, which is a `Block` for all but `BayesEncoder`.
+        """
+        if (form := self.additive_form(predictor)) is None:
+            raise NotImplementedError(f"{type(self).__name__} has export_formats, and so needs translate")
+        scores = form.translate(features)
+        return scores.softmax() if form.link == "logit" else scores.of("exp") if form.link == "log" else scores
+
+    def inexact_export(self, settings: Settings) -> str | None:
+        """What to call this candidate in a refusal, if no export would reproduce it exactly."""
+        return None
+
+    def subsample_settings(self, settings: Settings, share: float) -> Settings:
+        """A candidate's settings for a learning curve, whose largest sample has this share of the rows."""
+        return settings
+
+    def picture_settings(self, settings: Settings, problem: Problem) -> Settings:
+        """A candidate's settings for the small `problem` of a picture: the middling quick ones bound the work."""
+        candidates = self.portfolio(problem)
+        kept = {name: value for name, value in settings.items() if name in self.defining_settings}
+        return (candidates[len(candidates) // 2] if candidates else {}) | kept
+
+    def raw_votes(self, predictor: Any, predict: Callable[[], np.ndarray]) -> tuple[np.ndarray, str] | None:
+        """If smoothing hides ties: what `predict` gives without it, and why a row is undecided when those are level."""
+        return None
+
+    def diagnose(self, model: FoldModel[Any]) -> Remark | None:
+        """Asked about the family's heaviest member, if the family matters to the blend."""
+        return None
 
 
 def share_threads[Item, Result](

@@ -5,24 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
-from foldwise.store.records import record
-
-
-@record("constant")
-class Constant:
-    """The same response for every row."""
-
-    prediction: np.ndarray  # (classes,) probabilities, or a value with no dimensions
-
-    def __post_init__(self) -> None:
-        if self.prediction.dtype != np.float64 or self.prediction.ndim > 1:
-            raise ValueError("a constant is one float, or one for each class")
-
-    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
-        return np.repeat(self.prediction[np.newaxis], len(features), axis=0)
+from foldwise.models.graph import Block
+from foldwise.models.predictor import Constant
 
 
 class Baseline(Family):
+    complexity = 0
+    priority = 0
+    export_formats = ("ONNX", "SQL")
+    title = "the baseline"
+
     def portfolio(self, problem: Problem) -> list[Settings]:
         # The median is the best constant for absolute error; the mean would flatter every other model.
         return [{"median": True} if problem.metric == "mae" else {}]
@@ -31,10 +23,13 @@ class Baseline(Family):
         return 0.0
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        return [Fit(Constant(np.asarray(_response(sample, settings))), settings) for settings in candidates]
+        return [Fit(Constant(np.asarray(_best_constant(sample, settings))), settings) for settings in candidates]
+
+    def translate(self, predictor: Constant, features: Block) -> Block:
+        return features.graph.constant(np.atleast_1d(predictor.prediction))
 
 
-def _response(sample: Sample, settings: Settings) -> np.ndarray | np.floating:
+def _best_constant(sample: Sample, settings: Settings) -> np.ndarray | np.floating:
     if sample.classes:
         totals = np.bincount(sample.y, sample.weight, minlength=sample.classes)
         return totals / totals.sum()

@@ -8,20 +8,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldwise.engines.bayes import likelihoods, posterior, reading
+from foldwise.engines.bayes import likelihoods, reading
 from foldwise.engines.bayes.blocks import table_of
-from foldwise.engines.bayes.categories import CategoryEvidence, count_categories, edges_of
-from foldwise.engines.bayes.evidence import Evidence
+from foldwise.engines.bayes.categories import count_categories, edges_of
 from foldwise.engines.bayes.tallies import Labels, Sums, sums_of
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import POSITIVE, SHARE, Parameter
 from foldwise.features import BayesEncoder, Parts
-from foldwise.objectives.links import softmax
-from foldwise.store.checks import require, require_array
-from foldwise.store.records import record
+from foldwise.models.graph import Block, MixedBlocks
+from foldwise.models.mixed_bayes import ANY_AMOUNT, MixedBayes, powers_of
 from foldwise.table.target import Task
 
-_ANY_AMOUNT = reading.Reading(reading.AMOUNT)
 # Columns that repeat each other are counted as independent evidence; `trust` scales all the evidence down.
 _CANDIDATES: tuple[Settings, ...] = (
     {"alpha": 1.0},
@@ -34,46 +31,6 @@ _CANDIDATES: tuple[Settings, ...] = (
 _COUNTS = {"quick": 1, "standard": 3, "thorough": len(_CANDIDATES)}
 _LEAST_VARIANCE = 1e-3  # of standard scores
 _PRIOR_ROWS = 1e-3  # so that a class with no row in this fold is not impossible
-
-
-def _powers(parts: Parts) -> np.ndarray:
-    is_there = ~np.isnan(parts.numbers)
-    values = np.where(is_there, parts.numbers, 0)
-    return np.hstack([is_there, values, values * values])
-
-
-@record("naive_bayes")
-class MixedBayes:
-    """Each table has a line for each class."""
-
-    log_priors: np.ndarray
-    number_slopes: np.ndarray  # of `_powers`
-    level_logs: np.ndarray  # each code column's unknown level, then its known ones
-    edges: np.ndarray
-    term_logs: np.ndarray
-
-    def __post_init__(self) -> None:
-        require_array(self, "log_priors", np.float64, None)
-        require_array(self, "edges", np.int64, None)
-        require(self, "edges", len(self.edges) and self.edges[0] == 0 and (self.edges[1:] > self.edges[:-1]).all())
-        require(self, "log_priors", len(self.log_priors) and np.isfinite(self.log_priors).all())
-        for name, width in (("number_slopes", None), ("level_logs", self.edges[-1]), ("term_logs", None)):
-            require_array(self, name, np.float64, len(self.log_priors), width)
-            require(self, name, np.isfinite(getattr(self, name)).all())
-
-    def predict(self, features: Parts, threads: int = 1) -> np.ndarray:
-        joint, zeros = np.tile(self.log_priors, (features.shape[0], 1)), np.zeros(len(self.log_priors))
-        parts: list[tuple[np.ndarray, int, posterior.AnyEvidence]] = [
-            (_powers(features), self.number_slopes.shape[1], Evidence(_ANY_AMOUNT, zeros, self.number_slopes)),
-            (features.codes + 1, len(self.edges) - 1, CategoryEvidence(self.level_logs, self.edges)),
-            (features.terms, self.term_logs.shape[1], Evidence(reading.COUNTS, zeros, self.term_logs)),
-        ]
-        for matrix, width, evidence in parts:
-            if width != (0 if matrix is None else matrix.shape[1]):
-                raise ValueError("the features do not fit the Naive Bayes model")
-            if width and len(joint):
-                joint += posterior.conclude(table_of(matrix, threads), evidence, zeros, posterior.JOINT, threads)
-        return softmax(joint)
 
 
 def _number_slopes(tally: Sums, alpha: float) -> np.ndarray:
@@ -97,6 +54,10 @@ def _level_logs(tally: Sums, edges: np.ndarray, alpha: float) -> np.ndarray:
 class Bayes(Family):
     tasks = ("binary", "multiclass")
     encoder = BayesEncoder
+    complexity = 20
+    export_formats = ("ONNX", "SQL")
+    title = "Naive Bayes"
+    caption = "It weighs the evidence of each column as if the other were not there."
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         return [dict(settings) for settings in _CANDIDATES[: _COUNTS[problem.effort]]]
@@ -118,7 +79,7 @@ class Bayes(Family):
         )
         numbers = levels = terms = Sums(weights, np.empty((labels.classes, 0)))
         if parts.numbers.shape[1]:
-            numbers = sums_of(table_of(_powers(parts), threads), labels, _ANY_AMOUNT, threads)
+            numbers = sums_of(table_of(powers_of(parts), threads), labels, ANY_AMOUNT, threads)
         if parts.codes.shape[1]:
             levels = count_categories(table_of(parts.codes + 1, threads), labels, edges, threads)
         if parts.terms is not None:
@@ -136,6 +97,14 @@ class Bayes(Family):
             )
             fits.append(Fit(model, settings))
         return fits
+
+    def translate(self, predictor: MixedBayes, features: MixedBlocks) -> Block:
+        graph, values = features.numbers.graph, features.numbers.filled(0)
+        powers = graph.join([features.numbers.of("missing").then(0, 1), values, values * values])
+        joint = graph.linear(powers, predictor.number_slopes, predictor.log_priors)
+        for index, logs in enumerate(np.split(predictor.level_logs.T, predictor.edges[1:])[:-1]):
+            joint = joint + graph.lookup(features.codes[index].filled(-1), np.arange(len(logs)) - 1, logs)
+        return joint.softmax()
 
 
 FAMILY = Bayes()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldwise.engines.trees import binning, boosting
-from foldwise.engines.trees.boosting import BoostingSettings
-from foldwise.engines.trees.losses import BoostingLoss
-from foldwise.families.base import Device, Fit, Problem, Sample, Setting, Settings, share_threads
+from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings
+from foldwise.engines.trees.losses import GAMMA, POISSON, BoostingLoss
+from foldwise.families.base import Device, Fit, Problem, Sample, Setting, Settings, TreeScores, share_threads
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
 from foldwise.families.tree_settings import TreeFamily
 from foldwise.table.target import Task
@@ -74,6 +74,8 @@ _USUAL_DISTANCE = 14.0
 _ROWS_FOR_LARGER_TREES = 60_000
 # Past this many columns, a tree's draw grows only with their root, and its histograms miss the cache.
 _WIDE_COLUMNS = 200
+# On a small share of the rows, a booster loses far more to their scarcity than to a high learning rate.
+_HASTY_SHARE, _HASTY_RATE = 0.25, 0.15
 
 
 class _Binning(NamedTuple):
@@ -87,6 +89,16 @@ class _Binning(NamedTuple):
 
 class Boosting(TreeFamily):
     shares_work = False
+    complexity = 80
+    priority = 1
+    unscreened_at = ("standard", "thorough")
+    may_be_large = True
+    title = "the boosted trees"
+    caption = "A sum of trees, each of which corrects those before it."
+    overfitting_remedy = "Lower max_leaves or rounds, and raise min_leaf_rows and l2."
+    is_flexible = True
+    defining_settings = ("loss", "random_thresholds")
+    subsample_overrun = 2
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         shapes = _SHAPES[1:2] if problem.effort == "quick" else _SHAPES[: _OPENING[problem.effort]]
@@ -152,6 +164,19 @@ class Boosting(TreeFamily):
         if "rounds" in asked:
             return settled
         return settled | {"rounds": round(settled["rounds"] * (growth / (1 - WATCHED_SHARE)) ** ROUNDS_GROWTH)}
+
+    def additive_form(self, predictor: BoostedTrees) -> TreeScores:
+        loss = predictor.loss
+        return TreeScores(
+            predictor.trees, "logit" if loss.classes else "log" if loss.kind in (POISSON, GAMMA) else "identity"
+        )
+
+    def subsample_settings(self, settings: Settings, share: float) -> Settings:
+        """The rounds were chosen for all the rows, so each sample finds its own."""
+        settings = {name: value for name, value in settings.items() if name != "rounds"}
+        if share <= _HASTY_SHARE:
+            settings["learning_rate"] = max(float(settings.get("learning_rate") or 0), _HASTY_RATE)
+        return settings
 
 
 def _engine(device: Device) -> tuple[Any, Any]:

@@ -5,8 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from foldwise.engines.trees.cart.forest import AveragedTrees, grow_forest
-from foldwise.families.base import Fit, Problem, Sample, Settings
+from foldwise.families.base import (
+    MORE_COLUMNS,
+    WORTHWHILE_GAIN,
+    Fit,
+    FoldModel,
+    Problem,
+    Remark,
+    Sample,
+    Settings,
+    TreeScores,
+)
 from foldwise.families.parameters import FLAG, SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
 from foldwise.table.target import Task
@@ -19,10 +31,19 @@ _MAX_DRAWS = 100_000
 _REGRESSION_COLUMN_SHARE = 0.4
 # Trees' worth of the table's class shares in the average, so that no class gets a probability of 0.
 _SMOOTHING_TREES = 0.1
+_TREES_IN_GROUP, _DIAGNOSIS_ROWS = 8, 500
 
 
 class Forest(TreeFamily):
     shares_work = False
+    complexity = 70
+    unscreened_at = ("standard", "thorough")
+    may_be_large = True
+    title = "the forest"
+    caption = "The mean of many different trees, which softens each one\u2019s boxes."
+    overfitting_remedy = "Raise min_leaf_rows. More trees will not close the gap."
+    is_flexible = True
+    defining_settings = ("random_thresholds",)
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         return [self._sized(problem, {"min_leaf_rows": _leaf_rows(problem) + 2}, problem.allowance / 3)]
@@ -50,6 +71,32 @@ class Forest(TreeFamily):
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         return [Fit(_fit(sample, settings, seed, threads), settings) for settings in candidates]
+
+    def additive_form(self, predictor: AveragedTrees) -> TreeScores:
+        return TreeScores(predictor.trees, "identity", predictor.divisor)
+
+    def diagnose(self, model: FoldModel[AveragedTrees]) -> Remark | None:
+        """The squared error of n trees is that of endless trees plus a single tree's variance over n."""
+        forest, count = model.predictor, len(model.predictor.trees.outputs)
+        if not (group := min(_TREES_IN_GROUP, count // 2)):
+            return None
+        rows = model.held_out(_DIAGNOSIS_ROWS)
+        first, second = (forest.trees.select(np.arange(group) + shift).predict(rows.features) for shift in (0, group))
+        wanted = rows.y[:, None] == np.arange(first.shape[1]) if model.classes else rows.y[:, None]
+        errors = forest.predict(rows.features).reshape(first.shape) - wanted
+        if not (unit := np.abs(errors).max()):
+            return None
+        noise, error = (
+            np.average(np.square(one / unit).sum(axis=1), weights=rows.weight) for one in (first - second, errors)
+        )
+        if (share := noise / (2 * group * count) / error) >= WORTHWHILE_GAIN:
+            return None
+        evidence = (
+            f"The luck of its {count} trees is {share:.1%} of the squared error of {model.name} on held-out "
+            "rows. The trees share the rest, so no number of them averages it away."
+        )
+        remedies = ("Tune min_leaf_rows and column_share.", "Try boosting, which attacks bias.", MORE_COLUMNS)
+        return Remark("enough_trees", False, "More trees cannot help the forest.", evidence, remedies)
 
 
 def _leaf_rows(problem: Problem) -> int:

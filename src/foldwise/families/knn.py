@@ -1,17 +1,25 @@
 """Nearest neighbours. Candidates with the same rows and metric share one index, and one search at the largest k."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from foldwise.families.base import Device, Family, Fit, Problem, Sample, Settings, Trial
+from foldwise.families.base import (
+    Device,
+    Family,
+    Fit,
+    Problem,
+    Sample,
+    Settings,
+    Trial,
+)
 from foldwise.families.parameters import SHARE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder
+from foldwise.models.graph import Block, graph_of
 from foldwise.models.neighbors.index import NeighborIndex
-from foldwise.models.neighbors.voting import Ballot, poll
-from foldwise.store.checks import require, require_array
-from foldwise.store.records import record
+from foldwise.models.neighbors.predictor import NeighborVote
+from foldwise.models.neighbors.voting import TIE_TOLERANCE
 from foldwise.table.target import Task
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "cosine": 2.0}
@@ -29,42 +37,6 @@ _METRICS = {"quick": ("manhattan",), "standard": ("manhattan",), "thorough": ("m
 _CELLS = {"quick": 2e10, "standard": 6e10, "thorough": 6e11}
 _MIN_KEPT_ROWS = 5000
 _RECALL_AT_NEIGHBORS = 20
-
-
-@record("nearest_neighbors", eq=False)
-class NeighborVote:
-    """The class frequencies get one vote beside the k neighbours, so that no class is called impossible."""
-
-    index: NeighborIndex
-    targets: np.ndarray  # (rows,) int64 class codes, or float64 values
-    row_weights: np.ndarray | None
-    classes: int  # 0 for regression
-    count: int
-    weights: Literal["uniform", "distance"]
-    ties_vote: bool
-
-    def __post_init__(self) -> None:
-        rows = len(self.index.rows)
-        require(self, "classes", 0 <= self.classes < 2**16)
-        require_array(self, "targets", np.int64 if self.classes else np.float64, rows, below=self.classes or None)
-        require(self, "count", 0 < self.count <= rows)
-        if self.row_weights is not None:
-            require_array(self, "row_weights", np.float64, rows)
-
-    def predict(self, features: Any, threads: int = 1) -> np.ndarray:
-        return predict_together([self], self.index, features, threads)[0]
-
-
-def predict_together(
-    models: Sequence[NeighborVote], index: NeighborIndex, features: np.ndarray, threads: int
-) -> list[np.ndarray]:
-    first, ballots = models[0], [Ballot(model.count, model.weights, model.ties_vote) for model in models]
-    answers = poll(index, first.targets, first.classes, features, ballots, threads, first.row_weights)
-    if not first.classes:
-        return answers
-    totals = np.bincount(first.targets, first.row_weights, first.classes)
-    prior = totals / totals.sum()
-    return [(shares * model.count + prior) / (model.count + 1) for model, shares in zip(models, answers, strict=True)]
 
 
 def _searcher(index: NeighborIndex, device: Device) -> NeighborIndex:
@@ -111,6 +83,14 @@ def _groups(
 
 class Neighbors(Family):
     encoder = DenseEncoder
+    complexity = 40
+    keeps_rows = True
+    export_formats = ("ONNX",)
+    title = "nearest neighbours"
+    caption = "The nearest training rows vote, so the picture follows them closely."
+    overfitting_remedy = "Raise n_neighbors."
+    defining_settings = ("metric",)
+    wide_kernel_columns = 5  # a scan, in place of a tree
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         kept = max(
@@ -141,10 +121,68 @@ class Neighbors(Family):
         trials = {}
         for group in _groups(sample, candidates, seed, threads):
             models = list(group.values())
-            responses = predict_together(models, _searcher(models[0].index, sample.device), queries, threads)
+            responses = NeighborVote.predict_together(
+                models, queries, threads, _searcher(models[0].index, sample.device)
+            )
             for place, prediction in zip(group, responses, strict=True):
                 trials[place] = Trial(prediction, candidates[place], group[place])
         return [trials[place] for place in range(len(candidates))]
+
+    def translate(self, predictor: NeighborVote, features: Block) -> Block:
+        graph, index, count = graph_of(features), predictor.index, predictor.count
+        kept, width = len(index.rows), predictor.classes or 1
+        outcomes = np.eye(predictor.classes)[predictor.targets] if predictor.classes else predictor.targets[:, None]
+        says = np.ones(kept) if predictor.row_weights is None else predictor.row_weights
+        ballots = np.column_stack([outcomes, np.ones(kept)]) * says[:, None]
+
+        def rooted(reduced: Block) -> Block:
+            return graph.block(reduced.width, "Sqrt", reduced) if index.power == 2 else reduced
+
+        def tally(queries: Block) -> Block:
+            reduced = _reduced_distances(queries, index.rows, index.power)
+            # Of equal values, TopK takes the earlier.
+            least, places = graph.node("TopK", reduced, [count], outputs=2, largest=0)
+            nearest = rooted(Block(graph, count, least))
+            distances = rooted(reduced) if predictor.ties_vote else nearest
+            weights = (distances > 0).then(nearest[0] / distances if predictor.weights == "distance" else 1, 1)
+            if predictor.ties_vote:
+                weights = (distances > nearest[count - 1] * (1 + TIE_TOLERANCE)).then(0, weights)
+                return graph.block(width + 1, "MatMul", weights, ballots)
+            votes = graph.node("Mul", graph.node("Unsqueeze", weights, [2]), graph.node("Gather", ballots, places))
+            return graph.block(width + 1, "ReduceSum", votes, [1], keepdims=0)
+
+        # Small batches keep the running distances in the cache.
+        totals = graph.in_batches(features, 16 * kept + count * width, width + 1, tally)
+        shares = totals[:width] / totals[width]
+        return (
+            (shares * count + ballots[:, :width].sum(axis=0) / says.sum()) / (count + 1)
+            if predictor.classes
+            else shares
+        )
+
+    def inexact_export(self, settings: Settings) -> str | None:
+        """Which neighbours these find depends on details of the engine's search and rounding."""
+        if settings.get("metric") == "cosine":
+            return "k-NN by cosine distance"
+        return "approximate k-NN" if float(settings.get("recall") or 1) < 1 else None
+
+    def raw_votes(self, predictor: NeighborVote, predict: Callable[[], np.ndarray]) -> tuple[np.ndarray, str]:
+        return (
+            predict() * (predictor.count + 1) - predictor.prior
+        ) / predictor.count, "its neighbours' votes are level"
+
+
+def _reduced_distances(queries: Block, rows: np.ndarray, power: float) -> Block:
+    """Added up column by column as the engine does, since rounding decides between rows that are equally far."""
+    graph = graph_of(queries)
+
+    def step(column: str, total: str) -> str:
+        own = graph.block(1, "Gather", queries, graph.node("Unsqueeze", column, [0]), axis=1)
+        gaps = own - graph.block(len(rows), "Gather", rows.T.astype(np.float64), column)
+        return graph.node("Add", total, gaps * gaps if power == 2 else gaps.of("abs"))
+
+    zeros = graph.node("Expand", np.zeros(len(rows)), graph.node("Shape", queries[0]))
+    return Block(graph, len(rows), graph.loop(queries.width, zeros, step))
 
 
 FAMILY = Neighbors()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings
+from foldwise.families.base import Family, Fit, LinearScores, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, Parameter
 from foldwise.features import LinearEncoder
 from foldwise.models.linear import LinearModel, Solution
@@ -34,6 +34,14 @@ _REMARKS = ("unconverged", "separable")
 
 class Linear(Family):
     encoder = LinearEncoder
+    complexity = 10
+    priority = 2
+    unscreened_at = ("quick", "standard", "thorough")
+    export_formats = ("ONNX", "SQL")
+    title = "the linear model"
+    caption = "A weighted sum of the columns. It cannot bend, and so it seldom chases noise."
+    overfitting_remedy = "Raise the linear model's penalty."
+    has_wide_solver = True
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         # With many classes the L1 path costs several times the L2 one, and seldom wins.
@@ -66,6 +74,9 @@ class Linear(Family):
 
     def settle(self, by_fold: Sequence[Settings]) -> Settings:
         return {name: value for settings in by_fold for name, value in settings.items()}
+
+    def additive_form(self, predictor: LinearModel) -> LinearScores:
+        return LinearScores(predictor.coefficients, predictor.intercepts, predictor.link)
 
 
 def _fit_of(solution: Solution, is_separable: bool, settings: Settings, sample: Sample) -> Fit:

@@ -1,7 +1,11 @@
 """Small networks, which learn smooth shapes and sums of many columns that trees can only approach in steps."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import Any
+
+import numpy as np
 
 from foldwise.engines.network import settings as engine
 from foldwise.engines.network.inputs import MOST_CURVED
@@ -9,7 +13,8 @@ from foldwise.engines.network.state import CHANNELS
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
 from foldwise.families.parameters import Parameter
 from foldwise.features import DenseEncoder
-from foldwise.models.network.model import Network
+from foldwise.models.graph import Block
+from foldwise.models.network.model import Network, Perceptron
 from foldwise.table.target import Task
 
 # Ordered by about what each added to a blend with boosting and the earlier ones, over many tables.
@@ -47,6 +52,14 @@ def _for_engine(settings: Any) -> engine.Settings:
 class Networks(Family):
     encoder = DenseEncoder
     shares_work = False
+    complexity = 90
+    priority = 3
+    unscreened_at = ("standard", "thorough")
+    export_formats = ("ONNX", "SQL")
+    may_be_large = True
+    title = "the neural network"
+    caption = "Layers of weighted sums, bent into curves."
+    is_flexible = True
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         if problem.effort == "quick":
@@ -90,6 +103,33 @@ class Networks(Family):
             return Fit(fit(sample.features, sample.y, sample.weight, sample.classes, chosen, seed, share), settings)
 
         return share_threads(fit_one, candidates, threads)
+
+    def translate(self, predictor: Network, features: Block) -> Block:
+        def predict(rows: Block) -> Block:
+            scores = [_translated_scores(member, rows) for member in predictor.members]
+            mean = reduce(add, map(Block.softmax, scores) if predictor.classes else scores) / len(scores)
+            return (
+                mean
+                if predictor.classes
+                else (mean * predictor.spread + predictor.centre).clipped(predictor.low, predictor.high)
+            )
+
+        cells = sum(one.knots.size for one in predictor.members[0].embeddings) + max(
+            map(len, predictor.members[0].weights)
+        )
+        return features.graph.in_batches(features, cells, predictor.classes or 1, predict)
+
+
+def _translated_scores(member: Perceptron, features: Block) -> Block:
+    graph = features.graph
+    units = graph.join(
+        [graph.curves(features[one.columns], one.knots, one.curves.astype(np.float64)) for one in member.embeddings]
+    )
+    for layer, (weights, biases) in enumerate(zip(member.weights, member.biases, strict=True)):
+        if layer:
+            units = units * (units * member.sharpness + 0.5).clipped(0.0, 1.0)
+        units = graph.linear(units, weights.T, biases)
+    return units
 
 
 FAMILY = Networks()

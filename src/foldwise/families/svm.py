@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from foldwise.engines.svm import dual, machines
-from foldwise.engines.svm.probability import Calibrated, fit_pair_sigmoids
-from foldwise.families.base import Encoding, Family, Fit, Problem, Sample, Settings
+from foldwise.engines.svm.probability import fit_pair_sigmoids
+from foldwise.families.base import Encoding, Family, Fit, FoldModel, Problem, Remark, Sample, Settings
 from foldwise.families.parameters import AMOUNT, FLAG, POSITIVE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder, WeightedEncoder
+from foldwise.models.graph import Block, graph_of
+from foldwise.models.svm.classifier import MIN_PROBABILITY, CalibratedSVC
 from foldwise.models.svm.expansion import KernelExpansion
+from foldwise.models.svm.regressor import KernelRegression
 from foldwise.models.svm.similarity import KernelFunction, gamma_for
-from foldwise.store.checks import require
-from foldwise.store.records import record
 from foldwise.table.target import Task
 
 # From each row's weight to a machine for each C, and whether it converged.
@@ -49,17 +50,8 @@ _NYSTROM_TO_CLASSES = 6
 _MAX_CLASSES = 30
 _INNER_FOLDS, _INNER_FOLDS_TO_ROWS, _INNER_SHARE = 3, 1500, 0.2
 _STEPS_PER_ROW, _MIN_STEPS = 200, 200_000
-
-
-@record("kernel_regressor", eq=False)
-class KernelRegression:
-    expansion: KernelExpansion
-
-    def __post_init__(self) -> None:
-        require(self, "expansion", len(self.expansion.intercepts) == 1)
-
-    def predict(self, features: Any, threads: int = 1) -> np.ndarray:
-        return self.expansion.predict(features, threads)[:, 0]
+_PICTURE_LANDMARKS = 48
+_WORRYING_SUPPORT_SHARE = 0.9
 
 
 def _exact_path(kernel: KernelFunction, sample: Sample, epsilon: float, costs: list[float], threads: int) -> _Path:
@@ -108,7 +100,7 @@ def _calibrated(path: _Path, sample: Sample, weights: np.ndarray, seed: int, thr
         scores[:, split.held_out] = [expansion.predict(queries, threads) for expansion, _ in path(inner)]
     return [
         (
-            Calibrated(expansion, fit_pair_sigmoids(held_out, sample.y, weights * is_scored, classes), classes),
+            CalibratedSVC(expansion, fit_pair_sigmoids(held_out, sample.y, weights * is_scored, classes), classes),
             converged,
         )
         for (expansion, converged), held_out in zip(fitted, scores, strict=True)
@@ -150,6 +142,14 @@ def _completed(settings: Settings, sample: Sample) -> Settings:
 
 class SupportVectors(Family):
     encoder = DenseEncoder
+    complexity = 50
+    keeps_rows = True
+    export_formats = ("ONNX",)
+    title = "the support vector machine"
+    caption = "A smooth shape, held in place by the rows that are hardest to fit."
+    overfitting_remedy = "Lower C, and then gamma."
+    is_flexible = True
+    defining_settings = ("kernel", "degree", "coef0", "solver")
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         if problem.classes > _MAX_CLASSES:
@@ -200,6 +200,84 @@ class SupportVectors(Family):
         return {
             name: value for fold in sorted(by_fold, key=lambda one: "landmarks" in one) for name, value in fold.items()
         }
+
+    def translate(self, predictor: CalibratedSVC | KernelRegression, features: Block) -> Block:
+        graph, classes = graph_of(features), predictor.classes if isinstance(predictor, CalibratedSVC) else 0
+
+        def predict(queries: Block) -> Block:
+            scores = _expanded(predictor.expansion, queries)
+            if isinstance(predictor, KernelRegression):
+                return scores
+            wins = (
+                (scores * predictor.sigmoids[:, 0] + predictor.sigmoids[:, 1])
+                .logistic()
+                .clipped(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+            )
+            return graph.join([wins, 1 - wins]) if classes == 2 else _coupled(wins, classes)
+
+        return graph.in_batches(
+            features, features.width + len(predictor.expansion.vectors) + classes**2, classes or 1, predict
+        )
+
+    def picture_settings(self, settings: Settings, problem: Problem) -> Settings:
+        few: Settings = {"landmarks": _PICTURE_LANDMARKS} if "landmarks" in settings else {}
+        return super().picture_settings(settings, problem) | few
+
+    def diagnose(self, model: FoldModel[CalibratedSVC | KernelRegression]) -> Remark | None:
+        used = min(model.training_rows, int(model.settings.get("max_rows") or model.training_rows))
+        vectors = len(model.predictor.expansion.vectors)
+        if model.settings.get("solver") != "exact" or vectors < _WORRYING_SUPPORT_SHARE * used:
+            return None
+        evidence = (
+            f"{model.name} keeps {vectors:,} of a fold's {used:,} training rows. Either it memorises them, or its "
+            "margin is too wide to part them; both make it slow to predict."
+        )
+        own = "Raise C, if the training score is poor." if model.classes else "Raise epsilon."
+        remedies = ("Lower gamma, so that each row reaches further.", own, "Drop columns of no importance.")
+        return Remark("support_vectors", True, "Nearly every row is a support vector.", evidence, remedies)
+
+
+def _expanded(expansion: KernelExpansion, queries: Block) -> Block:
+    graph, kernel, vectors = graph_of(queries), expansion.kernel, expansion.vectors
+    if not len(vectors):
+        return graph.linear(queries, np.zeros((len(expansion.intercepts), queries.width)), expansion.intercepts)
+    if kernel.name == "linear":
+        return graph.linear(queries, expansion.coefficients * expansion.scale, expansion.intercepts)
+    if kernel.name == "poly":
+        products = graph.linear(queries, vectors * kernel.gamma, np.full(len(vectors), kernel.coef0))
+        similarities = graph.block(len(vectors), "Pow", products, float(kernel.degree))
+    else:
+        centre = kernel.centre(vectors)
+        queries, vectors = queries - centre, vectors - centre
+        products = graph.linear(queries, 2 * kernel.gamma * vectors, -kernel.gamma * (vectors**2).sum(axis=1))
+        similarities = (products - graph.reduce(queries * queries, "sum") * kernel.gamma).of("exp")
+    # Each group's sums, and then the outputs that they add to. One matrix for both would be mostly zeros.
+    spans = [slice(*ends) for ends in zip(expansion.starts[:-1], expansion.starts[1:], strict=True)]
+    groups = [group for group, span in enumerate(spans) if span.stop > span.start]
+    zeros = np.zeros(expansion.weights.shape[1])
+    sums = graph.join(
+        [graph.linear(similarities[spans[one]], expansion.weights[spans[one]].T, zeros) for one in groups]
+    )
+    routes = np.arange(len(expansion.intercepts))[:, None] == expansion.outputs[groups].ravel()
+    return graph.linear(sums, routes * expansion.scale, expansion.intercepts)
+
+
+def _coupled(wins: Block, classes: int) -> Block:
+    """`couple_pairs`. The system is positive definite, so elimination needs no pivoting."""
+    graph, (first, second) = graph_of(wins), np.triu_indices(classes, 1)
+    places = np.zeros((classes, classes), np.int64)
+    places[first, second], places[second, first] = 1 + np.arange(2 * wins.width).reshape(2, -1)
+    odds = graph.node("Gather", graph.join([wins[0] * 0, wins, 1 - wins]), places, axis=1)
+    squares = graph.node("Mul", graph.node("ReduceSum", graph.node("Mul", odds, odds), [1]), np.eye(classes))
+    system = graph.node("Sub", squares, graph.node("Mul", odds, graph.node("Transpose", odds, perm=[0, 2, 1])))
+    system = graph.node("Add", graph.node("Pad", system, [0, 0, 0, 0, 0, 1]), 1.0)  # the last column is the right side
+    for pivot, unit in enumerate(np.eye(classes)):
+        row = graph.node("Gather", system, [pivot], axis=1)
+        row = graph.node("Div", row, graph.node("Gather", row, [pivot], axis=2))
+        factors = graph.node("Sub", graph.node("Gather", system, [pivot], axis=2), unit[:, None])
+        system = graph.node("Sub", system, graph.node("Mul", factors, row))
+    shares = graph.block(classes, "Gather", system, classes, axis=2).clipped(MIN_PROBABILITY**2, np.inf)
+    return shares / graph.reduce(shares, "sum")
 
 
 FAMILY = SupportVectors()

@@ -6,7 +6,7 @@ from foldwise.engines.trees.cart.forest import AveragedTrees
 from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
-from foldwise.families.base import Fit, Problem, Sample, Settings
+from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import AMOUNT, Parameter
 from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
 from foldwise.models.trees.ensemble import TreeEnsemble
@@ -25,6 +25,13 @@ _SMOOTHING_ROWS = 2
 
 
 class Tree(TreeFamily):
+    complexity = 30
+    title = "the decision tree"
+    caption = "A few questions, each about one column, cut the picture into boxes."
+    overfitting_remedy = "Prune harder, or raise min_leaf_rows."
+    is_rule_set = True
+    defining_settings = ("pruning",)
+
     def portfolio(self, problem: Problem) -> list[Settings]:
         return [{"pruning": cost} for cost in _LADDERS[problem.effort]]
 
@@ -45,6 +52,9 @@ class Tree(TreeFamily):
             pruned = pruners[growth].at(float(settings.get("pruning") or 0) * root["impurity"] / root["rows"])
             fits.append(Fit(AveragedTrees(_smoothed(pruned, sample), 1.0, bool(sample.classes)), settings))
         return fits
+
+    def additive_form(self, predictor: AveragedTrees) -> TreeScores:
+        return TreeScores(predictor.trees, "identity", predictor.divisor)
 
 
 def _smoothed(grown: GrownTrees, sample: Sample) -> TreeEnsemble:

@@ -22,6 +22,8 @@ LIMITS = {
 class TreeFamily(Family):
     """A family whose predictors hold `trees`."""
 
+    export_formats = ("ONNX", "SQL")
+
     def encoder_for(self, settings: Settings) -> Encoding:
         plain = super().encoder_for(settings)
         return plain._replace(kind=CrossedEncoder) if settings.get("crosses") else plain

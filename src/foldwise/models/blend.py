@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from foldwise.families.base import Predictor
-from foldwise.families.knn import NeighborVote, predict_together
 from foldwise.features import Encoder, Matrix
+from foldwise.models.predictor import JointPredictor, Predictor
 from foldwise.runtime.threads import spans
 from foldwise.store.records import are_equal, record
 from foldwise.table.inputs import Inputs
@@ -49,7 +47,7 @@ class Blend:
 
     @cached_property
     def _teams(self) -> list[list[list[Member]]]:
-        """For each encoder, its members. Those that ask the same neighbours are together, and all others alone."""
+        """For each encoder, its members. Those that can share their work are together, and all others alone."""
         teams: list[list[list[Member]]] = [[] for _ in self.encoders]
         for places in _equal_places([_shared_work(member, place) for place, member in enumerate(self.members)]):
             teams[self.members[places[0]].encoder].append([self.members[place] for place in places])
@@ -79,8 +77,8 @@ class Blend:
             if len(team) == 1:
                 yield team[0], team[0].predictor.predict(features, threads)
             else:
-                votes: list[Any] = [member.predictor for member in team]
-                yield from zip(team, predict_together(votes, votes[0].index, features, threads), strict=True)
+                joint = [member.predictor for member in team if isinstance(member.predictor, JointPredictor)]
+                yield from zip(team, joint[0].predict_together(joint, features, threads), strict=True)
 
     def predict(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""
@@ -93,14 +91,13 @@ class Blend:
         return total
 
 
-def _shared_work(member: Member, place: int) -> tuple[Any, ...]:
-    vote = member.predictor
-    if isinstance(vote, NeighborVote):
-        return member.encoder, vote.classes, vote.targets, vote.row_weights, vote.index
+def _shared_work(member: Member, place: int) -> tuple[object, ...]:
+    if isinstance(member.predictor, JointPredictor):
+        return member.encoder, type(member.predictor).__qualname__, *member.predictor.shared_state()
     return (place,)
 
 
-def _equal_places(records: Sequence[Any]) -> list[list[int]]:
+def _equal_places(records: Sequence[object]) -> list[list[int]]:
     groups: dict[int, list[int]] = {}
     for place, own in enumerate(records):
         groups.setdefault(next((first for first in groups if are_equal(records[first], own)), place), []).append(place)

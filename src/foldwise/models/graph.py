@@ -9,16 +9,30 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from foldwise.export.forest import Forest
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
 
 # Comparisons and `missing` serve only as the conditions of `case`: condition, value, condition, value, ..., otherwise.
 Operation = Literal[
     "add", "subtract", "multiply", "divide", "exp", "log", "floor", "abs", "greater", "equal", "missing", "case"
 ]
+
+# PostgreSQL raises an error where exp, or a later product, leaves the doubles. No probability moves by over 1e-130.
+_MAX_EXPONENT = 300.0
+
+
+@dataclass
+class Obstacle(Exception):
+    """Raised while translating. Without a cure, the refusal names another entry of the leaderboard."""
+
+    cause: str
+    cure: str | None = None
+    is_size: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +85,24 @@ class Block:
     def filled(self, value: Any) -> Block:
         return self.of("missing").then(value, self)
 
+    def logistic(self) -> Block:
+        return 1 / ((0 - self.clipped(-_MAX_EXPONENT, _MAX_EXPONENT)).of("exp") + 1)
+
+    def softmax(self) -> Block:
+        """A single column is the log odds of the second of two classes."""
+        if self.width == 1:
+            return (self * np.array([-1.0, 1.0])).logistic()
+        gaps = self - self.graph.reduce(self, "largest")
+        odds = (gaps < -_MAX_EXPONENT).then(-_MAX_EXPONENT, gaps).of("exp")
+        return odds / self.graph.reduce(odds, "sum")
+
+
+class MixedBlocks(NamedTuple):
+    """What Naive Bayes takes. Codes are -1 or missing where they say nothing."""
+
+    numbers: Block
+    codes: Block
+
 
 class Graph(ABC):
     """A computation under construction."""
@@ -92,6 +124,18 @@ class Graph(ABC):
     def linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block:
         """block @ weights.T + intercepts"""
         return self._linear(block, weights, intercepts) if block.width else self.constant(intercepts)
+
+    def tree_sums(self, features: Block, trees: TreeEnsemble) -> Block:
+        """`trees.predict(features)`"""
+        forest = FlatTrees.of(trees)
+        if not len(forest.roots):
+            return self.constant(forest.start)
+        blocks, order = [features], np.arange(features.width)
+        for (column, bins), levels in zip(forest.bins.items(), trees.levels, strict=True):
+            order[column] = features.width + len(blocks) - 1
+            known = levels[: bins - 1].astype(np.int64)
+            blocks.append(self.lookup(features[column], known, np.arange(1.0, bins)[:, None]))
+        return self.trees(self.join(blocks)[order], forest) + forest.start
 
     def in_batches(self, block: Block, cells_per_row: int, width: int, function: Callable[[Block], Block]) -> Block:
         """`function`, which needs that many cells for each row. A database takes rows in batches by itself."""
@@ -137,7 +181,7 @@ class Graph(ABC):
         """Its place in each row."""
 
     @abstractmethod
-    def trees(self, features: Block, forest: Forest) -> Block:
+    def trees(self, features: Block, forest: FlatTrees) -> Block:
         """The sums of the leaves, without the start. Category columns hold bins."""
 
     @abstractmethod
@@ -152,3 +196,95 @@ class Graph(ABC):
 
     @abstractmethod
     def _linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block: ...
+
+
+class TensorGraph(Graph):
+    """A graph that also takes ONNX's own operators, for models that SQL cannot express."""
+
+    @abstractmethod
+    def node(self, operator: str, *inputs: object, outputs: int = 1, **attributes: object) -> Any:
+        """The name of its output, or a list of several. An input is a name, a block or a constant."""
+
+    @abstractmethod
+    def loop(self, trips: int | str, start: str, step: Callable[[str, str], str], is_sequence: bool = False) -> str:
+        """`state = step(trip, state)`, that many times from `start`. The state holds doubles."""
+
+    def block(self, width: int, operator: str, *inputs: object, **attributes: Any) -> Block:
+        return Block(self, width, self.node(operator, *inputs, **attributes))
+
+
+def graph_of(block: Block) -> TensorGraph:
+    assert isinstance(block.graph, TensorGraph)
+    return block.graph
+
+
+@dataclass(frozen=True, eq=False)
+class FlatTrees:
+    """A `TreeEnsemble` as one array for each field, with nodes numbered across its trees.
+
+    Every tree has a split. A category's bin is 0 for a level that the trees do not know.
+    """
+
+    start: np.ndarray
+    roots: np.ndarray  # (trees,)
+    outputs: np.ndarray  # (trees,): the first output that each adds to
+    values: np.ndarray  # (distinct leaves, width)
+    sets: np.ndarray  # (distinct sets, bytes): a bit for each bin that goes right
+    bins: dict[int, int]  # how many each category column has
+    # For each node:
+    tree: np.ndarray
+    is_leaf: np.ndarray
+    child: np.ndarray  # the left one, which the right one follows; for a leaf, its row of `values`
+    column: np.ndarray
+    threshold: np.ndarray
+    missing_right: np.ndarray
+    level_set: np.ndarray  # a row of `sets`, or -1 for a split on a number
+
+    @classmethod
+    def of(cls, ensemble: TreeEnsemble) -> Self:
+        is_bare = ensemble.nodes["test"][ensemble.roots[:-1]] == LEAF
+        start, width = ensemble.start.copy(), ensemble.values.shape[1]
+        for root, output in zip(ensemble.roots[:-1][is_bare], ensemble.outputs[is_bare], strict=True):
+            start[output : output + width] += ensemble.values[ensemble.nodes["child"][root]]
+        kept = ensemble.select(np.flatnonzero(~is_bare))
+        test, threshold = kept.nodes["test"], kept.nodes["threshold"]
+        is_leaf, is_category = test == LEAF, test & CATEGORY > 0
+        tree = np.repeat(np.arange(len(kept.outputs)), np.diff(kept.roots))
+        (values, value_rows), (sets, set_rows) = _distinct(kept.values), _distinct(kept.level_sets)
+        child, level_set = kept.nodes["child"] + kept.roots[tree], np.full(len(test), -1)
+        child[is_leaf] = value_rows[kept.nodes["child"][is_leaf]]
+        level_set[is_category] = set_rows[threshold[is_category].astype(np.int64)]
+        counts = 1 + np.count_nonzero(~np.isnan(kept.levels), axis=1)
+        bins = dict(zip(kept.category_columns.tolist(), counts.tolist(), strict=True))
+        nodes = tree, is_leaf, child, test >> FLAG_BITS, threshold, test & MISSING_RIGHT > 0, level_set
+        return cls(start, kept.roots[:-1], kept.outputs, values, sets, bins, *nodes)
+
+    @cached_property
+    def layers(self) -> list[np.ndarray]:
+        """The splits at each depth."""
+        layers, splits = [], self.roots
+        while len(splits):
+            layers.append(splits)
+            children = self.children(splits).ravel()
+            splits = children[~self.is_leaf[children]]
+        return layers
+
+    @cached_property
+    def splits(self) -> np.ndarray:
+        """Ascending, so tree by tree."""
+        return np.sort(np.concatenate(self.layers))
+
+    def children(self, splits: np.ndarray) -> np.ndarray:
+        """(splits, 2)"""
+        return self.child[splits, None] + np.arange(2)
+
+    def goes_right(self, sets: np.ndarray, column: int) -> np.ndarray:
+        """(sets, the column's bins) of 0 and 1."""
+        return np.unpackbits(self.sets[sets], axis=1, count=self.bins[column], bitorder="little")
+
+
+def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, and each row's place among them. Sorting rows as bytes is many times faster."""
+    whole = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
+    _, firsts, places = np.unique(whole, return_index=True, return_inverse=True)
+    return rows[firsts], places

@@ -11,6 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from foldwise.families import family_of
 from foldwise.fitted.summary import describe_settings
 from foldwise.report import wording
 from foldwise.report.charts import HEIGHT, WIDTH
@@ -60,6 +61,7 @@ def _templates() -> Environment:
     templates.filters |= {function.__name__: function for function in _FILTERS} | {"along": _along}
     script = _asset("page.js")
     templates.globals |= {
+        "family_of": family_of,
         "script": script,
         "digest": script_digest(script),
         "style": _asset("page.css"),

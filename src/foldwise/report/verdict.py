@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from foldwise.families import BASELINE, family_of
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.summary import describe_kept_rows, rows_kept_by
 from foldwise.models.finding import Finding
@@ -11,11 +12,6 @@ from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.report.wording import count, direction, metric_name, number, opening, percent, quoted, score, short
 
 _MAX_WORRIES = 5
-_FAMILY_NAMES = {
-    "ensemble": "the ensemble", "linear": "the linear model", "bayes": "Naive Bayes", "tree": "the decision tree",
-    "knn": "nearest neighbours", "svm": "the support vector machine", "adaboost": "AdaBoost", "forest": "the forest",
-    "boosting": "the boosted trees", "network": "the neural network", "baseline": "the baseline",
-}  # fmt: skip
 # Findings that bear on whether the score can be trusted, gravest first.
 _WORRYING = {
     "leak": "A column gives the answer away",
@@ -44,7 +40,8 @@ def verdict_view(fitted: Fitted, outcome: Outcome) -> dict[str, Any]:
     ranking, findings, worries = fitted.results.ranking, fitted.results.setup.findings, _worries(fitted)
     keepers = rows_kept_by(fitted)
     if ranking.beats_baseline:
-        headline = f"Ship {_FAMILY_NAMES.get(ranking.choice.family, short(ranking.chosen))}"
+        title = "the ensemble" if ranking.choice.family == "ensemble" else family_of(ranking.choice.family).title
+        headline = f"Ship {title or short(ranking.chosen)}"
         if any(finding.kind == "leak" and finding.action == "kept" for finding in findings):
             headline = "Check the leak before you ship anything"
         elif _shortfall(fitted):
@@ -131,7 +128,7 @@ def _figures(fitted: Fitted) -> list[Figure]:
     corrected = score(results.ranking.cv_corrected, metric)
     figures.append(Figure(f"Cross-validated {name}", corrected, "with the luck of choosing removed" + own_rates))
     for standing in results.ranking.leaderboard:
-        if standing.family == "baseline":
+        if standing.family == BASELINE:
             detail = f"ignoring the features; {direction(metric)}{own_rates}"
             return [*figures, Figure(f"Baseline {name}", score(standing.cv_mean, metric), detail)]
     return figures

@@ -10,9 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from foldwise.export.forest import Forest
-from foldwise.export.refusals import Obstacle
-from foldwise.models.graph import Block, Graph, Operation
+from foldwise.models.graph import Block, FlatTrees, Obstacle, Operation, TensorGraph
 from foldwise.table.schema import Schema
 
 DOUBLE, INT64, STRING, BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING, TensorProto.BOOL
@@ -37,7 +35,7 @@ _OPERATORS = {
 _WHOLE = re.compile(r"-?\d+")
 
 
-class OnnxGraph(Graph):
+class OnnxGraph(TensorGraph):
     def __init__(self, schema: Schema) -> None:
         self._types = {one.name: DOUBLE if one.kind in ("number", "date") else STRING for one in schema.columns}
         if "" in self._types:
@@ -48,18 +46,13 @@ class OnnxGraph(Graph):
         self._bytes = 0
 
     def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """The name of its output, or a list of several. An input is a name, a block or a constant."""
         names = [next(self._names) for _ in range(outputs)]
         node = helper.make_node(operator, [*map(self._name, inputs)], names, **attributes)
         self._nodes.append(node)
         self._spend(node.ByteSize() if node.domain else 0)
         return names[0] if outputs == 1 else names
 
-    def block(self, width: int, operator: str, *inputs: Any, **attributes: Any) -> Block:
-        return Block(self, width, self.node(operator, *inputs, **attributes))
-
     def loop(self, trips: Any, start: Any, step: Callable[[str, str], str], is_sequence: bool = False) -> str:
-        """`state = step(trip, state)`, that many times from `start`. The state holds doubles."""
         outer, self._nodes = self._nodes, []
         trip, going, state = (next(self._names) for _ in range(3))
         results = self.node("Identity", going), step(trip, state)
@@ -146,7 +139,7 @@ class OnnxGraph(Graph):
     def first_largest(self, block: Block) -> Block:
         return self.block(1, "Cast", self.node("ArgMax", block, axis=1), to=DOUBLE)
 
-    def trees(self, features: Block, forest: Forest) -> Block:
+    def trees(self, features: Block, forest: FlatTrees) -> Block:
         from foldwise.export.onnx.trees import sums
 
         return sums(self, features, forest)
@@ -209,11 +202,6 @@ class OnnxGraph(Graph):
         self._bytes += size
         if self._bytes > _MAX_BYTES:
             raise Obstacle("the file would pass 2 GB, which is ONNX's limit", is_size=True)
-
-
-def graph_of(block: Block) -> OnnxGraph:
-    assert isinstance(block.graph, OnnxGraph)
-    return block.graph
 
 
 def _spellings(level: str, any_case: bool) -> Iterator[str]:

@@ -10,15 +10,14 @@ from operator import add
 import numpy as np
 from onnx import numpy_helper
 
-from foldwise.export.forest import Forest
 from foldwise.export.onnx.graph import DOUBLE, INT64, ML, OnnxGraph
-from foldwise.models.graph import Block
+from foldwise.models.graph import Block, FlatTrees
 
 _COLUMNS_PER_GROUP = 2_000
 _AT_MOST = 0  # the mode BRANCH_LEQ
 
 
-def sums(graph: OnnxGraph, features: Block, forest: Forest) -> Block:
+def sums(graph: OnnxGraph, features: Block, forest: FlatTrees) -> Block:
     splits, width = forest.splits, forest.values.shape[1]
     costs = np.bincount(forest.tree[splits], forest.level_set[splits] >= 0) + (width if width > 1 else 0)
     groups = (np.cumsum(costs) // _COLUMNS_PER_GROUP)[forest.tree[splits]]
@@ -34,7 +33,7 @@ def sums(graph: OnnxGraph, features: Block, forest: Forest) -> Block:
     return graph.in_batches(features, cells, len(forest.start), total)
 
 
-def _group(graph: OnnxGraph, rows: Block, bins: dict[int, str], forest: Forest, splits: np.ndarray) -> Block:
+def _group(graph: OnnxGraph, rows: Block, bins: dict[int, str], forest: FlatTrees, splits: np.ndarray) -> Block:
     columns, thresholds = forest.column[splits], forest.threshold[splits]
     blocks = [rows]
     for column in bins.keys() & set(columns.tolist()):

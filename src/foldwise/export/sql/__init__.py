@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from foldwise.export.refusals import Obstacle
 from foldwise.export.sql.dialects import Dialect
 from foldwise.export.sql.graph import SqlGraph
-from foldwise.export.translation import SHARED, translate
+from foldwise.export.translation import translate
 from foldwise.fitted.record import Fitted
+from foldwise.models.graph import Obstacle
 
 
 def to_sql(
@@ -17,4 +17,4 @@ def to_sql(
     for name in (column.name for column in fitted.schema.columns):
         if (other := seen.setdefault(dialect.folded(name), name)) != name:
             raise Obstacle(f"{dialect.title} cannot tell column {name!r} from {other!r}", "Rename one, and fit again")
-    return translate(fitted, SqlGraph(dialect, table, carried), SHARED, coverage)
+    return translate(fitted, SqlGraph(dialect, table, carried), coverage)

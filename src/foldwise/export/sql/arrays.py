@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from foldwise.export.forest import Forest
 from foldwise.export.sql import dialects
 from foldwise.export.sql.cases import search
 from foldwise.export.sql.steps import Expression
 from foldwise.export.sql.walks import Array, Walks
+from foldwise.models.graph import FlatTrees
 
 
 def _recursion(roots: str, step: str) -> str:
@@ -77,7 +77,7 @@ class SQLiteArrays(Walks):
     # A step costs many branches of a CASE, which pays only where most of a tree is never visited.
     least_branches_of_tree = 200
 
-    def suit(self, branches: int, spent: int, forest: Forest | None = None) -> bool:
+    def suit(self, branches: int, spent: int, forest: FlatTrees | None = None) -> bool:
         if forest is None or forest.outputs.any():  # each output's walk would repeat the blobs
             return False
         return branches > self.least_branches_of_tree * len(forest.roots) and super().suit(branches, spent, forest)

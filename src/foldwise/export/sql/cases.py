@@ -6,9 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from foldwise.export.forest import Forest
-from foldwise.export.refusals import Obstacle
 from foldwise.export.sql.steps import Expression, Steps
+from foldwise.models.graph import FlatTrees, Obstacle
 
 WORD = 62  # bins in one mask, which then fits a signed 64-bit integer
 _TREES_PER_COLUMN = 40
@@ -39,7 +38,7 @@ def masks(goes_right: np.ndarray) -> np.ndarray:
     return np.add.reduceat(bits, np.arange(0, bits.shape[1], WORD), axis=1)
 
 
-def _outcomes(forest: Forest) -> Iterator[np.ndarray]:
+def _outcomes(forest: FlatTrees) -> Iterator[np.ndarray]:
     """For each column of the leaves: each node's value, or NaN where that depends on the row.
 
     A CASE gives one number, so a tree is written once for each class. But most of a deep tree is 0 for any one class.
@@ -53,11 +52,11 @@ def _outcomes(forest: Forest) -> Iterator[np.ndarray]:
         yield outcomes
 
 
-def count_branches(forest: Forest) -> int:
+def count_branches(forest: FlatTrees) -> int:
     return sum(int(np.isnan(outcomes).sum()) for outcomes in _outcomes(forest))
 
 
-def sums(steps: Steps, features: list[Expression], forest: Forest) -> list[list[Expression]]:
+def sums(steps: Steps, features: list[Expression], forest: FlatTrees) -> list[list[Expression]]:
     """For each output, the terms that add up to it."""
     writer = _Writer(steps, features, forest)
     terms: list[list[Expression]] = [[] for _ in forest.start]
@@ -72,7 +71,7 @@ def sums(steps: Steps, features: list[Expression], forest: Forest) -> list[list[
 
 
 class _Writer:
-    def __init__(self, steps: Steps, features: list[Expression], forest: Forest) -> None:
+    def __init__(self, steps: Steps, features: list[Expression], forest: FlatTrees) -> None:
         self.dialect, self.forest, self.literal = steps.dialect, forest, cache(steps.dialect.literal)
         self.operands: list[Expression] = []
         self._names: dict[int, list[str]] = {}

@@ -5,7 +5,7 @@ import re
 import string
 from abc import ABC, abstractmethod
 
-from foldwise.export.refusals import Obstacle
+from foldwise.models.graph import Obstacle
 from foldwise.table.values import MISSING_MARKERS
 
 # Unicode's white space, which is what `tidied` strips.

@@ -6,13 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from foldwise.export.forest import Forest
-from foldwise.export.refusals import Obstacle
 from foldwise.export.sql import cases
 from foldwise.export.sql.arrays import WALKS, DuckDBArrays, NativeArrays
 from foldwise.export.sql.dialects import Dialect, PostgreSQL
 from foldwise.export.sql.steps import Expression, Steps
-from foldwise.models.graph import Block, Graph, Operation
+from foldwise.models.graph import Block, FlatTrees, Graph, Obstacle, Operation
 
 _TEMPLATES = {
     "add": "({0} + {1})",
@@ -121,7 +119,7 @@ class SqlGraph(Graph):
         branches = [part for place in range(block.width - 1) for part in (block[place].of("equal", largest), place)]
         return self.apply("case", *branches, block.width - 1)
 
-    def trees(self, features: Block, forest: Forest) -> Block:
+    def trees(self, features: Block, forest: FlatTrees) -> Block:
         branches = cases.count_branches(forest)
         if self._walks.suit(branches, self._branches, forest):
             sums = self._walks.sums(features.handle, forest)

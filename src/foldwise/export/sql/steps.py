@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foldwise.export.refusals import Obstacle
 from foldwise.export.sql.dialects import Dialect
+from foldwise.models.graph import Obstacle
 
 # An expression of this many characters is repeated, not passed on. The later figures save columns on a wide table.
 _SHORT = (64, 160, 1_000)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from foldwise.export.forest import Forest
 from foldwise.export.sql.cases import WORD, masks
 from foldwise.export.sql.steps import Expression, Steps
+from foldwise.models.graph import FlatTrees
 
 _PLACE_BITS = 16  # a query has fewer columns than half of what these can count
 _FEW_BRANCHES = 40
@@ -28,7 +28,7 @@ class Walks(ABC):
     def __init__(self, steps: Steps) -> None:
         self.steps, self.dialect = steps, steps.dialect
 
-    def suit(self, branches: int, spent: int, forest: Forest | None = None) -> bool:
+    def suit(self, branches: int, spent: int, forest: FlatTrees | None = None) -> bool:
         """Whether to use arrays for trees, or else for a table, with that many branches."""
         return branches > max(_FEW_BRANCHES, self.cheap_branches - spent)
 
@@ -47,7 +47,7 @@ class Walks(ABC):
     @abstractmethod
     def _total(self, leaves: str, values: Array) -> str: ...
 
-    def sums(self, features: list[Expression], forest: Forest) -> list[list[Expression]]:
+    def sums(self, features: list[Expression], forest: FlatTrees) -> list[list[Expression]]:
         """For each output, the terms that add up to it."""
         splits = forest.splits[np.lexsort([forest.column[forest.splits], forest.level_set[forest.splits] >= 0])]
         # A column is tested in two places if its missing values go both ways.
@@ -75,7 +75,7 @@ class Walks(ABC):
                 terms[output + offset].append(self.steps.final(self._total(leaves.name, array), leaves, *stored))
         return terms
 
-    def _side(self, forest: Forest, splits: np.ndarray, row: Array, needs: list[Expression]) -> str:
+    def _side(self, forest: FlatTrees, splits: np.ndarray, row: Array, needs: list[Expression]) -> str:
         """1 if the walker goes right, and else 0."""
         split, value = f"(state >> {_PLACE_BITS})", row(f"(state & {2**_PLACE_BITS - 1})")
         numbers, branches = int((forest.level_set[splits] < 0).sum()), []
@@ -89,7 +89,7 @@ class Walks(ABC):
         return f"CASE {' '.join(branches)} END"
 
 
-def _words(forest: Forest, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _words(forest: FlatTrees, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For splits on categories, in the order of their columns: the place of each one's first mask, and the masks."""
     firsts, words, first = [], [], 1
     for column in forest.bins:

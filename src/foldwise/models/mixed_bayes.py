@@ -1,0 +1,54 @@
+"""Naive Bayes over mixed columns: normal numbers, categorical codes and multinomial words."""
+
+import numpy as np
+
+from foldwise.engines.bayes import posterior, reading
+from foldwise.engines.bayes.blocks import table_of
+from foldwise.engines.bayes.categories import CategoryEvidence
+from foldwise.engines.bayes.evidence import Evidence
+from foldwise.features import Parts
+from foldwise.objectives.links import softmax
+from foldwise.store.checks import require, require_array
+from foldwise.store.records import record
+
+ANY_AMOUNT = reading.Reading(reading.AMOUNT)
+
+
+def powers_of(parts: Parts) -> np.ndarray:
+    is_there = ~np.isnan(parts.numbers)
+    values = np.where(is_there, parts.numbers, 0)
+    return np.hstack([is_there, values, values * values])
+
+
+@record("naive_bayes")
+class MixedBayes:
+    """Each table has a line for each class."""
+
+    log_priors: np.ndarray
+    number_slopes: np.ndarray  # of `powers_of`
+    level_logs: np.ndarray  # each code column's unknown level, then its known ones
+    edges: np.ndarray
+    term_logs: np.ndarray
+
+    def __post_init__(self) -> None:
+        require_array(self, "log_priors", np.float64, None)
+        require_array(self, "edges", np.int64, None)
+        require(self, "edges", len(self.edges) and self.edges[0] == 0 and (self.edges[1:] > self.edges[:-1]).all())
+        require(self, "log_priors", len(self.log_priors) and np.isfinite(self.log_priors).all())
+        for name, width in (("number_slopes", None), ("level_logs", self.edges[-1]), ("term_logs", None)):
+            require_array(self, name, np.float64, len(self.log_priors), width)
+            require(self, name, np.isfinite(getattr(self, name)).all())
+
+    def predict(self, features: Parts, threads: int = 1) -> np.ndarray:
+        joint, zeros = np.tile(self.log_priors, (features.shape[0], 1)), np.zeros(len(self.log_priors))
+        parts: list[tuple[np.ndarray, int, posterior.AnyEvidence]] = [
+            (powers_of(features), self.number_slopes.shape[1], Evidence(ANY_AMOUNT, zeros, self.number_slopes)),
+            (features.codes + 1, len(self.edges) - 1, CategoryEvidence(self.level_logs, self.edges)),
+            (features.terms, self.term_logs.shape[1], Evidence(reading.COUNTS, zeros, self.term_logs)),
+        ]
+        for matrix, width, evidence in parts:
+            if width != (0 if matrix is None else matrix.shape[1]):
+                raise ValueError("the features do not fit the Naive Bayes model")
+            if width and len(joint):
+                joint += posterior.conclude(table_of(matrix, threads), evidence, zeros, posterior.JOINT, threads)
+        return softmax(joint)
