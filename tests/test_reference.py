@@ -20,7 +20,9 @@ OPTIONS = {
     "AutoClassifier": {"models": "linear"},
     "AutoRegressor": {"models": "linear"},
     "GridSearchCV": {"estimator": fw.Ridge(), "param_grid": {"alpha": [1.0]}},
-    **{name: {"oob_score": True, "bootstrap": True} for name in ESTIMATORS if re.match("RandomForest|ExtraTrees", name)},
+    **{
+        name: {"oob_score": True, "bootstrap": True} for name in ESTIMATORS if re.match("RandomForest|ExtraTrees", name)
+    },
 }
 
 

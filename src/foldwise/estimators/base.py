@@ -7,14 +7,17 @@ from functools import cache
 from typing import Any, NamedTuple, Self
 
 from numpy.random import RandomState
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 
+from foldwise.annotations import MatrixLike
 from foldwise.runtime.threads import thread_count
 from foldwise.sklearn_private import validate_parameter_constraints
 
 
 @cache
-def _defaults(kind: Any) -> dict[str, Any]:
+def _defaults(kind: type) -> dict[str, object]:
     return {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
 
 
@@ -22,7 +25,7 @@ class Run(NamedTuple):
     """Some candidates of a grid that are fitted in one piece of work."""
 
     indices: Sequence[int]  # among the candidates
-    fit: Callable[[int], Sequence[Any]]  # from a thread count to a fitted model for each place
+    fit: Callable[[int], Sequence[BaseEstimator]]  # from a thread count to a fitted model for each index
 
 
 class Estimator(BaseEstimator):
@@ -36,12 +39,12 @@ class Estimator(BaseEstimator):
         """Reading the signature anew would be most of the time that a clone takes."""
         return super()._get_param_names()
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
+    def _keep(self, arguments: dict[str, object]) -> None:
         """Store a constructor's `locals()`, which scikit-learn wants unchanged and under their own names."""
         for name, value in arguments.items():
             if name not in ("self", "__class__"):
@@ -58,7 +61,7 @@ class Estimator(BaseEstimator):
     def _threads(self) -> int:
         return thread_count(self.n_jobs)
 
-    def _with(self, **parameters: Any) -> Self:
+    def _with(self, **parameters: object) -> Self:
         """A shallow copy, with whatever has been learnt."""
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self) | parameters)
@@ -90,6 +93,8 @@ class Estimator(BaseEstimator):
         """
         return None
 
-    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+    def _runs(
+        self, candidates: Sequence[Self], X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None
+    ) -> list[Run]:
         """Do what all these unfitted candidates have in common, and divide the rest. `self` is a spare copy of one."""
         raise NotImplementedError

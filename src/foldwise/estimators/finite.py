@@ -1,11 +1,11 @@
 """The X of an estimator whose engine takes only finite floats."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 
+from foldwise.annotations import MatrixLike, SparseMatrix
 from foldwise.errors import InputError
 from foldwise.estimators.matrices import filled, read_matrix
 from foldwise.runtime.csr import checked_rows
@@ -15,7 +15,7 @@ _CELL_COST, _ROW_COST = 8, 200
 _MOST_CELLS_FILLED_BY_CHOICE = 25_000_000
 
 
-def read_finite(estimator: Any, X: Any, *, reset: bool, keeps_sparse: bool = False) -> Any:
+def read_finite(estimator: BaseEstimator, X: MatrixLike, *, reset: bool, keeps_sparse: bool = False) -> MatrixLike:
     """A C-ordered float32 or float64 array, which may be X itself, or with `keeps_sparse` a CSR matrix."""
     matrix = read_matrix(estimator, X, reset=reset)
     if not keeps_sparse and not isinstance(matrix, np.ndarray):
@@ -29,7 +29,7 @@ def read_finite(estimator: Any, X: Any, *, reset: bool, keeps_sparse: bool = Fal
     return matrix
 
 
-def in_layout(matrix: Any, is_sparse: bool) -> Any:
+def in_layout(matrix: MatrixLike, is_sparse: bool) -> MatrixLike:
     """What `read_finite` gave, as an array or else as sound float64 CSR with each row's columns in order."""
     if not is_sparse:
         return matrix if isinstance(matrix, np.ndarray) else filled(in_layout(matrix, True))
@@ -43,7 +43,7 @@ def in_layout(matrix: Any, is_sparse: bool) -> Any:
     return sound
 
 
-def for_comparing(matrix: Any) -> Any:
+def for_comparing(matrix: MatrixLike) -> MatrixLike:
     """What `read_finite` gave, in the layout in which pairs of its rows are quicker to compare."""
     if isinstance(matrix, np.ndarray):
         return matrix
@@ -52,7 +52,7 @@ def for_comparing(matrix: Any) -> Any:
     return in_layout(matrix, is_quicker or rows * columns > max(_MOST_CELLS_FILLED_BY_CHOICE, _CELL_COST * matrix.nnz))
 
 
-def public_csr(*arguments: Any, **options: Any) -> Any:
+def public_csr(*arguments: object, **options: object) -> SparseMatrix:
     """A sparse result, of the class that scikit-learn is set to give."""
     kind = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
     return kind(*arguments, **options)

@@ -1,12 +1,13 @@
 """The input of estimators that take only numbers, dense or sparse. Their engines find NaN and infinity."""
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from foldwise.annotations import MatrixLike, SparseMatrix
 from foldwise.errors import InputError
 from foldwise.estimators.base import Estimator
 from foldwise.runtime.csr import checked_rows
@@ -21,7 +22,7 @@ class MatrixEstimator(Estimator):
     _parallel_from_cells = 200_000
 
 
-def filled(X: Any) -> np.ndarray:
+def filled(X: MatrixLike) -> np.ndarray:
     """A sparse matrix as an array, for the engines that read every cell."""
     if math.prod(X.shape) > _MOST_FILLED_CELLS:
         raise InputError(
@@ -31,7 +32,7 @@ def filled(X: Any) -> np.ndarray:
     return X.toarray()
 
 
-def frame_numbers(estimator: Any, X: Any, *, reset: bool) -> np.ndarray | None:
+def frame_numbers(estimator: BaseEstimator, X: MatrixLike, *, reset: bool) -> np.ndarray | None:
     """A pandas frame of plain numbers as an array, if its names are those of the fit; with `reset` they become so."""
     if not hasattr(X, "iloc") or X.ndim != 2 or not all(X.shape):
         return None
@@ -46,7 +47,7 @@ def frame_numbers(estimator: Any, X: Any, *, reset: bool) -> np.ndarray | None:
     return X.to_numpy()
 
 
-def kept_sparse(X: Any) -> Any:
+def kept_sparse(X: MatrixLike) -> SparseMatrix | None:
     """X as a sound CSR matrix, if full trees should take it so; otherwise None."""
     if not scipy.sparse.issparse(X) or X.ndim != 2 or X.dtype.kind not in "biuf":
         return None
@@ -57,7 +58,7 @@ def kept_sparse(X: Any) -> Any:
     return None if np.isnan(rows.values).any() else scipy.sparse.csr_matrix(tuple(rows), X.shape)
 
 
-def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Any:
+def read_matrix(estimator: BaseEstimator, X: MatrixLike, *, reset: bool) -> MatrixLike:
     """An array, in its own numeric type and layout, or a CSR matrix."""
     known = estimator.__dict__
     is_plain = type(X) is np.ndarray or (scipy.sparse.issparse(X) and X.format == "csr")

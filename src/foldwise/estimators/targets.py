@@ -3,25 +3,26 @@
 import pickle
 from functools import lru_cache
 from hashlib import sha256
-from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length
 
+from foldwise.annotations import MatrixLike
 from foldwise.errors import InputError
 from foldwise.sklearn_private import _check_sample_weight, _check_y
 
 
-def count_outputs(y: Any) -> int:
+def count_outputs(y: MatrixLike) -> int:
     shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
     return shape[1] if len(shape) == 2 else 1
 
 
-def read_target(estimator: Any, y: Any, features: np.ndarray, *, numeric: bool) -> np.ndarray:
+def read_target(estimator: BaseEstimator, y: MatrixLike, features: np.ndarray, *, numeric: bool) -> np.ndarray:
     if y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     # On a small table scikit-learn's checks take longer than the fit, so input that needs none skips them.
@@ -43,12 +44,12 @@ def read_target(estimator: Any, y: Any, features: np.ndarray, *, numeric: bool) 
     return y
 
 
-def read_labels(estimator: Any, y: Any, features: Any) -> np.ndarray:
+def read_labels(estimator: BaseEstimator, y: MatrixLike, features: MatrixLike) -> np.ndarray:
     return read_target(estimator, y, features, numeric=False)
 
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's place among them in the narrowest type."""
+    """The sorted classes, and each row's index among them in the narrowest type."""
     if y.dtype.kind in "iu" and (most := int(y.max())) - (least := int(y.min())) <= 250 and abs(least) <= 2**62:
         # Counting small whole numbers is far quicker than finding unique values.
         codes = (y - y.dtype.type(least) if least else y).astype(np.uint8)
@@ -68,7 +69,7 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def known_labels(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Each row's place among `classes`, which must hold all its labels."""
+    """Each row's index among `classes`, which must hold all its labels."""
     found, codes = encode_labels(y)
     if not np.isin(found, classes).all():
         raise InputError(
@@ -77,7 +78,7 @@ def known_labels(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.searchsorted(classes, found)[codes]
 
 
-def read_weights(sample_weight: Any, features: np.ndarray) -> np.ndarray | None:
+def read_weights(sample_weight: ArrayLike | None, features: np.ndarray) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weight = _check_sample_weight(sample_weight, features, dtype=np.float64, ensure_non_negative=True)
@@ -87,7 +88,11 @@ def read_weights(sample_weight: Any, features: np.ndarray) -> np.ndarray | None:
 
 
 def with_class_weights(
-    weight: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray, by_weight: bool = False
+    weight: np.ndarray | None,
+    class_weight: dict[object, float] | str | None,
+    classes: np.ndarray,
+    codes: np.ndarray,
+    by_weight: bool = False,
 ) -> np.ndarray | None:
     """Balanced weights even out the classes' rows or, `by_weight`, their sample weights."""
     if class_weight is None:
@@ -104,9 +109,9 @@ def _generator_after(global_state: bytes) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(sha256(global_state).digest()))
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: int | np.random.RandomState | None) -> int:
     """None follows NumPy's global generator, so that a script with `np.random.seed` repeats, but never advances it."""
-    if isinstance(random_state, Integral):
+    if isinstance(random_state, int | np.integer):
         return int(random_state)
     if random_state is None:
         return int(_generator_after(pickle.dumps(np.random.get_state(legacy=False))).integers(2**32))

@@ -24,7 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.utils.estimator_checks import check_estimator
 
 import foldwise as fw
-from foldwise.estimators.grid import schedule, scoring, trials
+from foldwise.estimators.grid import evaluation, scoring
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 4)) + 1
@@ -85,10 +85,10 @@ def test_quick_scores_equal_scikit_learns(model, grid, y, weight, monkeypatch):
     task = {2: "binary", 3: "multiclass"}.get(len(set(y)))
     names = [
         name
-        for name, known in scoring._KNOWN.items()
-        if (known.reads == "values") == (not task) and known.task in (None, task)
+        for name, fast in scoring._FAST_SCORERS.items()
+        if (fast.reads == "values") == (not task) and fast.task in (None, task)
     ]
-    monkeypatch.setattr(trials, "_score", None)
+    monkeypatch.setattr(evaluation, "_score", None)
     options = {"refit": names[0], "return_train_score": True, "error_score": "raise"}
     compared(model, grid, y=y, fit={"sample_weight": weight}, scoring=names, **options)
 
@@ -227,7 +227,7 @@ def test_foreign_steps_give_scikit_learns_result(model, grid, options):
 
 
 def test_slow_transformers_go_to_workers(monkeypatch):
-    monkeypatch.setattr(schedule, "_WORTH_PROCESSES_SECONDS", 0)
+    monkeypatch.setattr(evaluation, "_WORTH_PROCESSES_SECONDS", 0)
     with parallel_config(backend="threading"):
         compared(make_pipeline(StandardScaler(), fw.Ridge()), {"ridge__alpha": [1, 9, 80]}, y=VALUES, n_jobs=2, cv=4)
 

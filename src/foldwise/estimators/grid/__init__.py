@@ -1,6 +1,6 @@
 """A grid search that shares work between its candidates.
 
-- `search` is the estimator, and states a `job`; `schedule` decides where its folds run; `trials` fits and scores.
+- `search` is the estimator, and states a `job`; `evaluation` fits and scores its candidates on the folds.
 - `candidates` splits each setting of the grid into steps, and finds those that are alike.
 - `stages` takes a fold's rows through each distinct prefix of transformers.
 - `scoring` knows the scorers that need none of scikit-learn's checks.

@@ -2,62 +2,62 @@
 
 from collections.abc import Collection, Hashable
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from foldwise.estimators.base import Estimator
 
 
-class Step(NamedTuple):
+class PipelineStep(NamedTuple):
     name: str  # empty for an estimator that is not in a pipeline
-    template: Any  # never fitted
+    template: BaseEstimator  # never fitted
     key: Hashable
 
 
-class Candidate(NamedTuple):
+class GridCandidate(NamedTuple):
     number: int
-    parameters: dict[str, Any]
-    transformers: list[Step]
-    model: Step  # candidates with the same key, after the same transformers, can be fitted together
+    parameters: dict[str, object]
+    transformers: list[PipelineStep]
+    model: PipelineStep  # candidates with the same key, after the same transformers, can be fitted together
     is_ours: bool
 
 
-def is_skipped(step: Any) -> bool:
+def is_skipped(step: object) -> bool:
     return step is None or isinstance(step, str)
 
 
-def is_ours(estimator: Any) -> bool:
+def is_ours(estimator: BaseEstimator) -> bool:
     """A user's subclass is not: sharing would go round its `fit`."""
-    kind: Any = type(estimator)
+    kind: type = type(estimator)
     return issubclass(kind, Estimator) and kind.__module__.startswith("foldwise.")
 
 
-def _key(value: Any) -> Any:
+def _key(value: object) -> object:
     """1, 1.0 and True are three settings. Other objects are alike only if they are the same one."""
     if isinstance(value, tuple | list):
         return type(value), *map(_key, value)
     return (type(value), value) if value is None or isinstance(value, str | Number) else id(value)
 
 
-def _keys(parameters: dict[str, Any], without: Collection[str] = ()) -> Hashable:
+def _keys(parameters: dict[str, object], without: Collection[str] = ()) -> Hashable:
     return frozenset((name, _key(value)) for name, value in parameters.items() if name not in without)
 
 
-def addressed_to(step: str, parameters: dict[str, Any]) -> dict[str, Any]:
+def addressed_to(step: str, parameters: dict[str, object]) -> dict[str, object]:
     prefix = f"{step}__" if step else ""
     return {name.removeprefix(prefix): value for name, value in parameters.items() if name.startswith(prefix)}
 
 
-def _steps_of(estimator: Any, names: Collection[str]) -> list[tuple[str, Any]] | None:
+def _steps_of(estimator: BaseEstimator, names: Collection[str]) -> list[tuple[str, BaseEstimator]] | None:
     """None unless each step can be fitted by itself, and each of the `names` belongs to one."""
     if is_ours(estimator):
         return [("", estimator)]
     if type(estimator) is not Pipeline or estimator.memory or estimator.verbose:
         return None
-    if set(estimator.transform_input or ()) - {"X_val"}:  # the default from scikit-learn 1.10, idle without routing
+    if set(estimator.transform_input or ()) - {"X_val"}:  # the default, which is idle without routing
         return None
     try:
         estimator._validate_steps()
@@ -67,7 +67,7 @@ def _steps_of(estimator: Any, names: Collection[str]) -> list[tuple[str, Any]] |
     return list(estimator.steps) if is_addressed and not hasattr(estimator, "_skl_callbacks") else None
 
 
-def _is_valid(template: Any) -> bool:
+def _is_valid(template: BaseEstimator) -> bool:
     try:
         template._validate_params()
     except ValueError:
@@ -76,16 +76,17 @@ def _is_valid(template: Any) -> bool:
 
 
 def read_candidates(
-    estimator: Any, grid: list[dict[str, Any]], fit_parameters: Collection[str], only_predicts: bool
-) -> list[Candidate] | None:
+    estimator: BaseEstimator, grid: list[dict[str, object]], fit_parameters: Collection[str], only_predicts: bool
+) -> list[GridCandidate] | None:
     """None if the estimator must be fitted whole. One with a bad parameter counts as foreign, and so fails alone."""
     steps = _steps_of(estimator, {*fit_parameters, *(name for parameters in grid for name in parameters)})
     if steps is None or (steps[0][0] and not all("__" in name for name in fit_parameters)):
         return None
-    made: dict[Hashable, Step] = {}
+    made: dict[Hashable, PipelineStep] = {}
 
-    def step_of(name: str, default: Any, parameters: dict[str, Any]) -> Step:
-        origin, own = parameters.get(name, default), addressed_to(name, parameters)
+    def step_of(name: str, default: BaseEstimator, parameters: dict[str, object]) -> PipelineStep:
+        origin: BaseEstimator = parameters.get(name, default)
+        own = addressed_to(name, parameters)
         if (key := (name, _key(origin), _keys(own))) in made:
             return made[key]
         if not own:
@@ -95,7 +96,7 @@ def read_candidates(
             template = step_of(name, origin, {}).template._with(**own)
         else:
             template = clone(origin, safe=False).set_params(**clone(own, safe=False))
-        return made.setdefault(key, Step(name, template, key))
+        return made.setdefault(key, PipelineStep(name, template, key))
 
     candidates = []
     for number, parameters in enumerate(grid):
@@ -104,12 +105,12 @@ def read_candidates(
         if is_skipped(template) or not all(map(_takes_rows, chain if shareable is None else transformers)):
             return None
         alike = id(parameters.get(name)), shareable, _keys(addressed_to(name, parameters), shareable or ())
-        model = Step(name, template, alike if shareable else number)
-        candidates.append(Candidate(number, parameters, transformers, model, shareable is not None))
+        model = PipelineStep(name, template, alike if shareable else number)
+        candidates.append(GridCandidate(number, parameters, transformers, model, shareable is not None))
     return candidates
 
 
-def _takes_rows(step: Step) -> bool:
+def _takes_rows(step: PipelineStep) -> bool:
     """As opposed to a table of distances or kernel values, whose columns are split too."""
     if is_skipped(step.template):
         return step.template in (None, "passthrough")

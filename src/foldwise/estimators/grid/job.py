@@ -4,39 +4,41 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from foldwise.estimators.grid.candidates import Candidate
-from foldwise.estimators.grid.stages import Rows
+from foldwise.estimators.grid.candidates import GridCandidate
+from foldwise.estimators.grid.stages import RoutedData
 from foldwise.sklearn_private import _fit_and_score
 
 # scikit-learn's record of a fit, by the numbers of its candidate and its fold.
-Results = dict[tuple[int, int], dict[str, Any]]
+type FitResult = dict[str, Any]
+type FitResults = dict[tuple[int, int], FitResult]
+type Scores = float | dict[str, float]
 
 
-class Fold(NamedTuple):
+class GridFold(NamedTuple):
     number: int
     training: np.ndarray
     held_out: np.ndarray
 
 
-def _named(scores: Any) -> dict[str, float]:
+def _named(scores: Scores) -> dict[str, float]:
     return scores if isinstance(scores, dict) else {"score": scores}
 
 
 @dataclass(frozen=True)
-class Job:
-    estimator: Any
-    rows: Rows  # with the options of `fit`
-    score_options: dict[str, Any]
-    scoring: Any  # as the user gave it
-    scorer: Any
-    error_score: Any
+class GridJob:
+    estimator: BaseEstimator
+    rows: RoutedData  # with the options of `fit`
+    score_options: dict[str, object]
+    scoring: object  # as the user gave it
+    scorer: object
+    error_score: float | str
     scores_training: bool
     verbose: int
     folds: int
 
-    def try_alone(self, candidate: Candidate, fold: Fold) -> dict[str, Any]:
+    def fit_and_score(self, candidate: GridCandidate, fold: GridFold) -> FitResult:
         """By scikit-learn's own code, with nothing shared."""
         return _fit_and_score(
             clone(self.estimator),
@@ -54,7 +56,7 @@ class Job:
             error_score=self.error_score,
         )
 
-    def progress(self, candidate: Candidate, fold: int, result: dict[str, Any]) -> str:
+    def progress(self, candidate: GridCandidate, fold: int, result: FitResult) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in sorted(candidate.parameters.items()))
         held_out, training = (_named(result.get(side, {})) for side in ("test_scores", "train_scores"))
         shown = "".join(

@@ -8,15 +8,15 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from foldwise.estimators.grid.stages import Rows
+from foldwise.estimators.grid.stages import RoutedData
 from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.sklearn_private import _BaseScorer, _MultimetricScorer, _PassthroughScorer
 from foldwise.table.target import Target
 
 
-class _Known(NamedTuple):
+class _FastScorer(NamedTuple):
     metric: str
     reads: str  # values, labels, ranks or probabilities
     task: str | None = None  # the only kind of classification that it is for
@@ -24,24 +24,24 @@ class _Known(NamedTuple):
     finish: Callable[[float], float] = float
 
 
-_KNOWN = {
-    "r2": _Known("r2", "values"),
-    "neg_root_mean_squared_error": _Known("rmse", "values", finish=lambda error: -error),
-    "neg_mean_squared_error": _Known("rmse", "values", finish=lambda error: -(error**2)),
-    "neg_mean_absolute_error": _Known("mae", "values", finish=lambda error: -error),
-    "accuracy": _Known("accuracy", "labels"),
-    "balanced_accuracy": _Known("balanced_accuracy", "labels"),
-    "matthews_corrcoef": _Known("mcc", "labels"),
-    **{name: _Known(name, "labels", "binary", finds_one=True) for name in ("f1", "precision", "recall")},
-    **{f"{name}_macro": _Known(name, "labels", "multiclass") for name in ("f1", "recall")},
-    "roc_auc": _Known("roc_auc", "ranks", "binary"),
-    "average_precision": _Known("average_precision", "ranks", "binary", finds_one=True),
-    "neg_log_loss": _Known("log_loss", "probabilities", finish=lambda loss: -loss),
+_FAST_SCORERS = {
+    "r2": _FastScorer("r2", "values"),
+    "neg_root_mean_squared_error": _FastScorer("rmse", "values", finish=lambda error: -error),
+    "neg_mean_squared_error": _FastScorer("rmse", "values", finish=lambda error: -(error**2)),
+    "neg_mean_absolute_error": _FastScorer("mae", "values", finish=lambda error: -error),
+    "accuracy": _FastScorer("accuracy", "labels"),
+    "balanced_accuracy": _FastScorer("balanced_accuracy", "labels"),
+    "matthews_corrcoef": _FastScorer("mcc", "labels"),
+    **{name: _FastScorer(name, "labels", "binary", finds_one=True) for name in ("f1", "precision", "recall")},
+    **{f"{name}_macro": _FastScorer(name, "labels", "multiclass") for name in ("f1", "recall")},
+    "roc_auc": _FastScorer("roc_auc", "ranks", "binary"),
+    "average_precision": _FastScorer("average_precision", "ranks", "binary", finds_one=True),
+    "neg_log_loss": _FastScorer("log_loss", "probabilities", finish=lambda loss: -loss),
 }
 _DEFAULTS = {ClassifierMixin.score: "accuracy", RegressorMixin.score: "r2"}
 
 
-def only_predicts(scorer: Any) -> bool:
+def only_predicts(scorer: object) -> bool:
     """Whether a scorer asks nothing of a model but predictions. A function of the user's may read anything."""
     scorers = scorer._scorers.values() if isinstance(scorer, _MultimetricScorer) else [scorer]
     return all(isinstance(one, _BaseScorer | _PassthroughScorer) for one in scorers)
@@ -56,24 +56,26 @@ def _target(classes: int) -> Target:
 class QuickScorer:
     """For the models of our own that one fold's training rows gave, which all have the same classes."""
 
-    def __init__(self, scoring: Any, rows: Rows, model: Any) -> None:
-        self._X, self._y, self._weight = rows.X, np.asarray(rows.y), rows.options.get("sample_weight")
-        self._weight = None if self._weight is None else np.asarray(self._weight, np.float64)
+    def __init__(self, scoring: Any, rows: RoutedData, model: BaseEstimator) -> None:
+        self._X, self._y, weight = rows.X, np.asarray(rows.y), rows.options.get("sample_weight")
+        self._weight = None if weight is None else np.asarray(weight, np.float64)
         self._classes = np.asarray(getattr(model, "classes_", ())) if self._y.ndim == 1 else np.empty(0)
         self._is_single = scoring is None or isinstance(scoring, str)
         names = [scoring or _DEFAULTS.get(type(model).score)] if self._is_single else scoring
         names = {} if callable(names) else names if isinstance(names, dict) else {name: name for name in names}
-        self._metrics: dict[str, Any] = {key: isinstance(name, str) and _KNOWN.get(name) for key, name in names.items()}
-        self._applies = bool(names) and all(map(self._suits, self._metrics.values())) and self._truth is not None
+        self._metrics: dict[str, Any] = {
+            key: isinstance(name, str) and _FAST_SCORERS.get(name) for key, name in names.items()
+        }
+        self._applies = bool(names) and all(map(self._suits, self._metrics.values())) and self._y_encoded is not None
 
-    def _suits(self, known: _Known | None) -> bool:
+    def _suits(self, fast: _FastScorer | None) -> bool:
         classes = self._classes
-        if not known or len(classes) == 1 or (known.reads == "values") != (len(classes) == 0):
+        if not fast or len(classes) == 1 or (fast.reads == "values") != (len(classes) == 0):
             return False
-        return known.task in (None, _target(len(classes)).task) and not (known.finds_one and classes[-1] != 1)
+        return fast.task in (None, _target(len(classes)).task) and not (fast.finds_one and classes[-1] != 1)
 
     @cached_property
-    def _truth(self) -> np.ndarray | None:
+    def _y_encoded(self) -> np.ndarray | None:
         y, classes, weight = self._y, self._classes, self._weight
         if y.ndim != 1 or len(y) < 2 or (weight is not None and (weight.shape != y.shape or not weight.min() >= 0)):
             return None
@@ -82,7 +84,7 @@ class QuickScorer:
         codes = classes.searchsorted(y).clip(max=len(classes) - 1)
         return codes if (classes[codes] == y).all() and np.bincount(codes, weight, len(classes)).all() else None
 
-    def _outcome(self, model: Any, reads: str) -> Outcome:
+    def _outcome(self, model: BaseEstimator, reads: str) -> Outcome:
         X, classes, decided = self._X, self._classes, None
         if reads == "values":
             prediction = model.predict(X)
@@ -92,18 +94,18 @@ class QuickScorer:
             prediction = np.outer(model.decision_function(X), [-1, 1])
         else:
             prediction = model.predict_proba(X)
-        return Outcome(_target(len(classes)), self._truth, prediction, self._weight, decided)  # type: ignore[arg-type]
+        return Outcome(_target(len(classes)), self._y_encoded, prediction, self._weight, decided)  # type: ignore[arg-type]
 
-    def score(self, model: Any) -> float | dict[str, float] | None:
+    def score(self, model: BaseEstimator) -> float | dict[str, float] | None:
         if not self._applies:
             return None
         outcomes: dict[str, Outcome] = {}
         scores = {}
-        for key, known in self._metrics.items():
-            if known.reads not in outcomes:
-                outcomes[known.reads] = self._outcome(model, known.reads)
+        for key, fast in self._metrics.items():
+            if fast.reads not in outcomes:
+                outcomes[fast.reads] = self._outcome(model, fast.reads)
             # A score of 0 may stand for a division by 0, of which scikit-learn warns.
-            if not (score := METRICS[known.metric].score(outcomes[known.reads])):
+            if not (score := METRICS[fast.metric].score(outcomes[fast.reads])):
                 return None
-            scores[key] = known.finish(score)
+            scores[key] = fast.finish(score)
         return scores.popitem()[1] if self._is_single else scores

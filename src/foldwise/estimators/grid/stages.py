@@ -5,44 +5,45 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 
-from foldwise.estimators.grid.candidates import Candidate, Step, addressed_to, is_skipped
+from foldwise.annotations import MatrixLike
+from foldwise.estimators.grid.candidates import GridCandidate, PipelineStep, addressed_to, is_skipped
 from foldwise.sklearn_private import _check_method_params, _safe_indexing
 
 
-class Rows(NamedTuple):
-    X: Any
-    y: Any
-    options: dict[str, Any]  # for `fit` or for the scorer, such as sample weights
+class RoutedData(NamedTuple):
+    X: MatrixLike
+    y: MatrixLike
+    options: dict[str, object]  # for `fit` or for the scorer, such as sample weights
 
-    def take(self, rows: np.ndarray, by_column: bool = False) -> "Rows":
+    def take(self, rows: np.ndarray, by_column: bool = False) -> "RoutedData":
         X = _take(self.X.T, rows, axis=1).T if by_column else _take(self.X, rows)
         options = self.options and _check_method_params(self.X, self.options, rows)
-        return Rows(X, None if self.y is None else _take(self.y, rows), options)
+        return RoutedData(X, None if self.y is None else _take(self.y, rows), options)
 
-    def fresh(self) -> "Rows":
+    def fresh(self) -> "RoutedData":
         """A copy for foreign code, which may write to what it is given."""
-        return Rows(_fresh(self.X), _fresh(self.y), {name: _fresh(value) for name, value in self.options.items()})
+        return RoutedData(_fresh(self.X), _fresh(self.y), {name: _fresh(value) for name, value in self.options.items()})
 
 
-def _take(values: Any, rows: np.ndarray, axis: int = 0) -> Any:
+def _take(values: MatrixLike, rows: np.ndarray, axis: int = 0) -> MatrixLike:
     if type(values) is np.ndarray and rows.dtype.kind in "iu":
         return values.take(rows, axis)
     return _safe_indexing(values, rows, axis=axis)
 
 
-def _fresh(values: Any) -> Any:
+def _fresh(values: MatrixLike) -> MatrixLike:
     if isinstance(values, np.ndarray):
         return values.copy(order="K")
     return values.copy() if hasattr(values, "shape") and hasattr(values, "copy") else values
 
 
-def as_numbers(table: Any) -> Any:
+def as_numbers(table: MatrixLike) -> MatrixLike:
     """A frame or series of plain numbers as an array, which spares checking it for every prediction."""
     if not hasattr(table, "to_numpy") or not (hasattr(table, "dtype") or hasattr(table, "dtypes")):
         return table
@@ -53,27 +54,27 @@ def as_numbers(table: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Stage:
+class TransformedFold:
     """One fold after some transformers, and the candidates that begin with those."""
 
     fold: int
-    candidates: list[Candidate]
-    training: Rows
-    scored: list[Rows]  # the held-out rows, then perhaps the training rows
-    fitted: tuple[tuple[str, Any], ...] = ()
+    candidates: list[GridCandidate]
+    training: RoutedData
+    scored: list[RoutedData]  # the held-out rows, then perhaps the training rows
+    fitted: tuple[tuple[str, BaseEstimator], ...] = ()
     fit_seconds: float = 0.0  # each candidate's share
     score_seconds: float = 0.0
 
 
-def grouped(candidates: Iterable[Candidate], key: Callable[[Candidate], Hashable]) -> list[list[Candidate]]:
-    groups: dict[Hashable, list[Candidate]] = {}
+def grouped(candidates: Iterable[GridCandidate], key: Callable[[GridCandidate], Hashable]) -> list[list[GridCandidate]]:
+    groups: dict[Hashable, list[GridCandidate]] = {}
     for candidate in candidates:
         groups.setdefault(key(candidate), []).append(candidate)
     return list(groups.values())
 
 
 @contextmanager
-def left_for_later(error_score: Any) -> Iterator[None]:
+def deferring_errors(error_score: float | str) -> Iterator[None]:
     """An error leaves the block's candidates with no result, and so to be tried alone."""
     try:
         yield
@@ -82,7 +83,7 @@ def left_for_later(error_score: Any) -> Iterator[None]:
             raise
 
 
-def _after(stage: Stage, step: Step, transforms_scored: bool) -> Stage:
+def _after(stage: TransformedFold, step: PipelineStep, transforms_scored: bool) -> TransformedFold:
     if is_skipped(step.template):
         return replace(stage, fitted=(*stage.fitted, step[:2]))
     began, transformer, (X, y, options) = perf_counter(), clone(step.template), stage.training.fresh()
@@ -105,7 +106,7 @@ def _after(stage: Stage, step: Step, transforms_scored: bool) -> Stage:
     )
 
 
-def transformed(stage: Stage, transforms_scored: bool, error_score: Any) -> Iterator[Stage]:
+def transformed(stage: TransformedFold, transforms_scored: bool, error_score: float | str) -> Iterator[TransformedFold]:
     """The stage after each distinct chain of transformers, less those that fail."""
     depth = len(stage.fitted)
     if depth == len(stage.candidates[0].transformers):
@@ -113,7 +114,7 @@ def transformed(stage: Stage, transforms_scored: bool, error_score: Any) -> Iter
         return
     for candidates in grouped(stage.candidates, lambda candidate: candidate.transformers[depth].key):
         later = None
-        with left_for_later(error_score):
+        with deferring_errors(error_score):
             later = _after(replace(stage, candidates=candidates), candidates[0].transformers[depth], transforms_scored)
         if later:
             yield from transformed(later, transforms_scored, error_score)
