@@ -8,6 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from foldwise.objectives.tasks import has_classes
+
 # Folds in time validate only the rows after this share, because a model of very few rows says little about the refit.
 EARLIEST_SHARE = 0.4
 # With groups and time, known groups give up their earlier rows until this share of the later rows can be held out.
@@ -46,7 +48,7 @@ class Layout:
         _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
         chosen[starts[np.add.reduceat(chosen, starts) == sizes]] = False
         held = _by_row(chosen, order, units)
-        if self.groups is not None and self.y.dtype.kind == "i":
+        if self.groups is not None and has_classes(self.y):
             untrained = ~np.isin(self.y, self.y[~held])
             held &= ~np.isin(units, units[untrained])
         return Split(np.flatnonzero(~held), np.flatnonzero(held))
@@ -72,7 +74,7 @@ class Layout:
     def _shuffled_units(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's unit (its group, or itself), each unit's stratum, and the units in the order to deal them."""
         rows = len(self.y)
-        strata = self.y if self.y.dtype.kind == "i" else np.zeros(rows, np.int8)
+        strata = self.y if has_classes(self.y) else np.zeros(rows, np.int8)
         if self.groups is None:
             units, key = np.arange(rows), strata
         else:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from foldwise.folds import Split
-from foldwise.selection.units import Dependence, Units
+from foldwise.objectives.dependence import Dependence, Units
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 

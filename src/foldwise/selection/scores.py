@@ -8,7 +8,6 @@ import numpy as np
 from foldwise.decision.thresholds import TUNED, tuned_decisions, tuned_rule
 from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.selection.contest import CVContext
-from foldwise.selection.influence import assess
 from foldwise.selection.validated import Validated
 
 # A rule is tuned on all parts but the one that it decides. On many rows, half of them find the same rule.
@@ -39,7 +38,7 @@ def cross_validated(result: Validated, contest: CVContext) -> Score | None:
     """None if the metric is undefined."""
     outcomes, scores, influences = _outcomes(result, contest), [], []
     for outcome in outcomes:
-        if (assessed := assess(outcome, contest.metric)) is None:
+        if (assessed := METRICS[contest.metric].score_with_influence(outcome)) is None:
             return None
         scores.append(assessed[0])
         influences.append(assessed[1])

@@ -83,10 +83,9 @@ def read_labels(target: Target, cells: Cells, weights: Cells | None, spelling: S
         wanted = "a target" if weight is None else "a target and a weight above 0"
         raise InputError(f"No row of {table.origin} has {wanted}. Give labelled rows.")
     rows = np.flatnonzero(usable)
-    if target.task == "regression" and not table.typed:
+    if target.is_regression and not table.typed:
         _refuse_totals_row(y[rows], table.origin)
-    y = y[rows] if target.task == "regression" else y[rows].astype(np.int64)
-    return Labels(y, None if weight is None else weight[rows], rows)
+    return Labels(y[rows].astype(target.dtype, copy=False), None if weight is None else weight[rows], rows)
 
 
 def _refuse_totals_row(y: np.ndarray, origin: str) -> None:

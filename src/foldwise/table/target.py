@@ -1,12 +1,14 @@
 """What is predicted: the task, the classes, and labels to and from class codes."""
 
 from collections import Counter
-from typing import Any, Literal
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from foldwise.errors import InputError
+from foldwise.objectives.tasks import Task as Task  # forward
+from foldwise.objectives.tasks import task_for
 from foldwise.store.records import record
 from foldwise.table.cells import Cells
 from foldwise.table.inputs import Coded
@@ -14,8 +16,6 @@ from foldwise.table.kinds import EXACT_INTEGERS, has_leading_zeros, is_code, not
 from foldwise.table.numbers import SYMBOLS
 from foldwise.table.spelling import DATES, NUMBERS, Spelling
 from foldwise.table.values import as_levels, simplified, tidied, unreadable
-
-Task = Literal["binary", "multiclass", "regression"]
 
 MAX_CLASSES = 1_000
 MAX_INFERRED_NUMBER_CLASSES = 10
@@ -33,16 +33,52 @@ class Target:
     positive: int | None = None  # the code of the positive class of a binary task
 
     def __post_init__(self) -> None:
-        count = len(self.classes)
-        fits_task = {"binary": count == 2, "multiclass": count > 2, "regression": count == 0}[self.task]
+        fits_task = self.task == task_for(self.n_classes) and self.n_classes != 1
         if not fits_task or self.classes.ndim != 1 or self.classes.dtype.kind not in "biufU":
             raise ValueError("the classes do not fit the task")
-        if self.positive not in ((0, 1) if self.task == "binary" else (None,)):
+        if self.positive not in ((0, 1) if self.is_binary else (None,)):
             raise ValueError("the positive class does not fit the task")
+
+    @classmethod
+    def unnamed(cls, n_classes: int) -> Self:
+        """A target whose classes are their own codes, with 1 as a binary task's positive. A regression has 0."""
+        return cls("y", task_for(n_classes), np.arange(n_classes), 1 if n_classes == 2 else None)
+
+    @property
+    def n_classes(self) -> int:
+        """0 for a regression."""
+        return len(self.classes)
+
+    @property
+    def is_regression(self) -> bool:
+        return not self.n_classes
+
+    @property
+    def is_binary(self) -> bool:
+        return self.n_classes == 2
+
+    @property
+    def is_multiclass(self) -> bool:
+        return self.n_classes > 2
+
+    @property
+    def n_outputs(self) -> int:
+        """Raw scores for each row: one for each class of a multiclass task, and otherwise one."""
+        return self.n_classes if self.is_multiclass else 1
+
+    @property
+    def prediction_shape(self) -> tuple[int, ...]:
+        """Of one row: a probability for each class, or one value."""
+        return () if self.is_regression else self.classes.shape
+
+    @property
+    def dtype(self) -> type[np.int64 | np.float64]:
+        """Of `y`."""
+        return np.float64 if self.is_regression else np.int64
 
     def encode(self, cells: Cells, spelling: Spelling | None = None) -> np.ndarray:
         """Class codes or values as floats, with NaN where a row has no target."""
-        if self.task == "regression":
+        if self.is_regression:
             values = NUMBERS.values(cells, spelling).to_numpy()
             if np.isinf(values).any():
                 raise InputError(f"{cells.describe(int(np.isinf(values).argmax()))}. Give finite targets.")
@@ -81,19 +117,19 @@ def spells_numbers(cells: Cells, task: str | None) -> bool:
     return notation is NUMBERS and not has_leading_zeros(column)
 
 
-def infer_target(cells: Cells, numbers: pl.Series | None, task: str | None, positive: Any) -> Target:
+def infer_target(cells: Cells, numbers: pl.Series | None, task: str | None, positive: object) -> Target:
     """Type the target from its cells, and their values if `spells_numbers`."""
     if numbers is not None and (task == "regression" or (task is None and _is_quantity(numbers.drop_nulls()))):
         target = Target(cells.name, "regression", np.empty(0))
         _require_variety(cells.name, numbers.drop_nulls().unique())
     else:
         classes, counts = _count_classes(cells.name, _labels(cells, numbers))
-        inferred: Task = "binary" if len(classes) == 2 else "multiclass"
+        inferred = task_for(len(classes))
         if task not in (None, inferred):
             raise InputError(f"The target {cells.name!r} has {len(classes)} classes. Set the task to {inferred}.")
-        code = _positive_code(classes, counts, positive) if inferred == "binary" else None
+        code = _positive_code(classes, counts, positive) if len(classes) == 2 else None
         target = Target(cells.name, inferred, classes, code)
-    if positive is not None and target.task != "binary":
+    if positive is not None and not target.is_binary:
         raise InputError(f"Only a binary task has a positive class, and this one is {target.task}. Leave it out.")
     return target
 
@@ -122,7 +158,7 @@ def _count_classes(name: str, labels: pl.Series) -> tuple[np.ndarray, np.ndarray
     """The sorted classes and their sizes. Of several spellings of one class, the commonest stands for it."""
     found = labels.drop_nulls().alias("label").value_counts().sort(["count", "label"], descending=[True, False])
     sizes: Counter[str] = Counter()
-    spellings: dict[str, Any] = {}
+    spellings: dict[str, str | float] = {}
     for level, (label, count) in zip(tidied(found["label"]), found.head(10 * MAX_CLASSES).iter_rows(), strict=False):
         if level is not None:
             sizes[_key(level)] += count
@@ -137,7 +173,7 @@ def _count_classes(name: str, labels: pl.Series) -> tuple[np.ndarray, np.ndarray
     keys = sorted(spellings, key=spellings.__getitem__)
     classes, dtype = [spellings[key] for key in keys], labels.dtype
     if dtype == pl.Int128:
-        dtype = pl.Int64() if classes[-1] < 2**63 else pl.UInt64()
+        dtype = pl.Int64() if int(classes[-1]) < 2**63 else pl.UInt64()
     if dtype.is_numeric() or dtype == pl.Boolean:
         series = pl.Series(classes, dtype=dtype, strict=False)
         if not series.has_nulls():
@@ -158,17 +194,17 @@ def _require_variety(name: str, distinct: pl.Series) -> None:
         raise InputError(f"The target {name!r} has {holds}. Give rows with at least two classes or values.")
 
 
-def _positive_code(classes: np.ndarray, counts: np.ndarray, given: Any) -> int:
+def _positive_code(classes: np.ndarray, counts: np.ndarray, given: object) -> int:
     if given is not None:
         return class_code(given, classes, "positive class")
     affirmative = tidied(pl.Series(classes)).str.to_lowercase().is_in(_POSITIVE_WORDS).arg_true()
     return affirmative[0] if len(affirmative) else int(counts[1] <= counts[0])
 
 
-def class_code(label: Any, classes: np.ndarray, role: str = "class") -> int:
+def class_code(label: object, classes: np.ndarray, role: str = "class") -> int:
     """Of a label that an option names: itself, or any text that a cell could spell it with, as in a flag or JSON."""
     known = classes.tolist()
-    if np.ndim(label) == 0:
+    if np.asarray(label).ndim == 0:
         if label in known:
             return known.index(label)
         wanted = _key(tidied(pl.Series([str(label)]))[0] or "")

@@ -6,8 +6,7 @@ import pytest
 from benchmarks.honesty_cases import target_of
 from foldwise.folds import Layout
 from foldwise.objectives.metrics import METRICS, Outcome, metrics_for
-from foldwise.selection.influence import assess
-from foldwise.selection.units import TIME_BLOCKS, Dependence
+from foldwise.objectives.dependence import TIME_BLOCKS, Dependence
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])
@@ -17,7 +16,7 @@ def test_influence_is_the_derivative_by_the_logarithm_of_a_weight(classes):
     prediction = random.multinomial(5, np.ones(classes) / classes, rows) / 5 if classes else random.normal(size=rows)
     outcome = Outcome(target_of(classes), y, prediction, random.uniform(0.2, 3, rows))
     for metric in metrics_for(outcome.target):
-        score, influence = assess(outcome, metric)
+        score, influence = METRICS[metric].score_with_influence(outcome)
         nudged = [
             METRICS[metric].score(replace(outcome, weight=outcome.weight * (1 + step * one))) for one in np.eye(rows)
         ]
