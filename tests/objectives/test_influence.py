@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.honesty_cases import target_of
 from foldwise.folds import Layout
-from foldwise.objectives.metrics import METRICS, Outcome, metrics_for
 from foldwise.objectives.dependence import TIME_BLOCKS, Dependence
+from foldwise.objectives.metrics import METRICS, Outcome, metrics_for
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])

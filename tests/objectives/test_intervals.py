@@ -4,8 +4,7 @@ from scipy import stats
 
 from benchmarks.honesty_cases import POPULATIONS, layout_of, target_of
 from foldwise.folds import Layout
-from foldwise.objectives.metrics import Outcome, score_all
-from foldwise.objectives.metrics import score_intervals
+from foldwise.objectives.metrics import Outcome, score_all, score_intervals
 
 pytestmark = pytest.mark.filterwarnings("error")
 

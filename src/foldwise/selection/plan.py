@@ -1,10 +1,8 @@
 """Who takes part: families, with the user's grids, and guests."""
 
-import logging
 import math
 import re
 from collections.abc import Callable, Mapping
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from itertools import chain, count, product
 from typing import Any
@@ -16,15 +14,13 @@ from foldwise.families import FAMILIES
 from foldwise.families.base import Family, Problem, Settings
 from foldwise.families.guest import Guest
 from foldwise.families.parameters import FLAG
-from foldwise.store.records import record
+from foldwise.fitted.leaderboard import Failure as Failure  # forward
 
 Models = Any  # a family's name, a guest, a mapping from names to grids or guests, a list of those, or None
 
 MAX_GRID = 1_000
 _NARROW_NUMBERS, VERY_WIDE_NUMBERS, _ROWS_PER_NUMBER = 100, 1_000, 20
 _FOR_ANY_WIDTH = ("linear", "forest", "boosting", "network")
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,23 +42,6 @@ class Candidate:
 
     def work(self, problem: Problem) -> float:
         return self.learner.work(problem.screened() if self.is_screened else problem, self.settings)
-
-
-@record("failure")
-class Failure:
-    """A candidate, or a whole family, that could not be ranked."""
-
-    name: str
-    reason: str
-
-    @classmethod
-    def of(cls, name: str, error: Exception) -> "Failure":
-        """Any error but the one by which threads stop each other."""
-        if isinstance(error, CancelledError):
-            raise error
-        logger.debug("%s failed", name, exc_info=error)
-        cause = str(error).partition("\n")[0].rstrip(".")[:300]
-        return cls(name, cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause}")
 
 
 @dataclass(frozen=True)

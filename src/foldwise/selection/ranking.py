@@ -8,13 +8,13 @@ import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.families import FAMILIES
+from foldwise.fitted.leaderboard import LeaderboardRow, Ranking
 from foldwise.objectives.metrics import METRICS
 from foldwise.selection.contest import CVContext
 from foldwise.selection.ensemble import make_ensemble
 from foldwise.selection.luck import corrected_score
 from foldwise.selection.plan import Failure
 from foldwise.selection.scores import Score, cross_validated, is_finite, mean_score, standard_errors, training_score
-from foldwise.selection.standings import LeaderboardRow, Ranking
 from foldwise.selection.ties import tie_margins
 from foldwise.selection.validated import Validated
 
