@@ -13,7 +13,7 @@ EXPECTED = {
     "students": [f"100% M is {answer}" for answer in ("“fail”", "“pass”", "“fail”", "undecided", "", "undecided")],
     "leak": ["A column gives the answer away", "closing_fee", "It was dropped"],
     # The rule that costs 5 a review and 200 a miss flags from 5 / 205.
-    "fraud": ["Predicting “fraud”", "Ship", "A class is rare", "2.4%"],
+    "fraud": ["Predicting “fraud”", "Ship", "A class is rare", "0.0244"],
 }
 
 
