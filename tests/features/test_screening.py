@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency
 
-from foldwise.features import BayesEncoder, CrossedEncoder, DenseEncoder, TreeEncoder, WeightedEncoder
-from foldwise.features.screening import FEWEST_KEPT, associations, screen
-from foldwise.features.sources import Sources
+from foldwise.features.fitting import EncoderFitter, fit_encoder
+from foldwise.features.screening import MIN_KEPT, associations, screen
+from foldwise.models.encoders import BayesEncoder, CrossedEncoder, DenseEncoder, TreeEncoder, WeightedEncoder
 from tests.features.test_crosses import rows_of
 
 ROWS, COLUMNS = 600, 400
@@ -18,7 +18,7 @@ def noise():
 
 
 @pytest.mark.parametrize("classes", [0, 2, 5])
-def test_a_trend_a_bend_a_rare_flag_and_telling_blanks_are_kept(noise, classes):
+def test_a_trend_a_bend_a_rare_flag_and_informative_blanks_are_kept(noise, classes):
     numbers = noise.copy()
     numbers[30] = noise[30] > -1.3
     signal = noise[10] + 1.5 * np.abs(noise[20]) + 3 * numbers[30] + 2 * (noise[41] > 0)
@@ -26,7 +26,7 @@ def test_a_trend_a_bend_a_rare_flag_and_telling_blanks_are_kept(noise, classes):
     numbers[10] = 1e200 * np.exp(5 * noise[10])
     y = signal.argsort().argsort() * classes // ROWS if classes else signal
     kept = screen(rows_of(numbers, y), 0)
-    assert {10, 20, 30, 40} <= set(kept) and len(kept) == FEWEST_KEPT and 41 not in kept
+    assert {10, 20, 30, 40} <= set(kept) and len(kept) == MIN_KEPT and 41 not in kept
 
 
 def test_a_signal_in_every_column_keeps_a_third(noise):
@@ -52,17 +52,16 @@ def test_rows_with_next_to_no_weight_do_not_count(noise):
 def test_keeping_columns_equals_having_only_those(noise, kind):
     kept, y = np.array([3, 7, 50]), noise[3] * noise[7] + noise[50]
     wide, narrow = rows_of(noise, y), rows_of(noise[kept], y)
-    (encoder, matrix), (_, expected) = kind.learn(wide, 0, kept=kept), kind.learn(narrow, 0)
-    for found in (matrix, encoder.encode(wide.inputs)):
+    (encoder, matrix), (_, expected) = EncoderFitter(wide, 0).fit_on(kind, kept), fit_encoder(kind, narrow, 0)
+    for found in (matrix, encoder.transform(wide.inputs)):
         assert found.shape == expected.shape
         np.testing.assert_allclose(*(getattr(one, "numbers", one)[:, :3] for one in (found, expected)))
-    if kind is not BayesEncoder:
-        assert {place for run in Sources.of(encoder, wide.inputs).runs for place in run.places} == set(kept)
+    assert {index for run in encoder.sources(wide.inputs).runs for index in run.inputs} == set(kept)
     with pytest.raises(ValueError, match="not there"):
-        encoder.encode(narrow.inputs)
+        encoder.transform(narrow.inputs)
 
 
 def test_weights_follow_the_columns_that_matter(noise):
-    encoder, matrix = WeightedEncoder.learn(rows_of(noise[:20], np.abs(noise[4]) + noise[9] / 3), 0)
+    encoder, matrix = fit_encoder(WeightedEncoder, rows_of(noise[:20], np.abs(noise[4]) + noise[9] / 3), 0)
     assert list(np.argsort(-encoder.weights)[:2]) == [4, 9] and np.median(encoder.weights) < 0.3
     assert np.abs(matrix).max() <= 3

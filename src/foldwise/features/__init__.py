@@ -1,17 +1,11 @@
-"""Encoders: learned from the training rows of one fold, they turn inputs into what a family's engine takes."""
+"""Fitting the encoders of `foldwise.models.encoders` on the training rows of one fold. `fitting` is the entry."""
 
-from foldwise.features.crosses import CrossedEncoder
-from foldwise.features.encoders import BayesEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, Parts, TreeEncoder
-from foldwise.features.weighing import WeightedEncoder
-
-__all__ = [
-    "BayesEncoder",
-    "CrossedEncoder",
-    "DenseEncoder",
-    "Encoder",
-    "LinearEncoder",
-    "Matrix",
-    "Parts",
-    "TreeEncoder",
-    "WeightedEncoder",
-]
+from foldwise.models.encoders import BayesEncoder as BayesEncoder  # forward
+from foldwise.models.encoders import CrossedEncoder as CrossedEncoder  # forward
+from foldwise.models.encoders import DenseEncoder as DenseEncoder  # forward
+from foldwise.models.encoders import Encoder as Encoder  # forward
+from foldwise.models.encoders import LinearEncoder as LinearEncoder  # forward
+from foldwise.models.encoders import Matrix as Matrix  # forward
+from foldwise.models.encoders import TreeEncoder as TreeEncoder  # forward
+from foldwise.models.encoders import WeightedEncoder as WeightedEncoder  # forward
+from foldwise.models.encoders.bayes import MixedMatrix as Parts  # noqa: F401  # forward

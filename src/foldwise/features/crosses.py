@@ -1,111 +1,194 @@
-"""Columns generated from other columns, which trees could only approach by many splits."""
+"""The search for feature crosses, on the training rows of one fold, guided by a small booster.
 
-from functools import cached_property
-from typing import Any, Literal, Self
+Arithmetic crosses compete for that booster's split gain. A target-encoded cross must show that the rows in one of its
+cells share their residuals.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
-from foldwise.features.encoders import Matrix, TreeEncoder
-from foldwise.features.start import Start
-from foldwise.models.encoders.cross_kernel import steps_of
-from foldwise.store.checks import require_array
-from foldwise.store.records import fields_of, record
+from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, fit_small
+from foldwise.models.encoders import CrossedEncoder, TreeEncoder
+from foldwise.models.encoders.crossed import (
+    ArithmeticCross,
+    Cross,
+    CrossAxis,
+    PackedCrosses,
+    TargetEncodedCross,
+    cells_of,
+)
+from foldwise.runtime.threads import checkpoint
+from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
 
-MAX_CELLS = 2**40
+Formula = ArithmeticCross  # forward
+Statistic = TargetEncodedCross  # forward
+
+_BOOSTER_ROWS, _BOOSTER_ROUNDS, _BOOSTER_TREES = 12_000, 30, 200
+_OPERANDS, _MAX_ARITHMETIC, _MIN_GAIN_SHARE = 7, 10, 0.005
+_MAX_AXES, _MAX_ENCODINGS, _SHORTLIST, _MAX_OUTCOMES = 16, 8, 24, 4
+_MAX_CLASSES = 8  # with more, the noise in the encodings of a few of them cost more than they gave
+_SCREENED_VALUES = 100_000
+_COARSE_BINS, _MANY_BINS = 12, 24
+_SMOOTHING = 10  # a cell's mean is shrunk as if it had this many more rows with no residual
+_MIN_Z_SCORE = 4.0  # among a hundred useless candidates, about one in a hundred tables has one this far out
+_INNER_FOLDS = 5
 
 
-@record("arithmetic_feature")
-class Formula:
-    """Arithmetic on two columns. A ratio with a divisor of 0 is missing, and so is any result that is not finite."""
+def add_crosses(
+    encoder: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int
+) -> tuple[CrossedEncoder, np.ndarray]:
+    """The encoder and its training matrix, with the crosses that are found. Target encodings are cross-fitted."""
+    columns, categorical = matrix.T, encoder.categorical(matrix.shape[1])
+    booster = _SmallBooster(rows, seed)
+    sample = columns[:, booster.sampled]
+    fit = booster.fit(sample, categorical)
+    amounts = len(encoder.number_indices(rows.inputs)) + len(encoder.calendar.transform(rows.inputs.dates[:, :1])[0])
+    leading = [int(column) for column in np.argsort(-fit.gains, kind="stable") if fit.gains[column] > 0]
 
-    operation: Literal["difference", "product", "ratio"]
-    left: int
-    right: int
-
-    @property
-    def columns(self) -> tuple[int, ...]:
-        return self.left, self.right
-
-
-@record("cross_axis")
-class CrossAxis:
-    """A column cut into `size` even steps. Step number `size` takes missing values and those outside."""
-
-    column: int
-    origin: float
-    step: float
-    size: int
-
-    def __post_init__(self) -> None:
-        if not (np.isfinite([self.origin, self.step]).all() and self.step > 0 and 0 < self.size < MAX_CELLS):
-            raise ValueError("an axis has no steps")
-
-    def steps(self, columns: np.ndarray) -> np.ndarray:
-        return steps_of(columns[self.column], self.origin, self.step, self.size)
+    operands = [column for column in leading if column < amounts and len(np.unique(sample[column])) > 4]
+    arithmetic = _arithmetic_crosses(operands[:_OPERANDS], sample, categorical, booster)
+    encoded: list[tuple[TargetEncodedCross, np.ndarray]] = []
+    # Forward in time a target encoding tells which inner fold a row is in, and a model would read it as a clock.
+    if rows.time is None and fit.model.loss.outputs <= _MAX_CLASSES:
+        plain = [column for column in leading if column < amounts or categorical[column]]
+        axes = [axis for column in plain[:_MAX_AXES] for axis in _axes(column, columns[column], categorical[column])]
+        encoded += _encoded_crosses(axes[:_MAX_AXES], columns, _residuals(fit.model.predict(matrix), rows), rows, seed)
+    crosses: tuple[Cross, ...] = (*arithmetic, *(cross for cross, _ in encoded))
+    widened = PackedCrosses(crosses).append_to(columns) if crosses else columns
+    if encoded:
+        cross_fitted = np.vstack([block for _, block in encoded])
+        widened[len(widened) - len(cross_fitted) :] = cross_fitted
+    return CrossedEncoder(**fields_of(encoder), width=len(columns), crosses=crosses), widened.T
 
 
-@record("crossed_target_encoding")
-class Statistic:
-    """What the labels say about each cell of one or two axes, beyond a rough model. Other cells get 0."""
-
-    axes: tuple[CrossAxis, ...]
-    cells: np.ndarray  # ascending: see `cells_of`
-    effects: np.ndarray  # (cells, outcomes)
-
-    def __post_init__(self) -> None:
-        require_array(self, "cells", np.int64, None)
-        require_array(self, "effects", np.float64, len(self.cells), None, finite=True)
-        if not (0 < len(self.axes) <= 2 and len(self.cells) and (np.diff(self.cells) > 0).all()):
-            raise ValueError("a statistic's cells are not in order")
-
-    @property
-    def columns(self) -> tuple[int, ...]:
-        return tuple(axis.column for axis in self.axes)
+def split_gains(encoder: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int) -> np.ndarray:
+    """Each column's importance to the small booster."""
+    booster = _SmallBooster(rows, seed)
+    return booster.fit(matrix.T[:, booster.sampled], encoder.categorical(matrix.shape[1])).gains
 
 
-def cells_of(axes: tuple[CrossAxis, ...], steps: list[np.ndarray]) -> np.ndarray:
-    return steps[0] if len(axes) == 1 else steps[0] * (axes[1].size + 1) + steps[1]
+class _SmallBooster:
+    """Boosts on one sample of the rows."""
+
+    def __init__(self, rows: Dataset, seed: int) -> None:
+        self.sampled = rows.layout.subset(_BOOSTER_ROWS, seed)
+        self._y = rows.y[self.sampled]
+        self._weight = None if rows.weight is None else rows.weight[self.sampled] / rows.weight.mean()
+        self._classes = max(2, int(rows.y.max()) + 1) if rows.y.dtype.kind == "i" else 0
+        rounds = min(_BOOSTER_ROUNDS, -(-_BOOSTER_TREES // max(self._classes, 1)))
+        self._settings = BoostingSettings(
+            rounds, 0.25, max_leaves=8, min_leaf_rows=10, l2=1.0, column_share=0.5, seed=seed
+        )
+
+    def fit(self, sample: np.ndarray, categorical: np.ndarray) -> BoostingResult:
+        """`sample` is (columns, sampled rows)."""
+        return fit_small(sample.T, categorical, self._y, self._weight, self._settings, classes=self._classes)
 
 
-@record("crossed_encoder")
-class CrossedEncoder(TreeEncoder):
-    """The `width` columns of `TreeEncoder`, then those of each cross in turn. Crosses read only the former."""
+def _arithmetic_crosses(
+    operands: list[int], sample: np.ndarray, categorical: np.ndarray, booster: _SmallBooster
+) -> list[ArithmeticCross]:
+    candidates = [
+        ArithmeticCross(operation, left, right)
+        for left, right in combinations(operands, 2)
+        for operation in ("difference", "product", "ratio")
+    ]
+    if not candidates:
+        return []
+    widened = PackedCrosses(candidates).append_to(sample)
+    gains = booster.fit(widened, np.append(categorical, np.zeros(len(candidates), bool))).gains
+    earned = gains[len(sample) :]
+    best = np.argsort(-earned, kind="stable")[:_MAX_ARITHMETIC]
+    return [candidates[index] for index in best if earned[index] > _MIN_GAIN_SHARE * gains.sum()]
 
-    width: int
-    crosses: tuple[Formula | Statistic, ...]
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not all(0 <= column < self.width for cross in self.crosses for column in cross.columns):
-            raise ValueError("a cross reads a column that is not there")
+def _axes(column: int, values: np.ndarray, is_code: bool) -> Iterator[CrossAxis]:
+    """Each value by itself if values recur, their whole parts (a date's days), and a few wide bins."""
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < 2 or not np.abs(distinct[[0, -1]]).max() < 1e15:
+        return
+    low, span = float(distinct[0]), float(distinct[-1] - distinct[0])
+    finest = float(np.diff(distinct).min())
+    if len(distinct) <= len(values) / 3 and span <= finest * 20 * len(values):
+        yield CrossAxis(column, low - finest / 2, finest, round(span / finest) + 1)
+    if finest < 0.5 and _MANY_BINS < span <= len(values) / 3:
+        yield CrossAxis(column, float(np.floor(low)), 1.0, int(span) + 2)
+    if len(distinct) > _MANY_BINS and not is_code:
+        start, stop = np.quantile(distinct, [0.01, 0.99])
+        if (step := float(stop - start) / _COARSE_BINS) > 0:
+            yield CrossAxis(column, float(start), step, _COARSE_BINS)
 
-    @classmethod
-    def learn(
-        cls, rows: Dataset, seed: int, start: Start | None = None, kept: np.ndarray | None = None
-    ) -> tuple[Self, Matrix]:
-        return cls.extend(*TreeEncoder.learn(rows, seed, start, kept), rows, seed)
 
-    @classmethod
-    def extend(cls, plain: TreeEncoder, matrix: np.ndarray, rows: Dataset, seed: int) -> tuple[Self, Matrix]:
-        """As `learn`, from what `TreeEncoder.learn` gave for these rows."""
-        from foldwise.features.crossing import find_crosses
+def _residuals(prediction: np.ndarray, rows: Dataset) -> np.ndarray:
+    """(outcomes, rows), weighted, with a mean square of 1."""
+    if prediction.ndim == 1:
+        residuals = (rows.y - prediction)[None]
+    else:
+        residuals = (rows.y == np.arange(prediction.shape[1])[:, None]) - prediction.T
+        hardest = np.argsort(-np.square(residuals).sum(axis=1), kind="stable")[:_MAX_OUTCOMES]
+        residuals = residuals[np.sort(hardest) if len(residuals) > 2 else [1]]
+    residuals = residuals / (np.abs(residuals).max() or 1.0)
+    if rows.weight is not None:
+        residuals *= rows.weight / rows.weight.mean()
+    return residuals / (np.sqrt(np.square(residuals).mean()) or 1.0)
 
-        crosses, columns = find_crosses(plain, matrix, rows, seed)
-        encoder = cls(**fields_of(plain), width=matrix.shape[1], crosses=crosses)
-        return encoder, columns.T
 
-    def categorical(self, width: int) -> np.ndarray:
-        return np.append(super().categorical(self.width), np.zeros(width - self.width, bool))
+def _z_score(cells: np.ndarray, residuals: np.ndarray) -> float:
+    """How much rows in one cell share their residuals, in standard deviations of what chance gives."""
+    total = variance = 0.0
+    for values in residuals:
+        squares = values * values
+        sums, energy, fourth = (np.bincount(cells, part) for part in (values, squares, squares * squares))
+        shrunk = 1 / (energy + _SMOOTHING)
+        total += ((sums * sums - energy) * shrunk).sum()
+        variance += 2 * ((energy * energy - fourth) * shrunk * shrunk).sum()
+    return total / np.sqrt(variance) if variance > 0 else 0.0
 
-    @cached_property
-    def _bundle(self) -> Any:
-        from foldwise.features.bundle import Bundle
 
-        return Bundle(self.crosses)
+def _encoded_crosses(
+    axes: list[CrossAxis], columns: np.ndarray, residuals: np.ndarray, rows: Dataset, seed: int
+) -> Iterator[tuple[TargetEncodedCross, np.ndarray]]:
+    """Greedily: what a chosen cross explains is taken out before the next is judged."""
+    bins = {axis: axis.bins(columns) for axis in axes}
+    candidates: list[tuple[CrossAxis, ...]] = [(axis,) for axis in axes if axis.size > _MANY_BINS]
+    candidates += [
+        (first, second)
+        for first, second in combinations(axes, 2)
+        if first.column != second.column and _MANY_BINS < first.size * second.size <= 2 * len(rows)
+    ]
+    screened = slice(None, None, -(-residuals.size // _SCREENED_VALUES))
+    thinned = {axis: np.ascontiguousarray(values[screened]) for axis, values in bins.items()}
+    unexplained = residuals[:, screened].copy()
+    folds = None
+    for _ in range(_MAX_ENCODINGS):
+        checkpoint()
+        scores = {key: _z_score(cells_of(key, [thinned[axis] for axis in key]), unexplained) for key in candidates}
+        candidates = sorted((key for key in candidates if scores[key] > _MIN_Z_SCORE), key=lambda key: -scores[key])
+        if not candidates:
+            return
+        best, candidates = candidates[0], candidates[1:_SHORTLIST]
+        if folds is None:
+            folds = np.zeros(len(rows), np.int64)
+            for number, fold in enumerate(rows.layout.folds(_INNER_FOLDS, seed)):
+                folds[fold.held_out] = number
+        yield _target_encode(best, cells_of(best, [bins[axis] for axis in best]), residuals, folds)
+        cells = cells_of(best, [thinned[axis] for axis in best])
+        others = np.bincount(cells)[cells] - 1 + _SMOOTHING
+        unexplained -= [(np.bincount(cells, values)[cells] - values) / others for values in unexplained]
 
-    def _encode(self, cells: Any) -> Matrix:
-        columns = super()._encode(cells).T
-        if len(columns) != self.width:
-            raise ValueError("the crosses do not fit the columns")
-        return self._bundle.after(columns).T
+
+def _target_encode(
+    axes: tuple[CrossAxis, ...], cells: np.ndarray, residuals: np.ndarray, folds: np.ndarray
+) -> tuple[TargetEncodedCross, np.ndarray]:
+    occupied = np.bincount(cells) > 0
+    indices = (np.cumsum(occupied) - 1)[cells]
+    size, slots = int(occupied.sum()) * _INNER_FOLDS, indices * _INNER_FOLDS + folds
+    counts = np.bincount(slots, minlength=size).reshape(-1, _INNER_FOLDS)
+    sums = np.array([np.bincount(slots, values, size).reshape(counts.shape) for values in residuals])
+    rows, totals = counts.sum(axis=1, keepdims=True), sums.sum(axis=2, keepdims=True)
+    means = np.ascontiguousarray((totals / (rows + _SMOOTHING))[:, :, 0].T)
+    from_other_folds = (totals - sums) / (rows - counts + _SMOOTHING)
+    return TargetEncodedCross(axes, np.flatnonzero(occupied), means), from_other_folds.reshape(len(sums), -1)[:, slots]

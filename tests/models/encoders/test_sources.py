@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from foldwise.explain.columns import mixed
-from foldwise.features import DenseEncoder, LinearEncoder, TreeEncoder
-from foldwise.features.crosses import CrossAxis, CrossedEncoder, Formula, Statistic
-from foldwise.features.sources import Sources
+from foldwise.features.fitting import FITTERS, fit_encoder
+from foldwise.models.encoders import TreeEncoder
+from foldwise.models.encoders.crossed import ArithmeticCross, CrossAxis, CrossedEncoder, TargetEncodedCross
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs, Words
+from tests.features.test_fitting import dense
 
 ROWS = 200
 
@@ -25,25 +26,24 @@ def dataset():
 
 
 def crossed(rows):
-    plain, matrix = TreeEncoder.learn(rows, 0)
+    plain, matrix = fit_encoder(TreeEncoder, rows, 0)
     width, random = matrix.shape[1], np.random.default_rng(0)
-    statistic = Statistic(
+    statistic = TargetEncodedCross(
         (CrossAxis(0, -2.0, 1.0, 4), CrossAxis(width - 2, 0.0, 1.0, 3)), np.arange(20), random.random((20, 2))
     )
-    crosses = Formula("ratio", 1, 2), statistic
-    return CrossedEncoder(plain.calendar, plain.levels, plain.vocabularies, plain.summaries, width, crosses)
+    crosses = ArithmeticCross("ratio", 1, 2), statistic
+    return CrossedEncoder(plain.calendar, plain.levels, plain.vocabularies, plain.embedding, width, crosses)
 
 
-@pytest.mark.parametrize("kind", [TreeEncoder, DenseEncoder, LinearEncoder, CrossedEncoder])
+@pytest.mark.parametrize("kind", FITTERS)
 def test_shuffling_a_column_changes_just_the_encoded_columns_that_come_from_it(kind):
     rows, positions = dataset(), np.arange(ROWS)
-    encoder = crossed(rows) if kind is CrossedEncoder else kind.learn(rows, 0)[0]
+    encoder = crossed(rows) if kind is CrossedEncoder else fit_encoder(kind, rows, 0)[0]
 
     def encoded(picks):
-        matrix = encoder.encode(mixed(rows.inputs, positions, picks))
-        return np.nan_to_num(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), nan=-99)
+        return np.nan_to_num(dense(encoder.transform(mixed(rows.inputs, positions, picks))), nan=-99)
 
-    changed = [(encoded({place: np.roll(positions, 1)}) != encoded({})).any(axis=0) for place in range(9)]
-    shares = Sources.of(encoder, rows.inputs).shares.toarray()
+    changed = [(encoded({index: np.roll(positions, 1)}) != encoded({})).any(axis=0) for index in range(9)]
+    shares = encoder.sources(rows.inputs).shares.toarray()
     np.testing.assert_array_equal(shares > 0, np.transpose(changed))
     np.testing.assert_allclose(shares.sum(axis=1), 1)
