@@ -13,13 +13,12 @@ from benchmarks.honesty_cases import (
     POPULATIONS,
     UNTUNED,
     Population,
-    contest_of,
+    context_of,
     dependent_noise,
     layout_of,
     least_squares,
 )
-from foldwise.objectives.metrics import score_all
-from foldwise.selection.intervals import score_intervals
+from foldwise.objectives.metrics import score_all, score_intervals
 from foldwise.selection.ranking import rank
 
 MANY_ROWS = 400_000
@@ -42,9 +41,9 @@ def on_noise(metric: str, scheme: str, runs: int) -> np.ndarray:
     for seed in range(runs):
         random = np.random.default_rng(seed)
         noise = dependent_noise((rows, 1 + 3 * NOISE_MODELS), scheme, random)
-        contest = contest_of((noise[:, 0] > 0).astype(np.int64), metric, scheme, seed)
+        context = context_of((noise[:, 0] > 0).astype(np.int64), metric, scheme, seed)
         claims.append(
-            _claims(rank(least_squares(np.hsplit(noise[:, 1:], NOISE_MODELS), contest), [], contest).summary())
+            _claims(rank(least_squares(np.hsplit(noise[:, 1:], NOISE_MODELS), context), [], context).summary())
         )
     return np.mean(claims, axis=0)
 
@@ -75,8 +74,8 @@ def ties(metric: str, scheme: str, runs: int) -> np.ndarray:
             block[:, 0] = signal + blur * block[:, 0]
         y = signal + noise[:, 1] / 3
         y = y if metric in ("rmse", "mae", "r2") else (y > 0).astype(np.int64)
-        contest = contest_of(y, metric, scheme, seed, ensembles=False)
-        tied = rank(least_squares(blocks, contest), [], contest).tied
+        context = context_of(y, metric, scheme, seed, ensembles=False)
+        tied = rank(least_squares(blocks, context), [], context).tied
         found.append(({"model_1", "model_2"} <= set(tied), "model_3" in tied))
     return np.mean(found, axis=0)
 

@@ -11,19 +11,14 @@ from scipy.special import expit, log_ndtr, ndtr, ndtri, softmax
 
 from foldwise.folds import Layout, Split
 from foldwise.objectives.metrics import Outcome
+from foldwise.objectives.objective import Objective
+from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.plan import Candidate
-from foldwise.selection.ranking import CVContext
-from foldwise.selection.validated import Validated
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 
 GROUP_ROWS = 8
 MEMORY = 0.8  # the correlation between neighbouring rows in time
-
-
-def target_of(classes: int) -> Target:
-    task = {0: "regression", 2: "binary"}.get(classes, "multiclass")
-    return Target("y", task, np.arange(classes), 1 if classes == 2 else None)
 
 
 def dependent_noise(shape: tuple[int, ...], kind: str, random: np.random.Generator) -> np.ndarray:
@@ -39,8 +34,8 @@ def dependent_noise(shape: tuple[int, ...], kind: str, random: np.random.Generat
 
 
 def layout_of(y: np.ndarray, kind: str) -> Layout:
-    places = np.arange(len(y))
-    return Layout(y, places // GROUP_ROWS if kind == "groups" else None, 1.0 * places if kind == "time" else None)
+    indices = np.arange(len(y))
+    return Layout(y, indices // GROUP_ROWS if kind == "groups" else None, 1.0 * indices if kind == "time" else None)
 
 
 def _classified(
@@ -55,7 +50,7 @@ def _classified(
     """`lead` makes the first class commoner, and `bold` makes the model surer than it should be."""
     logits = signal * dependent_noise((rows, classes), kind, random) + lead * (np.arange(classes) == 0)
     gumbel = -np.log(-log_ndtr(dependent_noise((rows, classes), kind, random)))
-    return Outcome(target_of(classes), (logits + gumbel).argmax(axis=1), softmax(bold * logits, axis=1), None)
+    return Outcome(Target.unnamed(classes), (logits + gumbel).argmax(axis=1), softmax(bold * logits, axis=1), None)
 
 
 def _measured(rows: int, kind: str, random: np.random.Generator, tails: int = 0, skew: float = 0) -> Outcome:
@@ -65,7 +60,7 @@ def _measured(rows: int, kind: str, random: np.random.Generator, tails: int = 0,
         noise /= np.sqrt(random.chisquare(tails, rows) / tails)
     if skew:
         noise = (np.exp(skew * noise) - np.exp(skew**2 / 2)) / skew
-    return Outcome(target_of(0), 2 * signal + noise, 2 * signal, None)
+    return Outcome(Target.unnamed(0), 2 * signal + noise, 2 * signal, None)
 
 
 @dataclass(frozen=True)
@@ -108,13 +103,13 @@ def _with_errors(errors: Callable[..., np.ndarray], rows: int, kind: str, random
     """`errors` is a quantile function. They have a mean of about 0 and a variance of about 1."""
     signal, noise = dependent_noise((rows, 2), kind, random).T
     usual = errors(np.linspace(0, 1, 1_001)[1:-1])
-    return Outcome(target_of(0), 2 * signal + (errors(ndtr(noise)) - usual.mean()) / usual.std(), 2 * signal, None)
+    return Outcome(Target.unnamed(0), 2 * signal + (errors(ndtr(noise)) - usual.mean()) / usual.std(), 2 * signal, None)
 
 
 def _amounts(draw: Callable[..., np.ndarray], rows: int, kind: str, random: np.random.Generator) -> Outcome:
     """The model knows each row's mean, and errors grow with it."""
     means = np.exp(0.7 * dependent_noise((rows,), kind, random))
-    return Outcome(target_of(0), 1.0 * draw(means, random), means, None)
+    return Outcome(Target.unnamed(0), 1.0 * draw(means, random), means, None)
 
 
 # No constant of the intervals was set on these.
@@ -154,29 +149,31 @@ def folds_of(layout: Layout, scheme: str, seed: int) -> list[Split]:
     return layout.folds(len(layout.y) if scheme == "leave-one-out" else 5, seed)
 
 
-def contest_of(y: np.ndarray, metric: str, scheme: str = "5 folds", seed: int = 0, weight=None, **terms) -> CVContext:
+def context_of(y: np.ndarray, metric: str, scheme: str = "5 folds", seed: int = 0, weight=None, **terms) -> CVContext:
     """`scheme` is groups, time, or a way to split independent rows."""
     layout, classes = layout_of(y, scheme), y.max() + 1 if y.dtype.kind == "i" else 0
     rows = Dataset(None, y, weight, np.arange(len(y)), layout.groups, layout.time)
-    contest = CVContext(rows, folds_of(layout, scheme, seed), target_of(classes), metric, "accuracy", True, seed)
-    return replace(contest, **terms)
+    context = CVContext(
+        rows, folds_of(layout, scheme, seed), Objective.of(Target.unnamed(classes), metric), "accuracy", True, seed
+    )
+    return replace(context, **terms)
 
 
-def least_squares(columns: Sequence[np.ndarray], contest: CVContext) -> list[Validated]:
+def least_squares(columns: Sequence[np.ndarray], context: CVContext) -> list[CVResult]:
     """The baseline, then model_1, model_2... which each see one of the (rows, columns) blocks of equal shape."""
-    blocks, y, by_fold = np.array(columns), contest.rows.y, []
-    for fold in contest.folds:
+    blocks, y, by_fold = np.array(columns), context.rows.y, []
+    for fold in context.folds:
         mean, centred = y[fold.training].mean(), blocks - blocks[:, fold.training].mean(axis=1, keepdims=True)
         seen = centred[:, fold.training]
         slopes = np.linalg.solve(seen.mT @ seen, seen.mT @ (y[fold.training, None] - mean))
         moves = np.vstack([np.zeros(len(fold.held_out)), (centred[:, fold.held_out] @ slopes)[..., 0]])
-        if contest.target.task == "regression":
+        if context.objective.target.is_regression:
             by_fold.append(mean + moves)
         else:
             positive = expit(np.log(mean / (1 - mean)) + moves / (mean * (1 - mean)))
             by_fold.append(np.stack([1 - positive, positive], axis=-1))
     names = [("baseline", "baseline"), *((f"model_{number + 1}", "linear") for number in range(len(blocks)))]
     return [
-        Validated(Candidate(*name, {}), list(responses), responses[0], contest.folds[0].held_out, {}, 1.0)
-        for name, *responses in zip(names, *by_fold, strict=True)
+        CVResult(Candidate(*name, {}), list(predictions), predictions[0], context.folds[0].held_out, {}, 1.0)
+        for name, *predictions in zip(names, *by_fold, strict=True)
     ]

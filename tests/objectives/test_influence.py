@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.honesty_cases import target_of
 from foldwise.folds import Layout
 from foldwise.objectives.dependence import TIME_BLOCKS, Dependence
 from foldwise.objectives.metrics import METRICS, Outcome, metrics_for
+from foldwise.table.target import Target
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])
@@ -14,7 +14,7 @@ def test_influence_is_the_derivative_by_the_logarithm_of_a_weight(classes):
     random, rows, step = np.random.default_rng(classes), 30, 1e-6
     y = random.integers(0, min(classes, 3), rows) if classes else random.normal(size=rows)
     prediction = random.multinomial(5, np.ones(classes) / classes, rows) / 5 if classes else random.normal(size=rows)
-    outcome = Outcome(target_of(classes), y, prediction, random.uniform(0.2, 3, rows))
+    outcome = Outcome(Target.unnamed(classes), y, prediction, random.uniform(0.2, 3, rows))
     for metric in metrics_for(outcome.target):
         score, influence = METRICS[metric].score_with_influence(outcome)
         nudged = [

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.honesty_cases import POPULATIONS, layout_of, target_of
+from benchmarks.honesty_cases import POPULATIONS, layout_of
 from foldwise.folds import Layout
 from foldwise.objectives.metrics import Outcome, score_all, score_intervals
+from foldwise.table.target import Target
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -16,7 +17,7 @@ def _intervals(outcome, kind="rows"):
 def _right_but_for(mistakes, rows):
     y = np.arange(rows) % 2
     positive = np.where((y == 1) != (np.arange(rows) < mistakes), 0.9, 0.1)
-    return Outcome(target_of(2), y, np.column_stack([1 - positive, positive]), None)
+    return Outcome(Target.unnamed(2), y, np.column_stack([1 - positive, positive]), None)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 5, 12])
@@ -27,7 +28,7 @@ def test_intervals_of_tiny_and_degenerate_sets_hold_their_scores(rows, classes):
         y = random.integers(0, classes, rows) if classes else random.integers(0, 2, rows) * 1.0
         guess = y if turn % 3 == 0 else y[::-1] if turn % 3 == 1 else y * 0
         weight = None if turn % 2 else 10 ** random.uniform(-6, 6, rows)
-        outcome = Outcome(target_of(classes), y, np.eye(classes)[guess] if classes else guess, weight)
+        outcome = Outcome(Target.unnamed(classes), y, np.eye(classes)[guess] if classes else guess, weight)
         scores = score_all(outcome)
         for metric, ends in _intervals(outcome, "time" if turn > 5 else "rows").items():
             if rows == 1 or scores[metric] is None:
@@ -60,7 +61,7 @@ def test_copies_of_a_row_in_one_group_do_not_narrow_an_interval():
 def test_a_heavier_tail_reaches_further_with_the_same_worst_error():
     def reach(*leading):
         errors = np.r_[10, leading, np.ones(99 - len(leading))]
-        outcome = Outcome(target_of(0), errors, np.zeros(100), None)
+        outcome = Outcome(Target.unnamed(0), errors, np.zeros(100), None)
         return _intervals(outcome)["rmse"][1] / score_all(outcome)["rmse"]
 
     assert reach(7, 5, 4, 3, 2) > 1.2 * reach()
@@ -74,6 +75,6 @@ def test_recall_over_many_classes_has_the_interval_of_balanced_accuracy():
 def test_a_rare_class_that_is_always_missed_leaves_room_for_the_others_to_fall():
     y = np.r_[np.arange(200) % 2, 2]
     decided = np.where(np.arange(201) % 5, y % 2, 1 - y % 2)
-    outcome = Outcome(target_of(3), y, np.eye(3)[decided], None)
+    outcome = Outcome(Target.unnamed(3), y, np.eye(3)[decided], None)
     low, high = np.array(_intervals(outcome)["balanced_accuracy"]) - score_all(outcome)["balanced_accuracy"]
     assert low < -2 * np.sqrt(2 * 0.8 * 0.2 / 100) / 3 and high > 0.2

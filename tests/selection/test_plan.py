@@ -13,7 +13,7 @@ PROBLEM = Problem("binary", "log_loss", rows=1_000, columns=10, classes=2, effor
 
 def test_a_grid_is_every_combination_and_the_baseline_always_runs():
     plan = make_plan({"boosting": {"max_leaves": np.array([4, 8]), "l2": [0.0, 1.0], "rounds": 5}}, PROBLEM)
-    baseline, boosting = plan.entrants
+    baseline, boosting = plan.specs
     assert (baseline.name, len(boosting.grid), plan.ensembles) == ("baseline", 4, False)
     assert boosting.grid[1] == {"max_leaves": 4, "l2": 1.0, "rounds": 5}
 

@@ -1,5 +1,3 @@
-"""From a model's response to what a user acts on."""
+"""From a model's predictions to what a user acts on: calibration, the decision rule and conformal bounds."""
 
-from foldwise.models.decision.record import Decision
-
-__all__ = ["Decision"]
+from foldwise.models.decision.record import Decision as Decision  # forward

@@ -1,23 +1,23 @@
-"""The choice of a calibrator: the simplest one, unless cross-validation clearly favours another."""
+"""Temperature, sigmoid (Platt) or isotonic calibration: the simplest, unless cross-validation favours another."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from foldwise.decision.evidence import Evidence
+from foldwise.decision.calibration_set import CalibrationSet
 from foldwise.decision.isotonic import isotonic_knots
-from foldwise.decision.scaling import Scaling
-from foldwise.models.decision.calibrator import LEAST, Calibrator, Method
+from foldwise.decision.scaling import TemperatureScaling
+from foldwise.models.decision.calibrator import MIN_PROBABILITY, Calibrator, Method
 
 FOLDS = 5
 MIN_ROWS = 40
 # To replace a simpler method, another must lower the log loss by this many standard errors, and by this share. For one
 # parameter, a cross-validated gain of half a standard error is as strict as a test at the 5% level.
-MIN_SURENESS: dict[Method, float] = {"temperature": 0.5, "sigmoid": 1.0, "isotonic": 1.5}
+MIN_Z_SCORE: dict[Method, float] = {"temperature": 0.5, "sigmoid": 1.0, "isotonic": 1.5}
 MIN_GAIN = 0.002
-HARM_SURENESS = 2.5  # standard errors by which a method must raise the loss of one period, to be ruled out
+HARM_Z_SCORE = 2.5  # standard errors by which a method must raise the loss of one period, to be ruled out
 MAX_OFFSET_CLASSES = 100  # a step of Newton's method costs rows times classes squared
-# Larger evidence is sampled down to this many probabilities, though never below this many rows.
+# A larger calibration set is sampled down to this many probabilities, though never below this many rows.
 MAX_CELLS, MIN_SAMPLED_ROWS = 100_000, 1_500
 EVEN_SHARE = 0.2  # of a sample is drawn evenly, and the rest by how wrong the row is
 ZEROS_COST = 0.1  # the most that lifting exact zeros may add to the log loss summed over all rows
@@ -29,35 +29,35 @@ def methods_for(classes: int) -> list[Method]:
     return methods[: 4 if classes == 2 else 3 if classes <= MAX_OFFSET_CLASSES else 2]
 
 
-def calibrate(evidence: Evidence, method: Method | None, seed: int) -> Calibrator:
+def calibrate(cal_set: CalibrationSet, method: Method | None, seed: int) -> Calibrator:
     """Fit `method`, or with None the one that cross-validation picks."""
-    classes = evidence.prediction.shape[1]
+    classes = cal_set.prediction.shape[1]
     plain = Calibrator("none", np.ones(classes))
     if method == "none":
         return plain
-    if not evidence.prediction.all():  # a vote's zero says "rare", not "impossible"
-        plain = replace(plain, floor=max(LEAST, ZEROS_COST / (classes * evidence.weight.sum())))
-    if method is None and evidence.distinct_rows < MIN_ROWS:
+    if not cal_set.prediction.all():  # a vote's zero says "rare", not "impossible"
+        plain = replace(plain, floor=max(MIN_PROBABILITY, ZEROS_COST / (classes * cal_set.weight.sum())))
+    if method is None and cal_set.distinct_rows < MIN_ROWS:
         return plain
-    methods = _Methods(_sampled(_without_lone_classes(evidence), seed), plain)
+    methods = _Methods(_sampled(_without_lone_classes(cal_set), seed), plain)
     return methods.fitted(method) if method else _chosen(methods, seed)
 
 
 class _Methods:
     """Every method on the same rows."""
 
-    def __init__(self, evidence: Evidence, plain: Calibrator) -> None:
-        if evidence.prediction.shape[1] == 2:  # sorted once, for every isotonic fit
-            evidence = evidence.take(np.argsort(evidence.prediction[:, 1], kind="stable"))
-        self.evidence, self._plain = evidence, plain
-        self._scaling = Scaling.of(evidence.prediction, evidence.y, evidence.weight, plain.floor)
+    def __init__(self, cal_set: CalibrationSet, plain: Calibrator) -> None:
+        if cal_set.prediction.shape[1] == 2:  # sorted once, for every isotonic fit
+            cal_set = cal_set.take(np.argsort(cal_set.prediction[:, 1], kind="stable"))
+        self.cal_set, self._plain = cal_set, plain
+        self._scaling = TemperatureScaling.of(cal_set.prediction, cal_set.y, cal_set.weight, plain.floor)
         self._solutions: dict[Method, np.ndarray] = {}
 
     def fitted(self, method: Method) -> Calibrator:
         if method == "none":
             return self._plain
         if method == "isotonic":
-            knots, levels = self._isotonic(np.arange(len(self.evidence)))
+            knots, levels = self._isotonic(np.arange(len(self.cal_set)))
             return Calibrator(method, self._plain.factors, knots=knots, levels=levels)
         parameters = self._solution(method)
         factors = np.exp(parameters[1:]) if method == "sigmoid" else self._plain.factors
@@ -65,14 +65,14 @@ class _Methods:
 
     def losses(self, training: np.ndarray, held_out: np.ndarray) -> dict[Method, np.ndarray]:
         """The log loss of each held-out row under each method."""
-        learner, tester = self._scaling.take(training), self._scaling.take(held_out)
-        losses: dict[Method, np.ndarray] = {"none": tester.losses(tester.unchanged(with_offsets=False))}
-        for method in methods_for(len(learner.logs))[1:]:
+        on_training, on_held_out = self._scaling.take(training), self._scaling.take(held_out)
+        losses: dict[Method, np.ndarray] = {"none": on_held_out.losses(on_held_out.unchanged(with_offsets=False))}
+        for method in methods_for(len(on_training.logs))[1:]:
             if method == "isotonic":
-                chance = np.interp(self.evidence.prediction[held_out, 1], *self._isotonic(training))
-                losses[method] = -np.log(np.where(tester.y, chance, 1 - chance))
+                proba = np.interp(self.cal_set.prediction[held_out, 1], *self._isotonic(training))
+                losses[method] = -np.log(np.where(on_held_out.y, proba, 1 - proba))
             else:  # the problem is convex, so a start from all rows changes only how soon the answer is reached
-                losses[method] = tester.losses(learner.solve(self._solution(method)))
+                losses[method] = on_held_out.losses(on_training.solve(self._solution(method)))
         return losses
 
     def _solution(self, method: Method) -> np.ndarray:
@@ -83,55 +83,55 @@ class _Methods:
         return self._solutions[method]
 
     def _isotonic(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        evidence = self.evidence
-        return isotonic_knots(evidence.prediction[:, 1][rows], evidence.y[rows], evidence.weight[rows])
+        cal_set = self.cal_set
+        return isotonic_knots(cal_set.prediction[:, 1][rows], cal_set.y[rows], cal_set.weight[rows])
 
 
 def _chosen(methods: _Methods, seed: int) -> Calibrator:
-    folds = methods.evidence.folds(FOLDS, seed)
+    folds = methods.cal_set.folds(FOLDS, seed)
     if not folds:
         return methods.fitted("none")
     by_fold = [methods.losses(fold.training, fold.held_out) for fold in folds]
-    tested = methods.evidence.take(np.concatenate([fold.held_out for fold in folds]))
+    tested = methods.cal_set.take(np.concatenate([fold.held_out for fold in folds]))
     losses = {method: np.concatenate([fold[method] for fold in by_fold]) for method in by_fold[0]}
     means: dict[str, float] = {method: float(np.average(losses[method], weights=tested.weight)) for method in losses}
     best, *others = losses
     harmful = _harmful_at_times(methods)
     for method in (method for method in others if method not in harmful):
         is_material = means[method] < (1 - MIN_GAIN) * means[best]
-        if is_material and tested.sureness(losses[best] - losses[method]) > MIN_SURENESS[method]:
+        if is_material and tested.z_score(losses[best] - losses[method]) > MIN_Z_SCORE[method]:
             best = method
     return replace(methods.fitted(best), losses=means)
 
 
 def _harmful_at_times(methods: _Methods) -> set[Method]:
     """A fault that comes and goes, as with the seasons, may be gone or reversed for the rows to come."""
-    evidence, harmful = methods.evidence, set[Method]()
-    if evidence.time is None:
+    cal_set, harmful = methods.cal_set, set[Method]()
+    if cal_set.time is None:
         return harmful
-    for period in np.array_split(np.argsort(evidence.time, kind="stable"), min(FOLDS, len(evidence))):
-        losses, rows = methods.losses(np.arange(len(evidence)), period), evidence.take(period)
-        harmful |= {method for method in losses if rows.sureness(losses[method] - losses["none"]) > HARM_SURENESS}
+    for period in np.array_split(np.argsort(cal_set.time, kind="stable"), min(FOLDS, len(cal_set))):
+        losses, rows = methods.losses(np.arange(len(cal_set)), period), cal_set.take(period)
+        harmful |= {method for method in losses if rows.z_score(losses[method] - losses["none"]) > HARM_Z_SCORE}
     return harmful
 
 
-def _without_lone_classes(evidence: Evidence) -> Evidence:
+def _without_lone_classes(cal_set: CalibrationSet) -> CalibrationSet:
     """A class of one row was unknown to the model that validated it, but is known to the one that ships."""
-    sizes = np.bincount(evidence.y, 1 / evidence.appearances)[evidence.y]
+    sizes = np.bincount(cal_set.y, 1 / cal_set.appearances)[cal_set.y]
     known = np.flatnonzero(sizes > 1.5)
-    return evidence.take(known) if 0 < len(known) < len(evidence) else evidence
+    return cal_set.take(known) if 0 < len(known) < len(cal_set) else cal_set
 
 
-def _sampled(evidence: Evidence, seed: int) -> Evidence:
+def _sampled(cal_set: CalibrationSet, seed: int) -> CalibrationSet:
     """Local case-control sampling (Fithian and Hastie, 2014): it keeps the rare mistakes that settle a calibration."""
-    rows, classes = evidence.prediction.shape
+    rows, classes = cal_set.prediction.shape
     wanted = max(MIN_SAMPLED_ROWS, MAX_CELLS // classes)
     if rows <= wanted:
-        return evidence
-    wrongness = evidence.weight * (1 + LEAST - np.minimum(evidence.prediction[np.arange(rows), evidence.y], 1))
-    rarity = 1 / np.bincount(evidence.y)[evidence.y]
+        return cal_set
+    wrongness = cal_set.weight * (1 + MIN_PROBABILITY - np.minimum(cal_set.prediction[np.arange(rows), cal_set.y], 1))
+    rarity = 1 / np.bincount(cal_set.y)[cal_set.y]
     even = (1 / rows + rarity / rarity.sum()) / 2  # over rows and over classes: class weights make a rare class easy
-    chances = np.minimum(1, wanted * (EVEN_SHARE * even + (1 - EVEN_SHARE) * wrongness / wrongness.sum()))
-    drawn = np.flatnonzero(np.random.default_rng(seed).random(rows) < chances)
-    sample = evidence.take(drawn)
-    return replace(sample, weight=sample.weight / chances[drawn])
+    proba = np.minimum(1, wanted * (EVEN_SHARE * even + (1 - EVEN_SHARE) * wrongness / wrongness.sum()))
+    drawn = np.flatnonzero(np.random.default_rng(seed).random(rows) < proba)
+    sample = cal_set.take(drawn)
+    return replace(sample, weight=sample.weight / proba[drawn])

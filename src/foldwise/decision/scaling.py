@@ -20,7 +20,7 @@ NEAR = 0.5  # in nats over all rows: from here, one more step of Newton's is as 
 
 
 @dataclass(frozen=True)
-class Scaling:
+class TemperatureScaling:
     """A convex problem in (power, offsets). Arrays hold classes first, since sums over few classes are slow in rows."""
 
     logs: np.ndarray  # (classes, rows), at most 0
@@ -33,11 +33,11 @@ class Scaling:
     def of(cls, prediction: np.ndarray, y: np.ndarray, weight: np.ndarray, floor: float) -> Self:
         logs = np.log(np.maximum(prediction.T, floor, order="C"))
         logs -= logs.max(axis=0)
-        places = y, np.arange(len(y))
-        true_logs = logs[places]
-        logs[places] = -np.inf
+        indices = y, np.arange(len(y))
+        true_logs = logs[indices]
+        logs[indices] = -np.inf
         rival_logs = logs.max(axis=0)
-        logs[places] = true_logs
+        logs[indices] = true_logs
         return cls(logs, y, weight, true_logs, rival_logs)
 
     def take(self, positions: np.ndarray) -> Self:

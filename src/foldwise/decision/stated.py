@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.models.decision.record import LEAST_RATE
-from foldwise.models.decision.rule import Rule
+from foldwise.models.decision.record import MIN_RATE
+from foldwise.models.decision.rule import DecisionRule
 from foldwise.table.target import Target, class_code
 
 MAX_COST = 1e100
 ROUNDING = 0.011  # how far stated shares may be from adding up to 1
 
 
-def cost_rule(costs: Any, target: Target) -> Rule:
+def cost_rule(costs: object, target: Target) -> DecisionRule:
     """The rule of least expected cost."""
     matrix, positive = _cost_matrix(_by_label(costs), target), target.positive
     regrets = matrix - matrix.diagonal()[:, None]
@@ -28,12 +27,12 @@ def cost_rule(costs: Any, target: Target) -> Rule:
     if not regrets.any():
         raise InputError("No mistake costs anything, so every rule is as good. Give at least one a cost above 0.")
     if positive is None:
-        return Rule("costs", costs=matrix)
-    alarm, miss = regrets[1 - positive, positive], regrets[positive, 1 - positive]
-    return Rule("costs", positive, float(alarm / (alarm + miss)), costs=matrix)
+        return DecisionRule("costs", costs=matrix)
+    false_positive, false_negative = regrets[1 - positive, positive], regrets[positive, 1 - positive]
+    return DecisionRule("costs", positive, float(false_positive / (false_positive + false_negative)), costs=matrix)
 
 
-def base_rates(prevalence: Any, target: Target) -> np.ndarray:
+def base_rates(prevalence: object, target: Target) -> np.ndarray:
     """Each class's share, from the positive class's, from a list in the order of the classes, or from a mapping."""
     classes, prevalence = len(target.classes), _by_label(prevalence)
     cure = "Give a share for each class, in order or by label" + (", or the positive one's." if classes == 2 else ".")
@@ -50,14 +49,14 @@ def base_rates(prevalence: Any, target: Target) -> np.ndarray:
     if len(shares) < classes:
         raise InputError(f"The prevalence names {len(shares)} of {classes} classes. {cure}")
     rates = np.array([shares[code] for code in range(classes)])
-    if not (rates >= LEAST_RATE).all():
+    if not (rates >= MIN_RATE).all():
         raise InputError(f"The prevalence is {prevalence!r:.60}. Give shares between 0 and 1, such as 0.02 for 2%.")
     if abs(rates.sum() - 1) > ROUNDING:
         raise InputError(f"The shares of the prevalence add up to {rates.sum():g}. Make them add up to 1.")
     return rates / rates.sum()
 
 
-def _cost_matrix(costs: Any, target: Target) -> np.ndarray:
+def _cost_matrix(costs: object, target: Target) -> np.ndarray:
     """(true class, decided class). Unless stated, a mistake costs 1 and a right answer 0."""
     classes, positive = len(target.classes), target.positive
     matrix = 1 - np.eye(classes)
@@ -82,16 +81,16 @@ def _cost_matrix(costs: Any, target: Target) -> np.ndarray:
     return matrix
 
 
-def _by_label(given: Any) -> Any:
+def _by_label(given: object) -> object:
     """A pandas Series or frame is read by its labels, since `value_counts` does not follow the classes' order."""
     return given.T.to_dict() if hasattr(given, "T") and hasattr(given, "to_dict") else given
 
 
-def _number(value: Any, what: str) -> float:
+def _number(value: object, what: str) -> float:
     return float(_numbers(value, (), f"A {what} is {value!r:.60}. Give a number."))
 
 
-def _numbers(values: Any, shape: tuple[int, ...], fault: str) -> np.ndarray:
+def _numbers(values: object, shape: tuple[int, ...], fault: str) -> np.ndarray:
     try:
         numbers = np.array(values, np.float64)
     except (TypeError, ValueError, OverflowError) as error:

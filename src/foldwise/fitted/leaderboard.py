@@ -8,8 +8,10 @@ from typing import Self
 from foldwise.errors import InputError
 from foldwise.store.records import Json, record
 
+ENSEMBLE = "ensemble"  # the name and the family of the blend's row
 NAMED = "named"  # in place of a preference, where the user picked the entry for a refit
-_MOST_NAMED = 3
+_MOST_ENSEMBLE = "ensemble"  # the name and the family of the blend's row
+NAMED = 3
 _REASONS = {"accuracy": "has the best mean", "simple": "is the simplest", "fast": "predicts fastest"}
 
 logger = logging.getLogger(__name__)
@@ -64,7 +66,7 @@ class Ranking:
         if not names >= {self.chosen, *self.ensemble} or self.prefer not in (*_REASONS, NAMED):
             raise ValueError("the choice does not fit the leaderboard")
         shares = self.ensemble.values()
-        if "ensemble" in names and not (abs(sum(shares) - 1) < 1e-9 and min(shares) > 0):
+        if ENSEMBLE in names and not (abs(sum(shares) - 1) < 1e-9 and min(shares) > 0):
             raise ValueError("the ensemble's weights are not shares")
 
     @property
@@ -102,7 +104,7 @@ class Ranking:
 
     def shares(self, name: str) -> dict[str, float]:
         """The candidates whose weighted mean is the entry `name`."""
-        return dict(self.ensemble) if name == "ensemble" else {name: 1.0}
+        return dict(self.ensemble) if name == ENSEMBLE else {name: 1.0}
 
     def summary(self) -> dict[str, Json]:
         return {

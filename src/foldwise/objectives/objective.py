@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.objectives.links import Link
 from foldwise.objectives.losses import Loss
 from foldwise.objectives.metrics import ACCURACY, METRICS, R2, choose_metric
 from foldwise.objectives.metrics.base import Metric
 from foldwise.objectives.outcome import Outcome
-from foldwise.objectives.tasks import Task
 from foldwise.table.target import Target
 
 

@@ -1,10 +1,8 @@
 """The kinds of target. A task's name is for users and files; code asks a `Target` or an `Objective` what it needs."""
 
-from typing import Literal
-
 import numpy as np
 
-Task = Literal["binary", "multiclass", "regression"]
+from foldwise.choices import Task as Task  # forward
 
 # What a family or a metric declares that it serves.
 BINARY: tuple[Task, ...] = ("binary",)

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from foldwise.choices import Effort
 from foldwise.families import FAMILIES
-from foldwise.families.base import Effort, Problem
+from foldwise.families.base import Problem
 from foldwise.folds import Split
 from foldwise.selection.clock import Clock
+from foldwise.selection.context import CVResult
 from foldwise.selection.plan import VERY_WIDE_NUMBERS, Candidate
-from foldwise.selection.validated import Validated
 
 _WORK = {"quick": 2.0, "standard": 14.0, "thorough": 140.0}
 # Past this many values, a table gets more work: in proportion to the square root of its size.
@@ -71,7 +72,7 @@ class Budget:
     def refit(self, candidates: Iterable[Candidate]) -> float:
         return self._refits * sum(self._correction(one.family) * one.work(self._whole) for one in candidates)
 
-    def record(self, candidate: Candidate, result: Validated | None, seconds: float) -> None:
+    def record(self, candidate: Candidate, result: CVResult | None, seconds: float) -> None:
         """`seconds` are one core's, for all its folds."""
         expected = self._folds * candidate.work(self._on_fold)
         if not self._clock.is_limited:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from numba.core import event
 
@@ -55,13 +55,13 @@ class Clock(event.Listener):
         with event.install_listener("numba:compile", self):
             yield self
 
-    def on_start(self, _: Any) -> None:
+    def on_start(self, _: event.Event) -> None:
         with self._lock:
             if not self._compiling:
                 self._paused_at = time.monotonic()
             self._compiling += 1
 
-    def on_end(self, _: Any) -> None:
+    def on_end(self, _: event.Event) -> None:
         with self._lock:
             if self._compiling == 1:
                 self._began += time.monotonic() - self._paused_at

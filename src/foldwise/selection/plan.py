@@ -1,26 +1,30 @@
-"""Who takes part: families, with the user's grids, and guests."""
+"""What the search tries: families, with the user's grids, and guests."""
 
 import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count, product
-from typing import Any
 
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.families import FAMILIES
+from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Family, Problem, Settings
 from foldwise.families.guest import Guest
 from foldwise.families.parameters import FLAG
+from foldwise.features import Encoder
+from foldwise.fitted.leaderboard import ENSEMBLE
 from foldwise.fitted.leaderboard import Failure as Failure  # forward
+from foldwise.models.predictor import Predictor
 
-Models = Any  # a family's name, a guest, a mapping from names to grids or guests, a list of those, or None
+# The user's `models`: a family's name, a guest, a mapping from names to grids or guests, a list of those, or None.
+type Models = object
+type FittedCandidate = tuple[Encoder, Predictor]
 
 MAX_GRID = 1_000
 _NARROW_NUMBERS, VERY_WIDE_NUMBERS, _ROWS_PER_NUMBER = 100, 1_000, 20
-_FOR_ANY_WIDTH = ("linear", "forest", "boosting", "network")
+GUEST = "guest"  # the family of every external estimator
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class FamilySpec:
 
     @property
     def family(self) -> str:
-        return "guest" if isinstance(self.learner, Guest) else self.name
+        return GUEST if isinstance(self.learner, Guest) else self.name
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         proposed = self.grid or self._proposed(self.learner.portfolio, problem)
@@ -73,51 +77,55 @@ class FamilySpec:
 
 @dataclass(frozen=True)
 class Plan:
-    entrants: list[FamilySpec]  # in the order of the families, with guests last
+    specs: list[FamilySpec]  # in the order of the families, with guests last
     ensembles: bool
     is_named: bool  # whether the user chose the families
+
+    @property
+    def entrants(self) -> list[FamilySpec]:  # SHIM: use specs
+        return self.specs
 
 
 def make_plan(models: Models, problem: Problem) -> Plan:
     """The baseline always runs. The ensemble does by default, or if it is named."""
     asked = _asked(models, problem)
-    ensembles = models is None or "ensemble" in asked
-    if asked.pop("ensemble", None):
+    ensembles = models is None or ENSEMBLE in asked
+    if asked.pop(ENSEMBLE, None):
         raise InputError("The ensemble has no settings. Give it no grid.")
     is_named = bool(asked)
-    asked = {"baseline": None} | (asked or {name: None for name in FAMILIES if problem.task in FAMILIES[name].tasks})
-    entrants = [
+    asked = {BASELINE: None} | (asked or {name: None for name in FAMILIES if problem.task in FAMILIES[name].tasks})
+    specs = [
         FamilySpec(name, family, _expand(name, asked[name], problem) if asked[name] else None)
         for name, family in FAMILIES.items()
         if name in asked
     ]
-    entrants = [variant for entrant in entrants for variant in _variants(entrant, problem, is_named)]
+    specs = [variant for spec in specs for variant in _variants(spec, problem, is_named)]
     guests = [FamilySpec(name, guest, [{}]) for name, guest in asked.items() if isinstance(guest, Guest)]
-    return Plan(entrants + guests, ensembles, is_named)
+    return Plan(specs + guests, ensembles, is_named)
 
 
-def _variants(entrant: FamilySpec, problem: Problem, is_named: bool) -> list[FamilySpec]:
+def _variants(spec: FamilySpec, problem: Problem, is_named: bool) -> list[FamilySpec]:
     """On a wide table a family enters twice: a screen removes noise, but also columns that only matter together."""
-    if entrant.grid or entrant.name == "baseline" or not _is_wide(problem):
-        return [entrant]
-    screened = replace(entrant, is_screened=True)
+    if spec.grid or spec.name == BASELINE or not _is_wide(problem):
+        return [spec]
+    screened = replace(spec, is_screened=True)
     if problem.numbers <= VERY_WIDE_NUMBERS:
-        return [entrant, screened]
-    tries_all = is_named or entrant.name in (("linear",) if problem.effort == "quick" else _FOR_ANY_WIDTH)
-    return [screened, replace(entrant, is_brief=True)] if tries_all else [screened]
+        return [spec, screened]
+    tries_all = is_named or problem.effort in spec.learner.unscreened_at
+    return [screened, replace(spec, is_brief=True)] if tries_all else [screened]
 
 
 def _is_wide(problem: Problem) -> bool:
     return problem.numbers > max(_NARROW_NUMBERS, min(problem.rows / _ROWS_PER_NUMBER, VERY_WIDE_NUMBERS))
 
 
-def _asked(models: Models, problem: Problem) -> dict[str, Any]:
+def _asked(models: Models, problem: Problem) -> dict[str, object]:
     """Each family's grid or None, and each guest, by name."""
     if models is None:
         return {}
-    suitable = [*(name for name, family in FAMILIES.items() if problem.task in family.tasks), "ensemble"]
+    suitable = [*(name for name, family in FAMILIES.items() if problem.task in family.tasks), ENSEMBLE]
     listed = models if isinstance(models, list | tuple) and models else [models]
-    asked: dict[str, Any] = {}
+    asked: dict[str, object] = {}
     for item in listed:
         pairs = item.items() if isinstance(item, Mapping) and item else [(type(item).__name__, item)]
         for name, value in [(item, None)] if isinstance(item, str) else pairs:
@@ -136,13 +144,13 @@ def _asked(models: Models, problem: Problem) -> dict[str, Any]:
     return asked
 
 
-def _free_name(name: str, taken: Mapping[str, Any]) -> str:
-    if re.fullmatch(f"({'|'.join(FAMILIES)}|ensemble)(_[0-9]+)?", name):
+def _free_name(name: str, taken: Mapping[str, object]) -> str:
+    if re.fullmatch(f"({'|'.join(FAMILIES)}|{ENSEMBLE})(_[0-9]+)?", name):
         raise InputError(f"A guest cannot be called {name!r}, which is one of our names. Choose another.")
     return next(free for free in chain([name], (f"{name}_{number}" for number in count(2))) if free not in taken)
 
 
-def _expand(family: str, grid: Any, problem: Problem) -> list[Settings]:
+def _expand(family: str, grid: object, problem: Problem) -> list[Settings]:
     if not isinstance(grid, Mapping):
         raise InputError(f"The grid for {family} is {grid!r}. Give a mapping from each setting to its values.")
     own = FAMILIES[family].parameters(problem.task)

@@ -7,90 +7,85 @@ from functools import partial
 import numpy as np
 
 from foldwise.errors import InputError
-from foldwise.families import FAMILIES
-from foldwise.fitted.leaderboard import LeaderboardRow, Ranking
-from foldwise.objectives.metrics import METRICS
-from foldwise.selection.contest import CVContext
+from foldwise.families import BASELINE, family_of
+from foldwise.fitted.leaderboard import ENSEMBLE, Failure, LeaderboardRow
+from foldwise.fitted.leaderboard import Ranking as Ranking  # forward
+from foldwise.selection.comparison import corrected_score, tie_margins
+from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.ensemble import make_ensemble
-from foldwise.selection.luck import corrected_score
-from foldwise.selection.plan import Failure
-from foldwise.selection.scores import Score, cross_validated, is_finite, mean_score, standard_errors, training_score
-from foldwise.selection.ties import tie_margins
-from foldwise.selection.validated import Validated
-
-__all__ = ["CVContext", "LeaderboardRow", "Ranking", "mean_score", "rank"]
+from foldwise.selection.scores import Score, cross_validated, is_finite, standard_errors, training_score
 
 
 @dataclass(frozen=True)
-class _Entrant:
-    result: Validated
+class _Scored:
+    result: CVResult
     shown: Score
     unseen: Score  # the same, but for the ensemble, whose weights were fitted to the rows that `shown` is from
-    unseen_result: Validated
+    unseen_result: CVResult
 
     @property
-    def complexity(self) -> int:
-        """Families are listed simplest first. Guests follow them, and the ensemble is last."""
+    def complexity(self) -> float:
         family = self.result.candidate.family
-        return list(FAMILIES).index(family) if family in FAMILIES else len(FAMILIES) + (family == "ensemble")
+        return np.inf if family == ENSEMBLE else family_of(family).complexity
 
 
 @np.errstate(over="ignore", invalid="ignore")  # The squares of wild predictions overflow, and fail as infinite.
-def rank(results: Sequence[Validated], failures: Sequence[Failure], contest: CVContext) -> Ranking:
-    """Enter the ensemble, order all by mean score, mark the ties, choose one, and take the luck out of its score."""
-    entrants, failed = _admit(results, failures, contest)
+def rank(results: Sequence[CVResult], failures: Sequence[Failure], context: CVContext) -> Ranking:
+    """Enter the ensemble, order all by mean score, mark the ties, choose one, and remove its selection bias."""
+    scored, failed = _admit(results, failures, context)
     shares: dict[str, float] = {}
-    if contest.ensembles and (ensemble := make_ensemble([one.result for one in entrants], contest)):
-        shown, unseen = cross_validated(ensemble.entry, contest), cross_validated(ensemble.unseen, contest)
+    if context.ensembles and (ensemble := make_ensemble([one.result for one in scored], context)):
+        shown, unseen = cross_validated(ensemble.shown, context), cross_validated(ensemble.unseen, context)
         if shown and unseen:
-            unseen = replace(unseen, mean=shown.mean + contest.echo * (unseen.mean - shown.mean))
-            entrants, shares = [*entrants, _Entrant(ensemble.entry, shown, unseen, ensemble.unseen)], ensemble.shares
-    sign = 1 if METRICS[contest.metric].higher_is_better else -1
-    entrants.sort(key=lambda one: (-sign * one.shown.mean, one.complexity))
+            unseen = replace(unseen, mean=shown.mean + context.variance_inflation * (unseen.mean - shown.mean))
+            scored, shares = [*scored, _Scored(ensemble.shown, shown, unseen, ensemble.unseen)], ensemble.shares
+    sign = context.metric.sign
+    scored.sort(key=lambda one: (-sign * one.shown.mean, one.complexity))
 
-    fair = [one.unseen for one in entrants]
+    fair = [one.unseen for one in scored]
     merits = sign * np.array([score.mean for score in fair])
-    margins = tie_margins(fair, [one.unseen_result for one in entrants], int(merits.argmax()), contest)
+    margins = tie_margins(fair, [one.unseen_result for one in scored], int(merits.argmax()), context)
     tied = merits.max() - merits <= margins
     tied[0] = True
-    order = _by_preference(entrants, contest)
+    order = _by_preference(scored, context)
     chosen = int(order[tied[order].argmax()])
 
-    if contest.prefer == "accuracy":
-        seen, margins = [one.shown for one in entrants], np.zeros(len(entrants))
+    if context.prefer == "accuracy":
+        seen, margins = [one.shown for one in scored], np.zeros(len(scored))
     else:
         seen = fair
-    corrected = corrected_score(seen, fair, partial(_choose, sign, margins, order), chosen, contest)
-    corrected = sign * min(sign * corrected, sign * entrants[chosen].shown.mean)
-    if not contest.by_loss:
-        corrected = max(corrected, -1.0 if contest.metric == "mcc" else 0.0)
-    standings = _standings(entrants, tied, contest)
-    return Ranking(standings, tuple(failed), standings[chosen].name, shares, corrected, contest.prefer)
+    corrected = corrected_score(seen, fair, partial(_choose, sign, margins, order), chosen, context)
+    corrected = sign * min(sign * corrected, sign * scored[chosen].shown.mean)
+    corrected = float(np.clip(corrected, *context.metric.bounds))
+    leaderboard = _leaderboard(scored, tied, context)
+    return Ranking(leaderboard, tuple(failed), leaderboard[chosen].name, shares, corrected, context.prefer)
 
 
 def _admit(
-    results: Sequence[Validated], failures: Sequence[Failure], contest: CVContext
-) -> tuple[list[_Entrant], list[Failure]]:
-    entrants, failed = [], list(failures)
+    results: Sequence[CVResult], failures: Sequence[Failure], context: CVContext
+) -> tuple[list[_Scored], list[Failure]]:
+    scored, failed = [], list(failures)
     for result in results:
         if not is_finite(result):
             failed.append(Failure(result.candidate.name, "some of its predictions are not finite"))
-        elif (score := cross_validated(result, contest)) is None:
-            failed.append(Failure(result.candidate.name, f"{contest.metric} is undefined or infinite on its folds"))
+        elif (score := cross_validated(result, context)) is None:
+            failed.append(
+                Failure(result.candidate.name, f"{context.metric.name} is undefined or infinite on its folds")
+            )
         else:
-            entrants.append(_Entrant(result, score, score, result))
-    if not entrants:
-        reason = next((failure.reason for failure in failed if failure.name == "baseline"), "it did not finish")
+            scored.append(_Scored(result, score, score, result))
+    if not scored:
+        reason = next((failure.reason for failure in failed if failure.name == BASELINE), "it did not finish")
         raise InputError(f"No model can be ranked, not even the baseline: {reason}. Change metric or folds.")
-    return entrants, failed
+    return scored, failed
 
 
-def _by_preference(entrants: Sequence[_Entrant], contest: CVContext) -> np.ndarray:
-    """Places on the leaderboard, the most wanted first. Between equals, the better mean stays ahead."""
-    complexity, cost = [one.complexity for one in entrants], [one.result.cost for one in entrants]
-    if contest.prefer == "accuracy":
-        return np.arange(len(entrants))
-    return np.lexsort((cost, complexity) if contest.prefer == "simple" else (complexity, cost))
+def _by_preference(scored: Sequence[_Scored], context: CVContext) -> np.ndarray:
+    """Indices in the leaderboard, the most wanted first. Between equals, the better mean stays ahead."""
+    complexity, cost = [one.complexity for one in scored], [one.result.cost for one in scored]
+    if context.prefer == "accuracy":
+        return np.arange(len(scored))
+    return np.lexsort((cost, complexity) if context.prefer == "simple" else (complexity, cost))
 
 
 def _choose(sign: int, margins: np.ndarray, order: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -100,18 +95,18 @@ def _choose(sign: int, margins: np.ndarray, order: np.ndarray, scores: np.ndarra
     return order[tied[:, order].argmax(axis=1)]
 
 
-def _standings(entrants: Sequence[_Entrant], tied: np.ndarray, contest: CVContext) -> tuple[LeaderboardRow, ...]:
-    errors = standard_errors([one.shown for one in entrants], contest)
+def _leaderboard(scored: Sequence[_Scored], tied: np.ndarray, context: CVContext) -> tuple[LeaderboardRow, ...]:
+    errors = standard_errors([one.shown for one in scored], context)
     return tuple(
         LeaderboardRow(
             one.result.candidate.name,
             one.result.candidate.family,
             one.shown.mean,
             float(error),
-            training_score(one.result, contest),
+            training_score(one.result, context),
             bool(is_tied),
             float(one.result.cost),
             one.result.settled,
         )
-        for one, error, is_tied in zip(entrants, errors, tied, strict=True)
+        for one, error, is_tied in zip(scored, errors, tied, strict=True)
     )

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from foldwise.families.base import Device, Predictor, share_threads
+from foldwise.choices import Device
+from foldwise.families.base import share_threads
 from foldwise.features import Encoder
+from foldwise.fitted.leaderboard import Failure
 from foldwise.models.blend import Blend, Member
 from foldwise.runtime.threads import checkpoint
 from foldwise.selection.clock import Deadline, within
 from foldwise.selection.encodings import Encodings, plainest
-from foldwise.selection.plan import Candidate, Failure
+from foldwise.selection.plan import Candidate, FittedCandidate
 from foldwise.table.dataset import Dataset
 
 # With more values than this, one encoding is held at a time.
 _LARGE_VALUES = 10_000_000
-
-Model = tuple[Encoder, Predictor]
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +31,9 @@ class Refitter:
 
     def fit(
         self, candidates: Sequence[Candidate], rows: Dataset, deadline: Deadline | None = None
-    ) -> dict[str, Model | Failure]:
+    ) -> dict[str, FittedCandidate | Failure]:
         """By name, in the order given. With a deadline, those that it or Ctrl-C stopped are left out."""
-        found: dict[str, Model | Failure] = {}
+        found: dict[str, FittedCandidate | Failure] = {}
         if deadline is None:
             self._fit_all(candidates, rows, found)
         elif not deadline.is_set():
@@ -41,7 +41,9 @@ class Refitter:
                 self._fit_all(candidates, rows, found)
         return {one.name: found[one.name] for one in candidates if one.name in found}
 
-    def _fit_all(self, candidates: Sequence[Candidate], rows: Dataset, found: dict[str, Model | Failure]) -> None:
+    def _fit_all(
+        self, candidates: Sequence[Candidate], rows: Dataset, found: dict[str, FittedCandidate | Failure]
+    ) -> None:
         logger.info("Refitting %s on %s rows", ", ".join(one.name for one in candidates), f"{len(rows):,}")
         batches: dict[object, list[Candidate]] = {}
         for one in candidates:
@@ -52,7 +54,7 @@ class Refitter:
             share_threads(partial(self._fit_one, encodings, found), batch, self.threads)
 
     def _fit_one(
-        self, encodings: Encodings, found: dict[str, Model | Failure], candidate: Candidate, threads: int
+        self, encodings: Encodings, found: dict[str, FittedCandidate | Failure], candidate: Candidate, threads: int
     ) -> None:
         try:
             encoder, sample, _ = encodings.of(candidate.learner.encoder_for(candidate.settings))
@@ -63,13 +65,16 @@ class Refitter:
             found[candidate.name] = Failure.of(candidate.name, error)
 
 
-def blend_of(parts: Sequence[tuple[Candidate, float, Sequence[Model]]]) -> Blend:
+def blend_of(parts: Sequence[tuple[Candidate, float, Sequence[FittedCandidate]]]) -> Blend:
     """From each candidate with its share, which its models divide equally."""
     encoders: dict[int, Encoder] = {}
     members = []
     for candidate, share, models in parts:
         for encoder, predictor in models:
             encoders[id(encoder)] = encoder
-            place = list(encoders).index(id(encoder))
-            members.append(Member(candidate.name, candidate.family, share / len(models), place, predictor))
+            index = list(encoders).index(id(encoder))
+            members.append(Member(candidate.name, candidate.family, share / len(models), index, predictor))
     return Blend(tuple(encoders.values()), tuple(members))
+
+
+Model = FittedCandidate  # forward

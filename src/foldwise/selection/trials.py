@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.families.base import Device, Predictor, Settings
-from foldwise.features import Encoder
+from foldwise.choices import Device
+from foldwise.families.base import Settings
+from foldwise.fitted.leaderboard import Failure
 from foldwise.folds import Split
+from foldwise.selection.context import CVResult
 from foldwise.selection.encodings import Encoded, Encodings
-from foldwise.selection.plan import Candidate, Failure
-from foldwise.selection.validated import Validated
+from foldwise.selection.plan import Candidate, FittedCandidate
 from foldwise.table.dataset import Dataset
 
 MAX_TRAINING_SCORE_ROWS = 3_000
@@ -20,16 +21,16 @@ _KEPT_VALUES = 30_000_000
 # Fold models are kept, for diagnostics and for a run that is cut short, until they have held out this many rows.
 _ROWS_OF_KEPT_FOLDS, _MOST_KEPT_FOLDS = 2_000, 10
 
-Group = Sequence[Candidate]
+type CandidateGroup = Sequence[Candidate]
 
 
 @dataclass(frozen=True)
-class Attempt:
+class FoldResult:
     """One candidate on one fold."""
 
-    prediction: np.ndarray  # to the held-out rows, and on the last fold to the probe after them
+    prediction: np.ndarray  # for the held-out rows, and on the last fold for `in_fold_rows` after them
     settings: Settings
-    model: tuple[Encoder, Predictor] | None
+    model: FittedCandidate | None
 
 
 class Trials:
@@ -39,7 +40,7 @@ class Trials:
         self.rows, self.folds, self.classes, self.seed = rows, folds, classes, seed
         self.device = device
         training = folds[-1].training
-        self.probe = training[rows.layout.take(training).subset(MAX_TRAINING_SCORE_ROWS, seed)]
+        self.in_fold_rows = training[rows.layout.take(training).subset(MAX_TRAINING_SCORE_ROWS, seed)]
         self.kept = self._kept_folds()
         self._encodings: dict[int, Encodings] = {}
         self._room = max(2, _KEPT_VALUES // (len(training) * (rows.inputs.columns + 8 * len(rows.inputs.categories))))
@@ -49,39 +50,40 @@ class Trials:
         """A worker's copy starts with no encodings."""
         return Trials, (self.rows, self.folds, self.classes, self.seed, self.device)
 
-    def run(self, group: Group, number: int, threads: int) -> list[Attempt | Failure]:
+    def run(self, group: CandidateGroup, number: int, threads: int) -> list[FoldResult | Failure]:
         """If the shared call fails, each candidate tries alone, so that only those at fault are lost."""
         try:
             encoded = self._encodings_of(number).of(group[0].learner.encoder_for(group[0].settings))
-            return [*self._attempts(group, encoded, number, threads)]
+            return [*self._fit_fold(group, encoded, number, threads)]
         except Exception as error:
             failure = Failure.of(group[0].name, error)
         return [failure] if len(group) == 1 else [self.run([member], number, threads)[0] for member in group]
 
-    def gathered(self, candidate: Candidate, outcomes: Sequence[Attempt | Failure]) -> Validated | Failure:
+    def combine(self, candidate: Candidate, outcomes: Sequence[FoldResult | Failure]) -> CVResult | Failure:
         """From one outcome for each fold."""
-        attempts = [outcome for outcome in outcomes if isinstance(outcome, Attempt)]
-        for outcome in outcomes:
-            if isinstance(outcome, Failure):
-                return outcome
-        learner, last = candidate.learner, attempts[-1]
+        if failures := [outcome for outcome in outcomes if isinstance(outcome, Failure)]:
+            return failures[0]
+        fold_results = [outcome for outcome in outcomes if isinstance(outcome, FoldResult)]
+        learner, last = candidate.learner, fold_results[-1]
         assert last.model is not None
         try:
-            settled = learner.settle([attempt.settings for attempt in attempts])
+            settled = learner.settle([fold_result.settings for fold_result in fold_results])
             growth = len(self.rows) / np.mean([len(fold.training) for fold in self.folds])
             settled = learner.grown(candidate.settings, settled, float(growth))
             cost = float(f"{learner.prediction_cost(last.model[1]):.2g}")
         except Exception as error:
             return Failure.of(candidate.name, error)
-        by_fold = [one.prediction[: len(fold.held_out)] for one, fold in zip(attempts, self.folds, strict=True)]
-        models = {number: one.model for number, one in enumerate(attempts) if one.model is not None}
+        by_fold = [one.prediction[: len(fold.held_out)] for one, fold in zip(fold_results, self.folds, strict=True)]
+        models = {number: one.model for number, one in enumerate(fold_results) if one.model is not None}
         in_fold = last.prediction[len(self.folds[-1].held_out) :]
-        return Validated(candidate, by_fold, in_fold, self.probe, settled, cost, models)
+        return CVResult(candidate, by_fold, in_fold, self.in_fold_rows, settled, cost, models)
+
+    gathered = combine  # SHIM: call combine
 
     def release(self) -> None:
         self._encodings.clear()
 
-    def _attempts(self, group: Group, encoded: Encoded, number: int, threads: int) -> list[Attempt]:
+    def _fit_fold(self, group: CandidateGroup, encoded: Encoded, number: int, threads: int) -> list[FoldResult]:
         encoder, sample, queries = encoded
         assert queries is not None
         settings = [candidate.settings for candidate in group]
@@ -90,14 +92,18 @@ class Trials:
         if any(trial.prediction.shape != shape for trial in trials):
             raise ValueError("its predictions have the wrong shape")
         is_kept = number in self.kept
-        return [Attempt(one.prediction, one.settings, (encoder, one.predictor) if is_kept else None) for one in trials]
+        return [
+            FoldResult(one.prediction, one.settings, (encoder, one.predictor) if is_kept else None) for one in trials
+        ]
 
     def _encodings_of(self, number: int) -> Encodings:
         with self._lock:
             if number in self._encodings:
                 return self._encodings[number]
             fold = self.folds[number]
-            asked = np.concatenate([fold.held_out, self.probe]) if number == len(self.folds) - 1 else fold.held_out
+            asked = (
+                np.concatenate([fold.held_out, self.in_fold_rows]) if number == len(self.folds) - 1 else fold.held_out
+            )
             found = Encodings(
                 self.rows.take(fold.training), self.classes, self.seed, self.device, self.rows.inputs.take(asked)
             )
@@ -116,3 +122,7 @@ class Trials:
             kept.append(number)
             held_out += len(self.folds[number].held_out)
         return kept
+
+
+Attempt = FoldResult  # forward
+Group = CandidateGroup  # forward

@@ -8,12 +8,17 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from foldwise.errors import InputError
 from foldwise.folds import Layout, Split
+from foldwise.objectives.tasks import has_classes
+
+# The user's `folds`: a count, "loo", a splitter of scikit-learn's or pairs of row positions, or None.
+type FoldsLike = Any
 
 FOLDS, MAX_FOLDS = 5, 1_000
-# On fewer training rows, much of a score is the luck of one partition.
+# On fewer training rows, much of a score is the noise of one partition.
 SMALL_ROWS, REPEATS = 500, 3
 # By default, folds stop once they have held out this many rows, and train on no more than a multiple of it.
 _VALIDATED_ROWS = {"quick": 8_000, "standard": 12_000, "thorough": 60_000}
@@ -21,7 +26,7 @@ _ALL_FOLDS_ROWS, _FEWEST_SAMPLED_ROWS = 5_000, 50_000
 _LARGEST_HELD_OUT, _LARGEST_TRAINING = 3, 20
 
 
-def make_folds(layout: Layout, rows: np.ndarray, folds: Any, repeats: int | None, seed: int) -> list[Split]:
+def make_folds(layout: Layout, rows: np.ndarray, folds: FoldsLike, repeats: int | None, seed: int) -> list[Split]:
     """`rows` are the positions in the user's table that `layout` describes."""
     if repeats not in (None, 1) and (layout.time is not None or not isinstance(folds, Integral | None)):
         raise InputError("Only a count of shuffled folds can be repeated. Leave out repeats.")
@@ -48,7 +53,7 @@ def capped(
 ) -> list[Split]:
     """The last folds of a large table, on samples. `affordable_rows` is for the training sets of all folds together."""
     enough, size = _VALIDATED_ROWS[effort], np.mean([len(fold.held_out) for fold in folds])
-    if layout.y.dtype.kind == "i":
+    if has_classes(layout.y):
         # A score rests on the rows outside the commonest class, so a rare outcome needs all the rows there are.
         others = 1 - np.bincount(layout.y).max() / len(layout.y)
         enough = max(enough, int(enough / 20 / max(others, 1e-9)))
@@ -82,7 +87,7 @@ def _leave_one_out(layout: Layout) -> list[Split]:
     return [Split(np.flatnonzero(units != unit), np.flatnonzero(units == unit)) for unit in distinct]
 
 
-def _own_folds(layout: Layout, rows: np.ndarray, splitter: Any) -> list[Split]:
+def _own_folds(layout: Layout, rows: np.ndarray, splitter: FoldsLike) -> list[Split]:
     """A splitter sees the training rows. Listed positions are those of the user's table, less any test rows."""
     is_listed = not hasattr(splitter, "split") or hasattr(splitter, "test_fold")
     try:
@@ -110,7 +115,7 @@ def _own_folds(layout: Layout, rows: np.ndarray, splitter: Any) -> list[Split]:
     return folds
 
 
-def _positions(side: Any) -> np.ndarray:
+def _positions(side: ArrayLike) -> np.ndarray:
     positions = np.asarray(side)
     if positions.ndim != 1 or (len(positions) and positions.dtype.kind not in "iub"):
         raise ValueError("a side is not a list of positions")

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from foldwise.choices import Task as Task  # forward
 from foldwise.errors import InputError
-from foldwise.objectives.tasks import Task as Task  # forward
 from foldwise.objectives.tasks import task_for
 from foldwise.store.records import record
 from foldwise.table.cells import Cells

@@ -1,14 +1,14 @@
 """A fitted map from a blend's probabilities to ones that mean what they say."""
 
 from dataclasses import field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from foldwise.store.checks import require, require_array
-from foldwise.store.records import record
+from foldwise.store.records import Json, record
 
-LEAST = 1e-12  # no probability is nearer to 0 or 1
+MIN_PROBABILITY = 1e-12  # no probability is nearer to 0 or 1
 MAX_POWER = 10.0  # LEAST to this power, times any factor, is still a normal float
 MAX_FACTOR = 1e30
 
@@ -26,7 +26,7 @@ class Calibrator:
     method: Method
     factors: np.ndarray  # (classes,)
     power: float = 1.0  # 1 / temperature
-    floor: float = LEAST
+    floor: float = MIN_PROBABILITY
     knots: np.ndarray = field(default_factory=lambda: np.empty(0))  # ascending
     levels: np.ndarray = field(default_factory=lambda: np.empty(0))
     losses: dict[str, float] = field(default_factory=dict)  # each method's cross-validated log loss
@@ -35,7 +35,7 @@ class Calibrator:
         require_array(self, "factors", np.float64, None)
         require(self, "factors", ((self.factors >= 1 / MAX_FACTOR) & (self.factors <= MAX_FACTOR)).all())
         require(self, "power", 0 < self.power <= MAX_POWER)
-        require(self, "floor", LEAST <= self.floor < 1)
+        require(self, "floor", MIN_PROBABILITY <= self.floor < 1)
         require_array(self, "knots", np.float64, None)
         require(self, "knots", np.isfinite(self.knots).all() and (np.diff(self.knots) > 0).all())
         require(self, "knots", (len(self.knots) > 0) == (self.method == "isotonic"))
@@ -56,13 +56,16 @@ class Calibrator:
         scores *= self.factors
         return scores
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Json]:
         temperature = 1 / self.power if self.method in ("temperature", "sigmoid") else None
         return {"method": self.method, "temperature": temperature, "log_loss": dict(self.losses)}
 
 
 def normalised(scores: np.ndarray) -> np.ndarray:
     """In place: score / sum * (1 - classes * LEAST) + LEAST."""
-    scores *= (1 - scores.shape[1] * LEAST) / np.add.reduce(scores, axis=1, keepdims=True)
-    scores += LEAST
+    scores *= (1 - scores.shape[1] * MIN_PROBABILITY) / np.add.reduce(scores, axis=1, keepdims=True)
+    scores += MIN_PROBABILITY
     return scores
+
+
+LEAST = MIN_PROBABILITY  # forward

@@ -1,18 +1,17 @@
-"""The fitted decision: all that comes after a blend's response."""
+"""The fitted decision: all that comes after a blend's prediction."""
 
 from dataclasses import field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from foldwise.models.decision.calibrator import Calibrator, normalised
 from foldwise.models.decision.conformal import Conformal
-from foldwise.models.decision.rule import Expectation, Rule
+from foldwise.models.decision.rule import DecisionRule, ExpectedOutcomes
 from foldwise.store.checks import require, require_array
-from foldwise.store.records import record
+from foldwise.store.records import Json, record
 
-LEAST_RATE = 1e-9
+MIN_RATE = 1e-9
 
 
 @record("prevalence", eq=False)
@@ -23,11 +22,10 @@ class Prevalence:
     real: np.ndarray | None = None  # what the user says
 
     def __post_init__(self) -> None:
-        for name in ("trained",) if self.real is None else ("trained", "real"):
-            require_array(self, name, np.float64, len(self.trained))
-            require(
-                self, name, getattr(self, name).min() >= LEAST_RATE / 2 and abs(getattr(self, name).sum() - 1) < 1e-5
-            )
+        for name, rates in ("trained", self.trained), ("real", self.real):
+            if rates is not None:
+                require_array(self, name, np.float64, len(self.trained))
+                require(self, name, rates.min() >= MIN_RATE / 2 and abs(rates.sum() - 1) < 1e-5)
 
     @cached_property
     def shift(self) -> np.ndarray | None:
@@ -38,18 +36,18 @@ class Prevalence:
         """`weight`, scaled within each class so that these rows have the real base rates."""
         return weight if self.real is None else weight * self.real[y] / np.bincount(y, weight)[y]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Json]:
         return {"trained": self.trained.tolist(), "real": None if self.real is None else self.real.tolist()}
 
 
 @record("decision", eq=False)
 class Decision:
-    """A regression has only `conformal`. `Decision()` leaves any response as it is, and picks the likeliest class."""
+    """A regression has only `conformal`. `Decision()` leaves any prediction as it is, and picks the likeliest class."""
 
     calibrator: Calibrator | None = None
     prevalence: Prevalence | None = None
-    rule: Rule = field(default_factory=Rule)
-    expected: Expectation | None = None
+    rule: DecisionRule = field(default_factory=DecisionRule)
+    expected: ExpectedOutcomes | None = None
     conformal: Conformal | None = None
 
     def __post_init__(self) -> None:
@@ -73,7 +71,7 @@ class Decision:
         return None if self.prevalence is None else self.prevalence.shift
 
     def adjust(self, prediction: np.ndarray) -> np.ndarray:
-        """The probabilities or values that users see: normalised(calibrator.scores(response) * shift)."""
+        """The probabilities or values that users see: normalised(calibrator.scores(prediction) * shift)."""
         if self.calibrator is None:
             return prediction
         scores = self.calibrator.scores(prediction)
@@ -85,7 +83,7 @@ class Decision:
         """A class code for each row of adjusted probabilities."""
         return self.rule.decide(probabilities)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Json]:
         """Lists and matrices follow the order of the classes. A regression has None for all but `conformal`."""
         return {
             "calibration": None if self.calibrator is None else self.calibrator.summary(),
@@ -94,3 +92,6 @@ class Decision:
             "expected": None if self.expected is None else self.expected.summary(self.rule.positive),
             "conformal": None if self.conformal is None else self.conformal.summary(),
         }
+
+
+LEAST_RATE = MIN_RATE  # forward

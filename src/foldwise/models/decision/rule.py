@@ -1,17 +1,16 @@
 """The rule that turns probabilities into a class, and what it is expected to do."""
 
-from typing import Any, Literal
-
 import numpy as np
 
+from foldwise.objectives.metrics import METRICS
 from foldwise.store.checks import require, require_array
-from foldwise.store.records import record
+from foldwise.store.records import Json, record
 
-Aim = Literal["likeliest", "costs", "min_precision", "min_recall", "f1", "balanced_accuracy", "mcc"]
+_STATED_AIMS = ("likeliest", "costs", "min_precision", "min_recall")
 
 
 @record("decision_rule", eq=False)
-class Rule:
+class DecisionRule:
     """The first of these that is set decides, and ties go to the earlier class.
 
     threshold   the positive class if p[positive] > threshold, else the other
@@ -20,7 +19,7 @@ class Rule:
     none        argmax of p[k]
     """
 
-    aim: Aim = "likeliest"
+    aim: str = "likeliest"  # or another of `_STATED_AIMS`, or the name of the metric that it is tuned for
     positive: int | None = None  # the positive class's code, in a binary task
     threshold: float | None = None
     scales: np.ndarray | None = None  # (classes,)
@@ -28,9 +27,10 @@ class Rule:
     required: float | None = None  # the precision or recall that was asked for
 
     def __post_init__(self) -> None:
+        require(self, "aim", self.aim in _STATED_AIMS or (self.aim in METRICS and METRICS[self.aim].tunes_rule))
         require(self, "positive", self.positive in (None, 0, 1))
         require(self, "threshold", self.threshold is None or (self.positive is not None and 0 <= self.threshold <= 1))
-        require(self, "required", (self.required is not None) == self.aim.startswith("min_"))
+        require(self, "required", (self.required is not None) == (self.aim in ("min_precision", "min_recall")))
         require(self, "required", self.required is None or (self.positive is not None and 0 < self.required <= 1))
         require(self, "costs", self.costs is not None or self.aim != "costs")
         if self.scales is not None:
@@ -57,7 +57,7 @@ class Rule:
             return (probabilities @ self.costs).argmin(axis=1)
         return probabilities.argmax(axis=1)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Json]:
         return {
             "aim": self.aim,
             "threshold": 0.5 if self.positive is not None and self.aim == "likeliest" else self.threshold,
@@ -68,7 +68,7 @@ class Rule:
 
 
 @record("expected_outcomes", eq=False)
-class Expectation:
+class ExpectedOutcomes:
     """The rule on the validated rows, at the base rates in use. Without costs, a mistake costs 1."""
 
     confusion: np.ndarray | None  # (true class, decided class) shares of all rows; None for very many classes
@@ -82,11 +82,12 @@ class Expectation:
             require_array(self, "confusion", np.float64, len(self.constant_costs), len(self.constant_costs))
             require(self, "confusion", (self.confusion >= 0).all() and abs(self.confusion.sum() - 1) < 1e-6)
 
-    def summary(self, positive: int | None) -> dict[str, Any]:
+    def summary(self, positive: int | None) -> dict[str, Json]:
         precision = recall = None
         if self.confusion is not None and positive is not None:
-            hits, flagged, true = (self.confusion[part].sum() for part in _cells_of(positive))
-            precision, recall = (float(hits / total) if total else None for total in (flagged, true))
+            true_positives = self.confusion[positive, positive]
+            totals = self.confusion[:, positive].sum(), self.confusion[positive].sum()
+            precision, recall = (float(true_positives / total) if total else None for total in totals)
         return {
             "confusion": None if self.confusion is None else self.confusion.tolist(),
             "precision": precision,
@@ -96,5 +97,4 @@ class Expectation:
         }
 
 
-def _cells_of(code: int) -> tuple[Any, ...]:
-    return np.s_[code, code], np.s_[:, code], np.s_[code]
+Rule = DecisionRule  # forward

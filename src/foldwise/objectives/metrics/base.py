@@ -11,11 +11,11 @@ from typing import Literal, override
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.objectives.dependence import Dependence
 from foldwise.objectives.intervals import ScoreSample, beta_interval, student_interval
 from foldwise.objectives.losses import Loss, Surrogate, default_loss
 from foldwise.objectives.outcome import Outcome
-from foldwise.objectives.tasks import Task
 from foldwise.table.target import Target
 
 _JACKKNIFE_CELLS = 128  # each costs one score

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from foldwise import InputError
-from foldwise.decision.coverage import fit_conformal
-from foldwise.decision.evidence import Evidence
+from foldwise.decision.calibration_set import CalibrationSet
+from foldwise.decision.conformal import fit_conformal
 from foldwise.decision.fitting import decide_values
 from foldwise.models.decision.conformal import class_scores
 from foldwise.table.inputs import Inputs
@@ -13,7 +13,7 @@ from foldwise.table.inputs import Inputs
 
 def errors(values, weight=None, rows=None):
     rows = np.arange(len(values)) if rows is None else rows
-    return Evidence.of(values, np.zeros(len(values)), np.ones(len(values)) if weight is None else weight, rows)
+    return CalibrationSet.of(values, np.zeros(len(values)), np.ones(len(values)) if weight is None else weight, rows)
 
 
 @pytest.mark.parametrize("rows", [19, 100, 20_000])
@@ -51,7 +51,7 @@ def test_errors_that_grow_with_time_show_in_the_caveat():
 
 
 def of_classes(y, classes, weight):
-    return Evidence.of(y, np.zeros((len(y), classes)), weight, np.arange(len(y)))
+    return CalibrationSet.of(y, np.zeros((len(y), classes)), weight, np.arange(len(y)))
 
 
 @pytest.mark.parametrize("rare_weight", [1, 1e-3, 3])

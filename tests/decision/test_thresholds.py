@@ -6,14 +6,13 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from foldwise import InputError
-from foldwise.decision.evidence import Evidence
+from foldwise.decision.calibration_set import CalibrationSet
 from foldwise.decision.fitting import decide_classes
-from foldwise.decision.requirements import required_rule
 from foldwise.decision.stated import base_rates, cost_rule
-from foldwise.decision.thresholds import tuned_decisions
+from foldwise.decision.thresholds import required_rule, tuned_decisions
 from foldwise.models.decision.calibrator import Calibrator
 from foldwise.models.decision.record import Decision, Prevalence
-from foldwise.models.decision.rule import Rule
+from foldwise.models.decision.rule import DecisionRule
 from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.table.target import Target, class_code
 
@@ -22,14 +21,14 @@ THREE = Target("y", "multiclass", np.array(["a", "b", "c"]))
 PLAIN = Calibrator("none", np.ones(2))
 
 
-def pair(chances):
-    return np.column_stack([1 - np.asarray(chances), chances])
+def pair(proba):
+    return np.column_stack([1 - np.asarray(proba), proba])
 
 
 def draw(rows, seed, centre=-3.0):
     rng = np.random.default_rng(seed)
-    chances = expit(rng.normal(centre, 2.5, rows))
-    return Evidence.of((rng.random(rows) < chances).astype(np.int64), pair(chances), np.ones(rows), np.arange(rows))
+    proba = expit(rng.normal(centre, 2.5, rows))
+    return CalibrationSet.of((rng.random(rows) < proba).astype(np.int64), pair(proba), np.ones(rows), np.arange(rows))
 
 
 def test_a_posterior_follows_its_prior():
@@ -41,9 +40,9 @@ def test_a_posterior_follows_its_prior():
     ("odds_ratio", "before", "after", "places"),
     [(3.5, 0.01, 0.0341, 4), (3.5, 0.4, 0.7, 9), (3.3201, expit(0.8), 0.8808, 4), (0.6065, 0.6225, 0.5, 4)],
 )
-def test_a_prevalence_multiplies_the_odds(odds_ratio, before, after, places):
+def test_a_prevalence_multiplies_the_odds(odds_ratio, before, after, indices):
     decision = Decision(PLAIN, Prevalence(np.array([0.5, 0.5]), base_rates(odds_ratio / (1 + odds_ratio), BINARY)))
-    assert decision.adjust(pair([before]))[0, 1] == pytest.approx(after, abs=10.0**-places)
+    assert decision.adjust(pair([before]))[0, 1] == pytest.approx(after, abs=10.0**-indices)
 
 
 def test_a_threshold_of_six_tenths():
@@ -53,9 +52,9 @@ def test_a_threshold_of_six_tenths():
 
 
 def test_at_four_percent_always_saying_no_is_right_96_times_in_100_and_finds_nothing():
-    even = Evidence.of(np.arange(100) % 2, pair([0.5] * 100), np.ones(100), np.arange(100))
+    even = CalibrationSet.of(np.arange(100) % 2, pair([0.5] * 100), np.ones(100), np.arange(100))
     rates = Prevalence(np.array([0.5, 0.5]), base_rates(0.04, BINARY))
-    expected = decide_classes(PLAIN, rates, Rule(positive=1), BINARY, even, None).summary()["expected"]
+    expected = decide_classes(PLAIN, rates, DecisionRule(positive=1), BINARY, even, None).summary()["expected"]
     assert np.array(expected["confusion"]) == pytest.approx(np.array([[0.96, 0], [0.04, 0]]))
     assert (expected["recall"], expected["precision"]) == (0, None)
     assert [expected["cost"], *expected["constant_costs"]] == pytest.approx([0.04, 0.04, 0.96])
@@ -66,9 +65,9 @@ def test_the_cost_rule_takes_the_cheapest_answer(positive, seed):
     target = THREE if positive is None else Target("y", "binary", np.arange(2), positive)
     rng, classes = np.random.default_rng(seed), len(target.classes)
     costs = rng.uniform(0, 9, (classes, classes)) * (1 - np.eye(classes)) - np.diag(rng.random(classes))
-    chances = rng.dirichlet(np.ones(classes), 50)
-    naive = [min(range(classes), key=lambda answer: sum(row * costs[:, answer])) for row in chances]
-    assert cost_rule(costs, target).decide(chances).tolist() == naive
+    proba = rng.dirichlet(np.ones(classes), 50)
+    naive = [min(range(classes), key=lambda answer: sum(row * costs[:, answer])) for row in proba]
+    assert cost_rule(costs, target).decide(proba).tolist() == naive
 
 
 def test_every_way_to_state_costs_or_rates_means_the_same():
@@ -119,8 +118,8 @@ def test_no_threshold_beats_the_tuned_one(metric, positive, seed):
 
 def test_balanced_accuracy_favours_rare_classes_among_many():
     rng = np.random.default_rng(0)
-    chances = rng.dirichlet([8, 1, 0.5], 3_000)
-    parts = THREE, (rng.random((3_000, 1)) > chances.cumsum(axis=1)).sum(axis=1), chances, None
+    proba = rng.dirichlet([8, 1, 0.5], 3_000)
+    parts = THREE, (rng.random((3_000, 1)) > proba.cumsum(axis=1)).sum(axis=1), proba, None
     score = METRICS["balanced_accuracy"].score
     assert score(Outcome(*parts, tuned_decisions(Outcome(*parts), "balanced_accuracy"))) > score(Outcome(*parts)) + 0.1
     assert tuned_decisions(Outcome(*parts), "log_loss") is None
@@ -130,7 +129,7 @@ def test_balanced_accuracy_favours_rare_classes_among_many():
 def test_a_requirement_mostly_holds_on_new_rows_and_is_not_far_exceeded(metric):
     later, scores = draw(100_000, 99), []
     for seed in range(20):
-        rule = required_rule(Rule(f"min_{metric}", 1, required=0.7), BINARY, draw(3_000, seed))
+        rule = required_rule(DecisionRule(f"min_{metric}", 1, required=0.7), BINARY, draw(3_000, seed))
         scores.append(
             METRICS[metric].score(Outcome(BINARY, later.y, later.prediction, None, rule.decide(later.prediction)))
         )
@@ -140,15 +139,15 @@ def test_a_requirement_mostly_holds_on_new_rows_and_is_not_far_exceeded(metric):
 
 def test_full_recall_or_precision_takes_the_last_row_that_allows_it():
     y = np.array([0, 0, 1, 0, 1, 1, 1, 1, 1, 1])
-    rows = Evidence.of(y, pair(np.arange(10) / 10), np.ones(10), np.arange(10))
-    assert required_rule(Rule("min_recall", 1, required=1), BINARY, rows).threshold == pytest.approx(0.15)
-    assert required_rule(Rule("min_precision", 1, required=1), BINARY, rows).threshold == pytest.approx(0.35)
+    rows = CalibrationSet.of(y, pair(np.arange(10) / 10), np.ones(10), np.arange(10))
+    assert required_rule(DecisionRule("min_recall", 1, required=1), BINARY, rows).threshold == pytest.approx(0.15)
+    assert required_rule(DecisionRule("min_precision", 1, required=1), BINARY, rows).threshold == pytest.approx(0.35)
 
 
 def test_a_precision_out_of_reach_is_refused_though_the_top_row_is_a_hit():
-    rows = Evidence.of(np.arange(100) % 2, pair(np.arange(100) / 100), np.ones(100), np.arange(100))
+    rows = CalibrationSet.of(np.arange(100) % 2, pair(np.arange(100) / 100), np.ones(100), np.arange(100))
     with pytest.raises(InputError, match=r"the best is 0\.555"):
-        required_rule(Rule("min_precision", 1, required=0.9), BINARY, rows)
+        required_rule(DecisionRule("min_precision", 1, required=0.9), BINARY, rows)
 
 
 @pytest.mark.parametrize(
