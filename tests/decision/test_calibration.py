@@ -81,7 +81,7 @@ def test_the_sigmoid_is_a_weighted_logistic_regression_on_the_log_odds():
     y, proba = draw(5_000, 2)
     prediction, weight = distorted(proba, 1.7, [1, 3]), np.random.default_rng(0).uniform(0.5, 2, 5_000) + 2 * y
     log_odds = np.diff(np.log(prediction))
-    peer = LogisticRegression(C=np.inf).fit(log_odds, y, weight).predict_proba(log_odds)
+    peer = LogisticRegression(alpha=0.0).fit(log_odds, y, weight).predict_proba(log_odds)
     ours = Decision(calibrate(cal_set(y, prediction, weight), "sigmoid", 0)).adjust(prediction)
     assert ours == pytest.approx(peer, abs=0.003)
 

@@ -37,7 +37,7 @@ def test_a_posterior_follows_its_prior():
 
 
 @pytest.mark.parametrize(
-    ("odds_ratio", "before", "after", "places"),
+    ("odds_ratio", "before", "after", "indices"),
     [(3.5, 0.01, 0.0341, 4), (3.5, 0.4, 0.7, 9), (3.3201, expit(0.8), 0.8808, 4), (0.6065, 0.6225, 0.5, 4)],
 )
 def test_a_prevalence_multiplies_the_odds(odds_ratio, before, after, indices):
@@ -111,7 +111,8 @@ def test_no_threshold_beats_the_tuned_one(metric, positive, seed):
     parts = target, rows.y, rows.prediction.round(1), np.random.default_rng(seed).uniform(0.1, 3, 40)
     naive = [np.where(parts[2][:, positive] > cut, positive, 1 - positive) for cut in np.arange(0.05, 1, 0.1)]
     tuned, *others = (
-        METRICS[metric].score(Outcome(*parts, codes)) for codes in (tuned_decisions(Outcome(*parts), metric), *naive)
+        METRICS[metric].score(Outcome(*parts, codes))
+        for codes in (tuned_decisions(Outcome(*parts), METRICS[metric]), *naive)
     )
     assert tuned >= max(others) - 1e-12
 
@@ -121,8 +122,11 @@ def test_balanced_accuracy_favours_rare_classes_among_many():
     proba = rng.dirichlet([8, 1, 0.5], 3_000)
     parts = THREE, (rng.random((3_000, 1)) > proba.cumsum(axis=1)).sum(axis=1), proba, None
     score = METRICS["balanced_accuracy"].score
-    assert score(Outcome(*parts, tuned_decisions(Outcome(*parts), "balanced_accuracy"))) > score(Outcome(*parts)) + 0.1
-    assert tuned_decisions(Outcome(*parts), "log_loss") is None
+    assert (
+        score(Outcome(*parts, tuned_decisions(Outcome(*parts), METRICS["balanced_accuracy"])))
+        > score(Outcome(*parts)) + 0.1
+    )
+    assert tuned_decisions(Outcome(*parts), METRICS["log_loss"]) is None
 
 
 @pytest.mark.parametrize("metric", ["precision", "recall"])

@@ -11,7 +11,8 @@ from foldwise.objectives.metrics import metrics_for
 from foldwise.selection.context import CVResult
 from foldwise.selection.ensemble import MAX_MEMBERS, greedy_shares
 from foldwise.selection.plan import Candidate
-from foldwise.selection.ranking import mean_score, rank
+from foldwise.selection.ranking import rank
+from foldwise.selection.scores import mean_score
 from foldwise.table.target import Target
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -180,6 +181,11 @@ def test_a_damaged_ranking_is_refused():
     _, target, blurred = noisy()
     context = context_of(target, "rmse")
     ranking = rank(entered(context, tree=blurred(1), knn=blurred(1)), [], context)
-    for damage in ({"chosen": "svm"}, {"leaderboard": ()}, {"ensemble": {"tree": 0.5}}, {"prefer": "cheap"}):
-        with pytest.raises(ValueError):
+    for damage, cause in [
+        ({"chosen": "svm"}, "choice does not fit"),
+        ({"leaderboard": ()}, "no best model"),
+        ({"ensemble": {"tree": 0.5}}, "not shares"),
+        ({"prefer": "cheap"}, "choice does not fit"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
             replace(ranking, **damage)

@@ -7,10 +7,11 @@ import numpy as np
 from foldwise.decision.calibration_set import CalibrationSet
 from foldwise.engines.trees.boosting import BoostingSettings, fit_small
 from foldwise.families.base import share_threads
-from foldwise.features import TreeEncoder
+from foldwise.features.fitting import fit_encoder
 from foldwise.folds import Layout, Split
 from foldwise.models.blend import Blend, Member
 from foldwise.models.decision.conformal import ResidualScale, scale_inputs
+from foldwise.models.encoders import TreeEncoder
 from foldwise.models.trees.boosted import BoostedTrees
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
@@ -44,7 +45,7 @@ def fit_residual_scale(
 
     def staged_sizes(fold: Split, threads: int) -> np.ndarray:
         encoder, booster = _fit(rows.take(fold.training), STAGES[-1], seed, threads)
-        matrix = encoder.encode(features.take(fold.held_out))
+        matrix = encoder.transform(features.take(fold.held_out))
         return np.maximum([booster.first(rounds).predict(matrix, threads) for rounds in (0, *STAGES)], MIN_SCALE)
 
     held_out = np.concatenate([fold.held_out for fold in folds])
@@ -59,7 +60,7 @@ def fit_residual_scale(
 
 
 def _fit(rows: Dataset, rounds: int, seed: int, threads: int) -> tuple[TreeEncoder, BoostedTrees]:
-    encoder, matrix = TreeEncoder.learn(rows, seed)
+    encoder, matrix = fit_encoder(TreeEncoder, rows, seed)
     leaf_rows = max(10, len(rows) // 50)
     settings = BoostingSettings(rounds, learning_rate=0.15, max_leaves=5, min_leaf_rows=leaf_rows, l2=5.0, seed=seed)
     categorical = encoder.categorical(matrix.shape[1])

@@ -82,7 +82,7 @@ def tuned_decisions(outcome: Outcome, metric: Metric) -> np.ndarray | None:
 
 
 def required_rule(rule: DecisionRule, target: Target, cal_set: CalibrationSet) -> DecisionRule:
-    """The most recall at `rule`'s precision, or the fewest false positives at its recall; with a margin where rows allow one."""
+    """The most recall at `rule`'s precision, or the fewest false positives at its recall; with a margin if possible."""
     required, is_positive = float(rule.required or 0), cal_set.y == target.positive
     if not is_positive.any():
         raise InputError(f"No validated row is of the positive class, so {rule.aim} cannot be set. Give more rows.")

@@ -10,8 +10,7 @@ from foldwise.store.records import Json, record
 
 ENSEMBLE = "ensemble"  # the name and the family of the blend's row
 NAMED = "named"  # in place of a preference, where the user picked the entry for a refit
-_MOST_ENSEMBLE = "ensemble"  # the name and the family of the blend's row
-NAMED = 3
+_MOST_NAMED = 3
 _REASONS = {"accuracy": "has the best mean", "simple": "is the simplest", "fast": "predicts fastest"}
 
 logger = logging.getLogger(__name__)

@@ -20,8 +20,8 @@ from foldwise.table.dataset import Dataset
 FEWEST_ROWS_TO_SCORE = 20
 DRAWS = 200
 _MOST_DRAWN_UNITS = 200
-# The variance inflation is 2 for what models learn from noise and 1 for how they differ by design. On pure-noise labels,
-# the middle brings the corrected score to chance, where 1 leaves it 0.03 above and 2 takes it 0.03 below.
+# The variance inflation is 2 for what models learn from noise and 1 for how they differ by design. On pure-noise
+# labels, the middle brings the corrected score to chance, where 1 leaves it 0.03 above and 2 takes it 0.03 below.
 _VARIANCE_INFLATION = 1.5
 
 

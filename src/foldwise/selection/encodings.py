@@ -1,19 +1,15 @@
-"""Training rows in each encoding that is asked for, each learned once."""
+"""Training rows in each encoding that is asked for, each fitted once."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from foldwise.families.base import Device, Encoding, Sample
-from foldwise.features import CrossedEncoder, DenseEncoder, Encoder, LinearEncoder, Matrix, TreeEncoder
-from foldwise.features.cells import Cells, cells_of
-from foldwise.features.screening import screen
-from foldwise.features.start import Start
+from foldwise.choices import Device
+from foldwise.families.base import Encoding, Sample
+from foldwise.features.fitting import EncoderFitter
+from foldwise.models.encoders import DenseEncoder, Encoder, LinearEncoder, Matrix
+from foldwise.models.encoders.base import Arrays, preprocess
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
-
-Made = TypeVar("Made")
 
 
 class Encoded(NamedTuple):
@@ -23,39 +19,33 @@ class Encoded(NamedTuple):
 
 
 class Encodings:
+    """Threads may share one. `queries` are the rows to predict."""
+
     def __init__(self, rows: Dataset, classes: int, seed: int, device: Device, queries: Inputs | None = None) -> None:
         self.rows, self._classes, self._seed, self._queries = rows, classes, seed, queries
         self._device = device
-        self._found: dict[object, Any] = {}
-        self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
+        self._shared: tuple[EncoderFitter, Arrays | None] | None = None
+        self._encoded: dict[Encoding, Encoded] = {}
+        self._locks: dict[Encoding | None, threading.Lock] = {}
 
     def of(self, encoding: Encoding) -> Encoded:
         encoding = plainest(encoding, self.rows)
-        return self._once(encoding, lambda: self._learn(encoding))
+        with self._locks.setdefault(encoding, threading.Lock()):
+            if encoding not in self._encoded:
+                fitter, preprocessed = self._shared_steps()
+                encoder, matrix = fitter.fit(encoding.kind, encoding.is_screened)
+                sample = Sample.of(self.rows, encoder, matrix, self._classes, self._device)
+                queries = None if self._queries is None else encoder.transform(self._queries, preprocessed)
+                self._encoded[encoding] = Encoded(encoder, sample, queries)
+            return self._encoded[encoding]
 
-    def _once(self, key: object, make: Callable[[], Made]) -> Made:
-        with self._locks[key]:
-            if key not in self._found:
-                self._found[key] = make()
-            return self._found[key]
-
-    def _learn(self, encoding: Encoding) -> Encoded:
-        rows, (start, cells) = self.rows, self._once("shared", self._shared)
-        encoder: Encoder
-        if encoding.kind is CrossedEncoder:
-            plain = self.of(encoding._replace(kind=TreeEncoder))
-            assert isinstance(plain.encoder, TreeEncoder)
-            encoder, matrix = CrossedEncoder.extend(plain.encoder, plain.sample.features, rows, self._seed)
-        else:
-            kept = self._once("kept", lambda: screen(rows, self._seed)) if encoding.is_screened else None
-            encoder, matrix = encoding.kind.learn(rows, self._seed, start, kept)
-        sample = Sample.of(rows, encoder, matrix, self._classes, self._device)
-        return Encoded(encoder, sample, None if self._queries is None else encoder.encode(self._queries, cells))
-
-    def _shared(self) -> tuple[Start, Cells | None]:
-        """The steps that all encodings take, for the training rows and for the queries."""
-        start = Start.of(self.rows, self._seed)
-        return start, None if self._queries is None else cells_of(self._queries, *start.steps)
+    def _shared_steps(self) -> tuple[EncoderFitter, Arrays | None]:
+        """What all encodings have in common, for the training rows and for the queries."""
+        with self._locks.setdefault(None, threading.Lock()):
+            if self._shared is None:
+                fitter = EncoderFitter(self.rows, self._seed)
+                self._shared = fitter, None if self._queries is None else preprocess(self._queries, *fitter.steps)
+            return self._shared
 
 
 def plainest(encoding: Encoding, rows: Dataset) -> Encoding:

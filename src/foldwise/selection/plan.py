@@ -13,9 +13,9 @@ from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Family, Problem, Settings
 from foldwise.families.guest import Guest
 from foldwise.families.parameters import FLAG
-from foldwise.features import Encoder
 from foldwise.fitted.leaderboard import ENSEMBLE
 from foldwise.fitted.leaderboard import Failure as Failure  # forward
+from foldwise.models.encoders import Encoder
 from foldwise.models.predictor import Predictor
 
 # The user's `models`: a family's name, a guest, a mapping from names to grids or guests, a list of those, or None.

@@ -7,9 +7,9 @@ from functools import partial
 
 from foldwise.choices import Device
 from foldwise.families.base import share_threads
-from foldwise.features import Encoder
 from foldwise.fitted.leaderboard import Failure
 from foldwise.models.blend import Blend, Member
+from foldwise.models.encoders import Encoder
 from foldwise.runtime.threads import checkpoint
 from foldwise.selection.clock import Deadline, within
 from foldwise.selection.encodings import Encodings, plainest

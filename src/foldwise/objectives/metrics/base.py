@@ -19,7 +19,7 @@ from foldwise.objectives.outcome import Outcome
 from foldwise.table.target import Target
 
 _JACKKNIFE_CELLS = 128  # each costs one score
-_JACKKNIFE_STRATA = 4  # of a regression's `y`
+_JACKKNIFE_STRATA = 10  # of a regression's `y`
 
 
 class Metric(ABC):
@@ -151,13 +151,17 @@ def _jackknife_cells(outcome: Outcome) -> np.ndarray:
     if len(y) <= _JACKKNIFE_CELLS:
         return rows
     if outcome.target.is_regression:
-        strata, errors = np.searchsorted(np.sort(y), y) * _JACKKNIFE_STRATA // len(y), y - outcome.prediction
+        strata = _quantile_ranges(np.searchsorted(np.sort(y), y) / len(y), _JACKKNIFE_STRATA)
+        errors = y - outcome.prediction
     else:
         strata, errors = 2 * y + (outcome.decisions == y), outcome.prediction[rows, y]
     sizes, ranks = np.bincount(strata), np.empty(len(y))
     ranks[np.lexsort((errors, strata))] = rows
     quantiles = (ranks - (np.cumsum(sizes) - sizes)[strata] + 0.5) / sizes[strata]
     ranges = max(1, _JACKKNIFE_CELLS // int(np.count_nonzero(sizes)))
-    # Ranges narrow towards both tails, where influences differ most.
-    within = (np.arccos(1 - 2 * quantiles) / np.pi * ranges).astype(np.int64)
-    return np.unique(strata * ranges + within, return_inverse=True)[1]
+    return np.unique(strata * ranges + _quantile_ranges(quantiles, ranges), return_inverse=True)[1]
+
+
+def _quantile_ranges(quantiles: np.ndarray, count: int) -> np.ndarray:
+    """Ranges narrow towards both tails, where influences differ most."""
+    return (np.arccos(1 - 2 * quantiles) / np.pi * count).astype(np.int64)
