@@ -8,8 +8,8 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.linear_model import LinearRegression
 
 import foldwise as fw
-from foldwise.explain.coefficients import inflation_factors, read_coefficients
-from foldwise.explain.losses import drawn
+from foldwise.explain.coefficients import inflation_factors, extract_coefficients
+from foldwise.explain.losses import stratified_sample
 from foldwise.fitted.insights import Importance, PartialDependence
 from foldwise.models.linear import LinearModel
 from foldwise.pipeline.later import batches
@@ -79,7 +79,7 @@ def test_the_sensors_that_matter_are_found_among_hundreds(family):
 def test_a_sample_has_rows_of_a_rare_class_and_weights_that_undo_that():
     y = (np.arange(50_000) % 500 == 0).astype(np.int64)
     rows = Dataset(Inputs.of(len(y)), y, None, np.arange(len(y)))
-    positions, weight = drawn(rows, rows.rows, 400, np.random.default_rng(0))
+    positions, weight = stratified_sample(rows, rows.rows, 400, np.random.default_rng(0))
     assert len(positions) == 400 and y[positions].sum() > 15
     assert np.average(y[positions], weights=weight) == pytest.approx(0.002, rel=0.1)
 
@@ -107,7 +107,7 @@ def test_an_odds_ratio_is_what_one_more_unit_does_to_the_odds(coefficient, start
     fixed = LinearModel(np.array([[coefficient * np.sqrt(2), 0]]), np.array([start]), "logit")
     model = with_predictor(fit(STUDENTS, PASSED, ["linear"]), fixed)
     ((_, inputs),) = batches(model.fitted, STUDENTS, Reading())
-    term = read_coefficients(model.fitted, Dataset(inputs, np.array(PASSED), None, np.arange(8)), 0).terms[0]
+    term = extract_coefficients(model.fitted, Dataset(inputs, np.array(PASSED), None, np.arange(8)), 0).terms[0]
     assert (term.term, term.value, term.odds_ratio) == (
         "x1",
         pytest.approx(coefficient),

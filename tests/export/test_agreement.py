@@ -11,7 +11,7 @@ from benchmarks.export_probes import EXTREMES, as_doubles, at_thresholds, change
 from benchmarks.export_runtimes import TARGETS, largest_gap
 from foldwise.export.refusals import exportable_families
 from foldwise.export.sql.arrays import SQLiteArrays
-from foldwise.export.sql.walks import Walks
+from foldwise.export.sql.arrays import ArrayBackend
 from foldwise.families import FAMILIES
 from foldwise.features import TreeEncoder
 from foldwise.features.crosses import CrossAxis, CrossedEncoder, Formula, Statistic
@@ -74,7 +74,7 @@ def test_the_rows_at_thresholds_fall_on_both_sides():
 @pytest.mark.parametrize("target", TARGETS[1:])
 @pytest.mark.parametrize("task", TASKS)
 def test_large_models_are_walked_as_arrays(runtimes, task, target, monkeypatch):
-    monkeypatch.setattr(Walks, "cheap_branches", 0)
+    monkeypatch.setattr(ArrayBackend, "cheap_branches", 0)
     monkeypatch.setattr(SQLiteArrays, "least_branches_of_tree", 0)
     fitted, rows = blend_of_all(task)
     path = runtimes.write(target, fitted)
@@ -83,8 +83,8 @@ def test_large_models_are_walked_as_arrays(runtimes, task, target, monkeypatch):
 
 
 def test_onnx_takes_trees_in_groups_and_any_number_of_rows_in_batches(runtimes, monkeypatch):
-    monkeypatch.setattr("foldwise.export.onnx.trees._COLUMNS_PER_GROUP", 30)
-    monkeypatch.setattr("foldwise.export.onnx.graph._CELLS_AT_ONCE", 2_000)
+    monkeypatch.setattr("foldwise.export.onnx._COLUMNS_PER_GROUP", 30)
+    monkeypatch.setattr("foldwise.export.onnx._CELLS_AT_ONCE", 2_000)
     fitted, rows = blend_of_all("multiclass")
     path = runtimes.write("onnx", fitted)
     onnx.checker.check_model(path, full_check=True)

@@ -31,16 +31,16 @@ def background_of(fitted: Fitted) -> Background:
     quantiles = np.full((lines, QUANTILES), np.nan)
     # A screened encoder knows only some of the numbers.
     for dense in (one for one in reversed(fitted.blend.encoders) if isinstance(one, DenseEncoder)):
-        places = dense.number_places(blank)
-        lowest, highest, mean, deviation = dense.scaler.moments[:, : len(places), None]
+        indices = dense.number_places(blank)
+        lowest, highest, mean, deviation = dense.scaler.moments[:, : len(indices), None]
         shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
         # The same reach on both sides keeps the mean.
         reach = np.maximum(np.minimum(mean - lowest, highest - mean), 0)
-        quantiles[places] = mean + np.clip(deviation * ndtri(shares), -reach, reach)
+        quantiles[indices] = mean + np.clip(deviation * ndtri(shares), -reach, reach)
     return Background(quantiles, np.arange(dates))
 
 
-def made_up_rows(background: Background, encoder: Encoder, blank: Inputs, count: int) -> Inputs:
+def background_rows(background: Background, encoder: Encoder, blank: Inputs, count: int) -> Inputs:
     """Each column's values are evenly spread."""
     random, numbers, dates = np.random.default_rng(0), len(blank.numbers), len(blank.dates)
     lines, steps = background.quantiles.shape

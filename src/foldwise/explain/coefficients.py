@@ -1,4 +1,4 @@
-"""A linear model's coefficients in the user's units, and what to beware of in reading them."""
+"""A linear model's coefficients in the user's units, with variance inflation factors and warnings of flipped signs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.explain.columns import placed_columns
+from foldwise.explain.columns import input_columns
 from foldwise.explain.losses import weights_of
-from foldwise.explain.refits import best_of, dense_width, fit_alone
-from foldwise.explain.terms import Terms
+from foldwise.explain.study import best_of, dense_width, fit_alone
 from foldwise.explain.words import output_names, roughly
 from foldwise.features import DenseEncoder
 from foldwise.fitted.insights import Coefficient, Coefficients
@@ -18,6 +17,16 @@ from foldwise.models.linear import LinearModel
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from foldwise.explain.words import CYCLE_NAMES, level, subject
+from foldwise.features import DenseEncoder
+from foldwise.features.sources import Source, Sources
+from foldwise.table.inputs import Inputs
+from foldwise.table.schema import Column
+
 MAX_TERMS = 60
 HIGH_VIF = 10
 _CELLS, _LEAST_ROWS, _MOST_ROWS, _MOST_TEXTS = 200_000, 200, 3_000, 500
@@ -25,10 +34,11 @@ _SIDE_CELLS, _MOST_SIDE_CELLS, _LEAST_SIDE_ROWS, _SIDE_ROWS_PER_COLUMN = 300_000
 _MOST_COMPARED = 300
 _CLEAR_SIGN = 2.0  # standard errors
 _LARGEST_EXPONENT = 700
+_AMOUNTS = ("number", "date", "gap", "length")
 
 
 @dataclass(frozen=True)
-class _Shown:
+class _LinearMember:
     name: str
     weight: float
     source: str
@@ -36,14 +46,14 @@ class _Shown:
     model: LinearModel
 
 
-def read_coefficients(fitted: Fitted, rows: Dataset, seed: int) -> Coefficients | None:
+def extract_coefficients(fitted: Fitted, rows: Dataset, seed: int) -> Coefficients | None:
     """Those of the shipped model's heaviest linear member or, failing that, of the leaderboard's best linear model."""
-    shown = _member(fitted) or _outsider(fitted, rows, seed)
+    shown = _member(fitted) or _refitted_linear(fitted, rows, seed)
     if shown is None:
         return None
     most = _MOST_TEXTS if rows.inputs.texts else min(max(_CELLS // dense_width(fitted), _LEAST_ROWS), _MOST_ROWS)
     sample = rows.take(rows.layout.subset(most, seed))
-    terms = Terms(shown.encoder, placed_columns(fitted.schema), sample.inputs)
+    terms = _LinearTerms(shown.encoder, input_columns(fitted.schema), sample.inputs)
     outputs, coefficients = _oriented(shown.model, fitted.target)
     values = terms.in_own_units(coefficients)
     standardised = values * terms.deviations
@@ -54,7 +64,7 @@ def read_coefficients(fitted: Fitted, rows: Dataset, seed: int) -> Coefficients 
         [(outputs[o], int(t), values[o, t], standardised[o, t]) for o, t in chosen], terms, sample, fitted.target
     )
     omitted = max(len(largest) - MAX_TERMS, 0)
-    return Coefficients(shown.name, shown.weight, shown.source, _reading(fitted.target), tuple(found), omitted)
+    return Coefficients(shown.name, shown.weight, shown.source, _how_to_read(fitted.target), tuple(found), omitted)
 
 
 def odds_ratio(coefficient: float) -> float | None:
@@ -74,7 +84,7 @@ def inflation_factors(scores: np.ndarray) -> np.ndarray:
     return factors
 
 
-def _member(fitted: Fitted) -> _Shown | None:
+def _member(fitted: Fitted) -> _LinearMember | None:
     members = [member for member in fitted.blend.members if isinstance(member.predictor, LinearModel)]
     if not members:
         return None
@@ -85,28 +95,28 @@ def _member(fitted: Fitted) -> _Shown | None:
     source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
     encoder = fitted.blend.encoders[member.encoder]
     assert isinstance(encoder, DenseEncoder) and isinstance(member.predictor, LinearModel)
-    return _Shown(member.name, member.weight, source, encoder, member.predictor)
+    return _LinearMember(member.name, member.weight, source, encoder, member.predictor)
 
 
-def _outsider(fitted: Fitted, rows: Dataset, seed: int) -> _Shown | None:
-    standing, width = best_of(fitted, "linear"), dense_width(fitted)
+def _refitted_linear(fitted: Fitted, rows: Dataset, seed: int) -> _LinearMember | None:
+    entry, width = best_of(fitted, "linear"), dense_width(fitted)
     cells = width * (len(fitted.target.classes) if fitted.target.task == "multiclass" else 1)
     count = min(len(rows), max(_SIDE_CELLS // cells, _LEAST_SIDE_ROWS, _SIDE_ROWS_PER_COLUMN * width))
-    if standing is None or count * cells > _MOST_SIDE_CELLS or (rows.inputs.texts and count > _MOST_TEXTS):
+    if entry is None or count * cells > _MOST_SIDE_CELLS or (rows.inputs.texts and count > _MOST_TEXTS):
         return None
     sample = rows.take(rows.layout.subset(count, seed))
     # The penalty is weighed against a sum over the rows.
-    penalty = float(standing.settings.get("penalty", 1) or 0) * len(sample) / len(rows)
-    blend = fit_alone(fitted, "linear", standing.settings | {"penalty": penalty}, sample, seed)
+    penalty = float(entry.settings.get("penalty", 1) or 0) * len(sample) / len(rows)
+    blend = fit_alone(fitted, "linear", entry.settings | {"penalty": penalty}, sample, seed)
     ranking = fitted.results.ranking
     source = (
-        f"The shipped model has no linear part. These are the coefficients of {standing.name}, fitted on "
+        f"The shipped model has no linear part. These are the coefficients of {entry.name}, fitted on "
         f"{len(sample):,} training rows; its cross-validated {fitted.results.setup.metric} is "
-        f"{roughly(standing.cv_mean)}, against {roughly(ranking.choice.cv_mean)} for {ranking.chosen}."
+        f"{roughly(entry.cv_mean)}, against {roughly(ranking.choice.cv_mean)} for {ranking.chosen}."
     )
     encoder, model = blend.encoders[0], blend.members[0].predictor
     assert isinstance(encoder, DenseEncoder) and isinstance(model, LinearModel)
-    return _Shown(standing.name, 0.0, source, encoder, model)
+    return _LinearMember(entry.name, 0.0, source, encoder, model)
 
 
 def _oriented(model: LinearModel, target: Target) -> tuple[list[int], np.ndarray]:
@@ -116,7 +126,7 @@ def _oriented(model: LinearModel, target: Target) -> tuple[list[int], np.ndarray
     return [target.positive or 0], -model.coefficients if target.positive == 0 else model.coefficients
 
 
-def _reading(target: Target) -> str:
+def _how_to_read(target: Target) -> str:
     changed = {
         "regression": target.name,
         "binary": f"the log odds of {output_names(target)[target.positive or 0]!r}",
@@ -129,7 +139,7 @@ def _reading(target: Target) -> str:
 
 
 def _described(
-    chosen: Sequence[tuple[int, int, float, float]], terms: Terms, sample: Dataset, target: Target
+    chosen: Sequence[tuple[int, int, float, float]], terms: _LinearTerms, sample: Dataset, target: Target
 ) -> Iterator[Coefficient]:
     numbers, weight, names = terms.numbers, weights_of(sample), output_names(target)
     factors = inflation_factors(numbers) if numbers.shape[1] <= min(_MOST_COMPARED, len(sample) / 2) else np.empty(0)
@@ -158,3 +168,83 @@ def _clear_sign(cells: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> i
     x, y = cells - shares @ cells, outcome - shares @ outcome
     covariance, error = shares @ (x * y), math.sqrt((shares @ x**2) * (shares @ y**2) * (shares @ shares))
     return int(np.sign(covariance)) if abs(covariance) > _CLEAR_SIGN * error > 1e-12 else 0
+
+
+class _LinearTerms:
+    """The columns of a linear model's matrix as terms that a user would name.
+
+    A term has its column's index. A level is compared with its category's commonest one, and takes in the category's
+    target encoding, which is then no term of its own.
+    """
+
+    def __init__(self, encoder: DenseEncoder, columns: Sequence[Column], sample: Inputs) -> None:
+        self._encoder, self._columns, self._sources = encoder, columns, Sources.of(encoder, sample)
+        self._first_category, self._first_text = (
+            len(sample.numbers) + len(sample.dates),
+            len(columns) - len(sample.texts),
+        )
+        matrix, width = encoder.encode(sample), self._sources.starts[-1]
+        self._matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
+        means, squares = (np.asarray(one.mean(axis=0))[:width] for one in (matrix, matrix * matrix))
+        scaled = len(encoder.scaler.has_missing)
+        self.deviations = np.sqrt(np.maximum(squares - means**2, 0))
+        self.deviations[:scaled] = encoder.scaler.moments[3]
+        self.is_shown = np.ones(width, bool)
+        self._references = np.full(width, -1)
+        for source, span in self._spans():
+            if source.kind in ("levels", "cycle"):
+                self._references[span] = span.start + (means[span].argmax() if source.kind == "cycle" else 0)
+            self.is_shown[span] = source.kind != "statistic" and (source.kind != "cycle" or means[span] > 0)
+        self.is_shown[self._references[self._references >= 0]] = False
+        amounts = sum(source.kind in _AMOUNTS and not source.is_missing for source in self._sources.runs)
+        self.numbers = self._dense(slice(amounts))
+
+    def _spans(self) -> Iterator[tuple[Source, slice]]:
+        starts = self._sources.starts.tolist()
+        return zip(self._sources.runs, map(slice, starts, starts[1:]), strict=False)
+
+    def _dense(self, span: slice) -> np.ndarray:
+        part = self._matrix[:, span]
+        return part if isinstance(part, np.ndarray) else part.toarray()
+
+    def in_own_units(self, coefficients: np.ndarray) -> np.ndarray:
+        """(outputs, terms), from the coefficients of the matrix."""
+        encoder, values, statistics = self._encoder, coefficients[:, : len(self.is_shown)].copy(), {}
+        values[:, : len(encoder.scaler.has_missing)] /= encoder.scaler.moments[3]
+        for source, span in self._spans():
+            if source.kind == "statistic":
+                statistics[source.places] = values[:, span]
+            elif source.kind == "levels" and source.places in statistics:
+                category = source.places[0] - self._first_category
+                has_column = encoder.levels[category].codes(encoder.indicators) >= 0
+                values[:, span] += statistics[source.places] @ encoder.summaries.effects[category][has_column].T
+        return np.where(self._references >= 0, values - values[:, self._references], values)
+
+    def compared(self, term: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sample's cells of a term, and the rows that it compares: for a level, its own and its reference's."""
+        cells, reference = self._dense(slice(term, term + 1))[:, 0], self._references[term]
+        if reference < 0:
+            return cells, np.ones(len(cells), bool)
+        return cells, cells + self._dense(slice(reference, reference + 1))[:, 0] > 0
+
+    def named(self, term: int) -> tuple[str, str]:
+        """The user's column, and the term."""
+        source, offset = self._sources.at(term)
+        column, name = self._columns[source.places[-1]].name, subject(source, self._columns)
+        if source.is_missing:
+            return column, f"{name} is missing"
+        if source.kind == "terms":
+            vocabulary = self._encoder.vocabularies[source.places[0] - self._first_text]
+            words = vocabulary.words.values
+            slots = [offset] if offset < len(words) else divmod(vocabulary.pairs[offset - len(words)], len(words))
+            return column, f"{name} has {level(' '.join(words[slot] for slot in slots))} (TF-IDF)"
+        if source.kind in ("levels", "cycle"):
+            own, other = (self._level(source, one) for one in (offset, offset + self._references[term] - term))
+            return column, f"{name} = {own} (against {other})"
+        return column, name
+
+    def _level(self, source: Source, offset: int) -> str:
+        if source.kind == "cycle":
+            return CYCLE_NAMES[source.cycle][offset]
+        levels = self._encoder.levels[source.places[0] - self._first_category]
+        return level(levels.values[offset]) if offset < levels.leading(self._encoder.indicators) else "missing"

@@ -1,4 +1,4 @@
-"""The user's columns by their place in `Inputs`: numbers and booleans first, then dates, categories and texts."""
+"""The user's columns by their index in `Inputs`: numbers and booleans first, then dates, categories and texts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,37 +14,37 @@ _CLOSE_GAP = 0.3  # its spread, over that of the dates themselves
 _LINKED_ROWS = 2_000
 
 
-def placed_columns(schema: Schema) -> list[Column]:
+def input_columns(schema: Schema) -> list[Column]:
     return list(schema.row_reader.columns)
 
 
-def values_at(inputs: Inputs, place: int) -> np.ndarray | Coded | Words:
+def values_at(inputs: Inputs, index: int) -> np.ndarray | Coded | Words:
     for block in (inputs.numbers, inputs.dates, inputs.categories):
-        if place < len(block):
-            return block[place]
-        place -= len(block)
-    return inputs.texts[place]
+        if index < len(block):
+            return block[index]
+        index -= len(block)
+    return inputs.texts[index]
 
 
 def mixed(inputs: Inputs, rows: np.ndarray, picks: Mapping[int, np.ndarray]) -> Inputs:
-    """The rows at `rows`, except that each place in `picks` takes its values from the rows given there."""
+    """The rows at `rows`, except that each index in `picks` takes its values from the rows given there."""
     numbers, dates = inputs.numbers.take(rows, axis=1), inputs.dates.take(rows, axis=1)
     first_category = len(numbers) + len(dates)
-    for place, positions in picks.items():
-        if place < len(numbers):
-            numbers[place] = inputs.numbers[place][positions]
-        elif place < first_category:
-            dates[place - len(numbers)] = inputs.dates[place - len(numbers)][positions]
+    for index, positions in picks.items():
+        if index < len(numbers):
+            numbers[index] = inputs.numbers[index][positions]
+        elif index < first_category:
+            dates[index - len(numbers)] = inputs.dates[index - len(numbers)][positions]
     first_text = first_category + len(inputs.categories)
     categories = (
-        one.take(picks.get(place, rows)).pruned() for place, one in enumerate(inputs.categories, first_category)
+        one.take(picks.get(index, rows)).pruned() for index, one in enumerate(inputs.categories, first_category)
     )
-    texts = (one.take(picks.get(place, rows)) for place, one in enumerate(inputs.texts, first_text))
+    texts = (one.take(picks.get(index, rows)) for index, one in enumerate(inputs.texts, first_text))
     return Inputs(numbers, dates, inputs.absolute, tuple(categories), tuple(texts))
 
 
 def spliced(inputs: Inputs, firsts: np.ndarray, seconds: np.ndarray, is_first: np.ndarray) -> Inputs:
-    """Several rows for each pair of rows. `is_first` is (places, pairs, rows of a pair): whose value each cell has."""
+    """Several rows for each pair of rows. `is_first` is (indices, pairs, rows of a pair): whose value each cell has."""
     ends = np.cumsum([len(inputs.numbers), len(inputs.dates), len(inputs.categories)])
     numbers, dates, categories, texts = np.split(is_first, ends)
 
@@ -64,9 +64,9 @@ def spliced(inputs: Inputs, firsts: np.ndarray, seconds: np.ndarray, is_first: n
     )
 
 
-def only(inputs: Inputs, places: Sequence[int]) -> Inputs:
+def only(inputs: Inputs, indices: Sequence[int]) -> Inputs:
     """Just these columns, which must not be texts."""
-    is_kept = np.isin(np.arange(inputs.columns), places)
+    is_kept = np.isin(np.arange(inputs.columns), indices)
     ends = np.cumsum([len(inputs.numbers), len(inputs.dates), len(inputs.categories)])
     numbers, dates, categories, _ = np.split(is_kept, ends)
     return replace(
@@ -74,7 +74,7 @@ def only(inputs: Inputs, places: Sequence[int]) -> Inputs:
         numbers=inputs.numbers[numbers],
         dates=inputs.dates[dates],
         absolute=inputs.absolute[dates],
-        categories=tuple(inputs.categories[place] for place in np.flatnonzero(categories)),
+        categories=tuple(inputs.categories[index] for index in np.flatnonzero(categories)),
         texts=(),
     )
 
@@ -93,8 +93,8 @@ def date_leaders(inputs: Inputs) -> np.ndarray:
     return leaders
 
 
-def companions(like: Inputs, leaders: np.ndarray) -> np.ndarray:
-    """For each place, one that stands for all that move with it."""
-    places = np.arange(like.columns)
-    places[len(like.numbers) :][: len(leaders)] = len(like.numbers) + leaders
-    return places
+def column_groups(like: Inputs, leaders: np.ndarray) -> np.ndarray:
+    """For each index, one that stands for all that move with it."""
+    indices = np.arange(like.columns)
+    indices[len(like.numbers) :][: len(leaders)] = len(like.numbers) + leaders
+    return indices

@@ -1,7 +1,7 @@
 """Each column's part in a prediction, on the scale that the user sees.
 
 Every step after a member's own scores (its link, the blend's weights, the calibration) is replaced by a linear map that
-is exact between the base and the row. So the explained output becomes a *direction*, weights on a member's response,
+is exact between the base and the row. So the explained output becomes a *direction*, weights on a member's prediction,
 and the member shares out the change along it.
 """
 
@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from foldwise.explain.background import background_of, made_up_rows
-from foldwise.explain.columns import companions
-from foldwise.explain.exact import additive_of
+from foldwise.explain.background import background_of, background_rows
+from foldwise.explain.columns import column_groups
+from foldwise.explain.exact import exact_explainer
 from foldwise.explain.importance import by_importance
-from foldwise.explain.sampled import Walks
+from foldwise.explain.sampled import SamplingExplainer
 from foldwise.fitted.record import Fitted
 from foldwise.models.blend import Blend, Member
 from foldwise.runtime.threads import spans
 from foldwise.table.inputs import Inputs
 
-WALKS = 16
+PERMUTATIONS = 16
 _TYPICAL_ROWS = 256
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 10_000, 2_000_000
 _SURE = 1e-15
@@ -35,60 +35,75 @@ class Contributions:
     outputs: np.ndarray  # the class that is explained; 0 for a regression
     bases: np.ndarray
     totals: np.ndarray
-    parts: np.ndarray  # (rows, places)
+    parts: np.ndarray  # (rows, indices)
     scale: str  # probability, log_odds or target
     sampled_share: float  # of the blend's weight
 
 
-class _Members:
+class _BlendExplainer:
     """What is prepared once for a model. It must not refer to the `Fitted`, which would then never be freed."""
 
-    def __init__(self, fitted: Fitted, walks: int) -> None:
+    def __init__(self, fitted: Fitted, permutations: int) -> None:
         blend, blank, background = fitted.blend, fitted.schema.blank_row(), background_of(fitted)
-        typical = made_up_rows(background, blend.encoders[0], blank, _TYPICAL_ROWS)
-        found = [(one, additive_of(one, blend.encoders[one.encoder], typical)) for one in blend.members]
-        exact = [(member, additive) for member, additive in found if additive]
+        typical = background_rows(background, blend.encoders[0], blank, _TYPICAL_ROWS)
+        found = [(one, exact_explainer(one, blend.encoders[one.encoder], typical)) for one in blend.members]
+        exact = [(member, explainer) for member, explainer in found if explainer]
         self.exact = _blend_of([member for member, _ in exact], blend) if exact else None
-        self.additives = {id(member.predictor): additive for member, additive in exact}
-        self.base = sum((member.weight * additive.base for member, additive in exact), np.zeros(()))
-        self.walks, others = None, [member for member, additive in found if not additive]
+        self.explainers = {id(member.predictor): explainer for member, explainer in exact}
+        self.base = sum((member.weight * explainer.base for member, explainer in exact), np.zeros(()))
+        self.permutations, others = None, [member for member, explainer in found if not explainer]
         self.weight = sum(member.weight for member in others)
         if others:
-            origins = made_up_rows(background, blend.encoders[0], blank, walks)
+            origins = background_rows(background, blend.encoders[0], blank, permutations)
             order = by_importance(fitted, fitted.insights.importances if fitted.insights else None)
-            self.walks = Walks(_blend_of(others, blend), origins, order, companions(blank, background.date_leaders))
-            self.base = self.base + self.weight * self.walks.base
+            self.permutations = SamplingExplainer(
+                _blend_of(others, blend), origins, order, column_groups(blank, background.date_leaders)
+            )
+            self.base = self.base + self.weight * self.permutations.base
 
-    def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
+    def shapley_values(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
         parts = np.zeros((len(inputs), inputs.columns))
         for member, features in self.exact.encoded(inputs) if self.exact else ():
-            credit = self.additives[id(member.predictor)].credit(features, directions, threads)
-            parts += (1 - self.weight) * member.weight * credit
-        return parts + self.weight * self.walks.credit(inputs, directions, threads) if self.walks else parts
+            shapley_values = self.explainers[id(member.predictor)].shapley_values(features, directions, threads)
+            parts += (1 - self.weight) * member.weight * shapley_values
+        return (
+            parts + self.weight * self.permutations.shapley_values(inputs, directions, threads)
+            if self.permutations
+            else parts
+        )
 
 
 def _blend_of(members: list[Member], blend: Blend) -> Blend:
     used, total = sorted({member.encoder for member in members}), sum(member.weight for member in members)
     own = (replace(member, weight=member.weight / total, encoder=used.index(member.encoder)) for member in members)
-    return Blend(tuple(blend.encoders[place] for place in used), tuple(own))
+    return Blend(tuple(blend.encoders[index] for index in used), tuple(own))
 
 
 # By the identity of a model, for as long as it lives, since a server explains one row at a time.
-_prepared: dict[tuple[int, int], _Members] = {}
+_prepared: dict[tuple[int, int], _BlendExplainer] = {}
 
 
-def _members(fitted: Fitted, walks: int) -> _Members:
-    if (key := (id(fitted), walks)) not in _prepared:
-        _prepared[key] = _Members(fitted, walks)
+def _explainer(fitted: Fitted, permutations: int) -> _BlendExplainer:
+    if (key := (id(fitted), permutations)) not in _prepared:
+        _prepared[key] = _BlendExplainer(fitted, permutations)
         weakref.finalize(fitted, _prepared.pop, key, None)
     return _prepared[key]
 
 
 def contribute(
-    fitted: Fitted, inputs: Inputs, threads: int, output: int | None = None, log_odds: bool = False, walks: int = WALKS
+    fitted: Fitted,
+    inputs: Inputs,
+    threads: int,
+    output: int | None = None,
+    log_odds: bool = False,
+    permutations: int = PERMUTATIONS,
 ) -> Contributions:
     """Explain the class `output`: by default a binary task's positive class, or each row's predicted class."""
-    members, prediction, rows = _members(fitted, walks), fitted.blend.predict(inputs, threads), np.arange(len(inputs))
+    members, prediction, rows = (
+        _explainer(fitted, permutations),
+        fitted.blend.predict(inputs, threads),
+        np.arange(len(inputs)),
+    )
     seen, task = fitted.decision.adjust(prediction), fitted.target.task
     output = fitted.target.positive if output is None else output
     outputs = (
@@ -106,7 +121,7 @@ def contribute(
         directions *= np.divide(totals - bases, change, out=slopes, where=np.abs(totals - bases) > 1e-9)[:, None]
     parts = np.empty((len(rows), inputs.columns))
     for span in spans(len(rows), min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns)):
-        parts[slice(*span)] = members.credit(inputs.take(np.arange(*span)), directions[slice(*span)], threads)
+        parts[slice(*span)] = members.shapley_values(inputs.take(np.arange(*span)), directions[slice(*span)], threads)
     scale = "target" if task == "regression" else "log_odds" if log_odds else "probability"
     return Contributions(seen, outputs, bases, totals, parts, scale, members.weight)
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.explain.columns import mixed, placed_columns, values_at
+from foldwise.explain.columns import mixed, input_columns, values_at
 from foldwise.explain.losses import weights_of
 from foldwise.explain.words import cell, output_names, roughly
-from foldwise.explain.work import row_cost
+from foldwise.explain.study import row_cost
 from foldwise.fitted.insights import PartialDependence
 from foldwise.fitted.record import Fitted
 from foldwise.table.dataset import Dataset
@@ -26,11 +26,11 @@ def has_curve(column: Column) -> bool:
 
 
 def trace_dependence(
-    fitted: Fitted, inputs: Inputs, weight: np.ndarray, places: Sequence[int], work: float, seed: int, threads: int
+    fitted: Fitted, inputs: Inputs, weight: np.ndarray, indices: Sequence[int], work: float, seed: int, threads: int
 ) -> tuple[PartialDependence, ...]:
-    """A curve for each of `places` that has two values or more in `inputs`."""
-    columns = placed_columns(fitted.schema)
-    grids = {place: grid for place in places if len(grid := _grid(values_at(inputs, place))) > 1}
+    """A curve for each of `indices` that has two values or more in `inputs`."""
+    columns = input_columns(fitted.schema)
+    grids = {index: grid for index in indices if len(grid := _grid(values_at(inputs, index))) > 1}
     if not grids:
         return ()
     owners, donors = np.repeat(list(grids), [*map(len, grids.values())]), np.concatenate(list(grids.values()))
@@ -38,25 +38,28 @@ def trace_dependence(
     sample, weight = _sampled(weight, count, seed)
 
     def average(points: np.ndarray) -> np.ndarray:
-        rows, turns = np.tile(sample, len(points)), np.repeat(points, len(sample))
-        picks = {place: np.where(owners[turns] == place, donors[turns], rows) for place in set(owners[points].tolist())}
+        rows, point_of_row = np.tile(sample, len(points)), np.repeat(points, len(sample))
+        picks = {
+            index: np.where(owners[point_of_row] == index, donors[point_of_row], rows)
+            for index in set(owners[points].tolist())
+        }
         prediction = fitted.predict(mixed(inputs, rows, picks), threads).reshape(len(points), len(sample), -1)
         return np.einsum("pro,r->po", prediction, weight / weight.sum())
 
     parts = min(len(owners), -(-len(owners) * len(sample) * inputs.columns // _CELLS_AT_ONCE))
     means = np.vstack([average(points) for points in np.array_split(np.arange(len(owners)), parts)])
     return tuple(
-        _curve(fitted, columns[place], values_at(inputs, place), grid, means[owners == place])
-        for place, grid in grids.items()
+        _curve(fitted, columns[index], values_at(inputs, index), grid, means[owners == index])
+        for index, grid in grids.items()
     )
 
 
 def trace_leading(
     fitted: Fitted, rows: Dataset, order: Sequence[int], count: int, work: float, seed: int
 ) -> tuple[PartialDependence, ...]:
-    columns = placed_columns(fitted.schema)
-    places = [place for place in order if has_curve(columns[place])][:count]
-    curves = trace_dependence(fitted, rows.inputs, weights_of(rows), places, work, seed, 1)
+    columns = input_columns(fitted.schema)
+    indices = [index for index in order if has_curve(columns[index])][:count]
+    curves = trace_dependence(fitted, rows.inputs, weights_of(rows), indices, work, seed, 1)
     return tuple(curve for curve in curves if any(min(line) < max(line) for line in curve.responses))
 
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from foldwise.explain.curve import Learning
-from foldwise.explain.losses import drawn, estimate
-from foldwise.explain.refits import best_of
+from foldwise.explain.learning_curve import LearningTrend
+from foldwise.explain.losses import stratified_sample, estimate
+from foldwise.explain.study import best_of
 from foldwise.explain.study import Study
 from foldwise.explain.words import roughly
 from foldwise.families import BASELINE, FAMILIES, family_of
@@ -64,7 +64,7 @@ def _restraints(fitted: Fitted, gap: float) -> Iterator[str]:
     yield family_of(family).overfitting_remedy
 
 
-def about_learning(learning: Learning) -> Iterator[Diagnosis]:
+def about_learning(learning: LearningTrend) -> Iterator[Diagnosis]:
     curve, least, most = learning.curve, learning.least_gain, learning.most_gain
     steps = ", ".join(
         f"{roughly(score)} with {rows:,}" for rows, score in zip(curve.rows, curve.validation, strict=True)
@@ -92,7 +92,7 @@ def about_families(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
     )
 
     def held_out(encoder: Encoder, count: int) -> Sample:
-        indices, weight = drawn(study.rows, split.held_out, count, np.random.default_rng(study.seed))
+        indices, weight = stratified_sample(study.rows, split.held_out, count, np.random.default_rng(study.seed))
         rows = replace(study.rows.take(indices), weight=weight)
         return Sample.of(rows, encoder, encoder.encode(rows.inputs), classes)
 

@@ -38,33 +38,33 @@ def tree_shap(
         raise ValueError(f"The trees take {trees.columns} columns, not an array of shape {features.shape}.")
     binned = np.array(features, np.float64) if len(trees.levels) else features
     for column, levels in zip(trees.category_columns, trees.levels, strict=True):
-        places = np.searchsorted(levels, binned[:, column])
-        binned[:, column] = np.where(levels[places] == binned[:, column], places + 1, 0)
+        indices = np.searchsorted(levels, binned[:, column])
+        binned[:, column] = np.where(levels[indices] == binned[:, column], indices + 1, 0)
     return shapley_values(surveyed, binned, directions, threads)
 
 
 @dataclass(frozen=True)
-class Additive(ABC):
+class ExactExplainer(ABC):
     """A member whose scores are a centre plus a part from each encoded column."""
 
     sources: Sources
     centre: np.ndarray  # (outputs,)
-    is_logit: bool  # whether the scores are log odds, or else the response itself
+    is_logit: bool  # whether the scores are log odds, or else the prediction itself
 
     @abstractmethod
     def _scores(self, features: Matrix, threads: int) -> np.ndarray: ...
 
     @abstractmethod
     def _parts(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
-        """(rows, places), which add up to `directions · (scores - centre)`."""
+        """(rows, indices), which add up to `directions · (scores - centre)`."""
 
     @property
     def base(self) -> np.ndarray:
-        """The response at the centre."""
+        """The prediction at the centre."""
         return np.exp(_log_shares(self.centre[None])[0]) if self.is_logit else self.centre
 
-    def credit(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
-        """(rows, places), which add up to `directions · (response - base)`."""
+    def shapley_values(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
+        """(rows, indices), which add up to `directions · (prediction - base)`."""
         if self.is_logit:
             ends = _log_shares(self.centre[None]), _log_shares(self._scores(features, threads))
             directions = _through_softmax(directions, *ends)[:, -len(self.centre) :]
@@ -87,7 +87,7 @@ def _through_softmax(directions: np.ndarray, start: np.ndarray, end: np.ndarray)
 
 
 @dataclass(frozen=True)
-class _Trees(Additive):
+class _TreeExplainer(ExactExplainer):
     trees: TreeEnsemble
     surveyed: forest.Surveyed
     divisor: float
@@ -100,7 +100,7 @@ class _Trees(Additive):
 
 
 @dataclass(frozen=True)
-class _Linear(Additive):
+class _LinearExplainer(ExactExplainer):
     solution: Solution
     means: np.ndarray  # of the encoded columns
 
@@ -118,16 +118,18 @@ class _Linear(Additive):
         return parts
 
 
-def additive_of(member: Member, encoder: Encoder, typical: Inputs) -> Additive | None:
+def exact_explainer(member: Member, encoder: Encoder, typical: Inputs) -> ExactExplainer | None:
     """None if the member's contributions must be sampled. `typical` stands for the training rows."""
     match family_of(member.family).additive_form(member.predictor):
         case LinearScores(coefficients, intercepts, link) if isinstance(encoder, DenseEncoder) and link != "log":
             means = np.asarray(encoder.encode(typical).mean(axis=0))
             means[: len(encoder.scaler.has_missing)] = 0  # standard scores
             solution = Solution(coefficients, intercepts)
-            return _Linear(Sources.of(encoder, typical), solution.scores(means), link == "logit", solution, means)
+            return _LinearExplainer(
+                Sources.of(encoder, typical), solution.scores(means), link == "logit", solution, means
+            )
         case TreeScores(trees, link, divisor) if link != "log":
             surveyed = survey(trees)
             centre = (trees.start + surveyed.expected) / divisor
-            return _Trees(Sources.of(encoder, typical), centre, link == "logit", trees, surveyed, divisor)
+            return _TreeExplainer(Sources.of(encoder, typical), centre, link == "logit", trees, surveyed, divisor)
     return None

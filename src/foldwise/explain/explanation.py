@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldwise.explain.columns import placed_columns
+from foldwise.explain.columns import input_columns
 from foldwise.explain.contributions import Contributions
 from foldwise.explain.text import as_text
 from foldwise.fitted import insights
@@ -46,7 +46,7 @@ class Explanation:
     @property
     def contributions(self) -> pl.DataFrame:
         """A column for each feature. A row's sum, plus its `base` in `predictions`, is its `value` there."""
-        columns = placed_columns(self.schema)
+        columns = input_columns(self.schema)
         parts = self.explained.contributions.parts if self.explained else np.empty((0, len(columns)))
         by_name = dict(zip((column.name for column in columns), np.ascontiguousarray(parts.T), strict=True))
         return pl.DataFrame({column.name: by_name[column.name] for column in self.schema.columns})
@@ -64,7 +64,7 @@ class Explanation:
 
     @property
     def dependence(self) -> pl.DataFrame:
-        """The mean response at each value of a column. `position` is the value as a number, if it is one."""
+        """The mean prediction at each value of a column. `position` is the value as a number, if it is one."""
         rows = [
             (curve.column, label, curve.positions[point] if curve.positions else None, output, line[point])
             for curve in self.insights.dependence
@@ -98,7 +98,7 @@ class Explanation:
     def summary(self, rows: int | None = None) -> dict[str, Any]:
         """Everything as plain values, with the first `rows` rows or all: what `foldwise explain --json` prints."""
         found = self.explained.contributions if self.explained else None
-        by_row, names = self._by_row(rows), [column.name for column in placed_columns(self.schema)]
+        by_row, names = self._by_row(rows), [column.name for column in input_columns(self.schema)]
         by_row["contributions"] = (
             [dict(zip(names, row, strict=True)) for row in found.parts[:rows].tolist()] if found else []
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldwise.fitted.regions import SHADES, Dots, PlotAxis
+from foldwise.fitted.regions import SHADES, PlotPoints, PlotAxis
 
 MAX_DOTS = 500
 FEW_DOTS = 80
@@ -32,20 +32,20 @@ def level_axis(name: str, levels: list[str], cells: int, has_missing: bool = Fal
 
 def grid_of(axes: tuple[PlotAxis, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The (axes, queries) values to predict, each once, and for every cell, up and across, which query it is."""
-    distinct, places = zip(*(np.unique(axis.centres(), return_inverse=True) for axis in axes), strict=True)
+    distinct, indices = zip(*(np.unique(axis.centres(), return_inverse=True) for axis in axes), strict=True)
     queries = np.array([values.ravel() for values in np.meshgrid(*distinct)])
-    rows = places[1] if len(axes) == 2 else np.zeros(1, int)
-    return queries, rows[:, None] * len(distinct[0]) + places[0]
+    rows = indices[1] if len(axes) == 2 else np.zeros(1, int)
+    return queries, rows[:, None] * len(distinct[0]) + indices[0]
 
 
 def shades_of(values: np.ndarray, outcome: PlotAxis) -> np.ndarray:
     """Probabilities, or values of a regression's target, in a byte each."""
-    shares = values if outcome.levels else outcome.place(values)
+    shares = values if outcome.levels else outcome.position(values)
     return np.round(SHADES * np.clip(shares, 0, 1)).astype(np.uint8)
 
 
 def painted(prediction: np.ndarray, query_of_cell: np.ndarray, outcome: PlotAxis) -> np.ndarray:
-    """`Picture.shades`, from a model's response to the queries of `grid_of`."""
+    """`PlotPanel.shades`, from a model's prediction to the queries of `grid_of`."""
     shades = shades_of(prediction.reshape(len(prediction), -1), outcome)
     if outcome.levels:
         # Rounding must not turn a narrow lead into a level vote.
@@ -64,7 +64,7 @@ def winners(prediction: np.ndarray) -> np.ndarray:
 
 def dots_of(
     axes: tuple[PlotAxis, ...], outcome: PlotAxis, values: np.ndarray, y: np.ndarray, held_out: np.ndarray, seed: int
-) -> Dots:
+) -> PlotPoints:
     """At most `MAX_DOTS` of the rows that lie on the axes, in random order. `values` is (axes, rows)."""
     random, cells = np.random.default_rng(seed), []
     for axis, along in zip(axes, values, strict=True):
@@ -72,8 +72,8 @@ def dots_of(
         known = along[np.isfinite(along)]
         is_coarse = len(along) > FEW_DOTS and axis.high - axis.low < axis.cells / 2 and not (known % 1).any()
         spread = random.uniform(-0.35, 0.35, len(along)) * (is_coarse or bool(axis.levels))
-        cells.append(np.floor(np.clip(axis.place(along + spread), -1, 1) * axis.cells))
+        cells.append(np.floor(np.clip(axis.position(along + spread), -1, 1) * axis.cells))
     inside = np.all([(along >= 0) & (along < axis.cells) for axis, along in zip(axes, cells, strict=True)], axis=0)
     kept = random.permutation(np.flatnonzero(inside))[:MAX_DOTS]
     outcomes = y.astype(np.uint8) if outcome.levels else shades_of(y, outcome)
-    return Dots(np.array(cells, np.int16).take(kept, axis=1), outcomes[kept], held_out[kept])
+    return PlotPoints(np.array(cells, np.int16).take(kept, axis=1), outcomes[kept], held_out[kept])

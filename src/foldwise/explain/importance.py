@@ -1,19 +1,34 @@
-"""Permutation importance: how much worse held-out rows are predicted when one column comes from other rows."""
+"""Permutation importance (Breiman, 2001): how much worse held-out rows are predicted when a column is shuffled.
+
+A wide table is screened first, for the columns that members rely on and those that are associated with the target.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.explain.columns import companions, date_leaders, mixed, placed_columns
-from foldwise.explain.losses import RowLoss, drawn, estimate
-from foldwise.explain.screen import promising
-from foldwise.explain.work import row_cost
+from foldwise.explain.columns import column_groups, date_leaders, mixed, input_columns
+from foldwise.explain.losses import RowLoss, stratified_sample, estimate
+from foldwise.explain.study import row_cost
 from foldwise.fitted.insights import Importance, Importances
 from foldwise.fitted.record import Fitted
 from foldwise.models.blend import Blend
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.table.dataset import Dataset
+
+from typing import Any
+
+import numpy as np
+
+from foldwise.features.screening import associations, outcomes_of
+from foldwise.features.sources import Sources
+from foldwise.models.blend import Blend
+from foldwise.models.linear import LinearModel
+from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.nodes import FLAG_BITS, LEAF
+from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Coded, Inputs
 
 # Columns are screened, rather than give each fewer rows than this.
 _ROWS_BEFORE_COLUMNS = 240
@@ -21,10 +36,12 @@ _ALWAYS_MEASURED, _LEAST_COLUMNS = 40, 20
 _LEAST_ROWS, _MOST_ROWS, _MOST_SHUFFLES = 120, 10_000, 5
 _TASK_ROWS, _TASK_CELLS = 4_000, 500_000
 _UNSHUFFLED = -1
+_SCREEN_CELLS, _LEAST_SCREEN_ROWS, _MOST_SCREEN_ROWS = 1_000_000, 300, 2_000
+_LEVELS_OF_TREES = 5
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _PermutedSample:
     """One blend's sample of its held-out rows, once for each shuffle."""
 
     blend: Blend
@@ -37,55 +54,111 @@ def measure_importances(
     fitted: Fitted, rows: Dataset, held_out: Sequence[tuple[np.ndarray, Blend]], work: float, seed: int, threads: int
 ) -> Importances:
     """`held_out` has blends, each with the positions of rows that it did not learn from."""
-    columns, loss, random = placed_columns(fitted.schema), RowLoss.of(fitted), np.random.default_rng(seed)
+    columns, loss, random = input_columns(fitted.schema), RowLoss.of(fitted), np.random.default_rng(seed)
     everyone = np.concatenate([positions for positions, _ in held_out])
     predictions = int(work / row_cost(fitted, rows.inputs))
     affordable = max(_LEAST_COLUMNS, predictions // min(len(everyone), _ROWS_BEFORE_COLUMNS))
     is_wide = len(columns) > max(affordable, _ALWAYS_MEASURED)
-    measured = promising(fitted.blend, rows, affordable, seed) if is_wide else np.arange(len(columns))
-    places = np.append(_UNSHUFFLED, measured)
-    count = min(max(predictions // len(places), _LEAST_ROWS), _MOST_ROWS, len(everyone))
-    shuffles = min(max(predictions // (len(places) * count), 1), _MOST_SHUFFLES)
+    measured = _screen_columns(fitted.blend, rows, affordable, seed) if is_wide else np.arange(len(columns))
+    indices = np.append(_UNSHUFFLED, measured)
+    count = min(max(predictions // len(indices), _LEAST_ROWS), _MOST_ROWS, len(everyone))
+    shuffles = min(max(predictions // (len(indices) * count), 1), _MOST_SHUFFLES)
     trials = []
     for among, blend in held_out:
-        positions, weight = drawn(rows, among, -(-count * len(among) // len(everyone)), random)
+        positions, weight = stratified_sample(rows, among, -(-count * len(among) // len(everyone)), random)
         donors = [random.choice(everyone, len(positions), replace=False) for _ in range(shuffles)]
-        trials.append(_Trial(blend, positions, weight, np.array(donors)))
-    losses = _all_losses(trials, rows, places, loss, threads)
+        trials.append(_PermutedSample(blend, positions, weight, np.array(donors)))
+    losses = _all_losses(trials, rows, indices, loss, threads)
     weight = np.concatenate([trial.weight for trial in trials])
     before, found = estimate(losses[0], weight).mean, []
-    for place, after in zip(measured, losses[1:], strict=True):
+    for index, after in zip(measured, losses[1:], strict=True):
         rise, error = estimate(after - losses[0], weight)
         scores = [loss.score(before + step) for step in (0, rise, rise + error)]
-        found.append(Importance(columns[place].name, scores[1] - scores[0], scores[2] - scores[1]))
+        found.append(Importance(columns[index].name, scores[1] - scores[0], scores[2] - scores[1]))
     found.sort(key=lambda one: -one.mean)
     return Importances(loss.metric, len(weight), tuple(found), len(columns) - len(found))
 
 
-def _all_losses(trials: list[_Trial], rows: Dataset, places: np.ndarray, loss: RowLoss, threads: int) -> np.ndarray:
-    """(places, rows of all trials): the mean loss over the shuffles."""
-    leaders = companions(rows.inputs, date_leaders(rows.inputs))
+def _all_losses(
+    trials: list[_PermutedSample], rows: Dataset, indices: np.ndarray, loss: RowLoss, threads: int
+) -> np.ndarray:
+    """(indices, rows of all trials): the mean loss over the shuffles."""
+    leaders = column_groups(rows.inputs, date_leaders(rows.inputs))
 
-    def run(task: tuple[_Trial, np.ndarray]) -> np.ndarray:
+    def run(task: tuple[_PermutedSample, np.ndarray]) -> np.ndarray:
         trial, own = task
         positions = np.broadcast_to(trial.positions, (len(own), *trial.donors.shape))
-        turns = np.append(leaders, _UNSHUFFLED)[own]
+        shuffled = np.append(leaders, _UNSHUFFLED)[own]
         picks = {
-            place: np.where((turns == leaders[place])[:, None, None], trial.donors, positions).ravel()
-            for place in np.flatnonzero(np.isin(leaders, turns)).tolist()
+            index: np.where((shuffled == leaders[index])[:, None, None], trial.donors, positions).ravel()
+            for index in np.flatnonzero(np.isin(leaders, shuffled)).tolist()
         }
         prediction = trial.blend.predict(mixed(rows.inputs, positions.ravel(), picks), 1)
         return loss(rows.y[positions.ravel()], prediction).reshape(positions.shape).mean(axis=1)
 
     at_once = min(_TASK_ROWS, _TASK_CELLS // rows.inputs.columns)
-    cuts = [spans(len(places), max(1, at_once // trial.donors.size)) for trial in trials]
-    tasks = [(trial, places[slice(*span)]) for trial, own in zip(trials, cuts, strict=True) for span in own]
+    cuts = [spans(len(indices), max(1, at_once // trial.donors.size)) for trial in trials]
+    tasks = [(trial, indices[slice(*span)]) for trial, own in zip(trials, cuts, strict=True) for span in own]
     results = iter(map_tasks(run, tasks, threads))
     return np.hstack([np.vstack([next(results) for _ in own]) for own in cuts])
 
 
 def by_importance(fitted: Fitted, importances: Importances | None) -> list[int]:
-    """Every place: the measured ones from the most important, then the rest."""
+    """Every index: the measured ones from the most important, then the rest."""
     ranks = {one.column: rank for rank, one in enumerate(importances.columns if importances else ())}
-    columns = placed_columns(fitted.schema)
-    return sorted(range(len(columns)), key=lambda place: ranks.get(columns[place].name, len(ranks)))
+    columns = input_columns(fitted.schema)
+    return sorted(range(len(columns)), key=lambda index: ranks.get(columns[index].name, len(ranks)))
+
+
+def _screen_columns(blend: Blend, rows: Dataset, count: int, seed: int) -> np.ndarray:
+    """`count` indices, taken in turn from the two rankings."""
+    inputs = rows.inputs
+    sampled = rows.layout.subset(min(max(_SCREEN_CELLS // inputs.columns, _LEAST_SCREEN_ROWS), _MOST_SCREEN_ROWS), seed)
+    ranks = np.full(inputs.columns, np.inf)
+    for scores in (_reliance(blend, inputs), _association(rows, sampled)):
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)]
+        ranks[order] = np.minimum(ranks[order], np.arange(len(order)))
+    return np.sort(np.argsort(ranks, kind="stable")[:count])
+
+
+def _reliance(blend: Blend, like: Inputs) -> np.ndarray:
+    totals, sources = np.zeros(like.columns), {}
+    for member in blend.members:
+        if isinstance(member.predictor, LinearModel):
+            uses = np.abs(member.predictor.coefficients).sum(axis=0)
+        elif isinstance(trees := getattr(member.predictor, "trees", None), TreeEnsemble):
+            uses = _splits_near_roots(trees)
+        else:
+            continue
+        if member.encoder not in sources:
+            sources[member.encoder] = Sources.of(blend.encoders[member.encoder], like)
+        totals += member.weight * (uses / (uses.sum() or 1)) @ sources[member.encoder].shares
+    return totals
+
+
+def _splits_near_roots(trees: TreeEnsemble) -> np.ndarray:
+    uses, roots = np.zeros(trees.columns), trees.roots[:-1]
+    indices = roots
+    for depth in range(_LEVELS_OF_TREES):
+        is_split = trees.nodes["test"][indices] != LEAF
+        splits, roots = trees.nodes[indices[is_split]], roots[is_split]
+        uses += np.bincount(splits["test"] >> FLAG_BITS, minlength=len(uses)) / 2**depth
+        indices, roots = np.append(roots + splits["child"], roots + splits["child"] + 1), np.tile(roots, 2)
+    return uses
+
+
+def _association(rows: Dataset, positions: np.ndarray) -> np.ndarray:
+    """How far each column's chi-square lies above chance, in standard deviations. Dates and texts come first."""
+    inputs, (outcomes, degrees_of_freedom) = rows.inputs, outcomes_of(rows, positions)
+
+    def of_category(column: Coded) -> float:
+        _, codes, sizes = np.unique(column.codes[positions], return_inverse=True, return_counts=True)
+        share = sum((np.square(np.bincount(codes, outcome)) / sizes).sum() for outcome in outcomes)
+        return _chi_square_z_score(len(positions) * share, degrees_of_freedom * max(len(sizes) - 1, 1))
+
+    numbers, categories = _chi_square_z_score(*associations(rows, positions)), list(map(of_category, inputs.categories))
+    return np.concatenate([numbers, [np.inf] * len(inputs.dates), categories, [np.inf] * len(inputs.texts)])
+
+
+def _chi_square_z_score(statistic: Any, degrees_of_freedom: int) -> Any:
+    return (statistic - degrees_of_freedom) / np.sqrt(2 * degrees_of_freedom)

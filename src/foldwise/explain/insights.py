@@ -7,14 +7,14 @@ from typing import Any
 
 from foldwise.explain import diagnoses
 from foldwise.explain.background import summarise
-from foldwise.explain.coefficients import read_coefficients
-from foldwise.explain.curve import trace_learning
+from foldwise.explain.coefficients import extract_coefficients
+from foldwise.explain.learning_curve import learning_curve_of
 from foldwise.explain.dependence import trace_leading
 from foldwise.explain.importance import by_importance, measure_importances
-from foldwise.explain.rules import read_rules
+from foldwise.explain.rules import extract_rules
 from foldwise.explain.segments import worst_segments
 from foldwise.explain.study import Study
-from foldwise.explain.work import allowance
+from foldwise.explain.study import allowance
 from foldwise.fitted.insights import Insights
 from foldwise.fitted.record import Fitted
 from foldwise.runtime.blas import one_blas_thread
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 @one_blas_thread()
-def examine(fitted: Fitted, study: Study) -> Insights:
+def compute_insights(fitted: Fitted, study: Study) -> Insights:
     rows, seed, work = study.rows, study.seed, allowance(study.rows.inputs)
     # Rows that two repeats hold out would count as independent.
     folds = [(split, blend) for split, blend in study.folds if split.repeat == study.folds[0][0].repeat]
@@ -40,10 +40,10 @@ def examine(fitted: Fitted, study: Study) -> Insights:
     )
     order = by_importance(fitted, importances)
     parts: dict[str, Callable[[], Any]] = {
-        "learning curve": lambda: trace_learning(fitted, study, folds, _LEARNING * work),
+        "learning curve": lambda: learning_curve_of(fitted, study, folds, _LEARNING * work),
         "partial dependence": lambda: trace_leading(fitted, rows, order, CURVES, _DEPENDENCE * work, seed),
-        "coefficients": lambda: read_coefficients(fitted, rows, seed),
-        "rules": lambda: read_rules(fitted, rows, order, seed),
+        "coefficients": lambda: extract_coefficients(fitted, rows, seed),
+        "rules": lambda: extract_rules(fitted, rows, order, seed),
         "worst segments": lambda: worst_segments(fitted, rows, order, seed),
         "diagnoses": lambda: [
             *diagnoses.about_gap(fitted),

@@ -50,7 +50,9 @@ def weights_of(rows: Dataset) -> np.ndarray:
     return np.ones(len(rows)) if rows.weight is None else rows.weight / rows.weight.max()
 
 
-def drawn(rows: Dataset, among: np.ndarray, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def stratified_sample(
+    rows: Dataset, among: np.ndarray, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """About `count` of the positions `among`, and weights by which they stand for all.
 
     Rare classes are drawn more often than they occur, since a few of their rows hold much of the loss.
@@ -67,8 +69,8 @@ def drawn(rows: Dataset, among: np.ndarray, count: int, random: np.random.Genera
     return among[chosen], weight[among[chosen]] / chances[chosen]
 
 
-def validated(fitted: Fitted, rows: Dataset, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of up to `most` rows that have an out-of-fold response, and that response."""
+def out_of_fold_sample(fitted: Fitted, rows: Dataset, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of up to `most` rows that have an out-of-fold prediction, and that prediction."""
     record = fitted.results.out_of_fold
     entries = np.flatnonzero(record.repeats == record.repeats.min())
     if len(entries) > most:

@@ -1,21 +1,35 @@
-"""A row's largest contributions in words, and whether its prediction is a toss-up."""
+"""A row's largest contributions in words, the keywords of its texts, and whether its prediction is a toss-up."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from foldwise.explain.columns import placed_columns, values_at
+from foldwise.explain.columns import input_columns, values_at
 from foldwise.explain.contributions import Contributions, contribute
-from foldwise.explain.keywords import keywords
 from foldwise.explain.words import cell, level, output_names, roughly
 from foldwise.families import family_of
 from foldwise.fitted.record import Fitted
 from foldwise.table.inputs import Inputs
 
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from foldwise.fitted.record import Fitted
+from foldwise.table.inputs import Inputs, Words
+
 # A row is on the boundary if moving its class's odds by this share changes the decision.
 BOUNDARY = 1e-3
 ROWS_WITH_KEYWORDS = 1_000
 _NEGLIGIBLE = 1e-9  # of the base or the prediction: what rounding leaves
+_WORDS_NAMED, _WORDS_TRIED, _WORDS_READ = 3, 100, 1_000
+_LEAST_SHARE = 0.2  # of the strongest word's push
+# These push through the pairs that they stand in, and tell a reader nothing. Negations do tell something.
+_FILLER = re.compile(
+    "an?|the|this|that|these|those|and|or|as|of|to|in|on|at|by|for|from|with|am|is|are|was|were|be|been|has|have|had"
+    "|do|does|did|i|me|my|we|our|you|your|he|his|she|her|it|its|they|them|their|there|which|s"
+)
 
 
 def top_reasons(fitted: Fitted, inputs: Inputs, count: int, threads: int) -> list[list[str]]:
@@ -58,26 +72,51 @@ def in_words(
     sign: int | None = None,
 ) -> list[list[str]]:
     """With a `sign`, only the columns that move the explained output that way."""
-    columns, names = placed_columns(fitted.schema), output_names(fitted.target)
+    columns, names = input_columns(fitted.schema), output_names(fitted.target)
     sizes, first_text = np.abs(found.parts) if sign is None else sign * found.parts, len(columns) - len(inputs.texts)
     least = _NEGLIGIBLE * np.maximum(np.abs(found.bases), np.abs(found.totals))
 
-    def reason(row: int, place: int) -> str:
-        value, name = cell(columns[place], values_at(inputs, place), row), names[found.outputs[row]]
-        cause = f"{columns[place].name} being missing" if value is None else f"{columns[place].name} = {value}"
+    def reason(row: int, index: int) -> str:
+        value, name = cell(columns[index], values_at(inputs, index), row), names[found.outputs[row]]
+        cause = f"{columns[index].name} being missing" if value is None else f"{columns[index].name} = {value}"
         effect = {
-            "target": f"{name} by {roughly(sizes[row, place])}",
-            "probability": f"the probability of {level(name)} by {roughly(100 * sizes[row, place])} points",
-            "log_odds": f"the log odds of {level(name)} by {roughly(sizes[row, place])}",
+            "target": f"{name} by {roughly(sizes[row, index])}",
+            "probability": f"the probability of {level(name)} by {roughly(100 * sizes[row, index])} points",
+            "log_odds": f"the log odds of {level(name)} by {roughly(sizes[row, index])}",
         }[found.scale]
-        way, words = np.sign(found.parts[row, place]), []
-        if place >= first_text and row < ROWS_WITH_KEYWORDS:
-            words = keywords(fitted, inputs.take(np.array([row])), place - first_text, found.outputs[row], way, threads)
+        way, words = np.sign(found.parts[row, index]), []
+        if index >= first_text and row < ROWS_WITH_KEYWORDS:
+            words = _keywords(
+                fitted, inputs.take(np.array([row])), index - first_text, found.outputs[row], way, threads
+            )
         through = f", most of all through {', '.join(map(level, words))}" if words else ""
         return f"{cause} {'raises' if way > 0 else 'lowers'} {effect}{through}"
 
     reasons = []
-    for row, (places, note) in enumerate(zip(np.argsort(-sizes, axis=1, kind="stable")[:, :count], notes, strict=True)):
-        own = [reason(row, place) for place in places if sizes[row, place] > least[row]]
+    for row, (indices, note) in enumerate(
+        zip(np.argsort(-sizes, axis=1, kind="stable")[:, :count], notes, strict=True)
+    ):
+        own = [reason(row, index) for index in indices if sizes[row, index] > least[row]]
         reasons.append(([note] if note else [])[:count] + own[: max(count - bool(note), 0)])
     return reasons
+
+
+def _keywords(fitted: Fitted, row: Inputs, text: int, output: int, sign: float, threads: int) -> list[str]:
+    """The words in `row.texts[text]` that move `output` most in the direction of `sign`, the strongest first."""
+    texts = tuple(replace(one, words=one.words.pruned()) for one in row.texts)
+    row = replace(row, categories=tuple(one.pruned() for one in row.categories), texts=texts)
+    words = row.texts[text].words
+    codes = words.codes[:_WORDS_READ]
+    tried = np.array(list(dict.fromkeys(codes.tolist()))[:_WORDS_TRIED], codes.dtype)
+    if not len(tried):
+        return []
+    is_kept = codes != np.append(tried, -1)[:, None]  # the last line is the whole text
+    shortened = Words(words.take(is_kept.nonzero()[1]), np.append(0, is_kept.sum(axis=1).cumsum()))
+    copies = row.take(np.zeros(len(is_kept), np.int64))
+    copies = replace(copies, texts=(*copies.texts[:text], shortened, *copies.texts[text + 1 :]))
+    # Before calibration, whose flat steps would hide a word.
+    prediction = fitted.blend.predict(copies, threads).reshape(len(is_kept), -1)[:, output]
+    pushes = sign * (prediction[-1] - prediction[:-1])
+    order = np.argsort(-pushes, kind="stable")
+    strong = words.values[tried[order[pushes[order] > _LEAST_SHARE * abs(pushes.max())]]]
+    return [word for word in strong if not _FILLER.fullmatch(word)][:_WORDS_NAMED]

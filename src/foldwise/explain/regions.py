@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.explain.columns import placed_columns, values_at
+from foldwise.explain.columns import input_columns, values_at
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
 from foldwise.explain.study import Study
 from foldwise.explain.words import output_names
@@ -12,7 +12,7 @@ from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem, Sample, Settings
 from foldwise.features.levels import Levels
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.regions import MAX_CLASSES, Picture, PlotAxis, Regions, drawable
+from foldwise.fitted.regions import MAX_CLASSES, PlotPanel, PlotAxis, Regions, drawable
 from foldwise.folds import Split
 from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.runtime.threads import map_tasks
@@ -32,7 +32,7 @@ _LEAST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
-class _Sketch:
+class _PlotData:
     """What the families share."""
 
     rows: Dataset
@@ -46,32 +46,32 @@ class _Sketch:
 
 def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     """None if no feature can be an axis, or no family can be drawn."""
-    columns, standings = _leading_columns(fitted), _best_of_each_family(fitted)
-    if not columns or not standings:
+    columns, entries = _leading_columns(fitted), _best_of_each_family(fitted)
+    if not columns or not entries:
         return None
     rows, target, rebalanced = _sampled(study.rows, fitted.target, study.seed)
     if target is None:
         return None
-    placed = placed_columns(fitted.schema)
+    placed = input_columns(fitted.schema)
     fields = [Field(column, values_at(rows.inputs, placed.index(column))) for column in columns]
     axes, values = zip(*(_axis_of(field, _CELLS[len(fields)]) for field in fields), strict=True)
     grid, query_of_cell = grid_of(axes)
     rows = replace(rows, inputs=inputs_of(fields, len(rows)))
     queries = rows.inputs.followed_by(inputs_of([*map(_field_at, columns, axes, grid)], grid.shape[1]))
     split = rows.layout.hold_out(_VALIDATION_SHARE, study.seed)
-    sketch = _Sketch(rows, split, queries, target, fitted.results.setup.metric, study.seed, study.rows.inputs.columns)
+    plot = _PlotData(rows, split, queries, target, fitted.results.setup.metric, study.seed, study.rows.inputs.columns)
     outcome = _outcome_axis(target, rows.y)
     is_whole = len(columns) == len(fitted.schema.columns) and len(rows) == len(study.rows)
 
-    def draw(standing: LeaderboardRow) -> Picture | Failure:
+    def draw(entry: LeaderboardRow) -> PlotPanel | Failure:
         try:
-            prediction = _respond(standing.family, standing.settings if is_whole else _scaled(standing, sketch), sketch)
+            prediction = _fit_and_predict(entry.family, entry.settings if is_whole else _scaled(entry, plot), plot)
         except Exception as error:
-            return Failure.of(standing.family, error)
-        scores = (_scores(sketch, prediction, part) for part in (split.training, split.held_out))
-        return Picture(standing.family, painted(prediction[len(rows) :], query_of_cell, outcome), *scores)
+            return Failure.of(entry.family, error)
+        scores = (_scores(plot, prediction, part) for part in (split.training, split.held_out))
+        return PlotPanel(entry.family, painted(prediction[len(rows) :], query_of_cell, outcome), *scores)
 
-    pictures = tuple(one for one in map_tasks(draw, standings, study.threads) if isinstance(one, Picture))
+    pictures = tuple(one for one in map_tasks(draw, entries, study.threads) if isinstance(one, PlotPanel))
     used = np.append(split.training, split.held_out)
     held_out = np.arange(len(used)) >= len(split.training)
     dots = dots_of(axes, outcome, np.array(values)[:, used], rows.y[used], held_out, study.seed)
@@ -95,9 +95,9 @@ def _leading_columns(fitted: Fitted) -> list[Column]:
 
 def _best_of_each_family(fitted: Fitted) -> list[LeaderboardRow]:
     best: dict[str, LeaderboardRow] = {}
-    for standing in fitted.results.ranking.leaderboard:
-        if standing.family in FAMILIES and standing.family != BASELINE:
-            best.setdefault(standing.family, standing)
+    for entry in fitted.results.ranking.leaderboard:
+        if entry.family in FAMILIES and entry.family != BASELINE:
+            best.setdefault(entry.family, entry)
     return list(best.values())
 
 
@@ -140,30 +140,30 @@ def _field_at(column: Column, axis: PlotAxis, values: np.ndarray) -> Field:
     return Field(column, values)
 
 
-def _scaled(standing: LeaderboardRow, sketch: _Sketch) -> Settings:
-    inputs, target = sketch.rows.inputs, sketch.target
-    shape = len(sketch.split.training), inputs.columns, len(target.classes)
-    problem = Problem(target.task, sketch.metric, *shape, "quick")
-    return FAMILIES[standing.family].picture_settings(standing.settings, problem)
+def _scaled(entry: LeaderboardRow, plot: _PlotData) -> Settings:
+    inputs, target = plot.rows.inputs, plot.target
+    shape = len(plot.split.training), inputs.columns, len(target.classes)
+    problem = Problem(target.task, plot.metric, *shape, "quick")
+    return FAMILIES[entry.family].picture_settings(entry.settings, problem)
 
 
-def _respond(name: str, settings: Settings, sketch: _Sketch) -> np.ndarray:
-    family, rows = FAMILIES[name], sketch.rows.take(sketch.split.training)
-    encoder, matrix = family.encoder.learn(rows, sketch.seed)
-    queries = encoder.encode(sketch.queries)
+def _fit_and_predict(name: str, settings: Settings, plot: _PlotData) -> np.ndarray:
+    family, rows = FAMILIES[name], plot.rows.take(plot.split.training)
+    encoder, matrix = family.encoder.learn(rows, plot.seed)
+    queries = encoder.encode(plot.queries)
     # Columns of zeros keep the fit on the kernels that the search compiled.
-    if matrix.shape[1] < family.wide_kernel_columns <= sketch.table_columns:
+    if matrix.shape[1] < family.wide_kernel_columns <= plot.table_columns:
         padding = (0, 0), (0, family.wide_kernel_columns - matrix.shape[1])
         matrix, queries = np.pad(matrix, padding), np.pad(queries, padding)
-    sample = Sample.of(rows, encoder, matrix, len(sketch.target.classes))
-    prediction = family.try_out(sample, [settings], queries, sketch.seed, 1)[0].prediction
+    sample = Sample.of(rows, encoder, matrix, len(plot.target.classes))
+    prediction = family.try_out(sample, [settings], queries, plot.seed, 1)[0].prediction
     if not np.isfinite(prediction).all():
         raise ValueError("some of its predictions are not finite")
     return prediction
 
 
-def _scores(sketch: _Sketch, prediction: np.ndarray, positions: np.ndarray) -> dict[str, float | None]:
-    rows = sketch.rows.take(positions)
-    names = ("r2" if sketch.target.task == "regression" else "accuracy", sketch.metric)
-    outcome = Outcome(sketch.target, rows.y, prediction[positions], rows.weight)
+def _scores(plot: _PlotData, prediction: np.ndarray, positions: np.ndarray) -> dict[str, float | None]:
+    rows = plot.rows.take(positions)
+    names = ("r2" if plot.target.task == "regression" else "accuracy", plot.metric)
+    outcome = Outcome(plot.target, rows.y, prediction[positions], rows.weight)
     return {name: METRICS[name].score(outcome) if len(rows) else None for name in names}

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.explain.columns import only, placed_columns
-from foldwise.explain.losses import validated, weights_of
-from foldwise.explain.refits import best_of, fit_alone
+from foldwise.explain.columns import only, input_columns
+from foldwise.explain.losses import out_of_fold_sample, weights_of
+from foldwise.explain.study import best_of, fit_alone
 from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
 from foldwise.families import BASELINE, family_of
 from foldwise.families.base import Settings
@@ -27,27 +27,27 @@ DEPTH, WHOLE_TREE_LEAVES = 3, 12
 _ROWS, _COLUMNS, _LEVELS_LISTED = 5_000, 12, 12
 _LEAST_VARIANCE_SHARE, _LEAST_LEAF_SHARE, _CLASSES_OF_ROW = 0.01, 0.01, 3
 
-_Turns = list[tuple[np.void, bool]]  # splits, each with whether the path goes right
+_DecisionPath = list[tuple[np.void, bool]]  # splits, each with whether the path goes right
 
 
-def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> TreeRules | None:
-    """`order` has the places of the columns, from the most important."""
-    columns, members, names = placed_columns(fitted.schema), fitted.blend.members, output_names(fitted.target)
+def extract_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> TreeRules | None:
+    """`order` has the indices of the columns, from the most important."""
+    columns, members, names = input_columns(fitted.schema), fitted.blend.members, output_names(fitted.target)
     if len(members) == 1 and family_of(members[0].family).is_rule_set:
-        tree = _Reader(fitted.blend, columns, rows.inputs)
+        tree = _RuleExtractor(fitted.blend, columns, rows.inputs)
         count = np.count_nonzero(tree.trees.nodes["test"] == LEAF)
         is_whole = count <= WHOLE_TREE_LEAVES
         part = "rules" if is_whole else f"first {DEPTH} levels, above its {count:,} leaves,"
         source = f"These are the {part} of {members[0].name}, the shipped model."
         source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
         return TreeRules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
-    places = sorted([place for place in order if columns[place].kind != "text"][:_COLUMNS])
-    if not places or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == BASELINE:
+    indices = sorted([index for index in order if columns[index].kind != "text"][:_COLUMNS])
+    if not indices or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == BASELINE:
         return None
-    positions, prediction = validated(fitted, rows, _ROWS, seed)
-    sample = replace(rows, inputs=only(rows.inputs, places)).take(positions)
-    blend = _imitation(fitted, sample, prediction, seed)
-    leaves = tuple(_Reader(blend, [columns[place] for place in places], sample.inputs).rules(names, DEPTH))
+    positions, prediction = out_of_fold_sample(fitted, rows, _ROWS, seed)
+    sample = replace(rows, inputs=only(rows.inputs, indices)).take(positions)
+    blend = _surrogate_tree(fitted, sample, prediction, seed)
+    leaves = tuple(_RuleExtractor(blend, [columns[index] for index in indices], sample.inputs).rules(names, DEPTH))
     if len(leaves) < 2:
         return None
     unit = np.abs(prediction).max()
@@ -60,7 +60,7 @@ def read_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -
     return TreeRules(source, leaves)
 
 
-def _imitation(fitted: Fitted, sample: Dataset, prediction: np.ndarray, seed: int) -> Blend:
+def _surrogate_tree(fitted: Fitted, sample: Dataset, prediction: np.ndarray, seed: int) -> Blend:
     """A tree of the responses. One of the labels would spend its few splits on their noise."""
     if fitted.target.task == "regression":
         rows, share_of_impurity = replace(sample, y=prediction), 1.0
@@ -76,7 +76,7 @@ def _imitation(fitted: Fitted, sample: Dataset, prediction: np.ndarray, seed: in
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _RuleExtractor:
     blend: Blend  # of one tree
     columns: Sequence[Column]
     like: Inputs
@@ -89,37 +89,37 @@ class _Reader:
 
     def rules(self, names: list[str], depth: int) -> Iterator[TreeRule]:
         sources, total = Sources.of(self.blend.encoders[0], self.like), self._leaves_below(0)["threshold"].sum()
-        pending: list[tuple[int, _Turns]] = [(0, [])]
+        pending: list[tuple[int, _DecisionPath]] = [(0, [])]
         while pending:
-            place, turns = pending.pop()
-            node = self.trees.nodes[place]
-            if node["test"] != LEAF and len(turns) < depth:
-                pending += [(node["child"] + right, [*turns, (node, right)]) for right in (True, False)]
+            index, path = pending.pop()
+            node = self.trees.nodes[index]
+            if node["test"] != LEAF and len(path) < depth:
+                pending += [(node["child"] + right, [*path, (node, right)]) for right in (True, False)]
                 continue
-            by_column: dict[int, _Turns] = {}
-            for turn in turns:
-                by_column.setdefault(int(turn[0]["test"]) >> FLAG_BITS, []).append(turn)
+            by_column: dict[int, _DecisionPath] = {}
+            for step in path:
+                by_column.setdefault(int(step[0]["test"]) >> FLAG_BITS, []).append(step)
             conditions = tuple(self._condition(sources, *item) for item in by_column.items())
-            leaves = self._leaves_below(place)
+            leaves = self._leaves_below(index)
             cover = leaves["threshold"].sum()
             value = self.trees.start + (leaves["threshold"] / cover) @ self.trees.values[leaves["child"]]
             yield TreeRule(conditions, names[value.argmax()], float(value.max()), float(cover / total))
 
-    def _leaves_below(self, place: int) -> np.ndarray:
-        nodes, leaves = self.trees.nodes[[place]], []
+    def _leaves_below(self, index: int) -> np.ndarray:
+        nodes, leaves = self.trees.nodes[[index]], []
         while len(nodes):
             leaves.append(nodes[nodes["test"] == LEAF])
             lefts = nodes["child"][nodes["test"] != LEAF]
             nodes = self.trees.nodes[np.append(lefts, lefts + 1)]
         return np.concatenate(leaves)
 
-    def _condition(self, sources: Sources, encoded: int, turns: _Turns) -> str:
+    def _condition(self, sources: Sources, encoded: int, path: _DecisionPath) -> str:
         source = sources.at(encoded)[0]
         name, column = subject(source, self.columns), self.columns[source.places[0]]
         if source.kind == "levels":
-            return f"{name} {self._levels(encoded, source.places[0], turns)}"
-        low = max((float(node["threshold"]) for node, right in turns if right), default=-np.inf)
-        high = min((float(node["threshold"]) for node, right in turns if not right), default=np.inf)
+            return f"{name} {self._levels(encoded, source.places[0], path)}"
+        low = max((float(node["threshold"]) for node, right in path if right), default=-np.inf)
+        high = min((float(node["threshold"]) for node, right in path if not right), default=np.inf)
         if low == np.inf:
             return f"{name} is missing"
         if (low, high) == (-np.inf, np.inf):
@@ -136,17 +136,17 @@ class _Reader:
         has_gaps = source.kind not in ("statistic", "length") and not all(
             self.columns[p].complete for p in source.places
         )
-        takes_missing = all(bool(node["test"] & MISSING_RIGHT) == right for node, right in turns)
+        takes_missing = all(bool(node["test"] & MISSING_RIGHT) == right for node, right in path)
         return text + " (or missing)" * (has_gaps and takes_missing)
 
-    def _levels(self, encoded: int, place: int, turns: _Turns) -> str:
+    def _levels(self, encoded: int, index: int, path: _DecisionPath) -> str:
         trees = self.trees
-        sides = np.unpackbits(trees.level_sets[[int(node["threshold"]) for node, _ in turns]], 1, bitorder="little")
-        passes = (sides == np.array([right for _, right in turns])[:, None]).all(axis=0)
+        sides = np.unpackbits(trees.level_sets[[int(node["threshold"]) for node, _ in path]], 1, bitorder="little")
+        passes = (sides == np.array([right for _, right in path])[:, None]).all(axis=0)
         codes = trees.levels[np.searchsorted(trees.category_columns, encoded), :-1]
         # Missing and unknown levels go one way together, so the other way is the one that can be listed.
         listed = codes[(passes[1:] != passes[0]) & ~np.isnan(codes)].astype(int)
-        known = self.blend.encoders[0].levels[place - len(self.like.numbers) - len(self.like.dates)].values
+        known = self.blend.encoders[0].levels[index - len(self.like.numbers) - len(self.like.dates)].values
         more = f" and {len(listed) - _LEVELS_LISTED} more" * (len(listed) > _LEVELS_LISTED)
         verb = ("is", "is one of", "is not", "is none of")[2 * int(passes[0]) + (len(listed) > 1)]
         return f"{verb} {', '.join(level(known[code]) for code in listed[:_LEVELS_LISTED])}{more}"

@@ -19,41 +19,44 @@ MAX_STEPS, OWN_STEPS = 64, 48
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 30_000, 4_000_000
 
 
-class Walks:
+class SamplingExplainer:
     def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int], leaders: np.ndarray) -> None:
-        """A walk from each of `origins`. `order` has the places from the most important; each steps with its leader."""
+        """A walk from each of `origins`. `order` has the indices from the most important; each steps with its leader."""
         is_read = np.arange(origins.columns) >= len(origins.numbers)
         for encoder in blend.encoders:
             is_read[encoder.number_places(origins)] = True
-        order = [place for place in order if is_read[place]]  # one that was screened out must share no credit
+        order = [index for index in order if is_read[index]]  # one that was screened out must share no credit
         self._blend, self._origins, self._count = blend, origins, min(len(order), MAX_STEPS)
         self._starts = blend.predict(origins, 1).reshape(len(origins), -1)
         self.base = self._starts.mean(axis=0)
         random, self._steps = np.random.default_rng(0), np.zeros((len(origins), origins.columns), np.int64)
         groups = np.arange(len(order))
         groups[OWN_STEPS:] = OWN_STEPS + groups[: max(len(order) - OWN_STEPS, 0)] % (MAX_STEPS - OWN_STEPS)
-        for walk in range(0, len(origins), 2):
+        for permutation in range(0, len(origins), 2):
             random.shuffle(groups[OWN_STEPS:])
-            self._steps[walk, order] = random.permutation(self._count)[groups]
+            self._steps[permutation, order] = random.permutation(self._count)[groups]
         # Walking each order backwards too cancels most of its luck.
         self._steps[1::2] = self._count - 1 - self._steps[: len(origins) - 1 : 2]
         self._steps = self._steps[:, leaders]
         sharers = np.array([np.bincount(steps, is_read)[steps] for steps in self._steps])
         self._shares = is_read / np.maximum(sharers, 1) / len(origins)
 
-    def credit(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
-        """(rows, places), which add up to `directions · (response - base)`."""
-        walks, pool = len(self._origins), inputs.followed_by(self._origins)
+    def shapley_values(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
+        """(rows, indices), which add up to `directions · (prediction - base)`."""
+        permutations, pool = len(self._origins), inputs.followed_by(self._origins)
         ends = (self._blend.predict(inputs, threads).reshape(len(inputs), -1) * directions).sum(axis=1)
-        heights = np.empty((len(inputs) * walks, self._count + 1))  # for each row, its walks
-        heights[:, 0], heights[:, -1] = (directions @ self._starts.T).ravel(), np.repeat(ends, walks)
+        heights = np.empty((len(inputs) * permutations, self._count + 1))  # for each row, its walks
+        heights[:, 0], heights[:, -1] = (directions @ self._starts.T).ravel(), np.repeat(ends, permutations)
         between = np.arange(self._count - 1)
         at_once = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns) // self._count)
         for span in spans(len(heights) * bool(len(between)), at_once):
-            rows, own = np.divmod(np.arange(*span), walks)
+            rows, own = np.divmod(np.arange(*span), permutations)
             has_stepped = self._steps.T.take(own, axis=1)[:, :, None] <= between
             stops = spliced(pool, rows, len(inputs) + own, has_stepped)
             prediction = self._blend.predict(stops, threads).reshape(len(rows), len(between), -1)
             heights[slice(*span), 1:-1] = np.einsum("wso,wo->ws", prediction, directions[rows])
-        gains = np.diff(heights).reshape(len(inputs), walks, self._count)
-        return sum((gains[:, walk, steps] * self._shares[walk] for walk, steps in enumerate(self._steps)), np.zeros(()))
+        gains = np.diff(heights).reshape(len(inputs), permutations, self._count)
+        return sum(
+            (gains[:, permutation, steps] * self._shares[permutation] for permutation, steps in enumerate(self._steps)),
+            np.zeros(()),
+        )

@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from foldwise.explain.columns import placed_columns, values_at
-from foldwise.explain.losses import RowLoss, estimate, validated, weights_of
+from foldwise.explain.columns import input_columns, values_at
+from foldwise.explain.losses import RowLoss, estimate, out_of_fold_sample, weights_of
 from foldwise.explain.words import cell
 from foldwise.fitted.insights import Segment
 from foldwise.fitted.record import Fitted
@@ -22,27 +22,27 @@ _FALSE_ALARMS = 0.05  # the chance of any, among all the segments that are tried
 
 
 def worst_segments(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int) -> tuple[Segment, ...]:
-    """At most one for each column. `order` has their places, from the most important."""
-    columns, loss, places = placed_columns(fitted.schema), RowLoss.of(fitted), order[:_COLUMNS]
-    positions, prediction = validated(fitted, rows, min(_ROWS, _CELLS // len(places)), seed)
+    """At most one for each column. `order` has their indices, from the most important."""
+    columns, loss, indices = input_columns(fitted.schema), RowLoss.of(fitted), order[:_COLUMNS]
+    positions, prediction = out_of_fold_sample(fitted, rows, min(_ROWS, _CELLS // len(indices)), seed)
     losses, weight = loss(rows.y[positions], prediction), weights_of(rows)[positions]
     parts = np.array(
         [np.ones(len(weight)), weight, weight * losses, *(weight**2 * losses**power for power in range(3))]
     )
     best, tried = [], 0
-    for place in places:
-        values = values_at(rows.inputs, place).take(positions)
+    for index in indices:
+        values = values_at(rows.inputs, index).take(positions)
         bins, unions = _binned(values)
         sums = unions @ np.array([np.bincount(bins, part, unions.shape[1]) for part in parts]).T
         usable = np.flatnonzero(np.minimum(sums[:, 0], len(weight) - sums[:, 0]) >= _LEAST_ROWS)
         tried += len(usable)
         if len(usable):
             (inside, variance), (outside, more) = _moments(sums[usable]), _moments(parts.sum(axis=1) - sums[usable])
-            clarity = (inside - outside) / np.sqrt(np.maximum(variance + more, 1e-300))
-            best.append((clarity.max(), columns[place], values, unions[usable[clarity.argmax()]][bins] > 0))
+            z_score = (inside - outside) / np.sqrt(np.maximum(variance + more, 1e-300))
+            best.append((z_score.max(), columns[index], values, unions[usable[z_score.argmax()]][bins] > 0))
     needed, found = NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(tried, 1)), []
-    for clarity, column, values, is_inside in best:
-        if clarity > needed:
+    for z_score, column, values, is_inside in best:
+        if z_score > needed:
             score, others = (loss.score(estimate(losses[side], weight[side]).mean) for side in (is_inside, ~is_inside))
             if score > _LEAST_RATIO * others:
                 condition = _condition(column, values, is_inside)

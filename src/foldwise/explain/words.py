@@ -56,7 +56,7 @@ def cell(column: Column, values: np.ndarray | Coded | Words, row: int) -> str | 
 
 def subject(source: Source, columns: Sequence[Column]) -> str:
     """What an encoded column measures."""
-    names = [columns[place].name for place in source.places]
+    names = [columns[index].name for index in source.places]
     return {
         "gap": f"days from {names[0]} to {names[-1]}",
         "length": f"log of the words in {names[0]}",

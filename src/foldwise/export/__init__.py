@@ -1,6 +1,6 @@
 """A fitted model as an ONNX graph or an SQL query, from raw columns to the decision.
 
-`translation` writes the model once, in the operations of `graph`, which `onnx` and `sql` each provide.
+`translation` writes the model once, in the operations of `models.graph`, which `onnx` and `sql` each provide.
 """
 
 from collections.abc import Sequence
@@ -8,7 +8,10 @@ from pathlib import Path
 
 from foldwise.errors import InputError
 from foldwise.export.refusals import refusal, require_families, require_no_text
-from foldwise.export.sql import to_sql
+from foldwise.export.sql.graph import SqlGraph
+from foldwise.export.translation import translate
+from foldwise.models.graph import Graph
+from foldwise.table.schema import Schema
 from foldwise.export.sql.dialects import DIALECTS
 from foldwise.extras import require
 from foldwise.families.base import ExportFormat
@@ -42,25 +45,24 @@ def export(
         raise InputError("The table has no name. Give one.")
     check_output(path)
     if coverage is not None:
-        fitted.conformal.bound(coverage)  # a mistake in it need not wait for the translation
+        fitted.pipeline.conformal.bound(coverage)  # a mistake in it need not wait for the translation
     form: ExportFormat = "ONNX" if suffix == ".onnx" else "SQL"
     try:
         require_no_text(fitted)
         require_families(fitted, form)
-        content = (
-            _to_onnx(fitted, coverage) if suffix == ".onnx" else to_sql(fitted, database, source, carried, coverage)
-        )
+        graph = _onnx_graph(fitted.schema) if form == "ONNX" else SqlGraph(fitted.schema, database, source, carried)
+        content = translate(fitted.pipeline, graph, coverage)
     except Obstacle as obstacle:
         raise refusal(fitted, form, obstacle, model_file) from None
     with replacing(path) as stream:
         stream.write(content)
 
 
-def _to_onnx(fitted: Fitted, coverage: float | None) -> bytes:
+def _onnx_graph(schema: Schema) -> Graph:
     require("onnx", "onnx")
-    from foldwise.export.onnx import to_onnx
+    from foldwise.export.onnx import OnnxGraph
 
-    return to_onnx(fitted, coverage)
+    return OnnxGraph(schema)
 
 
 def _names(given: str | Sequence[str], option: str) -> list[str]:

@@ -6,10 +6,10 @@ from operator import add
 
 import numpy as np
 
-from foldwise.decision import Decision
+from foldwise.models.decision.record import Decision
 from foldwise.export.encoding import Columns
 from foldwise.families import BASELINE, FAMILIES
-from foldwise.fitted.record import Fitted
+from foldwise.models.pipeline import FittedPipeline
 from foldwise.models.blend import Blend, Member
 from foldwise.models.decision.calibrator import LEAST, Calibrator
 from foldwise.models.decision.conformal import Conformal
@@ -17,19 +17,19 @@ from foldwise.models.decision.rule import Rule
 from foldwise.models.graph import Block, Graph
 
 
-def translate(fitted: Fitted, graph: Graph, coverage: float | None) -> bytes:
-    columns, classes = cache(lambda: Columns(graph, fitted.schema)), fitted.target.classes
-    prediction = _blend(fitted.blend, graph, columns)
-    if fitted.target.task == "regression":
-        ends = graph.nothing if coverage is None else _interval(fitted.conformal, coverage, columns, prediction)
+def translate(pipeline: FittedPipeline, graph: Graph, coverage: float | None) -> bytes:
+    columns, classes = cache(lambda: Columns(graph, pipeline.schema)), pipeline.target.classes
+    prediction = _blend(pipeline.blend, graph, columns)
+    if pipeline.target.task == "regression":
+        ends = graph.nothing if coverage is None else _interval(pipeline.conformal, coverage, columns, prediction)
         return graph.finish(prediction, graph.nothing, ends, classes)
-    probabilities = _adjusted(fitted.decision, prediction)
-    sets = graph.nothing if coverage is None else _sets(fitted.conformal, coverage, probabilities)
-    return graph.finish(_decided(fitted.decision.rule, probabilities), probabilities, sets, classes)
+    probabilities = _adjusted(pipeline.decision, prediction)
+    sets = graph.nothing if coverage is None else _sets(pipeline.conformal, coverage, probabilities)
+    return graph.finish(_decided(pipeline.decision.rule, probabilities), probabilities, sets, classes)
 
 
 def _blend(blend: Blend, graph: Graph, columns: Callable[[], Columns]) -> Block:
-    features = cache(lambda place: columns().encode(blend.encoders[place]))
+    features = cache(lambda index: columns().encode(blend.encoders[index]))
 
     def prediction(member: Member) -> Block:
         encoded = graph.nothing if member.family == BASELINE else features(member.encoder)
@@ -84,6 +84,6 @@ def _interval(conformal: Conformal, coverage: float, columns: Callable[[], Colum
 
 
 def _sets(conformal: Conformal, coverage: float, probabilities: Block) -> Block:
-    """By `decision.conformal.class_scores`."""
+    """By `models.decision.conformal.class_scores`."""
     is_likeliest = probabilities.graph.first_largest(probabilities).of("equal", np.arange(probabilities.width))
     return (is_likeliest.then(-1, 0) - probabilities > conformal.class_bounds(coverage)).then(0, 1)

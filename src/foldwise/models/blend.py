@@ -22,7 +22,7 @@ class Member:
     name: str  # on the leaderboard
     family: str
     weight: float
-    encoder: int  # its place in `Blend.encoders`
+    encoder: int  # its index in `Blend.encoders`
     predictor: Predictor
 
 
@@ -41,44 +41,44 @@ class Blend:
             raise ValueError("the members' weights are not shares")
 
     @cached_property
-    def _kinships(self) -> list[list[int]]:
-        """The encoders' places, in groups that take the same first steps."""
-        return _equal_places([(encoder.calendar, encoder.levels, encoder.vocabularies) for encoder in self.encoders])
+    def _encoder_groups(self) -> list[list[int]]:
+        """The encoders' indices, in groups that take the same first steps."""
+        return _equal_groups([(encoder.calendar, encoder.levels, encoder.vocabularies) for encoder in self.encoders])
 
     @cached_property
-    def _teams(self) -> list[list[list[Member]]]:
+    def _member_groups(self) -> list[list[list[Member]]]:
         """For each encoder, its members. Those that can share their work are together, and all others alone."""
-        teams: list[list[list[Member]]] = [[] for _ in self.encoders]
-        for places in _equal_places([_shared_work(member, place) for place, member in enumerate(self.members)]):
-            teams[self.members[places[0]].encoder].append([self.members[place] for place in places])
-        return teams
+        groups: list[list[list[Member]]] = [[] for _ in self.encoders]
+        for indices in _equal_groups([_shared_work(member, index) for index, member in enumerate(self.members)]):
+            groups[self.members[indices[0]].encoder].append([self.members[index] for index in indices])
+        return groups
 
     @cached_property
     def known_levels(self) -> list[frozenset[str | None]]:
         """For each category, the levels that some encoder has seen, and None for a missing cell."""
-        columns = zip(*(self.encoders[group[0]].levels for group in self._kinships), strict=True)
+        columns = zip(*(self.encoders[group[0]].levels for group in self._encoder_groups), strict=True)
         return [frozenset([None]).union(*(known.values for known in column)) for column in columns]
 
     def _matrices(self, inputs: Inputs) -> Iterator[tuple[list[Member], Matrix]]:
-        for group in self._kinships:
+        for group in self._encoder_groups:
             cells = self.encoders[group[0]].cells(inputs)
-            for place in group:
-                features = self.encoders[place].encode(inputs, cells)
-                for team in self._teams[place]:
-                    yield team, features
+            for index in group:
+                features = self.encoders[index].encode(inputs, cells)
+                for members in self._member_groups[index]:
+                    yield members, features
 
     def encoded(self, inputs: Inputs) -> Iterator[tuple[Member, Matrix]]:
         """Each member with its matrix. No step of the encoding runs twice."""
-        return ((member, features) for team, features in self._matrices(inputs) for member in team)
+        return ((member, features) for members, features in self._matrices(inputs) for member in members)
 
     def responses(self, inputs: Inputs, threads: int) -> Iterator[tuple[Member, np.ndarray]]:
         """What each member says. No search for neighbours runs twice."""
-        for team, features in self._matrices(inputs):
-            if len(team) == 1:
-                yield team[0], team[0].predictor.predict(features, threads)
+        for members, features in self._matrices(inputs):
+            if len(members) == 1:
+                yield members[0], members[0].predictor.predict(features, threads)
             else:
-                joint = [member.predictor for member in team if isinstance(member.predictor, JointPredictor)]
-                yield from zip(team, joint[0].predict_together(joint, features, threads), strict=True)
+                joint = [member.predictor for member in members if isinstance(member.predictor, JointPredictor)]
+                yield from zip(members, joint[0].predict_together(joint, features, threads), strict=True)
 
     def predict(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""
@@ -91,14 +91,14 @@ class Blend:
         return total
 
 
-def _shared_work(member: Member, place: int) -> tuple[object, ...]:
+def _shared_work(member: Member, index: int) -> tuple[object, ...]:
     if isinstance(member.predictor, JointPredictor):
         return member.encoder, type(member.predictor).__qualname__, *member.predictor.shared_state()
-    return (place,)
+    return (index,)
 
 
-def _equal_places(records: Sequence[object]) -> list[list[int]]:
+def _equal_groups(records: Sequence[object]) -> list[list[int]]:
     groups: dict[int, list[int]] = {}
-    for place, own in enumerate(records):
-        groups.setdefault(next((first for first in groups if are_equal(records[first], own)), place), []).append(place)
+    for index, own in enumerate(records):
+        groups.setdefault(next((first for first in groups if are_equal(records[first], own)), index), []).append(index)
     return list(groups.values())

@@ -69,8 +69,8 @@ class Block:
 
     def __getitem__(self, columns: Any) -> Block:
         """Columns as NumPy would choose them. One number gives a block too."""
-        places = np.atleast_1d(np.arange(self.width)[columns])
-        return self.graph.take(self, places) if len(places) else self.graph.nothing
+        indices = np.atleast_1d(np.arange(self.width)[columns])
+        return self.graph.take(self, indices) if len(indices) else self.graph.nothing
 
     def of(self, operation: Operation, *others: Any) -> Block:
         return self.graph.apply(operation, self, *others)
@@ -158,7 +158,7 @@ class Graph(ABC):
         """The same row for every row."""
 
     @abstractmethod
-    def take(self, block: Block, places: np.ndarray) -> Block: ...
+    def take(self, block: Block, indices: np.ndarray) -> Block: ...
 
     @abstractmethod
     def formula(self, operation: Operation, left: Block, right: Block) -> Block:
@@ -178,7 +178,7 @@ class Graph(ABC):
 
     @abstractmethod
     def first_largest(self, block: Block) -> Block:
-        """Its place in each row."""
+        """Its index in each row."""
 
     @abstractmethod
     def trees(self, features: Block, forest: FlatTrees) -> Block:
@@ -284,7 +284,7 @@ class FlatTrees:
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows, and each row's place among them. Sorting rows as bytes is many times faster."""
+    """The distinct rows, and each row's index among them. Sorting rows as bytes is many times faster."""
     whole = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
-    _, firsts, places = np.unique(whole, return_index=True, return_inverse=True)
-    return rows[firsts], places
+    _, firsts, indices = np.unique(whole, return_index=True, return_inverse=True)
+    return rows[firsts], indices

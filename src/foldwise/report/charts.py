@@ -30,7 +30,7 @@ _OUTLINES = (
 
 @dataclass(frozen=True)
 class Scale:
-    """An axis. A tick is a place from 0 to 1, and its label."""
+    """An axis. A tick is a position from 0 to 1, and its label."""
 
     title: str
     low: float
@@ -53,7 +53,7 @@ class Scale:
         low, high = -margin * top, (1 + margin) * top
         return cls(title, low, high, [((at - low) / (high - low), f"{100 * at:.3g}%") for at in round_ticks(0, top)[0]])
 
-    def place(self, values: Any) -> Any:
+    def position(self, values: Any) -> Any:
         """From 0 to 1 on the axis. What lies far outside comes nearer, so that paths stay short."""
         return np.clip((np.asarray(values, float) - self.low) / (self.high - self.low), -1, 2)
 
@@ -109,7 +109,7 @@ def _units(across: Any, up: Any) -> np.ndarray:
 
 
 def line(across: Any, up: Any, closed: bool = False) -> Markup:
-    """Through places from 0 to 1. Points that would change nothing on the page are left out."""
+    """Through positions from 0 to 1. Points that would change nothing on the page are left out."""
     points = _units(across, up)
     steps = np.diff(points, axis=0)
     steps = steps[steps.any(axis=1)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted, winners
-from foldwise.fitted.regions import MAX_CLASSES, Picture, Regions
+from foldwise.fitted.regions import MAX_CLASSES, PlotPanel, Regions
 from foldwise.report.regions import Label, regions_view
 from foldwise.report.rendering import render
 from foldwise.report.wording import quoted, short
@@ -17,12 +17,12 @@ MAX_MODELS = 12
 _MAX_QUERIES = 10
 _CELLS = {1: 512, 2: 120}
 
-Respond = Callable[[np.ndarray], Any]
+ScoreFunction = Callable[[np.ndarray], Any]
 
 
 def write_comparison(
     path: PathLike,
-    models: Mapping[str, Respond],
+    models: Mapping[str, ScoreFunction],
     training: tuple[Any, Any],
     validation: tuple[Any, Any] | None = None,
     *,
@@ -63,13 +63,13 @@ def write_comparison(
         at_rows, at_points, at_grid = np.split(prediction, [len(features), len(known)])
         right = winners(at_rows) == y
         scores = ({"accuracy": float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out))
-        pictures.append(Picture(str(name), painted(at_grid, query_of_cell, outcome), *scores))
+        pictures.append(PlotPanel(str(name), painted(at_grid, query_of_cell, outcome), *scores))
         said = ["undecided" if code < 0 else quoted(classes[code]) for code in winners(at_points)]
         answers.append(", ".join(f"{short(query)} is {answer}" for query, answer in zip(queries, said, strict=True)))
     dots = dots_of(axes, outcome, features.T, y, held_out, seed=0)
     regions = Regions(axes, outcome, tuple(pictures), dots, int((~held_out).sum()), int(held_out.sum()))
-    places = [axis.place(along) for axis, along in zip(axes, points.T, strict=True)] + [np.full(len(points), 0.5)]
-    marked = [Label(*point) for point in zip(*places[:2], map(short, queries), strict=True)]
+    positions = [axis.position(along) for axis, along in zip(axes, points.T, strict=True)] + [np.full(len(points), 0.5)]
+    marked = [Label(*point) for point in zip(*positions[:2], map(short, queries), strict=True)]
     view = regions_view(regions, rows=True) | {"queries": marked, "answers": answers}
     render("comparison.html", {"regions": view, "title": title, "introduction": introduction}).save(path)
 

@@ -21,7 +21,7 @@ _CURVE_POINTS = 400
 def validated(fitted: Fitted) -> Outcome:
     """Out-of-fold predictions as users would see them, weighted to the base rates in use."""
     record = fitted.results.out_of_fold
-    return fitted.outcome_of(record.y, fitted.decision.adjust(record.prediction), record.weight / record.weight.max())
+    return fitted.outcome(record.y, fitted.decision.adjust(record.prediction), record.weight / record.weight.max())
 
 
 def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
     """ROC and precision-recall curves, each class against the rest."""
     unit, is_binary = Scale.of_shares(""), outcome.target.positive is not None
     weight = np.asarray(outcome.weight)
-    roc, precision = [Mark(line(unit.place([0, 1]), unit.place([0, 1])), "guide")], []
+    roc, precision = [Mark(line(unit.position([0, 1]), unit.position([0, 1])), "guide")], []
     for shape, code in enumerate(codes):
         cuts, is_class = Cuts.of(outcome.prediction[:, code]), outcome.y == code
         hits, others = cuts.total(weight * is_class), cuts.total(weight * ~is_class)
@@ -49,12 +49,12 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
         recall, alarms, right = recall[kept], alarms[kept], (hits / (hits + others))[kept]
         style = "line accent" if is_binary else f"line c{shape} d{shape}"
         label = "" if is_binary else short(outcome.target.classes[code], 24)
-        roc.append(Mark(line(unit.place(np.append(0, alarms)), unit.place(np.append(0, recall))), style, label))
+        roc.append(Mark(line(unit.position(np.append(0, alarms)), unit.position(np.append(0, recall))), style, label))
         precision.append(
-            Mark(line(unit.place(np.append(0, recall)), unit.place(np.append(right[0], right))), style, label)
+            Mark(line(unit.position(np.append(0, recall)), unit.position(np.append(right[0], right))), style, label)
         )
         if is_binary:
-            precision.insert(0, Mark(line(unit.place([0, 1]), unit.place([rate, rate])), "guide"))
+            precision.insert(0, Mark(line(unit.position([0, 1]), unit.position([rate, rate])), "guide"))
     areas = [number(METRICS[name].score(outcome)) for name in ("roc_auc", "average_precision")]
     mean = "" if is_binary else ", as a mean over all classes"
     shown = "" if len(codes) == len(outcome.target.classes) or is_binary else f" The {len(codes)} commonest are drawn."
@@ -78,23 +78,23 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
 
 def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
     calibrator, positive = fitted.decision.calibrator, fitted.target.positive
-    curves = [(_reliability(outcome), "accent", "")]
+    curves = [(_reliability_curve(outcome), "accent", "")]
     note = "On the dashed line, a probability means what it says."
     if calibrator is not None and calibrator.method != "none" and fitted.decision.shift is None:
-        before = _reliability(replace(outcome, prediction=fitted.results.out_of_fold.prediction))
+        before = _reliability_curve(replace(outcome, prediction=fitted.results.out_of_fold.prediction))
         curves = [(before, "faint d2", "before calibration"), (curves[0][0], "accent", f"{calibrator.method}, in use")]
         note += " The calibration was fitted on these rows."
     top = min(1.0, 1.2 * max(float(np.max(points)) for points, _, _ in curves)) or 1.0
     subject = "the likeliest class" if positive is None else short(fitted.target.classes[positive], 24)
     across = Scale.of_shares(f"probability of {subject}", top)
-    marks = [Mark(line(across.place([0, top]), across.place([0, top])), "guide")]
+    marks = [Mark(line(across.position([0, top]), across.position([0, top])), "guide")]
     for points, style, label in curves:
-        said, found = across.place(points)
+        said, found = across.position(points)
         marks += [Mark(line(said, found), f"line {style}", label), Mark(markers(said, found, 9), f"dot {style}")]
     return Chart("Calibration", across, replace(across, title="how often it is true"), marks, note)
 
 
-def _reliability(outcome: Outcome) -> np.ndarray:
+def _reliability_curve(outcome: Outcome) -> np.ndarray:
     """(2, bins): the mean probability, and the share of rows for which it came true."""
     positive, weight = outcome.target.positive, np.asarray(outcome.weight)
     claimed = outcome.prediction.argmax(axis=1) if positive is None else np.full(len(weight), positive)
@@ -143,12 +143,12 @@ def _step(cells: np.ndarray, rows: int) -> dict[str, Any]:
     (hits, misses), (alarms, passes) = cells
     with np.errstate(invalid="ignore"):
         recall, precision, alarm_rate = hits / (hits + misses), hits / (hits + alarms), alarms / (alarms + passes)
-    at_alarms, at_recall, at_precision = Scale.of_shares("").place(np.nan_to_num([alarm_rate, recall, precision]))
+    at_alarms, at_recall, at_precision = Scale.of_shares("").position(np.nan_to_num([alarm_rate, recall, precision]))
     return {
         **dict(zip(("hits", "misses", "alarms", "passes"), map(count, rows * cells.ravel()), strict=True)),
         "recall": percent(recall),
         "precision": percent(precision),
-        "places": [markers(at_alarms, at_recall, 13), markers(at_recall, at_precision, 13) if hits + alarms else ""],
+        "positions": [markers(at_alarms, at_recall, 13), markers(at_recall, at_precision, 13) if hits + alarms else ""],
     }
 
 

@@ -44,13 +44,13 @@ def _dependence_chart(dependence: PartialDependence, responses: list[float], tar
         across = Scale("", -0.5, len(labels) - 0.5, list(zip((positions + 0.5) / len(labels), labels, strict=True)))
     marks = []
     for shape, (output, values) in enumerate(zip(dependence.outputs[:MAX_CLASSES], dependence.responses, strict=False)):
-        places = across.place(positions), up.place(values[: len(positions)])
+        points = across.position(positions), up.position(values[: len(positions)])
         style, label = ("accent", "") if is_single else (f"c{shape} d{shape}", short(output, 24))
         if len(dependence.positions) > 1:
-            marks.append(Mark(line(*places), f"line {style}", label))
+            marks.append(Mark(line(*points), f"line {style}", label))
         else:
-            marks += [Mark(line(*places), f"line thin {style}", label)] * (not is_single)
-            marks.append(Mark(markers(*places, 12, shape), f"dot {style}"))
+            marks += [Mark(line(*points), f"line thin {style}", label)] * (not is_single)
+            marks.append(Mark(markers(*points, 12, shape), f"dot {style}"))
     more = len(dependence.labels) - len(positions)
     return Chart(dependence.column, across, up, marks, f"{more:,} more values are not drawn." if more else "")
 
@@ -60,7 +60,7 @@ def _learning_chart(curve: LearningCurve) -> Chart:
     up = Scale.around(metric_name(curve.metric), [*curve.training, *curve.validation])
     marks = []
     for scores, style, label in ((curve.training, "faint d1", "training"), (curve.validation, "accent", "validation")):
-        places = across.place(curve.rows), up.place(scores)
-        marks += [Mark(line(*places), f"line {style}", label), Mark(markers(*places, 8), f"dot {style}")]
+        points = across.position(curve.rows), up.position(scores)
+        marks += [Mark(line(*points), f"line {style}", label), Mark(markers(*points, 8), f"dot {style}")]
     note = f"{short(curve.model)} on more and more rows; {direction(curve.metric)}."
     return Chart("Would more rows help?", across, up, marks, note)

@@ -9,7 +9,7 @@ from contourpy import contour_generator
 from markupsafe import Markup
 
 from foldwise.explain.grid import FEW_DOTS
-from foldwise.fitted.regions import SHADES, Picture, PlotAxis, Regions
+from foldwise.fitted.regions import SHADES, PlotPanel, PlotAxis, Regions
 from foldwise.report.charts import Mark, Scale, date_ticks, level_ticks, line, markers, round_ticks
 from foldwise.report.wording import short
 
@@ -28,7 +28,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Drawing:
-    picture: Picture
+    picture: PlotPanel
     areas: list[Mark]
     curves: list[Mark]
     labels: list[Label]
@@ -63,14 +63,18 @@ def scale_of(axis: PlotAxis) -> Scale:
         values, labels = level_ticks(axis.levels)
     else:
         values, labels = (date_ticks if axis.kind == "date" else round_ticks)(axis.low, axis.high)
-    ticks = [(float(place), label) for place, label in zip(axis.place(values), labels, strict=True) if 0 <= place <= 1]
+    ticks = [
+        (float(position), label)
+        for position, label in zip(axis.position(values), labels, strict=True)
+        if 0 <= position <= 1
+    ]
     if axis.has_missing:
         clear = (1 if axis.levels else 2.4) * axis.strip / axis.cells
         ticks = [(axis.strip / axis.cells / 2, "missing"), *(tick for tick in ticks if tick[0] > clear)]
     return Scale(axis.column, axis.low, axis.high, ticks)
 
 
-def _drawing(picture: Picture, regions: Regions, up: Scale) -> Drawing:
+def _drawing(picture: PlotPanel, regions: Regions, up: Scale) -> Drawing:
     surfaces, classes, is_flat = picture.shades / SHADES, regions.outcome.levels, len(regions.axes) == 1
     areas, labels, curves = [], [], []
     for code, name in enumerate(classes):
@@ -83,7 +87,7 @@ def _drawing(picture: Picture, regions: Regions, up: Scale) -> Drawing:
     if not classes and not is_flat:
         areas = [Mark(_above(surfaces[0], step / BANDS - 1e-6), f"heat b{step}") for step in range(BANDS)]
     if is_flat and len(classes) <= 2:
-        axis, heights = regions.axes[0], up.place(surfaces[-1, 0]) if classes else surfaces[0, 0]
+        axis, heights = regions.axes[0], up.position(surfaces[-1, 0]) if classes else surfaces[0, 0]
         parts = [part for part in np.split(np.arange(axis.cells), [axis.strip]) if len(part)]
         curves = [Mark(line((part + 0.5) / axis.cells, heights[part]), "curve") for part in parts]
     return Drawing(picture, areas, curves, labels)
@@ -119,8 +123,8 @@ def _seams(axes: tuple[PlotAxis, ...]) -> Iterator[Markup]:
     """Lines between levels, and beside the strip for missing values."""
     for axis in axes:
         edges = np.arange(0 if axis.has_missing else 1, max(1, len(axis.levels))) + axis.low
-        for place in axis.place(edges):
-            yield line([place, place], [0, 1]) if axis is axes[0] else line([0, 1], [place, place])
+        for position in axis.position(edges):
+            yield line([position, position], [0, 1]) if axis is axes[0] else line([0, 1], [position, position])
 
 
 def _dots(regions: Regions, up: Scale) -> Iterator[Mark]:
@@ -128,13 +132,13 @@ def _dots(regions: Regions, up: Scale) -> Iterator[Mark]:
     is_crowded = len(dots.outcomes) > FEW_DOTS
     # Rows that share a cell, or a lane, are shaken apart. The shake is no part of the data.
     shake = np.random.default_rng(0).uniform(-0.5, 0.5, (2, len(dots.outcomes))) * is_crowded
-    places = [(dots.cells[k] + 0.5 + shake[k]) / axis.cells for k, axis in enumerate(regions.axes)]
+    positions = [(dots.cells[k] + 0.5 + shake[k]) / axis.cells for k, axis in enumerate(regions.axes)]
     if is_flat and len(outcome.levels) == 2:
         outwards = 2.0 * dots.outcomes - 1
-        places.append(up.place(dots.outcomes + _LANE * (outwards * dots.held_out + shake[1])))
+        positions.append(up.position(dots.outcomes + _LANE * (outwards * dots.held_out + shake[1])))
     elif is_flat:
-        places.append(outcome.place(dots.outcomes + 0.6 * shake[1]) if outcome.levels else dots.outcomes / SHADES)
-    across, height = places
+        positions.append(outcome.position(dots.outcomes + 0.6 * shake[1]) if outcome.levels else dots.outcomes / SHADES)
+    across, height = positions
     if outcome.levels:
         kinds, prefix = dots.outcomes.astype(int), "c"
     elif is_flat:

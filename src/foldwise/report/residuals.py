@@ -22,7 +22,7 @@ def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> dict[str, An
     both, error_scale = np.append(outcome.y, outcome.prediction), _scale("true less predicted", [errors, -errors])
     across = _scale(predicted, both)
     diagonal = Mark(line([0, 1], [0, 1]), "guide")
-    level = Mark(line([0, 1], error_scale.place([0, 0])), "guide")
+    level = Mark(line([0, 1], error_scale.position([0, 0])), "guide")
     charts = [
         _against_predictions("True and predicted", across, _scale(f"true {name}", both), outcome.y, outcome, dots),
         _against_predictions("Residuals", _scale(predicted, outcome.prediction), error_scale, errors, outcome, dots),
@@ -52,20 +52,20 @@ def _against_predictions(
     weight, bins, marks = np.asarray(outcome.weight), min(len(values) // _ROWS_PER_BIN, _MAX_BINS), []
     if bins >= 2:
         groups = np.array_split(np.argsort(outcome.prediction, kind="stable"), bins)
-        middles = across.place([np.median(outcome.prediction[group]) for group in groups])
-        low, median, high = up.place(
+        middles = across.position([np.median(outcome.prediction[group]) for group in groups])
+        low, median, high = up.position(
             [_quantiles(values[group], [0.05, 0.5, 0.95], weight[group]) for group in groups]
         ).T
         marks += [Mark(band(middles, low, high), "area accent", "90% of rows")]
         marks += [Mark(line(middles, median), "line accent", "median")]
-    marks.insert(0, Mark(markers(across.place(outcome.prediction[dots]), up.place(values[dots]), 5), "speck"))
+    marks.insert(0, Mark(markers(across.position(outcome.prediction[dots]), up.position(values[dots]), 5), "speck"))
     return Chart(title, across, up, marks)
 
 
 def _histogram(errors: np.ndarray, weight: np.ndarray, across: Scale) -> Chart:
-    shares, edges = np.histogram(across.place(errors), _BARS, (0, 1), weights=weight / weight.sum())
+    shares, edges = np.histogram(across.position(errors), _BARS, (0, 1), weights=weight / weight.sum())
     up = Scale.of_shares("share of rows", 1.1 * shares.max() or 1.0, margin=0)
-    outline = line(np.repeat(edges, 2), up.place(np.concatenate([[0], np.repeat(shares, 2), [0]])), closed=True)
+    outline = line(np.repeat(edges, 2), up.position(np.concatenate([[0], np.repeat(shares, 2), [0]])), closed=True)
     note = f"Half of the errors are within ±{number(float(_quantiles(np.abs(errors), 0.5, weight)))}."
     if beyond := np.count_nonzero((errors < across.low) | (errors > across.high)):
         note += f" Rows with errors too large for these charts: {beyond:,}."

@@ -127,10 +127,10 @@ def _figures(fitted: Fitted) -> list[Figure]:
         figures.append(Figure(f"Test {name}", score(results.test.get(metric), metric), detail))
     corrected = score(results.ranking.cv_corrected, metric)
     figures.append(Figure(f"Cross-validated {name}", corrected, "with the luck of choosing removed" + own_rates))
-    for standing in results.ranking.leaderboard:
-        if standing.family == BASELINE:
+    for entry in results.ranking.leaderboard:
+        if entry.family == BASELINE:
             detail = f"ignoring the features; {direction(metric)}{own_rates}"
-            return [*figures, Figure(f"Baseline {name}", score(standing.cv_mean, metric), detail)]
+            return [*figures, Figure(f"Baseline {name}", score(entry.cv_mean, metric), detail)]
     return figures
 
 

@@ -58,7 +58,7 @@ def count_branches(forest: FlatTrees) -> int:
 
 def sums(steps: Steps, features: list[Expression], forest: FlatTrees) -> list[list[Expression]]:
     """For each output, the terms that add up to it."""
-    writer = _Writer(steps, features, forest)
+    writer = _CaseWriter(steps, features, forest)
     terms: list[list[Expression]] = [[] for _ in forest.start]
     for offset, outcomes in enumerate(_outcomes(forest)):
         texts = writer.trees(outcomes)
@@ -70,7 +70,7 @@ def sums(steps: Steps, features: list[Expression], forest: FlatTrees) -> list[li
     return terms
 
 
-class _Writer:
+class _CaseWriter:
     def __init__(self, steps: Steps, features: list[Expression], forest: FlatTrees) -> None:
         self.dialect, self.forest, self.literal = steps.dialect, forest, cache(steps.dialect.literal)
         self.operands: list[Expression] = []

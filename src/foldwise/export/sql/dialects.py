@@ -45,8 +45,8 @@ class Dialect(ABC):
         """Control characters go by number, since editors and clients change line ends."""
         pieces = re.split("([\0-\x1f])", value)
         parts = [
-            f"{self.character}({ord(piece)})" if place % 2 else self._quoted(piece)
-            for place, piece in enumerate(pieces)
+            f"{self.character}({ord(piece)})" if index % 2 else self._quoted(piece)
+            for index, piece in enumerate(pieces)
             if piece
         ]
         return f"({' || '.join(parts)})" if len(parts) > 1 else next(iter(parts), "''")
@@ -145,7 +145,7 @@ class SQLite(Dialect):
     fence = " LIMIT -1 OFFSET 0"
     max_columns = 2_000
     max_branches = 1_000_000
-    max_nesting = 11  # before 3.46 the parser's stack has 100 places, and each level takes six
+    max_nesting = 11  # before 3.46 the parser's stack has 100 indices, and each level takes six
 
     def literal(self, value: float) -> str:
         """SQLite does not always round the shortest spelling back to the same double."""

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from foldwise.table.schema import Schema
 
 from foldwise.export.sql import cases
-from foldwise.export.sql.arrays import WALKS, DuckDBArrays, NativeArrays
+from foldwise.export.sql.arrays import ARRAY_BACKENDS, DuckDBArrays, NativeArrays
 from foldwise.export.sql.dialects import Dialect, PostgreSQL
 from foldwise.export.sql.steps import Expression, Steps
 from foldwise.models.graph import Block, FlatTrees, Graph, Obstacle, Operation
@@ -42,10 +43,16 @@ _MANY_WEIGHTS = 1_000  # past this many in a matrix, plain terms keep DuckDB's a
 
 
 class SqlGraph(Graph):
-    def __init__(self, dialect: Dialect, table: Sequence[str], carried: Sequence[str]) -> None:
+    def __init__(self, schema: Schema, dialect: Dialect, table: Sequence[str], carried: Sequence[str]) -> None:
+        """`table` is its name, after its database schema if it has one."""
+        seen: dict[str, str] = {}
+        for name in (column.name for column in schema.columns):
+            if (other := seen.setdefault(dialect.folded(name), name)) != name:
+                cause = f"{dialect.title} cannot tell column {name!r} from {other!r}"
+                raise Obstacle(cause, "Rename one, and fit again")
         self.dialect, self.table, self.carried = dialect, table, carried
         self.steps = Steps(dialect)
-        self._walks = WALKS[type(dialect)](self.steps)
+        self._arrays = ARRAY_BACKENDS[type(dialect)](self.steps)
         self._branches = 0
 
     def number(self, column: str) -> Block:
@@ -88,8 +95,8 @@ class SqlGraph(Graph):
     def constant(self, values: np.ndarray) -> Block:
         return self._block([self._literal(value) for value in values])
 
-    def take(self, block: Block, places: np.ndarray) -> Block:
-        return self._block([block.handle[place] for place in places])
+    def take(self, block: Block, indices: np.ndarray) -> Block:
+        return self._block([block.handle[index] for index in indices])
 
     def formula(self, operation: Operation, left: Block, right: Block) -> Block:
         operands, text = (left.handle[0], right.handle[0]), _TEMPLATES[operation]
@@ -101,8 +108,8 @@ class SqlGraph(Graph):
         return (result.of("abs") < math.inf).then(result, math.nan)
 
     def lookup(self, key: Block, keys: np.ndarray, table: np.ndarray) -> Block:
-        if isinstance(self._walks, NativeArrays) and self._walks.suit(table.size, self._branches):
-            return self._block(self._walks.lookup(key.handle[0], keys, table))
+        if isinstance(self._arrays, NativeArrays) and self._arrays.suit(table.size, self._branches):
+            return self._block(self._arrays.lookup(key.handle[0], keys, table))
         self._spend(int(np.count_nonzero(table)))
         return self._block([cases.lookup(self.steps, key.handle[0], keys, values) for values in table.T])
 
@@ -116,13 +123,13 @@ class SqlGraph(Graph):
 
     def first_largest(self, block: Block) -> Block:
         largest = self.reduce(block, "largest")
-        branches = [part for place in range(block.width - 1) for part in (block[place].of("equal", largest), place)]
+        branches = [part for index in range(block.width - 1) for part in (block[index].of("equal", largest), index)]
         return self.apply("case", *branches, block.width - 1)
 
     def trees(self, features: Block, forest: FlatTrees) -> Block:
         branches = cases.count_branches(forest)
-        if self._walks.suit(branches, self._branches, forest):
-            sums = self._walks.sums(features.handle, forest)
+        if self._arrays.suit(branches, self._branches, forest):
+            sums = self._arrays.sums(features.handle, forest)
         else:
             self._spend(branches)
             sums = cases.sums(self.steps, features.handle, forest)
@@ -152,7 +159,7 @@ class SqlGraph(Graph):
 
     def _apply(self, operation: Operation, operands: Sequence[Any], width: int) -> Block:
         if operation == "case":
-            branches = " ".join(f"WHEN {{{place}}} THEN {{{place + 1}}}" for place in range(0, len(operands) - 1, 2))
+            branches = " ".join(f"WHEN {{{index}}} THEN {{{index + 1}}}" for index in range(0, len(operands) - 1, 2))
             template = f"CASE {branches} ELSE {{{len(operands) - 1}}} END"
         else:
             template = _TEMPLATES[operation]
@@ -167,8 +174,8 @@ class SqlGraph(Graph):
     def _linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block:
         count, dialect = int(np.count_nonzero(weights)), self.dialect
         is_large = count > _MANY_WEIGHTS and len(weights) > 1
-        if is_large and isinstance(self._walks, DuckDBArrays):
-            return self._block(self._walks.products(block.handle, weights)) + intercepts
+        if is_large and isinstance(self._arrays, DuckDBArrays):
+            return self._block(self._arrays.products(block.handle, weights)) + intercepts
         self._spend(count)
         spelled = (lambda weight: dialect.bound(dialect.literal(weight))) if is_large else dialect.literal
         sums = []
@@ -184,8 +191,8 @@ class SqlGraph(Graph):
         if len(terms) > _TERMS:
             parts = [self._reduced(terms[first : first + _TERMS], to) for first in range(0, len(terms), _TERMS)]
             return self._reduced(parts, to)
-        places = [f"{{{place}}}" for place in range(len(terms))]
-        template = f"({' + '.join(places)})" if to == "sum" else f"{self.dialect.largest}({', '.join(places)})"
+        indices = [f"{{{index}}}" for index in range(len(terms))]
+        template = f"({' + '.join(indices)})" if to == "sum" else f"{self.dialect.largest}({', '.join(indices)})"
         return self.steps.of(template, *terms)
 
     def _spend(self, branches: int) -> None:

@@ -104,8 +104,8 @@ class Steps:
         uses = Counter(outputs)
         for expression in reversed(self._expressions.values()):
             if uses[expression]:
-                for place, operand in enumerate(expression.operands):
-                    uses[operand] += 1 if expression.is_final else expression.template.count(f"{{{place}}}")
+                for index, operand in enumerate(expression.operands):
+                    uses[operand] += 1 if expression.is_final else expression.template.count(f"{{{index}}}")
         columns = {}
         written: dict[Expression, tuple[str, set[Expression], int]] = {}  # as its users see it: text, needs, depth
         for expression in filter(uses.__getitem__, self._expressions.values()):

@@ -6,8 +6,8 @@ function switchModels(switcher) {
   const buttons = [...switcher.querySelectorAll("button")];
   const show = (choice) => {
     pictures.classList.toggle("single", choice !== "all");
-    [...pictures.children].forEach((picture, place) => {
-      picture.classList.toggle("away", choice !== "all" && choice !== String(place));
+    [...pictures.children].forEach((picture, position) => {
+      picture.classList.toggle("away", choice !== "all" && choice !== String(position));
     });
     buttons.forEach((button) => button.setAttribute("aria-pressed", button.dataset.show === choice));
   };
@@ -24,7 +24,7 @@ function slideThreshold(decider) {
   const show = () => {
     const step = steps[slider.value];
     decider.querySelectorAll("[data-figure]").forEach((cell) => (cell.textContent = step[cell.dataset.figure]));
-    document.querySelectorAll(".spot").forEach((spot, place) => spot.setAttribute("d", step.places[place]));
+    document.querySelectorAll(".spot").forEach((spot, position) => spot.setAttribute("d", step.positions[position]));
     slider.setAttribute("aria-valuetext", step.threshold);
     reset.hidden = slider.value === slider.defaultValue;
   };

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.explain.losses import Estimate, RowLoss, drawn, estimate
-from foldwise.explain.refits import best_of, dense_width, fit_alone
+from foldwise.explain.losses import Estimate, RowLoss, stratified_sample, estimate
+from foldwise.explain.study import best_of, dense_width, fit_alone
 from foldwise.explain.study import Study
-from foldwise.explain.work import encoding_cost, words_in_row
+from foldwise.explain.study import encoding_cost, words_in_row
 from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem
 from foldwise.fitted.insights import LearningCurve
@@ -27,31 +27,33 @@ _MOST_SHORTFALL = 0.15  # of the chosen model's gain over the baseline
 
 
 @dataclass(frozen=True)
-class Learning:
+class LearningTrend:
     curve: LearningCurve
     # The share of the validation score that twice the table's rows would take off, by each of the decays.
     least_gain: Estimate
     most_gain: Estimate
 
 
-def trace_learning(fitted: Fitted, study: Study, folds: Sequence[tuple[Split, Blend]], work: float) -> Learning | None:
+def learning_curve_of(
+    fitted: Fitted, study: Study, folds: Sequence[tuple[Split, Blend]], work: float
+) -> LearningTrend | None:
     """For the first of the leading candidates that `work` can afford, on as many folds as it can."""
     rows = min(len(split.training) for split, _ in folds)
     least = max(_LEAST_ROWS, _LEAST_ROWS_OF_CLASS * len(fitted.target.classes))
-    for standing in _leading(fitted):
-        each = standing.prediction_cost + encoding_cost(study.rows.inputs)
+    for entry in _leading(fitted):
+        each = entry.prediction_cost + encoding_cost(study.rows.inputs)
         scored = min(max(int(work / 16 / each), _LEAST_SCORED_ROWS), _SCORED_ROWS)
         scoring = (min(scored, len(folds[0][0].held_out)) + min(rows, _TRAINING_ROWS_SCORED)) * each
-        for sizes in _ladders(rows, least, is_member=_alone(folds[0][1], standing) is not None):
-            settings = FAMILIES[standing.family].subsample_settings(standing.settings, sizes[-1] / rows)
-            sampled = replace(standing, settings=settings)
+        for sizes in _size_grids(rows, least, is_member=_alone(folds[0][1], entry) is not None):
+            settings = FAMILIES[entry.family].subsample_settings(entry.settings, sizes[-1] / rows)
+            sampled = replace(entry, settings=settings)
             cost = sum(_fit_cost(fitted, sampled, study.rows, size) + scoring for size in sizes)
             if cost <= work:
-                return _trace(fitted, study, folds[-int(work / cost) :], sampled, sizes, scored)
+                return _measure_curve(fitted, study, folds[-int(work / cost) :], sampled, sizes, scored)
     return None
 
 
-def _ladders(rows: int, least: int, is_member: bool) -> Iterator[list[int]]:
+def _size_grids(rows: int, least: int, is_member: bool) -> Iterator[list[int]]:
     """Sets of sample sizes, from the dearest."""
     for step in _MEMBER_STEPS if is_member else _OUTSIDER_STEPS:
         sizes = [rows // step // min(max(step, 2), 3) ** power for power in (2, 1, 0)]
@@ -69,51 +71,51 @@ def _leading(fitted: Fitted) -> list[LeaderboardRow]:
     return sorted(ours, key=lambda one: one.name not in shares)
 
 
-def _fit_cost(fitted: Fitted, standing: LeaderboardRow, table: Dataset, rows: int) -> float:
+def _fit_cost(fitted: Fitted, entry: LeaderboardRow, table: Dataset, rows: int) -> float:
     """Microseconds, with the encoding."""
     inputs, target, width = table.inputs, fitted.target, dense_width(fitted)
     # A sample that is wider than tall takes another solver, whose kernels the run may not have compiled.
-    if FAMILIES[standing.family].has_wide_solver and rows <= width < len(table):
+    if FAMILIES[entry.family].has_wide_solver and rows <= width < len(table):
         return np.inf
     shape = rows, inputs.columns, len(target.classes), "standard", len(inputs.categories), len(inputs.texts)
     problem, words = Problem(target.task, fitted.results.setup.metric, *shape), words_in_row(inputs)  # type: ignore[arg-type]
     encoding = 1_000 + 0.02 * rows * width + (10_000 + 2 * rows * words) * bool(words)
-    crossing = (10_000 + 4 * rows) * problem.outputs * bool(standing.settings.get("crosses"))
-    fitting = 1e6 * FAMILIES[standing.family].work(problem, standing.settings)
-    return encoding + crossing + fitting * FAMILIES[standing.family].subsample_overrun
+    crossing = (10_000 + 4 * rows) * problem.outputs * bool(entry.settings.get("crosses"))
+    fitting = 1e6 * FAMILIES[entry.family].work(problem, entry.settings)
+    return encoding + crossing + fitting * FAMILIES[entry.family].subsample_overrun
 
 
-def _alone(blend: Blend, standing: LeaderboardRow) -> Blend | None:
-    member = next((member for member in blend.members if member.name == standing.name), None)
+def _alone(blend: Blend, entry: LeaderboardRow) -> Blend | None:
+    member = next((member for member in blend.members if member.name == entry.name), None)
     return Blend((blend.encoders[member.encoder],), (replace(member, weight=1.0, encoder=0),)) if member else None
 
 
 def _models(
-    fitted: Fitted, study: Study, fold: tuple[Split, Blend], standing: LeaderboardRow, sizes: list[int]
+    fitted: Fitted, study: Study, fold: tuple[Split, Blend], entry: LeaderboardRow, sizes: list[int]
 ) -> Iterator[tuple[np.ndarray, Blend]]:
     """Each with the positions of its training rows."""
     training = fold[0].training
     for size in sizes:
         used = training[study.rows.layout.take(training).subset(size, study.seed)]
-        yield used, fit_alone(fitted, standing.family, standing.settings, study.rows.take(used), study.seed)
-    if member := _alone(fold[1], standing):
+        yield used, fit_alone(fitted, entry.family, entry.settings, study.rows.take(used), study.seed)
+    if member := _alone(fold[1], entry):
         yield training, member
 
 
-def _trace(
+def _measure_curve(
     fitted: Fitted,
     study: Study,
     folds: Sequence[tuple[Split, Blend]],
-    standing: LeaderboardRow,
+    entry: LeaderboardRow,
     sizes: list[int],
     scored: int,
-) -> Learning:
+) -> LearningTrend:
     rows, loss, random = study.rows, RowLoss.of(fitted), np.random.default_rng(study.seed)
     by_fold, weights = [], []
     for fold in folds:
-        (held, weight), points = drawn(rows, fold[0].held_out, scored, random), []
-        for used, model in _models(fitted, study, fold, standing, sizes):
-            probe, probe_weight = drawn(rows, used, _TRAINING_ROWS_SCORED, random)
+        (held, weight), points = stratified_sample(rows, fold[0].held_out, scored, random), []
+        for used, model in _models(fitted, study, fold, entry, sizes):
+            probe, probe_weight = stratified_sample(rows, used, _TRAINING_ROWS_SCORED, random)
             asked = np.append(probe, held)
             losses = loss(rows.y[asked], model.predict(rows.inputs.take(asked), 1))
             points.append([len(used), estimate(losses[: len(probe)], probe_weight).mean, *losses[len(probe) :]])
@@ -123,13 +125,13 @@ def _trace(
     losses, weight = np.hstack([points[:, 2:] for points in by_fold]), np.concatenate(weights)
     means = [estimate(line, weight).mean for line in losses]
     scores = tuple(map(loss.score, training)), tuple(map(loss.score, means))
-    curve = LearningCurve(standing.name, loss.metric, tuple(map(round, counts.tolist())), *scores)
+    curve = LearningCurve(entry.name, loss.metric, tuple(map(round, counts.tolist())), *scores)
     shares, last, gains = counts[-3:] / len(folds[0][0].training), scores[1][-1], []
     for decay in _DECAYS:
         fall = _fall_on_doubling(shares, losses[-3:], weight, decay)
         gain, error = last - loss.score(max(means[-1] - fall.mean, 0)), loss.score(means[-1] + fall.error) - last
         gains.append(Estimate(gain / (last or 1.0), error / (last or 1.0)))
-    return Learning(curve, *sorted(gains))
+    return LearningTrend(curve, *sorted(gains))
 
 
 def _fall_on_doubling(shares: np.ndarray, losses: np.ndarray, weight: np.ndarray, decay: float) -> Estimate:

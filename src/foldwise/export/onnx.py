@@ -1,4 +1,4 @@
-"""The operations in ONNX. A block's handle names a (rows, columns) tensor of doubles."""
+"""The operations in ONNX, which need the onnx extra. A block's handle names a (rows, columns) tensor of doubles."""
 
 import json
 import re
@@ -12,6 +12,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from foldwise.models.graph import Block, FlatTrees, Obstacle, Operation, TensorGraph
 from foldwise.table.schema import Schema
+
+from functools import reduce
+from operator import add
+
+import numpy as np
+from onnx import numpy_helper
+
+from foldwise.models.graph import Block, FlatTrees
 
 DOUBLE, INT64, STRING, BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING, TensorProto.BOOL
 ML = "ai.onnx.ml"
@@ -33,6 +41,8 @@ _OPERATORS = {
     "missing": "IsNaN",
 }
 _WHOLE = re.compile(r"-?\d+")
+_COLUMNS_PER_GROUP = 2_000
+_AT_MOST = 0  # the mode BRANCH_LEQ
 
 
 class OnnxGraph(TensorGraph):
@@ -102,10 +112,10 @@ class OnnxGraph(TensorGraph):
             len(values), "Expand", values[None].astype(np.float64), self._one_column(next(iter(self._types)))
         )
 
-    def take(self, block: Block, places: np.ndarray) -> Block:
-        if np.array_equal(places, np.arange(block.width)):
+    def take(self, block: Block, indices: np.ndarray) -> Block:
+        if np.array_equal(indices, np.arange(block.width)):
             return block
-        return self.block(len(places), "Gather", block, places, axis=1)
+        return self.block(len(indices), "Gather", block, indices, axis=1)
 
     def formula(self, operation: Operation, left: Block, right: Block) -> Block:
         result = left.of(operation, right)
@@ -113,7 +123,7 @@ class OnnxGraph(TensorGraph):
 
     def lookup(self, key: Block, keys: np.ndarray, table: np.ndarray) -> Block:
         absent = int(keys.min(initial=0)) - 1  # listed too, since the operator needs a key
-        places = self.node(
+        indices = self.node(
             "LabelEncoder",
             self.node("Cast", key.filled(absent), to=INT64),
             domain=ML,
@@ -122,7 +132,7 @@ class OnnxGraph(TensorGraph):
             default_int64=len(keys),
         )
         padded = np.vstack([table, np.zeros(table.shape[1])])
-        return self.block(table.shape[1], "Gather", padded, self.node("Squeeze", places, [1]))
+        return self.block(table.shape[1], "Gather", padded, self.node("Squeeze", indices, [1]))
 
     def reduce(self, block: Block, to: Literal["sum", "largest"]) -> Block:
         return self.block(1, "ReduceSum" if to == "sum" else "ReduceMax", block, [1])
@@ -140,9 +150,7 @@ class OnnxGraph(TensorGraph):
         return self.block(1, "Cast", self.node("ArgMax", block, axis=1), to=DOUBLE)
 
     def trees(self, features: Block, forest: FlatTrees) -> Block:
-        from foldwise.export.onnx.trees import sums
-
-        return sums(self, features, forest)
+        return _tree_sums(self, features, forest)
 
     def finish(self, prediction: Block, probabilities: Block, bounds: Block, classes: np.ndarray) -> bytes:
         answer = self.node("Squeeze", prediction, [1])
@@ -180,8 +188,8 @@ class OnnxGraph(TensorGraph):
         if operation != "case":
             return self.block(width, _OPERATORS[operation], *inputs)
         result: Any = inputs[-1]
-        for place in reversed(range(0, len(inputs) - 1, 2)):
-            result = self.block(width, "Where", inputs[place], inputs[place + 1], result)
+        for index in reversed(range(0, len(inputs) - 1, 2)):
+            result = self.block(width, "Where", inputs[index], inputs[index + 1], result)
         return result
 
     def _join(self, blocks: Sequence[Block]) -> Block:
@@ -210,3 +218,72 @@ def _spellings(level: str, any_case: bool) -> Iterator[str]:
         yield from (f"{level}.0", f"{level}.00")
     elif any_case or level in ("true", "false"):
         yield from map("".join, product(*zip(level, level.upper(), strict=True)))
+
+
+def _tree_sums(graph: OnnxGraph, features: Block, forest: FlatTrees) -> Block:
+    """As TreeEnsemble nodes.
+
+    That operator's own test of membership makes onnxruntime copy a subtree for each member of a set. So each set of
+    levels becomes a column of 0 and 1, and trees go in groups that need a bounded number of those.
+    """
+    splits, width = forest.splits, forest.values.shape[1]
+    costs = np.bincount(forest.tree[splits], forest.level_set[splits] >= 0) + (width if width > 1 else 0)
+    groups = (np.cumsum(costs) // _COLUMNS_PER_GROUP)[forest.tree[splits]]
+
+    def total(rows: Block) -> Block:
+        bins = {
+            column: graph.node("Cast", graph.node("Gather", rows, column, axis=1), to=INT64) for column in forest.bins
+        }
+        parts = np.split(splits, np.flatnonzero(np.diff(groups)) + 1)
+        return reduce(add, (_tree_group(graph, rows, bins, forest, part) for part in parts))
+
+    cells = features.width + int(min(costs.sum(), _COLUMNS_PER_GROUP))
+    return graph.in_batches(features, cells, len(forest.start), total)
+
+
+def _tree_group(graph: OnnxGraph, rows: Block, bins: dict[int, str], forest: FlatTrees, splits: np.ndarray) -> Block:
+    columns, thresholds = forest.column[splits], forest.threshold[splits]
+    blocks = [rows]
+    for column in bins.keys() & set(columns.tolist()):
+        own = forest.column[splits] == column
+        sets, indices = np.unique(forest.level_set[splits[own]], return_inverse=True)
+        columns[own], thresholds[own] = sum(block.width for block in blocks) + indices, 0.5
+        sides = graph.node("Gather", forest.goes_right(sets, column).T, bins[column])
+        blocks.append(graph.block(len(sets), "Cast", sides, to=DOUBLE))
+
+    children, trees = forest.children(splits), np.unique(forest.tree[splits])
+    is_leaf = forest.is_leaf[children]
+    leaves, targets = children[is_leaf], np.searchsorted(splits, children)
+    targets[is_leaf] = np.arange(len(leaves))
+    arrays = {
+        "tree_roots": np.searchsorted(splits, forest.roots[trees]),
+        "nodes_featureids": columns,
+        "nodes_missing_value_tracks_true": ~forest.missing_right[splits],
+        "nodes_truenodeids": targets[:, 0],
+        "nodes_trueleafs": is_leaf[:, 0],
+        "nodes_falsenodeids": targets[:, 1],
+        "nodes_falseleafs": is_leaf[:, 1],
+    }
+
+    def ensemble(width: int, outputs: np.ndarray, weights: np.ndarray) -> Block:
+        return graph.block(
+            width,
+            "TreeEnsemble",
+            graph.join(blocks),
+            domain=ML,
+            n_targets=width,
+            nodes_splits=numpy_helper.from_array(thresholds),
+            nodes_modes=numpy_helper.from_array(np.full(len(splits), _AT_MOST, np.uint8)),
+            leaf_targetids=outputs.tolist(),
+            leaf_weights=numpy_helper.from_array(weights.astype(np.float64)),
+            **{name: array.astype(np.int64).tolist() for name, array in arrays.items()},
+        )
+
+    if forest.values.shape[1] == 1:
+        return ensemble(len(forest.start), forest.outputs[forest.tree[leaves]], forest.values[forest.child[leaves], 0])
+    # A leaf of the operator holds one number, so each tree gives the row of its leaf's values.
+    used, indices = np.unique(forest.child[leaves], return_inverse=True)
+    found = graph.node("Cast", ensemble(len(trees), forest.tree[leaves] - trees[0], indices), to=INT64)
+    return graph.block(
+        len(forest.start), "ReduceSum", graph.node("Gather", forest.values[used], found), [1], keepdims=0
+    )
