@@ -8,7 +8,7 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.linear_model import LinearRegression
 
 import foldwise as fw
-from foldwise.explain.coefficients import inflation_factors, extract_coefficients
+from foldwise.explain.coefficients import extract_coefficients, inflation_factors
 from foldwise.explain.losses import stratified_sample
 from foldwise.fitted.insights import Importance, PartialDependence
 from foldwise.models.linear import LinearModel

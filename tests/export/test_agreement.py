@@ -10,8 +10,7 @@ import foldwise as fw
 from benchmarks.export_probes import EXTREMES, as_doubles, at_thresholds, changed, with_gaps_and_novelties
 from benchmarks.export_runtimes import TARGETS, largest_gap
 from foldwise.export.refusals import exportable_families
-from foldwise.export.sql.arrays import SQLiteArrays
-from foldwise.export.sql.arrays import ArrayBackend
+from foldwise.export.sql.arrays import ArrayBackend, SQLiteArrays
 from foldwise.families import FAMILIES
 from foldwise.features import TreeEncoder
 from foldwise.features.crosses import CrossAxis, CrossedEncoder, Formula, Statistic

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 from foldwise.families import FAMILIES
-from foldwise.families.base import Predictor, Problem, Sample, share_threads
+from foldwise.families.base import Problem, Sample, share_threads
+from foldwise.models.predictor import Predictor
+from foldwise.objectives.objective import Objective
 from foldwise.store.archive import load_record, save_record
 from foldwise.store.records import record
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs, Words
+from foldwise.table.target import Target
 
 CLASSES = {"binary": 2, "multiclass": 4, "regression": 0}
 
@@ -39,8 +42,7 @@ def case(request):
     inputs, weight, classes = Inputs.of(150, numbers, **columns), random.uniform(1, 2, 150), CLASSES[task]
     encoder, matrix = FAMILIES[name].encoder.learn(Dataset(inputs, y, weight, np.arange(150), **layout), seed=0)
     sample = Sample(matrix, encoder.categorical(matrix.shape[1]), y, weight, classes, **layout)
-    metric = "log_loss" if classes else "rmse"
-    problem = Problem(task, metric, 150, inputs.columns, classes, "standard", 1, len(inputs.texts))
+    problem = Problem(Objective.of(Target.unnamed(classes)), 150, inputs.columns, "standard", 1, len(inputs.texts))
     return FAMILIES[name], sample, FAMILIES[name].portfolio(problem)
 
 

@@ -6,26 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.explain.columns import input_columns
+from foldwise.explain.columns import as_dense, input_columns
 from foldwise.explain.losses import weights_of
-from foldwise.explain.study import best_of, dense_width, fit_alone
-from foldwise.explain.words import output_names, roughly
-from foldwise.features import DenseEncoder
-from foldwise.fitted.insights import Coefficient, Coefficients
-from foldwise.fitted.record import Fitted
-from foldwise.models.linear import LinearModel
-from foldwise.table.dataset import Dataset
-from foldwise.table.target import Target
-
-from collections.abc import Iterator, Sequence
-
-import numpy as np
-
-from foldwise.explain.words import CYCLE_NAMES, level, subject
+from foldwise.explain.study import additive_form, best_of, dense_width, fit_alone, retraining_note
+from foldwise.explain.words import CYCLE_NAMES, level, output_names, roughly, subject
+from foldwise.families.base import LinearScores
 from foldwise.features import DenseEncoder
 from foldwise.features.sources import Source, Sources
+from foldwise.fitted.insights import Coefficient, Coefficients
+from foldwise.fitted.record import Fitted
+from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Column
+from foldwise.table.target import Target
 
 MAX_TERMS = 60
 HIGH_VIF = 10
@@ -43,12 +36,12 @@ class _LinearMember:
     weight: float
     source: str
     encoder: DenseEncoder
-    model: LinearModel
+    model: LinearScores
 
 
 def extract_coefficients(fitted: Fitted, rows: Dataset, seed: int) -> Coefficients | None:
     """Those of the shipped model's heaviest linear member or, failing that, of the leaderboard's best linear model."""
-    shown = _member(fitted) or _refitted_linear(fitted, rows, seed)
+    shown = _heaviest_linear(fitted) or _refitted_linear(fitted, rows, seed)
     if shown is None:
         return None
     most = _MOST_TEXTS if rows.inputs.texts else min(max(_CELLS // dense_width(fitted), _LEAST_ROWS), _MOST_ROWS)
@@ -84,23 +77,20 @@ def inflation_factors(scores: np.ndarray) -> np.ndarray:
     return factors
 
 
-def _member(fitted: Fitted) -> _LinearMember | None:
-    members = [member for member in fitted.blend.members if isinstance(member.predictor, LinearModel)]
-    if not members:
-        return None
-    member = max(members, key=lambda member: member.weight)
-    source = f"These are the coefficients of {member.name}, " + (
-        "the shipped model." if member.weight == 1 else f"which is {member.weight:.0%} of the shipped model."
-    )
-    source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
-    encoder = fitted.blend.encoders[member.encoder]
-    assert isinstance(encoder, DenseEncoder) and isinstance(member.predictor, LinearModel)
-    return _LinearMember(member.name, member.weight, source, encoder, member.predictor)
+def _heaviest_linear(fitted: Fitted) -> _LinearMember | None:
+    for member in sorted(fitted.blend.members, key=lambda member: -member.weight):
+        encoder, model = fitted.blend.encoders[member.encoder], additive_form(member)
+        if isinstance(encoder, DenseEncoder) and isinstance(model, LinearScores):
+            source = f"These are the coefficients of {member.name}, " + (
+                "the shipped model." if member.weight == 1 else f"which is {member.weight:.0%} of the shipped model."
+            )
+            return _LinearMember(member.name, member.weight, source + retraining_note(fitted), encoder, model)
+    return None
 
 
 def _refitted_linear(fitted: Fitted, rows: Dataset, seed: int) -> _LinearMember | None:
     entry, width = best_of(fitted, "linear"), dense_width(fitted)
-    cells = width * (len(fitted.target.classes) if fitted.target.task == "multiclass" else 1)
+    cells = width * fitted.target.n_outputs
     count = min(len(rows), max(_SIDE_CELLS // cells, _LEAST_SIDE_ROWS, _SIDE_ROWS_PER_COLUMN * width))
     if entry is None or count * cells > _MOST_SIDE_CELLS or (rows.inputs.texts and count > _MOST_TEXTS):
         return None
@@ -114,24 +104,22 @@ def _refitted_linear(fitted: Fitted, rows: Dataset, seed: int) -> _LinearMember 
         f"{len(sample):,} training rows; its cross-validated {fitted.results.setup.metric} is "
         f"{roughly(entry.cv_mean)}, against {roughly(ranking.choice.cv_mean)} for {ranking.chosen}."
     )
-    encoder, model = blend.encoders[0], blend.members[0].predictor
-    assert isinstance(encoder, DenseEncoder) and isinstance(model, LinearModel)
+    encoder, model = blend.encoders[0], additive_form(blend.members[0])
+    assert isinstance(encoder, DenseEncoder) and isinstance(model, LinearScores)
     return _LinearMember(entry.name, 0.0, source, encoder, model)
 
 
-def _oriented(model: LinearModel, target: Target) -> tuple[list[int], np.ndarray]:
+def _oriented(model: LinearScores, target: Target) -> tuple[list[int], np.ndarray]:
     """The outputs, and a line of coefficients for each."""
-    if target.task == "multiclass":
+    if target.is_multiclass:
         return list(range(len(target.classes))), model.coefficients - model.coefficients.mean(axis=0)
     return [target.positive or 0], -model.coefficients if target.positive == 0 else model.coefficients
 
 
 def _how_to_read(target: Target) -> str:
-    changed = {
-        "regression": target.name,
-        "binary": f"the log odds of {output_names(target)[target.positive or 0]!r}",
-        "multiclass": "the log odds of a class against the average class",
-    }[target.task]
+    changed = target.name if target.is_regression else "the log odds of a class against the average class"
+    if target.is_binary:
+        changed = f"the log odds of {output_names(target)[target.positive or 0]!r}"
     return (
         f"Each is the change in {changed} for one unit more of a number, a day more of a date, or a level in place of "
         "the one named, with all other terms held fixed. It describes the model, which shrinks them, and no cause."
@@ -144,7 +132,7 @@ def _described(
     numbers, weight, names = terms.numbers, weights_of(sample), output_names(target)
     factors = inflation_factors(numbers) if numbers.shape[1] <= min(_MOST_COMPARED, len(sample) / 2) else np.empty(0)
     for output, term, value, standardised in chosen:
-        outcome = sample.y == output if target.task != "regression" else sample.y
+        outcome = sample.y if target.is_regression else sample.y == output
         cells, is_compared = terms.compared(term)
         own = _clear_sign(cells[is_compared], outcome[is_compared], weight[is_compared])
         factor = factors[term] if term < len(factors) else np.nan
@@ -154,7 +142,7 @@ def _described(
             "The other numbers give it exactly, so only their joint effect is known." * bool(factor == np.inf),
             "The other numbers nearly give it, so its size is uncertain." * bool(HIGH_VIF <= factor < np.inf),
         ]
-        ratio = None if target.task == "regression" else odds_ratio(value)
+        ratio = None if target.is_regression else odds_ratio(value)
         vif = float(factor) if np.isfinite(factor) else None
         (column, name), note = terms.named(term), " ".join(filter(None, notes))
         yield Coefficient(column, name, names[output], float(value) + 0.0, float(standardised) + 0.0, ratio, vif, note)
@@ -197,15 +185,11 @@ class _LinearTerms:
             self.is_shown[span] = source.kind != "statistic" and (source.kind != "cycle" or means[span] > 0)
         self.is_shown[self._references[self._references >= 0]] = False
         amounts = sum(source.kind in _AMOUNTS and not source.is_missing for source in self._sources.runs)
-        self.numbers = self._dense(slice(amounts))
+        self.numbers = as_dense(self._matrix[:, :amounts])
 
     def _spans(self) -> Iterator[tuple[Source, slice]]:
         starts = self._sources.starts.tolist()
         return zip(self._sources.runs, map(slice, starts, starts[1:]), strict=False)
-
-    def _dense(self, span: slice) -> np.ndarray:
-        part = self._matrix[:, span]
-        return part if isinstance(part, np.ndarray) else part.toarray()
 
     def in_own_units(self, coefficients: np.ndarray) -> np.ndarray:
         """(outputs, terms), from the coefficients of the matrix."""
@@ -222,10 +206,10 @@ class _LinearTerms:
 
     def compared(self, term: int) -> tuple[np.ndarray, np.ndarray]:
         """The sample's cells of a term, and the rows that it compares: for a level, its own and its reference's."""
-        cells, reference = self._dense(slice(term, term + 1))[:, 0], self._references[term]
+        cells, reference = as_dense(self._matrix[:, [term]])[:, 0], self._references[term]
         if reference < 0:
             return cells, np.ones(len(cells), bool)
-        return cells, cells + self._dense(slice(reference, reference + 1))[:, 0] > 0
+        return cells, cells + as_dense(self._matrix[:, [reference]])[:, 0] > 0
 
     def named(self, term: int) -> tuple[str, str]:
         """The user's column, and the term."""

@@ -6,6 +6,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
+from foldwise.annotations import SparseMatrix
 from foldwise.features.calendar import MAX_GAPS
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.schema import Column, Schema
@@ -16,6 +17,13 @@ _LINKED_ROWS = 2_000
 
 def input_columns(schema: Schema) -> list[Column]:
     return list(schema.row_reader.columns)
+
+
+placed_columns = input_columns  # forward
+
+
+def as_dense(matrix: np.ndarray | SparseMatrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def values_at(inputs: Inputs, index: int) -> np.ndarray | Coded | Words:

@@ -22,6 +22,7 @@ from foldwise.runtime.threads import spans
 from foldwise.table.inputs import Inputs
 
 PERMUTATIONS = 16
+WALKS = PERMUTATIONS  # forward
 _TYPICAL_ROWS = 256
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 10_000, 2_000_000
 _SURE = 1e-15
@@ -104,12 +105,10 @@ def contribute(
         fitted.blend.predict(inputs, threads),
         np.arange(len(inputs)),
     )
-    seen, task = fitted.decision.adjust(prediction), fitted.target.task
+    seen, is_regression = fitted.decision.adjust(prediction), fitted.target.is_regression
     output = fitted.target.positive if output is None else output
-    outputs = (
-        fitted.decision.decide(seen) if output is None and task != "regression" else np.full(len(rows), output or 0)
-    )
-    if task == "regression":
+    outputs = fitted.decision.decide(seen) if output is None and not is_regression else np.full(len(rows), output or 0)
+    if is_regression:
         bases, totals, directions = np.full(len(rows), members.base[0]), seen, np.ones((len(rows), 1))
     else:
         bases, totals = fitted.decision.adjust(members.base[None])[0, outputs], seen[rows, outputs]
@@ -122,7 +121,7 @@ def contribute(
     parts = np.empty((len(rows), inputs.columns))
     for span in spans(len(rows), min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns)):
         parts[slice(*span)] = members.shapley_values(inputs.take(np.arange(*span)), directions[slice(*span)], threads)
-    scale = "target" if task == "regression" else "log_odds" if log_odds else "probability"
+    scale = "target" if is_regression else "log_odds" if log_odds else "probability"
     return Contributions(seen, outputs, bases, totals, parts, scale, members.weight)
 
 

@@ -1,18 +1,17 @@
 """Partial dependence: the mean prediction when every row is given the same value of one column."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from foldwise.explain.columns import mixed, input_columns, values_at
+from foldwise.explain.columns import input_columns, mixed, values_at
 from foldwise.explain.losses import weights_of
-from foldwise.explain.words import cell, output_names, roughly
 from foldwise.explain.study import row_cost
+from foldwise.explain.words import cell, output_names, roughly
 from foldwise.fitted.insights import PartialDependence
 from foldwise.fitted.record import Fitted
 from foldwise.table.dataset import Dataset
-from foldwise.table.inputs import Coded, Inputs
+from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.schema import Column
 
 _POINTS, _LEVELS, _CLASSES = 10, 8, 5
@@ -30,7 +29,8 @@ def trace_dependence(
 ) -> tuple[PartialDependence, ...]:
     """A curve for each of `indices` that has two values or more in `inputs`."""
     columns = input_columns(fitted.schema)
-    grids = {index: grid for index in indices if len(grid := _grid(values_at(inputs, index))) > 1}
+    values = {index: own for index in indices if not isinstance(own := values_at(inputs, index), Words)}
+    grids = {index: grid for index, own in values.items() if len(grid := _grid(own)) > 1}
     if not grids:
         return ()
     owners, donors = np.repeat(list(grids), [*map(len, grids.values())]), np.concatenate(list(grids.values()))
@@ -43,14 +43,13 @@ def trace_dependence(
             index: np.where(owners[point_of_row] == index, donors[point_of_row], rows)
             for index in set(owners[points].tolist())
         }
-        prediction = fitted.predict(mixed(inputs, rows, picks), threads).reshape(len(points), len(sample), -1)
+        prediction = fitted.pipeline.predict(mixed(inputs, rows, picks), threads).reshape(len(points), len(sample), -1)
         return np.einsum("pro,r->po", prediction, weight / weight.sum())
 
     parts = min(len(owners), -(-len(owners) * len(sample) * inputs.columns // _CELLS_AT_ONCE))
     means = np.vstack([average(points) for points in np.array_split(np.arange(len(owners)), parts)])
     return tuple(
-        _curve(fitted, columns[index], values_at(inputs, index), grid, means[owners == index])
-        for index, grid in grids.items()
+        _curve(fitted, columns[index], values[index], grid, means[owners == index]) for index, grid in grids.items()
     )
 
 
@@ -69,7 +68,7 @@ def _sampled(weight: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.
     return np.random.default_rng(seed).choice(len(weight), count, p=weight / weight.sum()), np.ones(count)
 
 
-def _grid(values: Any) -> np.ndarray:
+def _grid(values: np.ndarray | Coded) -> np.ndarray:
     """Rows that hold the values to try: the commonest levels, or numbers at even steps of rank."""
     if isinstance(values, Coded):
         counts = np.bincount(values.codes + 1)
@@ -85,7 +84,9 @@ def _grid(values: Any) -> np.ndarray:
     return np.array([np.argmax(values == point) for point in points], np.int64)
 
 
-def _curve(fitted: Fitted, column: Column, values: Any, grid: np.ndarray, means: np.ndarray) -> PartialDependence:
+def _curve(
+    fitted: Fitted, column: Column, values: np.ndarray | Coded, grid: np.ndarray, means: np.ndarray
+) -> PartialDependence:
     moving = np.sort(np.argsort(-np.ptp(means, axis=0), kind="stable")[:_CLASSES])
     outputs, names = moving if fitted.target.positive is None else [fitted.target.positive], output_names(fitted.target)
     if isinstance(values, Coded):
@@ -94,6 +95,6 @@ def _curve(fitted: Fitted, column: Column, values: Any, grid: np.ndarray, means:
         labels = [str(cell(column, values, row)) for row in grid]
         if column.kind == "number" and len(short := [*dict.fromkeys(map(roughly, values[grid]))]) == len(grid):
             labels = [min(pair, key=len) for pair in zip(labels, short, strict=True)]
-    positions = tuple(values[grid].tolist()) if column.kind == "number" else ()
+    positions = tuple(values[grid].tolist()) if column.kind == "number" and isinstance(values, np.ndarray) else ()
     lines = tuple(tuple(means[:, output].tolist()) for output in outputs)
     return PartialDependence(column.name, tuple(labels), positions, tuple(names[output] for output in outputs), lines)

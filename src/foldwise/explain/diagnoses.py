@@ -7,16 +7,14 @@ from functools import partial
 import numpy as np
 
 from foldwise.explain.learning_curve import LearningTrend
-from foldwise.explain.losses import stratified_sample, estimate
-from foldwise.explain.study import best_of
-from foldwise.explain.study import Study
+from foldwise.explain.losses import estimate, stratified_sample
+from foldwise.explain.study import Study, best_of
 from foldwise.explain.words import roughly
 from foldwise.families import BASELINE, FAMILIES, family_of
 from foldwise.families.base import MORE_COLUMNS, WORTHWHILE_GAIN, FoldModel, Sample
 from foldwise.features import Encoder
 from foldwise.fitted.insights import Diagnosis, Segment
 from foldwise.fitted.record import Fitted
-from foldwise.objectives.metrics import METRICS
 
 # Of the gain over the baseline on training rows, the share that new rows do not get.
 OVERFIT_SHARE, TIGHT_SHARE = 0.6, 0.25
@@ -28,15 +26,15 @@ NOTABLE_WEIGHT = 0.25
 
 def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
     """Overfitting or underfitting, from the chosen model's scores on its training rows and in validation."""
-    ranking, metric = fitted.results.ranking, fitted.results.setup.metric
+    ranking, metric = fitted.results.ranking, fitted.objective.metric
     choice, baseline = ranking.choice, best_of(fitted, BASELINE)
-    if baseline is None or choice.train_score is None or len(ranking.leaderboard) < 2:
+    if baseline is None or choice.train_score is None or len(ranking.leaderboard) < 2 or np.isinf(metric.perfect):
         return
-    perfect, sign = (1.0, 1) if METRICS[metric].higher_is_better else (0.0, -1)
+    perfect, sign = metric.perfect, metric.sign
     room, gain = sign * (perfect - baseline.cv_mean), sign * (choice.train_score - baseline.cv_mean)
     gap = sign * (choice.train_score - choice.cv_mean)
     evidence = (
-        f"{choice.name} has a {metric} of {roughly(choice.train_score)} on its training rows and "
+        f"{choice.name} has a {metric.name} of {roughly(choice.train_score)} on its training rows and "
         f"{roughly(choice.cv_mean)} in validation, where the baseline has {roughly(baseline.cv_mean)}."
     )
     is_flexible = any(family_of(one.family).is_flexible for one in ranking.leaderboard)
@@ -88,7 +86,7 @@ def about_families(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
     split, blend = study.folds[-1]
     settings, classes = (
         {one.name: one.settings for one in fitted.results.ranking.leaderboard},
-        len(fitted.target.classes),
+        fitted.target.n_classes,
     )
 
     def held_out(encoder: Encoder, count: int) -> Sample:
@@ -108,9 +106,9 @@ def about_families(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
 
 
 def about_confidence(fitted: Fitted) -> Iterator[Diagnosis]:
-    record, decision = fitted.results.out_of_fold, fitted.decision
-    if fitted.target.task == "regression":
+    if fitted.target.is_regression:
         return
+    record, decision = fitted.out_of_fold, fitted.decision
 
     def judge(prediction: np.ndarray) -> tuple[bool, str]:
         claimed, is_right = prediction.max(axis=1), prediction.argmax(axis=1) == record.y

@@ -1,22 +1,22 @@
-"""Members whose contributions are exact on their own scale, and the way from that scale to probabilities."""
+"""Exact contributions: TreeSHAP (Lundberg et al., 2020) and linear SHAP, carried from raw scores to probabilities."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy.special import exprel, log_softmax
+from scipy.special import exprel
 
 from foldwise.engines.shapley import forest
 from foldwise.engines.shapley.trees import shapley_values
-from foldwise.families import family_of
+from foldwise.explain.columns import as_dense
+from foldwise.explain.study import additive_form
 from foldwise.families.base import LinearScores, TreeScores
 from foldwise.features import DenseEncoder, Encoder, Matrix
 from foldwise.features.sources import Sources
 from foldwise.models.blend import Member
-from foldwise.models.linear import Solution
 from foldwise.models.trees import nodes
 from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.objectives.links import IDENTITY, LOGIT, SOFTMAX, Link
 from foldwise.table.inputs import Inputs
 
 # By the last three bits of a node's test. Only a leaf has the third.
@@ -45,35 +45,30 @@ def tree_shap(
 
 @dataclass(frozen=True)
 class ExactExplainer(ABC):
-    """A member whose scores are a centre plus a part from each encoded column."""
+    """A member whose raw scores are their expected value plus a part from each encoded column."""
 
     sources: Sources
-    centre: np.ndarray  # (outputs,)
-    is_logit: bool  # whether the scores are log odds, or else the prediction itself
+    expected: np.ndarray  # (outputs,)
+    link: Link
 
     @abstractmethod
-    def _scores(self, features: Matrix, threads: int) -> np.ndarray: ...
+    def _raw_scores(self, features: Matrix, threads: int) -> np.ndarray: ...
 
     @abstractmethod
-    def _parts(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
-        """(rows, indices), which add up to `directions · (scores - centre)`."""
+    def _raw_values(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
+        """(rows, input columns), which add up to `directions · (raw scores - expected)`."""
 
     @property
     def base(self) -> np.ndarray:
-        """The prediction at the centre."""
-        return np.exp(_log_shares(self.centre[None])[0]) if self.is_logit else self.centre
+        """The prediction at the expected raw scores."""
+        return self.expected if self.link is IDENTITY else self.link.inverse(self.expected[None])[0]
 
     def shapley_values(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
-        """(rows, indices), which add up to `directions · (prediction - base)`."""
-        if self.is_logit:
-            ends = _log_shares(self.centre[None]), _log_shares(self._scores(features, threads))
-            directions = _through_softmax(directions, *ends)[:, -len(self.centre) :]
-        return self._parts(features, directions, threads)
-
-
-def _log_shares(scores: np.ndarray) -> np.ndarray:
-    """Two classes have one score, the log odds of the second."""
-    return log_softmax(np.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0))), axis=1)
+        """(rows, input columns), which add up to `directions · (prediction - base)`."""
+        if self.link is not IDENTITY:
+            ends = map(self.link.log_inverse, (self.expected[None], self._raw_scores(features, threads)))
+            directions = _through_softmax(directions, *ends)[:, -len(self.expected) :]
+        return self._raw_values(features, directions, threads)
 
 
 def _through_softmax(directions: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
@@ -92,44 +87,41 @@ class _TreeExplainer(ExactExplainer):
     surveyed: forest.Surveyed
     divisor: float
 
-    def _scores(self, features: Matrix, threads: int) -> np.ndarray:
+    def _raw_scores(self, features: Matrix, threads: int) -> np.ndarray:
         return self.trees.predict(features, threads) / self.divisor
 
-    def _parts(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
+    def _raw_values(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
         return tree_shap(self.trees, self.surveyed, features, directions / self.divisor, threads) @ self.sources.shares
 
 
 @dataclass(frozen=True)
 class _LinearExplainer(ExactExplainer):
-    solution: Solution
+    form: LinearScores
     means: np.ndarray  # of the encoded columns
 
-    def _scores(self, features: Matrix, threads: int) -> np.ndarray:
-        return self.solution.scores(features)
+    def _raw_scores(self, features: Matrix, threads: int) -> np.ndarray:
+        return features @ self.form.coefficients.T + self.form.intercepts
 
-    def _parts(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
-        parts = np.zeros((len(directions), self.sources.columns))
-        for coefficients, direction in zip(self.solution.coefficients, directions.T, strict=True):
+    def _raw_values(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
+        values = np.zeros((len(directions), self.sources.columns))
+        for coefficients, direction in zip(self.form.coefficients, directions.T, strict=True):
             slopes = self.sources.shares.multiply(coefficients[:, None]).tocsr()
-            own: Any = features @ slopes
-            parts += direction[:, None] * (
-                (own if isinstance(own, np.ndarray) else own.toarray()) - self.means @ slopes
-            )
-        return parts
+            values += direction[:, None] * (as_dense(features @ slopes) - self.means @ slopes)
+        return values
 
 
-def exact_explainer(member: Member, encoder: Encoder, typical: Inputs) -> ExactExplainer | None:
-    """None if the member's contributions must be sampled. `typical` stands for the training rows."""
-    match family_of(member.family).additive_form(member.predictor):
-        case LinearScores(coefficients, intercepts, link) if isinstance(encoder, DenseEncoder) and link != "log":
-            means = np.asarray(encoder.encode(typical).mean(axis=0))
-            means[: len(encoder.scaler.has_missing)] = 0  # standard scores
-            solution = Solution(coefficients, intercepts)
-            return _LinearExplainer(
-                Sources.of(encoder, typical), solution.scores(means), link == "logit", solution, means
-            )
-        case TreeScores(trees, link, divisor) if link != "log":
-            surveyed = survey(trees)
-            centre = (trees.start + surveyed.expected) / divisor
-            return _TreeExplainer(Sources.of(encoder, typical), centre, link == "logit", trees, surveyed, divisor)
-    return None
+def exact_explainer(member: Member, encoder: Encoder, background: Inputs) -> ExactExplainer | None:
+    """None if the member's contributions must be sampled. `background` stands for the training rows."""
+    form = additive_form(member)
+    if form is None or form.link not in (IDENTITY, LOGIT, SOFTMAX):
+        return None
+    if isinstance(form, TreeScores):
+        surveyed = survey(form.trees)
+        expected = (form.trees.start + surveyed.expected) / form.divisor
+        return _TreeExplainer(Sources.of(encoder, background), expected, form.link, form.trees, surveyed, form.divisor)
+    if not isinstance(encoder, DenseEncoder):
+        return None
+    means = np.asarray(encoder.encode(background).mean(axis=0))
+    means[: len(encoder.scaler.has_missing)] = 0  # standard scores
+    expected = means @ form.coefficients.T + form.intercepts
+    return _LinearExplainer(Sources.of(encoder, background), expected, form.link, form, means)

@@ -1,7 +1,6 @@
 """What `Model.explain` returns."""
 
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,10 +10,11 @@ from foldwise.explain.contributions import Contributions
 from foldwise.explain.text import as_text
 from foldwise.fitted import insights
 from foldwise.fitted.insights import Diagnosis, Insights, plain
+from foldwise.store.records import Json
 from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 
-_TYPES: dict[Any, Any] = {str: pl.String, int: pl.Int64, tuple[str, ...]: pl.List(pl.String)}
+_TYPES: dict[object, pl.DataType] = {str: pl.String(), int: pl.Int64(), tuple[str, ...]: pl.List(pl.String)}
 _ROWS_PRINTED = 10
 ROW_FIELDS = ("prediction", "output", "base", "value", "undecided", "reasons")
 
@@ -54,7 +54,7 @@ class Explanation:
     @property
     def predictions(self) -> pl.DataFrame:
         """For each row: prediction, output (the class or target that is explained), base, value, undecided, reasons."""
-        known: Any = {"base": pl.Float64, "value": pl.Float64, "undecided": pl.Boolean, "reasons": pl.List(pl.String)}
+        known = {"base": pl.Float64(), "value": pl.Float64(), "undecided": pl.Boolean(), "reasons": pl.List(pl.String)}
         carried = self.explained.carried if self.explained else {}
         return pl.DataFrame({**carried, **self._by_row()}, schema_overrides=known)
 
@@ -95,7 +95,7 @@ class Explanation:
     def diagnoses(self) -> tuple[Diagnosis, ...]:
         return self.insights.diagnoses
 
-    def summary(self, rows: int | None = None) -> dict[str, Any]:
+    def summary(self, rows: int | None = None) -> dict[str, Json]:
         """Everything as plain values, with the first `rows` rows or all: what `foldwise explain --json` prints."""
         found = self.explained.contributions if self.explained else None
         by_row, names = self._by_row(rows), [column.name for column in input_columns(self.schema)]
@@ -122,7 +122,7 @@ class Explanation:
     def __repr__(self) -> str:
         return self.text()
 
-    def _by_row(self, rows: int | None = None) -> dict[str, list[Any]]:
+    def _by_row(self, rows: int | None = None) -> dict[str, list[Json]]:
         if not (explained := self.explained):
             return {name: [] for name in ROW_FIELDS}
         found, outputs = explained.contributions, self.target.classes.tolist() or [self.target.name]
@@ -132,6 +132,6 @@ class Explanation:
         return dict(zip(ROW_FIELDS, values, strict=True))
 
 
-def _frame(kind: Any, records: tuple[Any, ...]) -> pl.DataFrame:
-    schema: Any = {field.name: _TYPES.get(field.type, pl.Float64) for field in fields(kind)}
+def _frame(kind: type, records: tuple[object, ...]) -> pl.DataFrame:
+    schema = {field.name: _TYPES.get(field.type, pl.Float64()) for field in fields(kind)}
     return pl.DataFrame(plain(records), schema)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldwise.fitted.regions import SHADES, PlotPoints, PlotAxis
+from foldwise.fitted.regions import SHADES, PlotAxis, PlotPoints
 
 MAX_DOTS = 500
 FEW_DOTS = 80

@@ -8,25 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.explain.columns import column_groups, date_leaders, mixed, input_columns
-from foldwise.explain.losses import RowLoss, stratified_sample, estimate
-from foldwise.explain.study import row_cost
+from foldwise.explain.columns import column_groups, date_leaders, input_columns, mixed
+from foldwise.explain.losses import RowLoss, estimate, stratified_sample
+from foldwise.explain.study import additive_form, row_cost
+from foldwise.families.base import LinearScores
+from foldwise.features.screening import associations, outcomes_of
+from foldwise.features.sources import Sources
 from foldwise.fitted.insights import Importance, Importances
 from foldwise.fitted.record import Fitted
 from foldwise.models.blend import Blend
-from foldwise.runtime.threads import map_tasks, spans
-from foldwise.table.dataset import Dataset
-
-from typing import Any
-
-import numpy as np
-
-from foldwise.features.screening import associations, outcomes_of
-from foldwise.features.sources import Sources
-from foldwise.models.blend import Blend
-from foldwise.models.linear import LinearModel
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import FLAG_BITS, LEAF
+from foldwise.runtime.threads import map_tasks, spans
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs
 
@@ -124,12 +117,11 @@ def _screen_columns(blend: Blend, rows: Dataset, count: int, seed: int) -> np.nd
 def _reliance(blend: Blend, like: Inputs) -> np.ndarray:
     totals, sources = np.zeros(like.columns), {}
     for member in blend.members:
-        if isinstance(member.predictor, LinearModel):
-            uses = np.abs(member.predictor.coefficients).sum(axis=0)
-        elif isinstance(trees := getattr(member.predictor, "trees", None), TreeEnsemble):
-            uses = _splits_near_roots(trees)
-        else:
+        if (form := additive_form(member)) is None:
             continue
+        uses = (
+            np.abs(form.coefficients).sum(axis=0) if isinstance(form, LinearScores) else _splits_near_roots(form.trees)
+        )
         if member.encoder not in sources:
             sources[member.encoder] = Sources.of(blend.encoders[member.encoder], like)
         totals += member.weight * (uses / (uses.sum() or 1)) @ sources[member.encoder].shares
@@ -151,7 +143,7 @@ def _association(rows: Dataset, positions: np.ndarray) -> np.ndarray:
     """How far each column's chi-square lies above chance, in standard deviations. Dates and texts come first."""
     inputs, (outcomes, degrees_of_freedom) = rows.inputs, outcomes_of(rows, positions)
 
-    def of_category(column: Coded) -> float:
+    def of_category(column: Coded) -> np.ndarray:
         _, codes, sizes = np.unique(column.codes[positions], return_inverse=True, return_counts=True)
         share = sum((np.square(np.bincount(codes, outcome)) / sizes).sum() for outcome in outcomes)
         return _chi_square_z_score(len(positions) * share, degrees_of_freedom * max(len(sizes) - 1, 1))
@@ -160,5 +152,5 @@ def _association(rows: Dataset, positions: np.ndarray) -> np.ndarray:
     return np.concatenate([numbers, [np.inf] * len(inputs.dates), categories, [np.inf] * len(inputs.texts)])
 
 
-def _chi_square_z_score(statistic: Any, degrees_of_freedom: int) -> Any:
+def _chi_square_z_score(statistic: np.ndarray | float, degrees_of_freedom: int) -> np.ndarray:
     return (statistic - degrees_of_freedom) / np.sqrt(2 * degrees_of_freedom)

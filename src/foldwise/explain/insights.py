@@ -8,13 +8,12 @@ from typing import Any
 from foldwise.explain import diagnoses
 from foldwise.explain.background import summarise
 from foldwise.explain.coefficients import extract_coefficients
-from foldwise.explain.learning_curve import learning_curve_of
 from foldwise.explain.dependence import trace_leading
 from foldwise.explain.importance import by_importance, measure_importances
+from foldwise.explain.learning_curve import learning_curve_of
 from foldwise.explain.rules import extract_rules
 from foldwise.explain.segments import worst_segments
-from foldwise.explain.study import Study
-from foldwise.explain.study import allowance
+from foldwise.explain.study import Study, allowance
 from foldwise.fitted.insights import Insights
 from foldwise.fitted.record import Fitted
 from foldwise.runtime.blas import one_blas_thread
@@ -59,6 +58,9 @@ def compute_insights(fitted: Fitted, study: Study) -> Insights:
     found.sort(key=lambda diagnosis: not diagnosis.is_worry)
     curve = learning.curve if learning else None
     return Insights(importances, dependence or (), coefficients, rules, curve, segments or (), tuple(found), background)
+
+
+examine = compute_insights  # forward
 
 
 def _attempt(name: str, part: Callable[[], Any]) -> Any:

@@ -5,17 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.explain.losses import Estimate, RowLoss, stratified_sample, estimate
-from foldwise.explain.study import best_of, dense_width, fit_alone
-from foldwise.explain.study import Study
-from foldwise.explain.study import encoding_cost, words_in_row
+from foldwise.explain.losses import Estimate, RowLoss, estimate, stratified_sample
+from foldwise.explain.study import Study, best_of, dense_width, encoding_cost, fit_alone, words_in_row
 from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem
 from foldwise.fitted.insights import LearningCurve
+from foldwise.fitted.leaderboard import LeaderboardRow
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Split
 from foldwise.models.blend import Blend
-from foldwise.selection.standings import LeaderboardRow
 from foldwise.table.dataset import Dataset
 
 _LEAST_ROWS, _LEAST_ROWS_OF_CLASS = 20, 3
@@ -39,7 +37,7 @@ def learning_curve_of(
 ) -> LearningTrend | None:
     """For the first of the leading candidates that `work` can afford, on as many folds as it can."""
     rows = min(len(split.training) for split, _ in folds)
-    least = max(_LEAST_ROWS, _LEAST_ROWS_OF_CLASS * len(fitted.target.classes))
+    least = max(_LEAST_ROWS, _LEAST_ROWS_OF_CLASS * fitted.target.n_classes)
     for entry in _leading(fitted):
         each = entry.prediction_cost + encoding_cost(study.rows.inputs)
         scored = min(max(int(work / 16 / each), _LEAST_SCORED_ROWS), _SCORED_ROWS)
@@ -73,12 +71,11 @@ def _leading(fitted: Fitted) -> list[LeaderboardRow]:
 
 def _fit_cost(fitted: Fitted, entry: LeaderboardRow, table: Dataset, rows: int) -> float:
     """Microseconds, with the encoding."""
-    inputs, target, width = table.inputs, fitted.target, dense_width(fitted)
+    inputs, width, words = table.inputs, dense_width(fitted), words_in_row(table.inputs)
     # A sample that is wider than tall takes another solver, whose kernels the run may not have compiled.
     if FAMILIES[entry.family].has_wide_solver and rows <= width < len(table):
         return np.inf
-    shape = rows, inputs.columns, len(target.classes), "standard", len(inputs.categories), len(inputs.texts)
-    problem, words = Problem(target.task, fitted.results.setup.metric, *shape), words_in_row(inputs)  # type: ignore[arg-type]
+    problem = Problem(fitted.objective, rows, inputs.columns, "standard", len(inputs.categories), len(inputs.texts))
     encoding = 1_000 + 0.02 * rows * width + (10_000 + 2 * rows * words) * bool(words)
     crossing = (10_000 + 4 * rows) * problem.outputs * bool(entry.settings.get("crosses"))
     fitting = 1e6 * FAMILIES[entry.family].work(problem, entry.settings)

@@ -6,32 +6,33 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foldwise.fitted.record import Fitted
+from foldwise.objectives.losses import Loss
+from foldwise.objectives.tasks import has_classes
 from foldwise.table.dataset import Dataset
-
-_LEAST_PROBABILITY = np.finfo(np.float64).eps
 
 
 @dataclass(frozen=True)
 class RowLoss:
-    metric: str  # log_loss, rmse or mae
-    unit: float  # of errors, so that their squares neither overflow nor vanish
+    """The objective's loss, measured in a unit that keeps squares from overflowing or vanishing."""
+
+    loss: Loss
+    unit: float
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
-        if fitted.target.task != "regression":
-            return cls("log_loss", 1.0)
-        unit = float(np.abs(fitted.results.out_of_fold.y).max(initial=0)) or 1.0
-        return cls("mae" if fitted.results.setup.metric == "mae" else "rmse", unit)
+        loss, record = fitted.objective.loss, fitted.results.out_of_fold
+        return cls(loss, float(np.abs(record.y).max(initial=0) if loss.degree and record else 0) or 1.0)
+
+    @property
+    def metric(self) -> str:
+        return self.loss.metric
 
     def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-        if self.metric == "log_loss":
-            return -np.log(np.maximum(prediction[np.arange(len(y)), y], _LEAST_PROBABILITY))
-        errors = np.abs(y / self.unit - prediction / self.unit)
-        return errors if self.metric == "mae" else errors**2
+        return self.loss(y / self.unit, prediction / self.unit) if self.loss.degree else self.loss(y, prediction)
 
     def score(self, mean: float) -> float:
         """The metric, from the mean of the rows' losses."""
-        return float(self.unit * (np.sqrt(max(mean, 0)) if self.metric == "rmse" else mean))
+        return float(self.unit * self.loss.to_score(mean))
 
 
 class Estimate(NamedTuple):
@@ -60,7 +61,7 @@ def stratified_sample(
     weight = weights_of(rows)
     if len(among) <= count:
         return among, weight[among]
-    strata = rows.y[among] if rows.y.dtype.kind == "i" else np.zeros(len(among), np.int64)
+    strata = rows.y[among] if has_classes(rows.y) else np.zeros(len(among), np.int64)
     sizes = np.bincount(strata)
     chances = np.minimum(count * np.sqrt(sizes) / np.sqrt(sizes).sum() / np.maximum(sizes, 1), 1)[strata]
     shuffled = random.permutation(len(among))
@@ -69,9 +70,12 @@ def stratified_sample(
     return among[chosen], weight[among[chosen]] / chances[chosen]
 
 
+drawn = stratified_sample  # forward
+
+
 def out_of_fold_sample(fitted: Fitted, rows: Dataset, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The positions of up to `most` rows that have an out-of-fold prediction, and that prediction."""
-    record = fitted.results.out_of_fold
+    record = fitted.out_of_fold
     entries = np.flatnonzero(record.repeats == record.repeats.min())
     if len(entries) > most:
         entries = np.sort(np.random.default_rng(seed).choice(entries, most, replace=False))

@@ -1,6 +1,8 @@
 """A row's largest contributions in words, the keywords of its texts, and whether its prediction is a toss-up."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,14 +10,6 @@ from foldwise.explain.columns import input_columns, values_at
 from foldwise.explain.contributions import Contributions, contribute
 from foldwise.explain.words import cell, level, output_names, roughly
 from foldwise.families import family_of
-from foldwise.fitted.record import Fitted
-from foldwise.table.inputs import Inputs
-
-import re
-from dataclasses import replace
-
-import numpy as np
-
 from foldwise.fitted.record import Fitted
 from foldwise.table.inputs import Inputs, Words
 
@@ -41,7 +35,7 @@ def top_reasons(fitted: Fitted, inputs: Inputs, count: int, threads: int) -> lis
 def undecided(fitted: Fitted, inputs: Inputs, prediction: np.ndarray, threads: int) -> list[str | None]:
     """For each row that could as well have gone to another class, a sentence that says why."""
     notes: list[str | None] = [None] * len(inputs)
-    if fitted.target.task == "regression":
+    if fitted.target.is_regression:
         return notes
     names, tests = output_names(fitted.target), [(prediction, "the row lies on the boundary")]
     member, *others = fitted.blend.members

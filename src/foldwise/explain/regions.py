@@ -9,15 +9,16 @@ from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, pai
 from foldwise.explain.study import Study
 from foldwise.explain.words import output_names
 from foldwise.families import BASELINE, FAMILIES
-from foldwise.families.base import Problem, Sample, Settings
+from foldwise.families.base import Family, Problem, Sample, Settings
 from foldwise.features.levels import Levels
+from foldwise.fitted.leaderboard import Failure, LeaderboardRow
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.regions import MAX_CLASSES, PlotPanel, PlotAxis, Regions, drawable
+from foldwise.fitted.regions import MAX_CLASSES, PlotAxis, PlotPanel, Regions, drawable
 from foldwise.folds import Split
-from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.objectives.metrics import Outcome
+from foldwise.objectives.objective import Objective
+from foldwise.objectives.tasks import task_for
 from foldwise.runtime.threads import map_tasks
-from foldwise.selection.plan import Failure
-from foldwise.selection.standings import LeaderboardRow
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs
 from foldwise.table.schema import Column, Field, inputs_of
@@ -38,8 +39,7 @@ class _PlotData:
     rows: Dataset
     split: Split
     queries: Inputs  # the rows, then the grid
-    target: Target
-    metric: str
+    objective: Objective
     seed: int
     table_columns: int
 
@@ -59,13 +59,17 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     rows = replace(rows, inputs=inputs_of(fields, len(rows)))
     queries = rows.inputs.followed_by(inputs_of([*map(_field_at, columns, axes, grid)], grid.shape[1]))
     split = rows.layout.hold_out(_VALIDATION_SHARE, study.seed)
-    plot = _PlotData(rows, split, queries, target, fitted.results.setup.metric, study.seed, study.rows.inputs.columns)
+    objective = replace(fitted.objective, target=target)
+    problem = Problem(objective, len(split.training), rows.inputs.columns, "quick")
+    plot = _PlotData(rows, split, queries, objective, study.seed, study.rows.inputs.columns)
     outcome = _outcome_axis(target, rows.y)
     is_whole = len(columns) == len(fitted.schema.columns) and len(rows) == len(study.rows)
 
     def draw(entry: LeaderboardRow) -> PlotPanel | Failure:
+        family = FAMILIES[entry.family]
         try:
-            prediction = _fit_and_predict(entry.family, entry.settings if is_whole else _scaled(entry, plot), plot)
+            settings = entry.settings if is_whole else family.picture_settings(entry.settings, problem)
+            prediction = _fit_and_predict(family, settings, plot)
         except Exception as error:
             return Failure.of(entry.family, error)
         scores = (_scores(plot, prediction, part) for part in (split.training, split.held_out))
@@ -80,7 +84,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
 
 
 def _outcome_axis(target: Target, y: np.ndarray) -> PlotAxis:
-    if target.task == "regression":
+    if target.is_regression:
         return number_axis(target.name, y, _CELLS[1])
     return level_axis(target.name, output_names(target), _CELLS[1])
 
@@ -103,7 +107,7 @@ def _best_of_each_family(fitted: Fitted) -> list[LeaderboardRow]:
 
 def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target | None, bool]:
     """Rows of the commonest classes, the target that they make (None with one class), and whether the mix changed."""
-    if target.task == "regression":
+    if target.is_regression:
         return rows.take(rows.layout.subset(MAX_ROWS, seed)), target, False
     counts = np.bincount(rows.y, minlength=len(target.classes))
     codes = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(counts))])
@@ -116,8 +120,8 @@ def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target 
     drawn = [random.choice(np.flatnonzero(rows.y == c), n, False) for c, n in zip(codes, quotas, strict=True)]
     sample = rows.take(np.sort(np.concatenate(drawn)))
     sample = replace(sample, y=(sample.y[:, None] == codes).argmax(axis=1))
-    if target.task == "binary" or len(codes) == 2:
-        return sample, Target(target.name, "binary", target.classes[codes], 1), bool((quotas > fair).any())
+    if len(codes) == 2:
+        return sample, Target(target.name, task_for(2), target.classes[codes], 1), bool((quotas > fair).any())
     return sample, replace(target, classes=target.classes[codes]), bool((quotas > fair).any())
 
 
@@ -140,22 +144,15 @@ def _field_at(column: Column, axis: PlotAxis, values: np.ndarray) -> Field:
     return Field(column, values)
 
 
-def _scaled(entry: LeaderboardRow, plot: _PlotData) -> Settings:
-    inputs, target = plot.rows.inputs, plot.target
-    shape = len(plot.split.training), inputs.columns, len(target.classes)
-    problem = Problem(target.task, plot.metric, *shape, "quick")
-    return FAMILIES[entry.family].picture_settings(entry.settings, problem)
-
-
-def _fit_and_predict(name: str, settings: Settings, plot: _PlotData) -> np.ndarray:
-    family, rows = FAMILIES[name], plot.rows.take(plot.split.training)
+def _fit_and_predict(family: Family, settings: Settings, plot: _PlotData) -> np.ndarray:
+    rows = plot.rows.take(plot.split.training)
     encoder, matrix = family.encoder.learn(rows, plot.seed)
     queries = encoder.encode(plot.queries)
     # Columns of zeros keep the fit on the kernels that the search compiled.
     if matrix.shape[1] < family.wide_kernel_columns <= plot.table_columns:
         padding = (0, 0), (0, family.wide_kernel_columns - matrix.shape[1])
         matrix, queries = np.pad(matrix, padding), np.pad(queries, padding)
-    sample = Sample.of(rows, encoder, matrix, len(plot.target.classes))
+    sample = Sample.of(rows, encoder, matrix, plot.objective.target.n_classes)
     prediction = family.try_out(sample, [settings], queries, plot.seed, 1)[0].prediction
     if not np.isfinite(prediction).all():
         raise ValueError("some of its predictions are not finite")
@@ -163,7 +160,8 @@ def _fit_and_predict(name: str, settings: Settings, plot: _PlotData) -> np.ndarr
 
 
 def _scores(plot: _PlotData, prediction: np.ndarray, positions: np.ndarray) -> dict[str, float | None]:
-    rows = plot.rows.take(positions)
-    names = ("r2" if plot.target.task == "regression" else "accuracy", plot.metric)
-    outcome = Outcome(plot.target, rows.y, prediction[positions], rows.weight)
-    return {name: METRICS[name].score(outcome) if len(rows) else None for name in names}
+    rows, objective = plot.rows.take(positions), plot.objective
+    outcome = Outcome(objective.target, rows.y, prediction[positions], rows.weight)
+    return {
+        one.name: one.score(outcome) if len(rows) else None for one in (objective.familiar_metric, objective.metric)
+    }

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.explain.columns import only, input_columns
+from foldwise.explain.columns import input_columns, only
 from foldwise.explain.losses import out_of_fold_sample, weights_of
-from foldwise.explain.study import best_of, fit_alone
+from foldwise.explain.study import additive_form, best_of, fit_alone, retraining_note
 from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
 from foldwise.families import BASELINE, family_of
-from foldwise.families.base import Settings
+from foldwise.families.base import Settings, TreeScores
 from foldwise.features.calendar import DAY
 from foldwise.features.sources import Sources
 from foldwise.fitted.insights import TreeRule, TreeRules
@@ -38,8 +38,7 @@ def extract_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int
         count = np.count_nonzero(tree.trees.nodes["test"] == LEAF)
         is_whole = count <= WHOLE_TREE_LEAVES
         part = "rules" if is_whole else f"first {DEPTH} levels, above its {count:,} leaves,"
-        source = f"These are the {part} of {members[0].name}, the shipped model."
-        source += " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
+        source = f"These are the {part} of {members[0].name}, the shipped model.{retraining_note(fitted)}"
         return TreeRules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
     indices = sorted([index for index in order if columns[index].kind != "text"][:_COLUMNS])
     if not indices or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == BASELINE:
@@ -62,7 +61,7 @@ def extract_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int
 
 def _surrogate_tree(fitted: Fitted, sample: Dataset, prediction: np.ndarray, seed: int) -> Blend:
     """A tree of the responses. One of the labels would spend its few splits on their noise."""
-    if fitted.target.task == "regression":
+    if fitted.target.is_regression:
         rows, share_of_impurity = replace(sample, y=prediction), 1.0
     else:  # a row stands for each of its likeliest classes, with that probability as its weight
         likeliest = np.argsort(-prediction, axis=1, kind="stable")[:, :_CLASSES_OF_ROW]
@@ -81,11 +80,11 @@ class _RuleExtractor:
     columns: Sequence[Column]
     like: Inputs
 
-    @property
+    @cached_property
     def trees(self) -> TreeEnsemble:
-        predictor = self.blend.members[0].predictor
-        assert isinstance(predictor, AveragedTrees)
-        return predictor.trees
+        form = additive_form(self.blend.members[0])
+        assert isinstance(form, TreeScores)
+        return form.trees
 
     def rules(self, names: list[str], depth: int) -> Iterator[TreeRule]:
         sources, total = Sources.of(self.blend.encoders[0], self.like), self._leaves_below(0)["threshold"].sum()

@@ -6,22 +6,16 @@ The budget is in estimated microseconds of one core, and not on the clock, so th
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from foldwise.folds import Split
-from foldwise.models.blend import Blend
-from foldwise.table.dataset import Dataset
-
-from foldwise.families import FAMILIES
-from foldwise.fitted.record import Fitted
-from foldwise.table.inputs import Inputs
-
-from foldwise.families import FAMILIES
-from foldwise.families.base import Sample, Settings
+from foldwise.families import FAMILIES, family_of
+from foldwise.families.base import LinearScores, Sample, Settings, TreeScores
 from foldwise.features.encoders import MAX_INDICATORS
 from foldwise.features.sources import Sources
+from foldwise.fitted.leaderboard import LeaderboardRow
 from foldwise.fitted.record import Fitted
+from foldwise.folds import Split
 from foldwise.models.blend import Blend, Member
-from foldwise.selection.standings import LeaderboardRow
 from foldwise.table.dataset import Dataset
+from foldwise.table.inputs import Inputs
 
 # A run's allowance grows with its table, so that small ones stay quick.
 _LEAST, _FOR_EACH_CELL, _FOR_EACH_WORD, _MOST = 70_000, 4.0, 2.0, 750_000
@@ -62,7 +56,7 @@ def row_cost(fitted: Fitted, inputs: Inputs) -> float:
     blend, predicting = fitted.blend, fitted.results.ranking.choice.prediction_cost
     if any(member.family not in FAMILIES for member in blend.members):
         predicting = min(predicting, _GUEST * len(blend.members))
-    mixing = _CLASS * len(fitted.target.classes) * len(blend.members)
+    mixing = _CLASS * fitted.target.n_classes * len(blend.members)
     return predicting + len({type(encoder) for encoder in blend.encoders}) * encoding_cost(inputs) + mixing
 
 
@@ -81,9 +75,17 @@ def fit_alone(
         for source, start in zip(sources.runs, sources.starts, strict=False):
             if source.kind == "statistic":
                 matrix[:, start : start + source.width] = 0
-    sample = Sample.of(rows, encoder, matrix, len(fitted.target.classes))
+    sample = Sample.of(rows, encoder, matrix, fitted.target.n_classes)
     predictor = FAMILIES[family].fit(sample, [settings], seed, 1)[0].predictor
     return Blend((encoder,), (Member(family, family, 1.0, 0, predictor),))
+
+
+def additive_form(member: Member) -> LinearScores | TreeScores | None:
+    return family_of(member.family).additive_form(member.predictor)
+
+
+def retraining_note(fitted: Fitted) -> str:
+    return " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
 
 
 def dense_width(fitted: Fitted) -> int:

@@ -2,14 +2,14 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from foldwise.explain.words import roughly
+from foldwise.store.records import Json
 
 _WIDTH, _BAR = 116, 20
 _LINES, _OUTPUTS = 15, 3
 
-Summary = Mapping[str, Any]
+Summary = Mapping[str, Json]
 
 
 def as_text(summary: Summary, rows: int) -> str:
@@ -25,8 +25,8 @@ def _printable(line: str) -> str:
 
 
 def _wrapped(text: str, indent: int = 2) -> list[str]:
-    margins: dict[str, Any] = {"initial_indent": " " * indent, "subsequent_indent": " " * indent}
-    return textwrap.wrap(_printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False, **margins)
+    lines = textwrap.wrap(_printable(text), _WIDTH - indent, break_long_words=False, break_on_hyphens=False)
+    return [" " * indent + line for line in lines]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from foldwise.errors import InputError
 from foldwise.export.refusals import refusal, require_families, require_no_text
+from foldwise.export.sql.dialects import DIALECTS
 from foldwise.export.sql.graph import SqlGraph
 from foldwise.export.translation import translate
-from foldwise.models.graph import Graph
-from foldwise.table.schema import Schema
-from foldwise.export.sql.dialects import DIALECTS
 from foldwise.extras import require
 from foldwise.families.base import ExportFormat
 from foldwise.fitted.record import Fitted
-from foldwise.models.graph import Obstacle
+from foldwise.models.graph import Graph, Obstacle
 from foldwise.store.output import PathLike, check_output, replacing
+from foldwise.table.schema import Schema
 
 
 def export(

@@ -3,23 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from importlib.metadata import version
 from itertools import count, product
+from operator import add
 from typing import Any, Literal
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from foldwise.models.graph import Block, FlatTrees, Obstacle, Operation, TensorGraph
+from foldwise.models.graph import Block, FlatTrees, Obstacle, Operand, Operation, TensorGraph
 from foldwise.table.schema import Schema
-
-from functools import reduce
-from operator import add
-
-import numpy as np
-from onnx import numpy_helper
-
-from foldwise.models.graph import Block, FlatTrees
 
 DOUBLE, INT64, STRING, BOOL = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING, TensorProto.BOOL
 ML = "ai.onnx.ml"
@@ -51,18 +45,18 @@ class OnnxGraph(TensorGraph):
         if "" in self._types:
             raise Obstacle("a column has an empty name", "Rename it, and fit again")
         self._names = (name for number in count() if (name := f"v{number}") not in self._types)
-        self._nodes: list[Any] = []
-        self._tensors: list[Any] = []
+        self._nodes: list[NodeProto] = []
+        self._tensors: list[TensorProto] = []
         self._bytes = 0
 
-    def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+    def node(self, operator: str, *inputs: object, outputs: int = 1, **attributes: Any) -> Any:
         names = [next(self._names) for _ in range(outputs)]
         node = helper.make_node(operator, [*map(self._name, inputs)], names, **attributes)
         self._nodes.append(node)
         self._spend(node.ByteSize() if node.domain else 0)
         return names[0] if outputs == 1 else names
 
-    def loop(self, trips: Any, start: Any, step: Callable[[str, str], str], is_sequence: bool = False) -> str:
+    def loop(self, trips: int | str, start: str, step: Callable[[str, str], str], is_sequence: bool = False) -> str:
         outer, self._nodes = self._nodes, []
         trip, going, state = (next(self._names) for _ in range(3))
         results = self.node("Identity", going), step(trip, state)
@@ -177,18 +171,18 @@ class OnnxGraph(TensorGraph):
         helper.set_model_props(model, {"classes": json.dumps(classes.tolist())} if len(classes) else {})
         return model.SerializeToString()
 
-    def _output(self, name: str, value: str, kind: int, *shape: int) -> Any:
+    def _output(self, name: str, value: str, kind: int, *shape: int) -> ValueInfoProto:
         while name in self._types:  # inputs and outputs share one set of names
             name += "_"
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         return helper.make_tensor_value_info(name, kind, ["rows", *shape])
 
-    def _apply(self, operation: Operation, operands: Sequence[Any], width: int) -> Block:
+    def _apply(self, operation: Operation, operands: Sequence[Operand], width: int) -> Block:
         inputs = [one if isinstance(one, Block) else np.asarray(one, np.float64) for one in operands]
         if operation != "case":
             return self.block(width, _OPERATORS[operation], *inputs)
-        result: Any = inputs[-1]
-        for index in reversed(range(0, len(inputs) - 1, 2)):
+        result = self.block(width, "Where", *inputs[-3:])
+        for index in reversed(range(0, len(inputs) - 3, 2)):
             result = self.block(width, "Where", inputs[index], inputs[index + 1], result)
         return result
 
@@ -198,7 +192,7 @@ class OnnxGraph(TensorGraph):
     def _linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block:
         return self.block(len(weights), "Gemm", block, weights.T.astype(np.float64), intercepts.astype(np.float64))
 
-    def _name(self, value: Any) -> str:
+    def _name(self, value: object) -> str:
         if isinstance(value, str | Block):
             return value if isinstance(value, str) else value.handle
         array = np.asarray(value)

@@ -6,21 +6,21 @@ from operator import add
 
 import numpy as np
 
-from foldwise.models.decision.record import Decision
 from foldwise.export.encoding import Columns
 from foldwise.families import BASELINE, FAMILIES
-from foldwise.models.pipeline import FittedPipeline
 from foldwise.models.blend import Blend, Member
 from foldwise.models.decision.calibrator import LEAST, Calibrator
 from foldwise.models.decision.conformal import Conformal
+from foldwise.models.decision.record import Decision
 from foldwise.models.decision.rule import Rule
 from foldwise.models.graph import Block, Graph
+from foldwise.models.pipeline import FittedPipeline
 
 
 def translate(pipeline: FittedPipeline, graph: Graph, coverage: float | None) -> bytes:
     columns, classes = cache(lambda: Columns(graph, pipeline.schema)), pipeline.target.classes
     prediction = _blend(pipeline.blend, graph, columns)
-    if pipeline.target.task == "regression":
+    if pipeline.target.is_regression:
         ends = graph.nothing if coverage is None else _interval(pipeline.conformal, coverage, columns, prediction)
         return graph.finish(prediction, graph.nothing, ends, classes)
     probabilities = _adjusted(pipeline.decision, prediction)

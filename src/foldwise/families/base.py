@@ -18,10 +18,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from foldwise.choices import Device, Effort
 from foldwise.families.parameters import Parameter
 from foldwise.features import Encoder, Matrix, TreeEncoder
 from foldwise.features.screening import most_kept, screen
@@ -29,17 +30,19 @@ from foldwise.folds import Layout
 from foldwise.models.graph import Block
 from foldwise.models.predictor import Predictor
 from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.objectives.links import IDENTITY, LOG, Link, class_link
+from foldwise.objectives.objective import Objective
+from foldwise.objectives.tasks import ALL_TASKS, Task
 from foldwise.runtime.threads import map_tasks
 from foldwise.store.records import arrays_in
 from foldwise.table.dataset import Dataset
-from foldwise.table.target import Task
+from foldwise.table.target import Target
 
 Setting = bool | int | float | str | None
 Settings = dict[str, Setting]
-Effort = Literal["quick", "standard", "thorough"]
-Device = Literal["cpu", "cuda"]
 ExportFormat = Literal["ONNX", "SQL"]
-LinkName = Literal["identity", "logit", "log"]  # "logit" is the softmax for more than two classes
+type OwnPredictor = Any  # the class that a family's `fit` returns, which its overrides name
+type OwnBlocks = Any  # its encoder's output in a graph: a `Block`, or `MixedBlocks` from `BayesEncoder`
 
 WORTHWHILE_GAIN = 0.02  # the least share of the loss for which a diagnosis advises more rows or trees
 MORE_COLUMNS = "Add columns that bear on the target."
@@ -48,23 +51,44 @@ _COLUMNS_PER_CATEGORY, _COLUMNS_PER_TEXT = 8, 32
 _MICROSECONDS_PER_VALUE, _MICROSECONDS_PER_ROW = 1.5e-5, 0.01
 
 
+class _OldArguments(type):  # SHIM: call Problem(objective, rows, columns, effort, ...); then delete this metaclass
+    def __call__(cls, *given: Any, **named: Any) -> Any:
+        if given and isinstance(given[0], str):
+            names = "task", "metric", "rows", "columns", "classes", "effort", "categories", "texts", "allowance"
+            named |= dict(zip(names, given, strict=False))
+            del named["task"]
+            given = (Objective.of(Target.unnamed(named.pop("classes")), named.pop("metric")),)
+        return super().__call__(*given, **named)
+
+
 @dataclass(frozen=True)
-class Problem:
+class Problem(metaclass=_OldArguments):
     """What a family may know when it proposes candidates."""
 
-    task: Task
-    metric: str
+    objective: Objective
     rows: int  # all training rows; a fold has fewer
     columns: int  # before encoding
-    classes: int  # 0 for regression
     effort: Effort
     categories: int = 0  # how many of the columns are categories
     texts: int = 0  # how many are free text, which makes the matrices of `LinearEncoder` sparse
     allowance: float = math.inf  # the work that one fit of a leading candidate can be given
 
     @property
+    def task(self) -> Task:
+        return self.objective.task
+
+    @property
+    def metric(self) -> str:  # SHIM: ask problem.objective.loss
+        return self.objective.metric.name
+
+    @property
+    def classes(self) -> int:
+        """0 for regression."""
+        return self.objective.target.n_classes
+
+    @property
     def outputs(self) -> int:
-        return self.classes if self.task == "multiclass" else 1
+        return self.objective.target.n_outputs
 
     @property
     def numbers(self) -> int:
@@ -144,32 +168,45 @@ class Encoding(NamedTuple):
         return self.kind.learn(rows, seed, kept=screen(rows, seed) if self.is_screened else None)
 
 
-class LinearScores(NamedTuple):
+@dataclass(frozen=True)
+class LinearScores:
     """A predictor that is the inverse link of `features @ coefficients.T + intercepts`."""
 
     coefficients: np.ndarray
     intercepts: np.ndarray
-    link: LinkName
+    link: Link
+
+    def __post_init__(self) -> None:  # SHIM: give a Link, and delete this
+        _named_link(self, len(self.intercepts))
 
     def translate(self, features: Block) -> Block:
         return features.graph.linear(features, self.coefficients, self.intercepts)
 
 
-class TreeScores(NamedTuple):
+@dataclass(frozen=True)
+class TreeScores:
     """A predictor that is the inverse link of `trees.predict(features) / divisor`."""
 
     trees: TreeEnsemble
-    link: LinkName
+    link: Link
     divisor: float = 1.0
+
+    def __post_init__(self) -> None:  # SHIM: give a Link, and delete this
+        _named_link(self, len(self.trees.start))
 
     def translate(self, features: Block) -> Block:
         graph, trees = features.graph, self.trees
-        is_pair = self.link == "identity" and len(trees.start) == 2
+        is_pair = self.link is IDENTITY and len(trees.start) == 2
         if is_pair:  # Two classes' probabilities add up to 1, so half of the work will do.
             trees = replace(trees, start=trees.start[1:], values=trees.values[:, 1:].copy())
         sums = graph.tree_sums(features, trees)
         scores = sums if self.divisor == 1 else sums / self.divisor
         return graph.join([1 - scores, scores]) if is_pair else scores
+
+
+def _named_link(form: Any, outputs: int) -> None:  # SHIM: delete
+    links: Any = {"identity": IDENTITY, "log": LOG, "logit": class_link(outputs)}
+    object.__setattr__(form, "link", links.get(form.link, form.link))
 
 
 class FoldModel[P](NamedTuple):
@@ -200,7 +237,7 @@ class Family(ABC):
     """
 
     # For the search:
-    tasks: tuple[Task, ...] = get_args(Task)
+    tasks: tuple[Task, ...] = ALL_TASKS
     encoder: type[Encoder] = TreeEncoder
     shares_work = True  # if not, its candidates run as separate tasks
     complexity = 100  # between equal scores the lower wins, and prefer="simple" takes the lowest of the tied
@@ -235,7 +272,7 @@ class Family(ABC):
         """About how many seconds one core takes to fit. It is a formula, so that a plan repeats on any machine."""
         return 1e-3 + 2e-9 * problem.rows * problem.dense_columns * problem.outputs
 
-    def prediction_cost(self, predictor: Any) -> float:
+    def prediction_cost(self, predictor: OwnPredictor) -> float:
         """About how many microseconds a row of a batch takes: by default, a multiplication for each stored value."""
         return _MICROSECONDS_PER_ROW + _MICROSECONDS_PER_VALUE * sum(array.size for array in arrays_in(predictor))
 
@@ -265,19 +302,15 @@ class Family(ABC):
         """The settled settings of the candidate `asked`, for `growth` times as many rows as its folds had."""
         return settled
 
-    def additive_form(self, predictor: Any) -> LinearScores | TreeScores | None:
+    def additive_form(self, predictor: OwnPredictor) -> LinearScores | TreeScores | None:
         """With one, contributions are exact and not sampled, and `translate` needs no override."""
         return None
 
-    def translate(self, predictor: Any, features: Any) -> Block:
-        """`predictor.predict` as operations of a graph: a column for each class, or one of values.
-
-        `features` is what the family's encoder gives, which is a `Block` for all but `BayesEncoder`.
-        """
+    def translate(self, predictor: OwnPredictor, features: OwnBlocks) -> Block:
+        """`predictor.predict` as operations of a graph: a column for each class, or one of values."""
         if (form := self.additive_form(predictor)) is None:
             raise NotImplementedError(f"{type(self).__name__} has export_formats, and so needs translate")
-        scores = form.translate(features)
-        return scores.softmax() if form.link == "logit" else scores.of("exp") if form.link == "log" else scores
+        return form.link.inverse_block(form.translate(features))
 
     def inexact_export(self, settings: Settings) -> str | None:
         """What to call this candidate in a refusal, if no export would reproduce it exactly."""
@@ -293,11 +326,11 @@ class Family(ABC):
         kept = {name: value for name, value in settings.items() if name in self.defining_settings}
         return (candidates[len(candidates) // 2] if candidates else {}) | kept
 
-    def raw_votes(self, predictor: Any, predict: Callable[[], np.ndarray]) -> tuple[np.ndarray, str] | None:
+    def raw_votes(self, predictor: OwnPredictor, predict: Callable[[], np.ndarray]) -> tuple[np.ndarray, str] | None:
         """If smoothing hides ties: what `predict` gives without it, and why a row is undecided when those are level."""
         return None
 
-    def diagnose(self, model: FoldModel[Any]) -> Remark | None:
+    def diagnose(self, model: FoldModel[OwnPredictor]) -> Remark | None:
         """Asked about the family's heaviest member, if the family matters to the blend."""
         return None
 

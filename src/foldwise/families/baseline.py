@@ -17,7 +17,7 @@ class Baseline(Family):
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         # The median is the best constant for absolute error; the mean would flatter every other model.
-        return [{"median": True} if problem.metric == "mae" else {}]
+        return [{"median": True} if problem.objective.loss.quantile == 0.5 else {}]
 
     def work(self, problem: Problem, settings: Settings) -> float:
         return 0.0

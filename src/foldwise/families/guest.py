@@ -9,7 +9,7 @@ import numpy as np
 from foldwise.errors import InputError
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.features import DenseEncoder
-from foldwise.table.target import Task
+from foldwise.objectives.tasks import REGRESSION, Task
 
 _CALIBRATION_FOLDS = 3
 _ROUNDING = 1e-3
@@ -17,13 +17,15 @@ _CLASS_WEIGHTS = ("class_weight", "class_weights", "scale_pos_weight", "is_unbal
 # Nothing is known of a guest's speed, so prefer="fast" takes any tied model of ours before it.
 _UNKNOWN_COST = 1_000.0
 
+type Estimator = Any  # of any library that follows scikit-learn's interface
+
 
 @dataclass(frozen=True, eq=False)
 class FittedExternalEstimator:
     """A fitted guest. It is code, not data, so it cannot go into a model file."""
 
-    estimator: Any
-    recipe: Any  # unfitted, for a refit
+    estimator: Estimator
+    recipe: Estimator  # unfitted, for a refit
     present: np.ndarray  # the codes of the classes that it was trained on
     classes: int
 
@@ -42,13 +44,13 @@ class FittedExternalEstimator:
 class Guest(Family):
     encoder = DenseEncoder
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: Estimator) -> None:
         self.estimator = estimator
 
     def check(self, task: Task) -> None:
         from sklearn.base import is_classifier, is_regressor
 
-        name, is_regression = type(self.estimator).__name__, task == "regression"
+        name, is_regression = type(self.estimator).__name__, task in REGRESSION
         if isinstance(self.estimator, type):
             raise InputError(f"The guest {self.estimator.__name__} is a class. Give an instance of it.")
         if not hasattr(self.estimator, "__sklearn_tags__") or not (is_regressor if is_regression else is_classifier)(
@@ -60,7 +62,7 @@ class Guest(Family):
     def portfolio(self, problem: Problem) -> list[Settings]:
         return [{}]
 
-    def prediction_cost(self, predictor: Any) -> float:
+    def prediction_cost(self, predictor: FittedExternalEstimator) -> float:
         return _UNKNOWN_COST
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
@@ -79,7 +81,7 @@ class Guest(Family):
         ]
 
 
-def _repeatable(recipe: Any, seed: int) -> Any:
+def _repeatable(recipe: Estimator, seed: int) -> Estimator:
     """A copy with the run's seed and one thread, where it leaves those unset."""
     from sklearn.base import clone
 
@@ -95,7 +97,7 @@ def _repeatable(recipe: Any, seed: int) -> Any:
     return estimator
 
 
-def _calibrated(estimator: Any, splits: list[tuple[np.ndarray, np.ndarray]], is_weighted: bool) -> Any:
+def _calibrated(estimator: Estimator, splits: list[tuple[np.ndarray, np.ndarray]], is_weighted: bool) -> Estimator:
     """The calibrator cannot pass weights into a pipeline, so with weights it goes round the last step alone."""
     from sklearn.calibration import CalibratedClassifierCV
 
@@ -105,7 +107,7 @@ def _calibrated(estimator: Any, splits: list[tuple[np.ndarray, np.ndarray]], is_
     return estimator.set_params(**{name: _calibrated(last, splits, is_weighted)})
 
 
-def _weighs_classes(estimator: Any) -> bool:
+def _weighs_classes(estimator: Estimator) -> bool:
     """Class weights distort probabilities, by an amount that depends on the model."""
     return any(
         name.endswith(_CLASS_WEIGHTS) and value not in (None, False, 1)
@@ -113,7 +115,7 @@ def _weighs_classes(estimator: Any) -> bool:
     )
 
 
-def _weights(estimator: Any, weight: np.ndarray | None) -> dict[str, np.ndarray]:
+def _weights(estimator: Estimator, weight: np.ndarray | None) -> dict[str, np.ndarray]:
     from sklearn.utils.validation import has_fit_parameter
 
     if weight is None:

@@ -7,13 +7,15 @@ from typing import Any
 
 MAX_COUNT = 1_000_000
 
+type GridValue = Any  # whatever a user wrote
+
 
 @dataclass(frozen=True)
 class Parameter:
     """A test of values, and its wording for the message when a value fails."""
 
     expects: str
-    accepts: Callable[[Any], bool]
+    accepts: Callable[[GridValue], bool]
 
     def or_none(self) -> "Parameter":
         return Parameter(f"{self.expects}, or None", lambda value: value is None or self.accepts(value))

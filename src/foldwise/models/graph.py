@@ -16,14 +16,14 @@ import numpy as np
 
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
+from foldwise.objectives.links import class_link, expit_block
 
 # Comparisons and `missing` serve only as the conditions of `case`: condition, value, condition, value, ..., otherwise.
 Operation = Literal[
     "add", "subtract", "multiply", "divide", "exp", "log", "floor", "abs", "greater", "equal", "missing", "case"
 ]
 
-# PostgreSQL raises an error where exp, or a later product, leaves the doubles. No probability moves by over 1e-130.
-_MAX_EXPONENT = 300.0
+type Operand = Block | np.ndarray | np.number | float
 
 
 @dataclass
@@ -43,58 +43,53 @@ class Block:
 
     __array_ufunc__ = None  # so that an array on the left defers to these operators
 
-    def __add__(self, other: Any) -> Block:
+    def __add__(self, other: Operand) -> Block:
         return self.graph.apply("add", self, other)
 
-    def __sub__(self, other: Any) -> Block:
+    def __sub__(self, other: Operand) -> Block:
         return self.graph.apply("subtract", self, other)
 
-    def __rsub__(self, other: Any) -> Block:
+    def __rsub__(self, other: Operand) -> Block:
         return self.graph.apply("subtract", other, self)
 
-    def __mul__(self, other: Any) -> Block:
+    def __mul__(self, other: Operand) -> Block:
         return self.graph.apply("multiply", self, other)
 
-    def __truediv__(self, other: Any) -> Block:
+    def __truediv__(self, other: Operand) -> Block:
         return self.graph.apply("divide", self, other)
 
-    def __rtruediv__(self, other: Any) -> Block:
+    def __rtruediv__(self, other: Operand) -> Block:
         return self.graph.apply("divide", other, self)
 
-    def __gt__(self, other: Any) -> Block:
+    def __gt__(self, other: Operand) -> Block:
         return self.graph.apply("greater", self, other)
 
-    def __lt__(self, other: Any) -> Block:
+    def __lt__(self, other: Operand) -> Block:
         return self.graph.apply("greater", other, self)
 
-    def __getitem__(self, columns: Any) -> Block:
+    def __getitem__(self, columns: int | np.integer | slice | np.ndarray) -> Block:
         """Columns as NumPy would choose them. One number gives a block too."""
         indices = np.atleast_1d(np.arange(self.width)[columns])
         return self.graph.take(self, indices) if len(indices) else self.graph.nothing
 
-    def of(self, operation: Operation, *others: Any) -> Block:
+    def of(self, operation: Operation, *others: Operand) -> Block:
         return self.graph.apply(operation, self, *others)
 
-    def then(self, *branches: Any) -> Block:
+    def then(self, *branches: Operand) -> Block:
         """`case`, with this block as the first condition."""
         return self.of("case", *branches)
 
-    def clipped(self, lowest: Any, highest: Any) -> Block:
+    def clipped(self, lowest: Operand, highest: Operand) -> Block:
         return (self < lowest).then(lowest, self > highest, highest, self)
 
-    def filled(self, value: Any) -> Block:
+    def filled(self, value: Operand) -> Block:
         return self.of("missing").then(value, self)
 
-    def logistic(self) -> Block:
-        return 1 / ((0 - self.clipped(-_MAX_EXPONENT, _MAX_EXPONENT)).of("exp") + 1)
+    def logistic(self) -> Block:  # SHIM: expit_block(block)
+        return expit_block(self)
 
-    def softmax(self) -> Block:
-        """A single column is the log odds of the second of two classes."""
-        if self.width == 1:
-            return (self * np.array([-1.0, 1.0])).logistic()
-        gaps = self - self.graph.reduce(self, "largest")
-        odds = (gaps < -_MAX_EXPONENT).then(-_MAX_EXPONENT, gaps).of("exp")
-        return odds / self.graph.reduce(odds, "sum")
+    def softmax(self) -> Block:  # SHIM: class_link(block.width).inverse_block(block)
+        return class_link(self.width).inverse_block(self)
 
 
 class MixedBlocks(NamedTuple):
@@ -111,7 +106,7 @@ class Graph(ABC):
     def nothing(self) -> Block:
         return Block(self, 0, None)
 
-    def apply(self, operation: Operation, *operands: Any) -> Block:
+    def apply(self, operation: Operation, *operands: Operand) -> Block:
         """Cell by cell. A block of one column is repeated to the others' width."""
         widths = [operand.width if isinstance(operand, Block) else np.size(operand) for operand in operands]
         return self._apply(operation, operands, max(widths)) if min(widths) else self.nothing
@@ -189,7 +184,7 @@ class Graph(ABC):
         """The file. With classes, the prediction is a code. Any bounds are an interval's ends, or a set as 0 and 1."""
 
     @abstractmethod
-    def _apply(self, operation: Operation, operands: Sequence[Any], width: int) -> Block: ...
+    def _apply(self, operation: Operation, operands: Sequence[Operand], width: int) -> Block: ...
 
     @abstractmethod
     def _join(self, blocks: Sequence[Block]) -> Block: ...

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 
 from foldwise.report.wording import short, signed
 
@@ -43,7 +44,7 @@ class Scale:
         return cls(title, low, high, list(zip((values - low) / (high - low), labels, strict=True)))
 
     @classmethod
-    def around(cls, title: str, values: Any) -> Self:
+    def around(cls, title: str, values: ArrayLike) -> Self:
         low, high = (float(np.clip(end, -1e300, 1e300)) for end in (np.min(values), np.max(values)))
         margin = max(_MARGIN * (high - low), 1e-9 * abs(high), 1e-300) if high > low else _MARGIN * max(abs(high), 1)
         return cls.of(title, low - margin, high + margin)
@@ -53,7 +54,7 @@ class Scale:
         low, high = -margin * top, (1 + margin) * top
         return cls(title, low, high, [((at - low) / (high - low), f"{100 * at:.3g}%") for at in round_ticks(0, top)[0]])
 
-    def position(self, values: Any) -> Any:
+    def position(self, values: ArrayLike) -> np.ndarray:
         """From 0 to 1 on the axis. What lies far outside comes nearer, so that paths stay short."""
         return np.clip((np.asarray(values, float) - self.low) / (self.high - self.low), -1, 2)
 
@@ -104,11 +105,11 @@ def level_ticks(labels: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     return np.arange(len(labels), dtype=float), [short(label, 24) for label in labels]
 
 
-def _units(across: Any, up: Any) -> np.ndarray:
+def _units(across: ArrayLike, up: ArrayLike) -> np.ndarray:
     return np.column_stack([np.round(WIDTH * np.ravel(across)), np.round(HEIGHT * (1 - np.ravel(up)))]).astype(int)
 
 
-def line(across: Any, up: Any, closed: bool = False) -> Markup:
+def line(across: ArrayLike, up: ArrayLike, closed: bool = False) -> Markup:
     """Through positions from 0 to 1. Points that would change nothing on the page are left out."""
     points = _units(across, up)
     steps = np.diff(points, axis=0)
@@ -122,11 +123,11 @@ def line(across: Any, up: Any, closed: bool = False) -> Markup:
     return Markup(f"M{points[0, 0]} {points[0, 1]}l{numbers}{'z' * closed}")
 
 
-def band(across: Any, low: Any, high: Any) -> Markup:
+def band(across: np.ndarray, low: np.ndarray, high: np.ndarray) -> Markup:
     return line(np.append(across, across[::-1]), np.append(low, high[::-1]), closed=True)
 
 
-def markers(across: Any, up: Any, radius: float, shape: int = 0) -> Markup:
+def markers(across: ArrayLike, up: ArrayLike, radius: float, shape: int = 0) -> Markup:
     """Shape 0 is a circle."""
     if shape:
         corners = np.diff(radius * np.array([(0, 0), *_OUTLINES[shape - 1]]), axis=0)

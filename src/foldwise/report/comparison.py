@@ -1,13 +1,15 @@
 """A page of regions alone, for models that the caller has fitted on one or two numbers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from foldwise.annotations import ColumnLike, MatrixLike
 from foldwise.errors import InputError
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted, winners
 from foldwise.fitted.regions import MAX_CLASSES, PlotPanel, Regions
+from foldwise.objectives.metrics import ACCURACY
 from foldwise.report.regions import Label, regions_view
 from foldwise.report.rendering import render
 from foldwise.report.wording import quoted, short
@@ -17,14 +19,14 @@ MAX_MODELS = 12
 _MAX_QUERIES = 10
 _CELLS = {1: 512, 2: 120}
 
-ScoreFunction = Callable[[np.ndarray], Any]
+ScoreFunction = Callable[[np.ndarray], ArrayLike]
 
 
 def write_comparison(
     path: PathLike,
     models: Mapping[str, ScoreFunction],
-    training: tuple[Any, Any],
-    validation: tuple[Any, Any] | None = None,
+    training: tuple[MatrixLike, ColumnLike],
+    validation: tuple[MatrixLike, ColumnLike] | None = None,
     *,
     columns: Sequence[str] = ("x1", "x2"),
     queries: Mapping[str, Sequence[float]] | None = None,
@@ -62,7 +64,7 @@ def write_comparison(
         _require(fits, f"The scores of {name!r} do not fit", "a function that returns a finite score for each class")
         at_rows, at_points, at_grid = np.split(prediction, [len(features), len(known)])
         right = winners(at_rows) == y
-        scores = ({"accuracy": float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out))
+        scores = ({ACCURACY.name: float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out))
         pictures.append(PlotPanel(str(name), painted(at_grid, query_of_cell, outcome), *scores))
         said = ["undecided" if code < 0 else quoted(classes[code]) for code in winners(at_points)]
         answers.append(", ".join(f"{short(query)} is {answer}" for query, answer in zip(queries, said, strict=True)))
@@ -74,12 +76,14 @@ def write_comparison(
     render("comparison.html", {"regions": view, "title": title, "introduction": introduction}).save(path)
 
 
-def _require(holds: Any, cause: str, wanted: str) -> None:
+def _require(holds: bool, cause: str, wanted: str) -> None:
     if not holds:
         raise InputError(f"{cause}. Give {wanted}.")
 
 
-def _rows(training: tuple[Any, Any], validation: tuple[Any, Any] | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rows(
+    training: tuple[MatrixLike, ColumnLike], validation: tuple[MatrixLike, ColumnLike] | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The features and labels of both parts, and which rows are held out."""
     wanted = "the same one or two columns of numbers in both parts, and a label for each row"
     parts = [training] if validation is None else [training, validation]

@@ -1,15 +1,15 @@
 """How a classifier does on validated rows: curves, the confusion matrix, and the steps of the threshold slider."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from foldwise.decision.thresholds import Cuts
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.regions import MAX_CLASSES
-from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.objectives.metrics import AVERAGE_PRECISION, ROC_AUC, Outcome
 from foldwise.report.charts import Chart, Mark, Scale, line, markers
+from foldwise.report.rendering import Context
 from foldwise.report.wording import count, number, percent, quoted, short
 
 _MAX_MATRIX_CLASSES = 12
@@ -20,16 +20,18 @@ _CURVE_POINTS = 400
 
 def validated(fitted: Fitted) -> Outcome:
     """Out-of-fold predictions as users would see them, weighted to the base rates in use."""
-    record = fitted.results.out_of_fold
-    return fitted.outcome(record.y, fitted.decision.adjust(record.prediction), record.weight / record.weight.max())
+    record = fitted.out_of_fold
+    return fitted.pipeline.outcome(
+        record.y, fitted.decision.adjust(record.prediction), record.weight / record.weight.max()
+    )
 
 
-def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
+def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
     target = fitted.target
-    commonest = np.argsort(-outcome.tallies[0], kind="stable")[: np.count_nonzero(outcome.tallies[0])]
+    commonest = np.argsort(-outcome.class_totals[0], kind="stable")[: np.count_nonzero(outcome.class_totals[0])]
     codes = np.sort(commonest[:MAX_CLASSES]) if target.positive is None else np.array([target.positive])
     charts = [*_ranking_charts(outcome, codes)] if len(commonest) > 1 else []
-    view: dict[str, Any] = {"charts": [*charts, _calibration_chart(fitted, outcome)]}
+    view: Context = {"charts": [*charts, _calibration_chart(fitted, outcome)]}
     if target.positive is None:
         return view | {"confusion": _confusion(outcome, np.sort(commonest[:_MAX_MATRIX_CLASSES]), rows)}
     return view | {"slider": _slider(fitted, outcome, rows)}
@@ -55,7 +57,7 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
         )
         if is_binary:
             precision.insert(0, Mark(line(unit.position([0, 1]), unit.position([rate, rate])), "guide"))
-    areas = [number(METRICS[name].score(outcome)) for name in ("roc_auc", "average_precision")]
+    areas = [number(metric.score(outcome)) for metric in (ROC_AUC, AVERAGE_PRECISION)]
     mean = "" if is_binary else ", as a mean over all classes"
     shown = "" if len(codes) == len(outcome.target.classes) or is_binary else f" The {len(codes)} commonest are drawn."
     return [
@@ -81,7 +83,7 @@ def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
     curves = [(_reliability_curve(outcome), "accent", "")]
     note = "On the dashed line, a probability means what it says."
     if calibrator is not None and calibrator.method != "none" and fitted.decision.shift is None:
-        before = _reliability_curve(replace(outcome, prediction=fitted.results.out_of_fold.prediction))
+        before = _reliability_curve(replace(outcome, prediction=fitted.out_of_fold.prediction))
         curves = [(before, "faint d2", "before calibration"), (curves[0][0], "accent", f"{calibrator.method}, in use")]
         note += " The calibration was fitted on these rows."
     top = min(1.0, 1.2 * max(float(np.max(points)) for points, _, _ in curves)) or 1.0
@@ -109,7 +111,7 @@ def _reliability_curve(outcome: Outcome) -> np.ndarray:
     return totals[1:, totals[0] > 0] / totals[0, totals[0] > 0]
 
 
-def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
+def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
     """Every figure at each threshold, as text, so that the script only has to show it."""
     rule, positive = fitted.decision.rule, int(fitted.target.positive or 0)
     own, weight = outcome.prediction[:, positive], np.asarray(outcome.weight)
@@ -139,7 +141,7 @@ def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> dict[str, Any]:
     }
 
 
-def _step(cells: np.ndarray, rows: int) -> dict[str, Any]:
+def _step(cells: np.ndarray, rows: int) -> Context:
     (hits, misses), (alarms, passes) = cells
     with np.errstate(invalid="ignore"):
         recall, precision, alarm_rate = hits / (hits + misses), hits / (hits + alarms), alarms / (alarms + passes)
@@ -152,7 +154,7 @@ def _step(cells: np.ndarray, rows: int) -> dict[str, Any]:
     }
 
 
-def _confusion(outcome: Outcome, codes: np.ndarray, rows: int) -> dict[str, Any]:
+def _confusion(outcome: Outcome, codes: np.ndarray, rows: int) -> Context:
     """The matrix of the classes with these codes, and the commonest mistakes among all classes."""
     labels, weight = outcome.target.classes, np.asarray(outcome.weight)
     pairs = outcome.y * len(labels) + outcome.decisions

@@ -1,12 +1,11 @@
 """The stored insights as charts."""
 
-from typing import Any
-
 import numpy as np
 
 from foldwise.fitted.insights import Insights, LearningCurve, PartialDependence
 from foldwise.fitted.regions import MAX_CLASSES
 from foldwise.report.charts import Chart, Mark, Scale, level_ticks, line, markers
+from foldwise.report.rendering import Context
 from foldwise.report.wording import direction, metric_name, short
 from foldwise.table.target import Target
 
@@ -15,7 +14,7 @@ _MAX_DEPENDENCES = 6
 _MAX_LEVELS = 8
 
 
-def explanations_view(insights: Insights, target: Target) -> dict[str, Any]:
+def explanations_view(insights: Insights, target: Target) -> Context:
     columns = insights.importances.columns[:_MAX_IMPORTANCES] if insights.importances else ()
     ends = [one.mean + side * 2 * one.spread for one in columns for side in (-1, 1)]
     dependences = [one for one in insights.dependence if one.labels and one.outputs][:_MAX_DEPENDENCES]
@@ -32,7 +31,7 @@ def explanations_view(insights: Insights, target: Target) -> dict[str, Any]:
 
 def _dependence_chart(dependence: PartialDependence, responses: list[float], target: Target) -> Chart:
     is_single = len(dependence.outputs) == 1
-    if target.task == "regression":
+    if target.is_regression:
         up = Scale.around(f"mean predicted {short(target.name, 24)}", responses)
     else:
         title = f"probability of {short(dependence.outputs[0], 24)}" if is_single else "probability"

@@ -1,47 +1,36 @@
 """The report on a run: its sections, the leaderboard on one scale, and the calls that give the model again."""
 
-from typing import Any
+from statistics import median
 
 import numpy as np
 
 from foldwise.fitted.insights import Insights
+from foldwise.fitted.leaderboard import NAMED, Ranking
+from foldwise.fitted.options import OmittedOption, restored
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.regions import drawable
+from foldwise.report.charts import Scale
 from foldwise.report.curves import classes_view, validated
 from foldwise.report.explanations import explanations_view
 from foldwise.report.regions import regions_view
-from foldwise.report.rendering import Page, render
+from foldwise.report.rendering import Context, Page, render
 from foldwise.report.residuals import residuals_view
 from foldwise.report.verdict import verdict_view
-
-from statistics import median
-from typing import Any
-
-from foldwise.report.charts import Scale
-from foldwise.selection.standings import Ranking
-
-from typing import Any
-
-from foldwise.fitted.record import Fitted
-from foldwise.selection.standings import NAMED
 
 _MAX_ROWS = 20
 _STRAGGLING = 4
 _ERRORS = 2  # standard errors on each side of a mean
-# The command line passes every flag, also those that were left out.
-_UNSET = ("None", "{}", "[]", "()")
-_OFF_BY_DEFAULT = ("pad_rows", "rename_repeats")
 
 
 def report_page(fitted: Fitted, rows: bool = True) -> Page:
     """With `rows=False` the page has no dot for any single row."""
     results, outcome, insights = fitted.results, validated(fitted), fitted.insights or Insights()
-    validated_rows = len(np.unique(results.out_of_fold.rows))
-    if fitted.target.task == "regression":
+    validated_rows = len(np.unique(fitted.out_of_fold.rows))
+    if fitted.target.is_regression:
         quality = residuals_view(fitted, outcome, rows)
     else:
         quality = classes_view(fitted, outcome, validated_rows)
-    context: dict[str, Any] = {
+    context: Context = {
         "fitted": fitted,
         "target": fitted.target,
         "results": results,
@@ -51,7 +40,7 @@ def report_page(fitted: Fitted, rows: bool = True) -> Page:
         "insights": insights,
         "rows": rows,
         "validated_rows": validated_rows,
-        "is_weighted": bool(np.ptp(results.out_of_fold.weight)),
+        "is_weighted": bool(np.ptp(fitted.out_of_fold.weight)),
         "drawable": len(drawable(fitted.schema)),
         "verdict": verdict_view(fitted, outcome),
         "regions": fitted.regions and regions_view(fitted.regions, rows),
@@ -63,7 +52,7 @@ def report_page(fitted: Fitted, rows: bool = True) -> Page:
     return render("report.html", context)
 
 
-def leaderboard_view(ranking: Ranking) -> dict[str, Any]:
+def leaderboard_view(ranking: Ranking) -> Context:
     """Each family's best, and the chosen candidate."""
     best = {entry.family: entry.name for entry in reversed(ranking.leaderboard)}
     names = {*best.values(), ranking.chosen}
@@ -78,24 +67,22 @@ def leaderboard_view(ranking: Ranking) -> dict[str, Any]:
     return {"leading": leading, "scale": Scale.around("", values), "errors": _ERRORS, "typical": typical / 2}
 
 
-def recipe_view(fitted: Fitted) -> dict[str, Any]:
+def recipe_view(fitted: Fitted) -> Context:
     results, later = fitted.results, []
     if results.is_refit:
         ranking = results.ranking
         later.append(f".refit(rows{f', candidate={ranking.chosen!r}' if ranking.prefer == NAMED else ''})")
-    if (prevalence := _prevalence(fitted)) != results.options.get("prevalence", "None") and results.test is None:
+    if (prevalence := _prevalence(fitted)) != restored(results.options.get("prevalence")) and results.test is None:
         later.append(f".with_prevalence({prevalence})")
     options = {
-        name: text
-        for name, text in results.options.items()
-        if text not in _UNSET and not (name in _OFF_BY_DEFAULT and text == "False")
+        name: name if isinstance(one, OmittedOption) else repr(restored(one)) for name, one in results.options.items()
     }
     return {"target": repr(fitted.target.name), "options": options, "later": later}
 
 
-def _prevalence(fitted: Fitted) -> str:
+def _prevalence(fitted: Fitted) -> list[float] | float | None:
     prevalence, positive = fitted.decision.prevalence, fitted.target.positive
     if prevalence is None or prevalence.real is None:
-        return "None"
+        return None
     shares = [float(f"{share:.12g}") for share in prevalence.real]
-    return repr(shares if positive is None else shares[positive])
+    return shares if positive is None else shares[positive]

@@ -9,8 +9,9 @@ from contourpy import contour_generator
 from markupsafe import Markup
 
 from foldwise.explain.grid import FEW_DOTS
-from foldwise.fitted.regions import SHADES, PlotPanel, PlotAxis, Regions
+from foldwise.fitted.regions import SHADES, PlotAxis, PlotPanel, Regions
 from foldwise.report.charts import Mark, Scale, date_ticks, level_ticks, line, markers, round_ticks
+from foldwise.report.rendering import Context
 from foldwise.report.wording import short
 
 SURE = (0.7, 0.9)  # the probabilities at which a class's colour deepens
@@ -34,7 +35,7 @@ class Drawing:
     labels: list[Label]
 
 
-def regions_view(regions: Regions, rows: bool) -> dict[str, Any]:
+def regions_view(regions: Regions, rows: bool) -> Context:
     outcome, axes = regions.outcome, regions.axes
     if len(axes) == 2:
         up = scale_of(axes[1])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
@@ -16,6 +15,8 @@ from foldwise.fitted.summary import describe_settings
 from foldwise.report import wording
 from foldwise.report.charts import HEIGHT, WIDTH
 from foldwise.store.output import PathLike, check_report, replacing
+
+type Context = dict[str, object]  # what a template, or one section of it, reads
 
 # Every list on the page is capped too, so no table can make it large.
 _LONGEST_TEXT = 1_000
@@ -45,7 +46,7 @@ class Page:
         return f'<iframe {frame} srcdoc="{escape(self.html)}"></iframe>'
 
 
-def render(template: str, context: dict[str, Any]) -> Page:
+def render(template: str, context: Context) -> Page:
     return Page(_templates().get_template(template).render(context))
 
 
@@ -75,7 +76,7 @@ def _asset(name: str) -> Markup:
     return Markup((files("foldwise.report") / "templates" / name).read_text("utf-8"))
 
 
-def _capped(value: Any) -> Any:
+def _capped(value: object) -> object:
     return wording.short(value, _LONGEST_TEXT) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 

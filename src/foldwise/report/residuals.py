@@ -1,13 +1,13 @@
 """How a regression does on validated rows."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from foldwise.explain.grid import MAX_DOTS, number_axis
 from foldwise.fitted.record import Fitted
 from foldwise.objectives.metrics import Outcome
 from foldwise.report.charts import Chart, Mark, Scale, band, line, markers
+from foldwise.report.rendering import Context
 from foldwise.report.wording import number, short
 
 _COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -15,7 +15,7 @@ _MAX_BINS, _ROWS_PER_BIN = 12, 30
 _BARS = 30
 
 
-def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> dict[str, Any]:
+def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> Context:
     errors, name = outcome.y - outcome.prediction, short(fitted.target.name, 30)
     dots = np.random.default_rng(0).permutation(len(errors))[: MAX_DOTS * rows]
     predicted = f"predicted {name}"
@@ -36,12 +36,12 @@ def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> dict[str, An
     }
 
 
-def _scale(title: str, values: Any) -> Scale:
+def _scale(title: str, values: ArrayLike) -> Scale:
     axis = number_axis(title, np.ravel(values), 2)
     return Scale.of(title, axis.low, axis.high)
 
 
-def _quantiles(values: np.ndarray, shares: Any, weight: np.ndarray) -> np.ndarray:
+def _quantiles(values: np.ndarray, shares: ArrayLike, weight: np.ndarray) -> np.ndarray:
     return np.quantile(values, shares, weights=weight, method="inverted_cdf")
 
 

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from foldwise.families import BASELINE, family_of
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.summary import describe_kept_rows, rows_kept_by
 from foldwise.models.finding import Finding
 from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.report.rendering import Context
 from foldwise.report.wording import count, direction, metric_name, number, opening, percent, quoted, score, short
 
 _MAX_WORRIES = 5
@@ -36,7 +36,7 @@ class Figure:
     detail: str
 
 
-def verdict_view(fitted: Fitted, outcome: Outcome) -> dict[str, Any]:
+def verdict_view(fitted: Fitted, outcome: Outcome) -> Context:
     ranking, findings, worries = fitted.results.ranking, fitted.results.setup.findings, _worries(fitted)
     keepers = rows_kept_by(fitted)
     if ranking.beats_baseline:
@@ -77,13 +77,13 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
         where = f"On {count(results.setup.test_rows)} rows that played no part in the choice"
     if decision.shift is not None:
         where += ", weighted to the prevalence that was given"
-    if target.task == "regression":
+    if target.is_regression:
         spread = outcome.mean(abs(outcome.y - outcome.mean(outcome.y)))
         return (
             f"{where}, its predictions of {quoted(target.name)} are off by {said('mae')} on average. "
             f"Always answering the mean is off by about {number(spread)}."
         )
-    shares = outcome.tallies[0]
+    shares = outcome.class_totals[0]
     if target.positive is not None and (decision.rule.aim != "likeliest" or shares[target.positive] < _RARE):
         if (outcome.decisions == target.positive).any():
             return (

@@ -1,14 +1,9 @@
 """Numbers and names as a reader would say them."""
 
 import math
-from typing import Any
 
 from foldwise.objectives.metrics import METRICS
 
-_METRIC_NAMES = {
-    "brier": "Brier score", "roc_auc": "ROC AUC", "f1": "F1", "mcc": "MCC", "rmse": "RMSE", "mae": "MAE", "r2": "R²",
-}  # fmt: skip
-_SHARES = ("accuracy", "balanced_accuracy", "precision", "recall")
 _LONGEST_NAME = 60
 UNDEFINED = "\N{EN DASH}"
 
@@ -53,23 +48,23 @@ def counted(value: int, noun: str) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
+    return METRICS[metric].label
 
 
 def score(value: float | None, metric: str) -> str:
-    return percent(value) if metric in _SHARES else number(value)
+    return percent(value) if METRICS[metric].is_percentage else number(value)
 
 
 def direction(metric: str) -> str:
-    return "higher is better" if METRICS[metric].higher_is_better else "lower is better"
+    return METRICS[metric].direction
 
 
-def short(text: Any, most: int = _LONGEST_NAME) -> str:
+def short(text: object, most: int = _LONGEST_NAME) -> str:
     text = str(text)
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def quoted(name: Any) -> str:
+def quoted(name: object) -> str:
     return f"“{short(name)}”"
 
 

@@ -9,15 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from foldwise.export.sql.cases import WORD, masks
-from foldwise.export.sql.steps import Expression, Steps
-from foldwise.models.graph import FlatTrees
-
-import numpy as np
-
 from foldwise.export.sql import dialects
-from foldwise.export.sql.cases import search
-from foldwise.export.sql.steps import Expression
+from foldwise.export.sql.cases import WORD, masks, search
+from foldwise.export.sql.steps import Expression, Steps
 from foldwise.models.graph import FlatTrees
 
 _INDEX_BITS = 16  # a query has fewer columns than half of what these can count

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from foldwise.table.schema import Schema
 
 from foldwise.export.sql import cases
 from foldwise.export.sql.arrays import ARRAY_BACKENDS, DuckDBArrays, NativeArrays
 from foldwise.export.sql.dialects import Dialect, PostgreSQL
 from foldwise.export.sql.steps import Expression, Steps
-from foldwise.models.graph import Block, FlatTrees, Graph, Obstacle, Operation
+from foldwise.models.graph import Block, FlatTrees, Graph, Obstacle, Operand, Operation
+from foldwise.table.schema import Schema
 
 _TEMPLATES = {
     "add": "({0} + {1})",
@@ -152,12 +152,12 @@ class SqlGraph(Graph):
                 raise Obstacle(f"the output already has a column named {name!r}", "Carry another column")
         return self.steps.query(self.table, {name: self.steps.source(name) for name in self.carried} | outputs).encode()
 
-    def _label(self, label: Any) -> str:
+    def _label(self, label: str | float) -> str:
         if isinstance(label, str):
             return self.dialect.text(label)
         return self.dialect.literal(label) if isinstance(label, float) else str(label).upper()
 
-    def _apply(self, operation: Operation, operands: Sequence[Any], width: int) -> Block:
+    def _apply(self, operation: Operation, operands: Sequence[Operand], width: int) -> Block:
         if operation == "case":
             branches = " ".join(f"WHEN {{{index}}} THEN {{{index + 1}}}" for index in range(0, len(operands) - 1, 2))
             template = f"CASE {branches} ELSE {{{len(operands) - 1}}} END"
@@ -201,7 +201,7 @@ class SqlGraph(Graph):
             limit = f"{self.dialect.max_branches:,} branches and terms, the limit for {self.dialect.title}"
             raise Obstacle(f"the query would have over {limit}", is_size=True)
 
-    def _literal(self, value: Any) -> Expression:
+    def _literal(self, value: float | np.number) -> Expression:
         return self.steps.of(self.dialect.literal(float(value)))
 
     def _block(self, expressions: list[Expression]) -> Block:
