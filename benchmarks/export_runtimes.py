@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
+import pytest
 
 from foldwise.export import export
 
@@ -97,7 +98,7 @@ def _tensor(column, kind):
 
 
 def in_onnx(path, rows, classes):
-    import onnxruntime
+    onnxruntime = pytest.importorskip("onnxruntime", reason="onnxruntime has no build for Python 3.15")
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -39,6 +39,82 @@ class _LinearMember:
     model: LinearScores
 
 
+class _LinearTerms:
+    """The columns of a linear model's matrix as terms that a user would name.
+
+    A term has its column's index. A level is compared with its category's commonest one, and takes in the category's
+    target encoding, which is then no term of its own.
+    """
+
+    def __init__(self, encoder: DenseEncoder, columns: Sequence[Column], sample: Inputs) -> None:
+        self._encoder, self._columns, self._sources = encoder, columns, Sources.of(encoder, sample)
+        self._first_category, self._first_text = (
+            len(sample.numbers) + len(sample.dates),
+            len(columns) - len(sample.texts),
+        )
+        matrix, width = encoder.encode(sample), self._sources.starts[-1]
+        self._matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
+        means, squares = (np.asarray(one.mean(axis=0))[:width] for one in (matrix, matrix * matrix))
+        scaled = len(encoder.scaler.has_missing)
+        self.deviations = np.sqrt(np.maximum(squares - means**2, 0))
+        self.deviations[:scaled] = encoder.scaler.moments[3]
+        self.is_shown = np.ones(width, bool)
+        self._references = np.full(width, -1)
+        for source, span in self._spans():
+            if source.kind in ("levels", "cycle"):
+                self._references[span] = span.start + (means[span].argmax() if source.kind == "cycle" else 0)
+            self.is_shown[span] = source.kind != "statistic" and (source.kind != "cycle" or means[span] > 0)
+        self.is_shown[self._references[self._references >= 0]] = False
+        amounts = sum(source.kind in _AMOUNTS and not source.is_missing for source in self._sources.runs)
+        self.numbers = as_dense(self._matrix[:, :amounts])
+
+    def _spans(self) -> Iterator[tuple[Source, slice]]:
+        starts = self._sources.starts.tolist()
+        return zip(self._sources.runs, map(slice, starts, starts[1:]), strict=False)
+
+    def in_own_units(self, coefficients: np.ndarray) -> np.ndarray:
+        """(outputs, terms), from the coefficients of the matrix."""
+        encoder, values, statistics = self._encoder, coefficients[:, : len(self.is_shown)].copy(), {}
+        values[:, : len(encoder.scaler.has_missing)] /= encoder.scaler.moments[3]
+        for source, span in self._spans():
+            if source.kind == "statistic":
+                statistics[source.places] = values[:, span]
+            elif source.kind == "levels" and source.places in statistics:
+                category = source.places[0] - self._first_category
+                has_column = encoder.levels[category].codes(encoder.indicators) >= 0
+                values[:, span] += statistics[source.places] @ encoder.summaries.effects[category][has_column].T
+        return np.where(self._references >= 0, values - values[:, self._references], values)
+
+    def compared(self, term: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sample's cells of a term, and the rows that it compares: for a level, its own and its reference's."""
+        cells, reference = as_dense(self._matrix[:, [term]])[:, 0], self._references[term]
+        if reference < 0:
+            return cells, np.ones(len(cells), bool)
+        return cells, cells + as_dense(self._matrix[:, [reference]])[:, 0] > 0
+
+    def named(self, term: int) -> tuple[str, str]:
+        """The user's column, and the term."""
+        source, offset = self._sources.at(term)
+        column, name = self._columns[source.places[-1]].name, subject(source, self._columns)
+        if source.is_missing:
+            return column, f"{name} is missing"
+        if source.kind == "terms":
+            vocabulary = self._encoder.vocabularies[source.places[0] - self._first_text]
+            words = vocabulary.words.values
+            slots = [offset] if offset < len(words) else divmod(vocabulary.pairs[offset - len(words)], len(words))
+            return column, f"{name} has {level(' '.join(words[slot] for slot in slots))} (TF-IDF)"
+        if source.kind in ("levels", "cycle"):
+            own, other = (self._level(source, one) for one in (offset, offset + self._references[term] - term))
+            return column, f"{name} = {own} (against {other})"
+        return column, name
+
+    def _level(self, source: Source, offset: int) -> str:
+        if source.kind == "cycle":
+            return CYCLE_NAMES[source.cycle][offset]
+        levels = self._encoder.levels[source.places[0] - self._first_category]
+        return level(levels.values[offset]) if offset < levels.leading(self._encoder.indicators) else "missing"
+
+
 def extract_coefficients(fitted: Fitted, rows: Dataset, seed: int) -> Coefficients | None:
     """Those of the shipped model's heaviest linear member or, failing that, of the leaderboard's best linear model."""
     shown = _heaviest_linear(fitted) or _refitted_linear(fitted, rows, seed)
@@ -156,79 +232,3 @@ def _clear_sign(cells: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> i
     x, y = cells - shares @ cells, outcome - shares @ outcome
     covariance, error = shares @ (x * y), math.sqrt((shares @ x**2) * (shares @ y**2) * (shares @ shares))
     return int(np.sign(covariance)) if abs(covariance) > _CLEAR_SIGN * error > 1e-12 else 0
-
-
-class _LinearTerms:
-    """The columns of a linear model's matrix as terms that a user would name.
-
-    A term has its column's index. A level is compared with its category's commonest one, and takes in the category's
-    target encoding, which is then no term of its own.
-    """
-
-    def __init__(self, encoder: DenseEncoder, columns: Sequence[Column], sample: Inputs) -> None:
-        self._encoder, self._columns, self._sources = encoder, columns, Sources.of(encoder, sample)
-        self._first_category, self._first_text = (
-            len(sample.numbers) + len(sample.dates),
-            len(columns) - len(sample.texts),
-        )
-        matrix, width = encoder.encode(sample), self._sources.starts[-1]
-        self._matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
-        means, squares = (np.asarray(one.mean(axis=0))[:width] for one in (matrix, matrix * matrix))
-        scaled = len(encoder.scaler.has_missing)
-        self.deviations = np.sqrt(np.maximum(squares - means**2, 0))
-        self.deviations[:scaled] = encoder.scaler.moments[3]
-        self.is_shown = np.ones(width, bool)
-        self._references = np.full(width, -1)
-        for source, span in self._spans():
-            if source.kind in ("levels", "cycle"):
-                self._references[span] = span.start + (means[span].argmax() if source.kind == "cycle" else 0)
-            self.is_shown[span] = source.kind != "statistic" and (source.kind != "cycle" or means[span] > 0)
-        self.is_shown[self._references[self._references >= 0]] = False
-        amounts = sum(source.kind in _AMOUNTS and not source.is_missing for source in self._sources.runs)
-        self.numbers = as_dense(self._matrix[:, :amounts])
-
-    def _spans(self) -> Iterator[tuple[Source, slice]]:
-        starts = self._sources.starts.tolist()
-        return zip(self._sources.runs, map(slice, starts, starts[1:]), strict=False)
-
-    def in_own_units(self, coefficients: np.ndarray) -> np.ndarray:
-        """(outputs, terms), from the coefficients of the matrix."""
-        encoder, values, statistics = self._encoder, coefficients[:, : len(self.is_shown)].copy(), {}
-        values[:, : len(encoder.scaler.has_missing)] /= encoder.scaler.moments[3]
-        for source, span in self._spans():
-            if source.kind == "statistic":
-                statistics[source.places] = values[:, span]
-            elif source.kind == "levels" and source.places in statistics:
-                category = source.places[0] - self._first_category
-                has_column = encoder.levels[category].codes(encoder.indicators) >= 0
-                values[:, span] += statistics[source.places] @ encoder.summaries.effects[category][has_column].T
-        return np.where(self._references >= 0, values - values[:, self._references], values)
-
-    def compared(self, term: int) -> tuple[np.ndarray, np.ndarray]:
-        """The sample's cells of a term, and the rows that it compares: for a level, its own and its reference's."""
-        cells, reference = as_dense(self._matrix[:, [term]])[:, 0], self._references[term]
-        if reference < 0:
-            return cells, np.ones(len(cells), bool)
-        return cells, cells + as_dense(self._matrix[:, [reference]])[:, 0] > 0
-
-    def named(self, term: int) -> tuple[str, str]:
-        """The user's column, and the term."""
-        source, offset = self._sources.at(term)
-        column, name = self._columns[source.places[-1]].name, subject(source, self._columns)
-        if source.is_missing:
-            return column, f"{name} is missing"
-        if source.kind == "terms":
-            vocabulary = self._encoder.vocabularies[source.places[0] - self._first_text]
-            words = vocabulary.words.values
-            slots = [offset] if offset < len(words) else divmod(vocabulary.pairs[offset - len(words)], len(words))
-            return column, f"{name} has {level(' '.join(words[slot] for slot in slots))} (TF-IDF)"
-        if source.kind in ("levels", "cycle"):
-            own, other = (self._level(source, one) for one in (offset, offset + self._references[term] - term))
-            return column, f"{name} = {own} (against {other})"
-        return column, name
-
-    def _level(self, source: Source, offset: int) -> str:
-        if source.kind == "cycle":
-            return CYCLE_NAMES[source.cycle][offset]
-        levels = self._encoder.levels[source.places[0] - self._first_category]
-        return level(levels.values[offset]) if offset < levels.leading(self._encoder.indicators) else "missing"

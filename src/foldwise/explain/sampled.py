@@ -1,7 +1,7 @@
-"""Shapley values by sampling (Štrumbelj and Kononenko, 2014), for members of any kind.
+"""Shapley values by sampling permutations (Štrumbelj and Kononenko, 2014), for members of any kind.
 
-A *walk* starts at a made-up row and takes on the explained row's values one column at a time, in a random order. Each
-column is credited with the change that its step makes, so every walk adds up exactly. All rows take the same walks,
+A permutation starts at a background row and takes on the explained row's values one column at a time. Each column is
+credited with the change that its step makes, so every permutation adds up exactly. All rows use the same permutations,
 so a row's result does not depend on its batch.
 """
 
@@ -35,7 +35,7 @@ class SamplingExplainer:
         for permutation in range(0, len(origins), 2):
             random.shuffle(groups[OWN_STEPS:])
             self._steps[permutation, order] = random.permutation(self._count)[groups]
-        # Walking each order backwards too cancels most of its luck.
+        # Antithetic sampling: each order is also taken backwards, which cancels most of its variance.
         self._steps[1::2] = self._count - 1 - self._steps[: len(origins) - 1 : 2]
         self._steps = self._steps[:, leaders]
         sharers = np.array([np.bincount(steps, is_read)[steps] for steps in self._steps])

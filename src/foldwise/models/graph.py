@@ -23,7 +23,7 @@ Operation = Literal[
     "add", "subtract", "multiply", "divide", "exp", "log", "floor", "abs", "greater", "equal", "missing", "case"
 ]
 
-type Operand = Block | np.ndarray | np.number | float
+type Operand = Block | np.ndarray | float
 
 
 @dataclass

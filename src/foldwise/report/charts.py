@@ -45,7 +45,8 @@ class Scale:
 
     @classmethod
     def around(cls, title: str, values: ArrayLike) -> Self:
-        low, high = (float(np.clip(end, -1e300, 1e300)) for end in (np.min(values), np.max(values)))
+        bounded = np.clip(np.asarray(values, float), -1e300, 1e300)
+        low, high = float(bounded.min()), float(bounded.max())
         margin = max(_MARGIN * (high - low), 1e-9 * abs(high), 1e-300) if high > low else _MARGIN * max(abs(high), 1)
         return cls.of(title, low - margin, high + margin)
 

@@ -41,7 +41,7 @@ def _scale(title: str, values: ArrayLike) -> Scale:
     return Scale.of(title, axis.low, axis.high)
 
 
-def _quantiles(values: np.ndarray, shares: ArrayLike, weight: np.ndarray) -> np.ndarray:
+def _quantiles(values: np.ndarray, shares: float | list[float], weight: np.ndarray) -> np.ndarray:
     return np.quantile(values, shares, weights=weight, method="inverted_cdf")
 
 
