@@ -28,9 +28,9 @@ class Opaque:
 
 def with_predictor(model, predictor):
     blend = model.fitted.blend
-    return fw.Model(
-        replace(model.fitted, blend=replace(blend, members=(replace(blend.members[0], predictor=predictor),)))
-    )
+    family = "guest" if isinstance(predictor, Opaque) else blend.members[0].family
+    member = replace(blend.members[0], family=family, predictor=predictor)
+    return fw.Model(model.fitted.with_pipeline(blend=replace(blend, members=(member,))))
 
 
 def check_adds_up(model, rows, **options):

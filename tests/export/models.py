@@ -8,10 +8,11 @@ import polars as pl
 
 import foldwise as fw
 from benchmarks.export_runtimes import largest_gap
-from foldwise.decision import Decision
 from foldwise.families import FAMILIES
 from foldwise.families.base import Sample
+from foldwise.features.fitting import fit_encoder
 from foldwise.models.blend import Blend, Member
+from foldwise.models.decision.record import Decision
 from foldwise.pipeline.later import labelled_rows
 from foldwise.table.options import Reading
 from foldwise.table.sources import read_table
@@ -63,12 +64,14 @@ def assembled(fitted, table, *candidates, encoder=None, weighted=False):
     encoders, members = [], []
     weight = 1.0 + np.arange(len(rows)) % 3 if weighted else None
     for place, (name, settings) in enumerate(candidates):
-        learned, matrix = (encoder or FAMILIES[name].encoder.learn)(rows, 0)
+        learned, matrix = encoder(rows, 0) if encoder else fit_encoder(FAMILIES[name].encoder, rows, 0)
         sample = Sample(matrix, learned.categorical(matrix.shape[1]), rows.y, weight, len(fitted.target.classes))
         encoders.append(learned)
         predictor = FAMILIES[name].fit(sample, [settings], place, 1)[0].predictor
         members.append(Member(name, name, 1 / len(candidates), place, predictor))
-    return replace(fitted, blend=Blend(tuple(encoders), tuple(members)), decision=Decision(), insights=None)
+    return replace(
+        fitted.with_pipeline(blend=Blend(tuple(encoders), tuple(members)), decision=Decision()), insights=None
+    )
 
 
 def mixed_model(task, *candidates, **options):

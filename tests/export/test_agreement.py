@@ -12,11 +12,12 @@ from benchmarks.export_runtimes import TARGETS, largest_gap
 from foldwise.export.refusals import exportable_families
 from foldwise.export.sql.arrays import ArrayBackend, SQLiteArrays
 from foldwise.families import FAMILIES
-from foldwise.features import TreeEncoder
-from foldwise.features.crosses import CrossAxis, CrossedEncoder, Formula, Statistic
+from foldwise.features.fitting import fit_encoder
 from foldwise.models.decision.calibrator import Calibrator
 from foldwise.models.decision.record import Decision, Prevalence
 from foldwise.models.decision.rule import Rule
+from foldwise.models.encoders import TreeEncoder
+from foldwise.models.encoders.crossed import ArithmeticCross, CrossAxis, CrossedEncoder, TargetEncodedCross
 from tests.export.models import TASKS, assembled, assert_agrees, mixed_model, mixed_table, plain_fit, quick_fit
 
 IN_SQL = {
@@ -127,10 +128,10 @@ def with_widening_errors():
 @pytest.mark.parametrize("varies", [True, False])
 def test_intervals_agree(runtimes, target, varies):
     model, rows = with_widening_errors()
-    assert model.fitted.conformal.spread is not None
+    assert model.fitted.pipeline.conformal.spread is not None
     if not varies:
-        decision = replace(model.fitted.decision, conformal=replace(model.fitted.conformal, spread=None))
-        model = fw.Model(replace(model.fitted, decision=decision))
+        decision = replace(model.fitted.decision, conformal=replace(model.fitted.pipeline.conformal, spread=None))
+        model = fw.Model(model.fitted.with_pipeline(decision=decision))
     found = runtimes.run(target, model.fitted, rows, coverage=0.8)
     assert found.columns == ["prediction", "lower", "upper"]
     np.testing.assert_allclose(found.drop("prediction").to_numpy(), model.predict_interval(rows, 0.8), atol=1e-9)
@@ -157,15 +158,19 @@ def test_neighbours_that_are_equally_far_are_chosen_alike(runtimes, metric):
 
 
 def crossed(rows, seed):
-    plain, matrix = TreeEncoder.learn(rows, seed)
+    plain, matrix = fit_encoder(TreeEncoder, rows, seed)
     axes, cells = (CrossAxis(0, 0.0, 0.25, 3), CrossAxis(2, -2.0, 2.0, 2)), np.array([0, 1, 3, 5, 9, 11])
     crosses = (
-        *(Formula(operation, *pair) for operation in ("difference", "product", "ratio") for pair in ((0, 2), (2, 0))),
-        Statistic(axes, cells, np.random.default_rng(0).normal(size=(6, 2))),
-        Statistic(axes[1:], cells[:2], np.array([[1.0], [-1.0]])),
+        *(
+            ArithmeticCross(operation, *pair)
+            for operation in ("difference", "product", "ratio")
+            for pair in ((0, 2), (2, 0))
+        ),
+        TargetEncodedCross(axes, cells, np.random.default_rng(0).normal(size=(6, 2))),
+        TargetEncodedCross(axes[1:], cells[:2], np.array([[1.0], [-1.0]])),
     )
     encoder = CrossedEncoder(plain.calendar, plain.levels, (), plain.summaries, matrix.shape[1], crosses)
-    return encoder, encoder.encode(rows.inputs)
+    return encoder, encoder.transform(rows.inputs)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -202,7 +207,7 @@ def test_calibration_prevalence_and_the_rule_are_inside(runtimes, target, task, 
     real = np.arange(1.0, classes + 1) / sum(range(classes + 1))
     decision = Decision(calibrator, Prevalence(np.full(classes, 1 / classes), real), rule)
     fitted, rows = mixed_model(task, ("bayes", {})), blend_of_all(task)[1][:120]
-    fitted = replace(fitted, decision=decision, target=replace(fitted.target, positive=rule.positive))
+    fitted = fitted.with_pipeline(decision=decision, target=replace(fitted.target, positive=rule.positive))
     found, expected = runtimes.run(target, fitted, rows), fw.Model(fitted).predict_frame(rows)
     assert largest_gap(found, expected) < 1e-9
     assert found["prediction"].to_list() == expected["prediction"].to_list()

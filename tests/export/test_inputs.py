@@ -163,7 +163,7 @@ def test_onnx_names_its_inputs_outputs_and_classes(runtimes):
 @pytest.mark.parametrize("labels", [[False, True], [-1.5, 2.25], [-3, 2**62]], ids=str)
 def test_labels_keep_their_type(runtimes, target, labels):
     fitted, rows = mixed_model("binary", ("linear", {})), mixed_table("binary")[:20]
-    fitted = replace(fitted, target=replace(fitted.target, classes=np.array(labels)))
+    fitted = fitted.with_pipeline(target=replace(fitted.target, classes=np.array(labels)))
     assert_agrees(runtimes.run(target, fitted, rows), fitted, rows)
 
 

@@ -25,7 +25,7 @@ def with_tree(children, thresholds):
     values = np.arange(is_leaf.sum(), dtype=np.float64)[:, None]
     trees = replace(member.predictor.trees, roots=np.array([0, len(nodes)]), nodes=nodes, values=values)
     member = replace(member, predictor=replace(member.predictor, trees=trees))
-    return replace(fitted, blend=replace(fitted.blend, members=(member,)))
+    return fitted.with_pipeline(blend=replace(fitted.blend, members=(member,)))
 
 
 def full_tree(depth):

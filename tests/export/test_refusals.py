@@ -70,7 +70,7 @@ def test_a_model_that_is_too_large_names_a_small_one(tmp_path, monkeypatch):
 def renamed(*names):
     fitted = mixed_model("binary", ("linear", {}))
     columns = [replace(column, name=name) for column, name in zip(fitted.schema.columns, names, strict=False)]
-    return replace(fitted, schema=replace(fitted.schema, columns=(*columns, *fitted.schema.columns[len(names) :])))
+    return fitted.with_pipeline(schema=replace(fitted.schema, columns=(*columns, *fitted.schema.columns[len(names) :])))
 
 
 @pytest.mark.parametrize(

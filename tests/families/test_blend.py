@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 import foldwise as fw
-from foldwise.features import Encoder
 from foldwise.models.blend import Blend
+from foldwise.models.encoders import Encoder
 from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.table.schema import inputs_of, read_fields
 from foldwise.table.sources import read_table
@@ -16,7 +16,9 @@ def inputs_for(fitted):
 
 
 def one_by_one(blend, inputs):
-    return sum(one.weight * one.predictor.predict(blend.encoders[one.encoder].encode(inputs)) for one in blend.members)
+    return sum(
+        one.weight * one.predictor.predict(blend.encoders[one.encoder].transform(inputs)) for one in blend.members
+    )
 
 
 def counted(monkeypatch, owner, name):
@@ -28,7 +30,7 @@ def counted(monkeypatch, owner, name):
 def test_encoders_that_learned_from_the_same_rows_share_their_first_steps(monkeypatch):
     fitted = fw.load(FORMAT_1 / "ensemble.fw").fitted
     expected = one_by_one(fitted.blend, inputs := inputs_for(fitted))
-    calls = counted(monkeypatch, Encoder, "cells")
+    calls = counted(monkeypatch, Encoder, "preprocess")
     np.testing.assert_allclose(fitted.blend.predict(inputs, 1), expected, 1e-12)
     assert 1 < len(calls) < len(fitted.blend.encoders)
 

@@ -5,6 +5,7 @@ import pytest
 
 from foldwise.families import FAMILIES
 from foldwise.families.base import Problem, Sample, share_threads
+from foldwise.features.fitting import fit_encoder
 from foldwise.models.predictor import Predictor
 from foldwise.objectives.objective import Objective
 from foldwise.store.archive import load_record, save_record
@@ -40,7 +41,7 @@ def case(request):
     # The fourth class has no row, as happens to a rare class in a fold.
     y = {"binary": np.digitize(signal, [0]), "multiclass": np.digitize(signal, [0, 1]), "regression": signal}[task]
     inputs, weight, classes = Inputs.of(150, numbers, **columns), random.uniform(1, 2, 150), CLASSES[task]
-    encoder, matrix = FAMILIES[name].encoder.learn(Dataset(inputs, y, weight, np.arange(150), **layout), seed=0)
+    encoder, matrix = fit_encoder(FAMILIES[name].encoder, Dataset(inputs, y, weight, np.arange(150), **layout), seed=0)
     sample = Sample(matrix, encoder.categorical(matrix.shape[1]), y, weight, classes, **layout)
     problem = Problem(Objective.of(Target.unnamed(classes)), 150, inputs.columns, "standard", 1, len(inputs.texts))
     return FAMILIES[name], sample, FAMILIES[name].portfolio(problem)

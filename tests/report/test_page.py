@@ -98,7 +98,7 @@ def test_the_verdict_does_not_ship_a_dominant_column(tmp_path):
 
 @pytest.mark.parametrize("kind", ["own_folds", "no_refit"])
 def test_doubtful_folds_and_a_missing_refit_are_worries(models, kind, tmp_path):
-    page = page_of(models["regression"].fitted.noting(Finding(kind, (), "none", "The evidence.")), tmp_path)
+    page = page_of(models["regression"].fitted.with_finding(Finding(kind, (), "none", "The evidence.")), tmp_path)
     assert "The evidence." in re.search(r'<div class="worries">.*?</div>', page, re.S)[0]
 
 

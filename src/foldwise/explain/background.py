@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from foldwise.explain.columns import date_leaders
-from foldwise.features import DenseEncoder, Encoder
-from foldwise.features.levels import Levels
 from foldwise.fitted.insights import Background
 from foldwise.fitted.record import Fitted
+from foldwise.models.encoders import DenseEncoder, Encoder
+from foldwise.models.encoders.levels import Levels
 from foldwise.table.inputs import Coded, Inputs, Words
 
 QUANTILES = 64
@@ -31,7 +31,7 @@ def background_of(fitted: Fitted) -> Background:
     quantiles = np.full((lines, QUANTILES), np.nan)
     # A screened encoder knows only some of the numbers.
     for dense in (one for one in reversed(fitted.blend.encoders) if isinstance(one, DenseEncoder)):
-        indices = dense.number_places(blank)
+        indices = dense.number_indices(blank)
         lowest, highest, mean, deviation = dense.scaler.moments[:, : len(indices), None]
         shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
         # The same reach on both sides keeps the mean.

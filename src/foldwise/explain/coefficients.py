@@ -11,10 +11,10 @@ from foldwise.explain.losses import weights_of
 from foldwise.explain.study import additive_form, best_of, dense_width, fit_alone, retraining_note
 from foldwise.explain.words import CYCLE_NAMES, level, output_names, roughly, subject
 from foldwise.families.base import LinearScores
-from foldwise.features import DenseEncoder
-from foldwise.features.sources import Source, Sources
 from foldwise.fitted.insights import Coefficient, Coefficients
 from foldwise.fitted.record import Fitted
+from foldwise.models.encoders import DenseEncoder
+from foldwise.models.encoders.sources import Source
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Column
@@ -47,12 +47,12 @@ class _LinearTerms:
     """
 
     def __init__(self, encoder: DenseEncoder, columns: Sequence[Column], sample: Inputs) -> None:
-        self._encoder, self._columns, self._sources = encoder, columns, Sources.of(encoder, sample)
+        self._encoder, self._columns, self._sources = encoder, columns, encoder.sources(sample)
         self._first_category, self._first_text = (
             len(sample.numbers) + len(sample.dates),
             len(columns) - len(sample.texts),
         )
-        matrix, width = encoder.encode(sample), self._sources.starts[-1]
+        matrix, width = encoder.transform(sample), self._sources.starts[-1]
         self._matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
         means, squares = (np.asarray(one.mean(axis=0))[:width] for one in (matrix, matrix * matrix))
         scaled = len(encoder.scaler.has_missing)
@@ -78,11 +78,13 @@ class _LinearTerms:
         values[:, : len(encoder.scaler.has_missing)] /= encoder.scaler.moments[3]
         for source, span in self._spans():
             if source.kind == "statistic":
-                statistics[source.places] = values[:, span]
-            elif source.kind == "levels" and source.places in statistics:
-                category = source.places[0] - self._first_category
+                statistics[source.inputs] = values[:, span]
+            elif source.kind == "levels" and source.inputs in statistics:
+                category = source.inputs[0] - self._first_category
                 has_column = encoder.levels[category].codes(encoder.indicators) >= 0
-                values[:, span] += statistics[source.places] @ encoder.summaries.effects[category][has_column].T
+                values[:, span] += (
+                    statistics[source.inputs] @ encoder.embedding.target_encodings[category][has_column].T
+                )
         return np.where(self._references >= 0, values - values[:, self._references], values)
 
     def compared(self, term: int) -> tuple[np.ndarray, np.ndarray]:
@@ -95,11 +97,11 @@ class _LinearTerms:
     def named(self, term: int) -> tuple[str, str]:
         """The user's column, and the term."""
         source, offset = self._sources.at(term)
-        column, name = self._columns[source.places[-1]].name, subject(source, self._columns)
+        column, name = self._columns[source.inputs[-1]].name, subject(source, self._columns)
         if source.is_missing:
             return column, f"{name} is missing"
         if source.kind == "terms":
-            vocabulary = self._encoder.vocabularies[source.places[0] - self._first_text]
+            vocabulary = self._encoder.vocabularies[source.inputs[0] - self._first_text]
             words = vocabulary.words.values
             slots = [offset] if offset < len(words) else divmod(vocabulary.pairs[offset - len(words)], len(words))
             return column, f"{name} has {level(' '.join(words[slot] for slot in slots))} (TF-IDF)"
@@ -111,7 +113,7 @@ class _LinearTerms:
     def _level(self, source: Source, offset: int) -> str:
         if source.kind == "cycle":
             return CYCLE_NAMES[source.cycle][offset]
-        levels = self._encoder.levels[source.places[0] - self._first_category]
+        levels = self._encoder.levels[source.inputs[0] - self._first_category]
         return level(levels.values[offset]) if offset < levels.leading(self._encoder.indicators) else "missing"
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, islice
 
 import numpy as np
 
 from foldwise.annotations import SparseMatrix
-from foldwise.features.calendar import MAX_GAPS
+from foldwise.models.encoders.calendar import gap_pairs
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.schema import Column, Schema
 
@@ -94,7 +93,7 @@ def date_leaders(inputs: Inputs) -> np.ndarray:
     model's answer to that says nothing. So they are always moved together.
     """
     dates, leaders = inputs.dates[:, :: -(-len(inputs) // _LINKED_ROWS)], np.arange(len(inputs.dates))
-    for first, second in islice(combinations(range(len(dates)), 2), MAX_GAPS):
+    for first, second in gap_pairs(len(dates)):
         pair = dates[[first, second]][:, np.isfinite(dates[[first, second]]).all(axis=0)]
         if pair.size and np.std(pair[1] - pair[0]) < _CLOSE_GAP * pair.std(axis=1).min():
             leaders[leaders == leaders[second]] = leaders[first]

@@ -12,9 +12,9 @@ from foldwise.explain.study import Study, best_of
 from foldwise.explain.words import roughly
 from foldwise.families import BASELINE, FAMILIES, family_of
 from foldwise.families.base import MORE_COLUMNS, WORTHWHILE_GAIN, FoldModel, Sample
-from foldwise.features import Encoder
 from foldwise.fitted.insights import Diagnosis, Segment
 from foldwise.fitted.record import Fitted
+from foldwise.models.encoders import Encoder
 
 # Of the gain over the baseline on training rows, the share that new rows do not get.
 OVERFIT_SHARE, TIGHT_SHARE = 0.6, 0.25
@@ -92,7 +92,7 @@ def about_families(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
     def held_out(encoder: Encoder, count: int) -> Sample:
         indices, weight = stratified_sample(study.rows, split.held_out, count, np.random.default_rng(study.seed))
         rows = replace(study.rows.take(indices), weight=weight)
-        return Sample.of(rows, encoder, encoder.encode(rows.inputs), classes)
+        return Sample.of(rows, encoder, encoder.transform(rows.inputs), classes)
 
     for name, family in FAMILIES.items():
         members = [member for member in blend.members if member.family == name]

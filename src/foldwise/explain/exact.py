@@ -11,9 +11,9 @@ from foldwise.engines.shapley.trees import shapley_values
 from foldwise.explain.columns import as_dense
 from foldwise.explain.study import additive_form
 from foldwise.families.base import LinearScores, TreeScores
-from foldwise.features import DenseEncoder, Encoder, Matrix
-from foldwise.features.sources import Sources
 from foldwise.models.blend import Member
+from foldwise.models.encoders import DenseEncoder, Encoder, Matrix
+from foldwise.models.encoders.sources import Sources
 from foldwise.models.trees import nodes
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.objectives.links import IDENTITY, LOGIT, SOFTMAX, Link
@@ -118,10 +118,10 @@ def exact_explainer(member: Member, encoder: Encoder, background: Inputs) -> Exa
     if isinstance(form, TreeScores):
         surveyed = survey(form.trees)
         expected = (form.trees.start + surveyed.expected) / form.divisor
-        return _TreeExplainer(Sources.of(encoder, background), expected, form.link, form.trees, surveyed, form.divisor)
+        return _TreeExplainer(encoder.sources(background), expected, form.link, form.trees, surveyed, form.divisor)
     if not isinstance(encoder, DenseEncoder):
         return None
-    means = np.asarray(encoder.encode(background).mean(axis=0))
+    means = np.asarray(encoder.transform(background).mean(axis=0))
     means[: len(encoder.scaler.has_missing)] = 0  # standard scores
     expected = means @ form.coefficients.T + form.intercepts
-    return _LinearExplainer(Sources.of(encoder, background), expected, form.link, form, means)
+    return _LinearExplainer(encoder.sources(background), expected, form.link, form, means)

@@ -13,7 +13,6 @@ from foldwise.explain.losses import RowLoss, estimate, stratified_sample
 from foldwise.explain.study import additive_form, row_cost
 from foldwise.families.base import LinearScores
 from foldwise.features.screening import associations, outcomes_of
-from foldwise.features.sources import Sources
 from foldwise.fitted.insights import Importance, Importances
 from foldwise.fitted.record import Fitted
 from foldwise.models.blend import Blend
@@ -123,7 +122,7 @@ def _reliance(blend: Blend, like: Inputs) -> np.ndarray:
             np.abs(form.coefficients).sum(axis=0) if isinstance(form, LinearScores) else _splits_near_roots(form.trees)
         )
         if member.encoder not in sources:
-            sources[member.encoder] = Sources.of(blend.encoders[member.encoder], like)
+            sources[member.encoder] = blend.encoders[member.encoder].sources(like)
         totals += member.weight * (uses / (uses.sum() or 1)) @ sources[member.encoder].shares
     return totals
 

@@ -11,7 +11,8 @@ from foldwise.explain.study import Study
 from foldwise.explain.words import output_names
 from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Family, Problem, Sample, Settings
-from foldwise.features.levels import Levels
+from foldwise.features.fitting import fit_encoder
+from foldwise.features.preprocessing import fit_levels
 from foldwise.fitted.leaderboard import Failure, LeaderboardRow
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.regions import MAX_CLASSES, PlotAxis, PlotPanel, Regions, drawable
@@ -129,7 +130,7 @@ def _sampled(rows: Dataset, target: Target, seed: int) -> tuple[Dataset, Target 
 def _axis_of(field: Field, cells: int) -> tuple[PlotAxis, np.ndarray]:
     """The axis, and each row's value on it."""
     if field.kind == "category":
-        levels = Levels.learn(field.values, most=MAX_LEVELS)
+        levels = fit_levels(field.values, max_levels=MAX_LEVELS)
         slots = levels.slots(field.values)
         values = np.where(slots == levels.missing, np.nan, slots)
         return level_axis(field.name, list(levels.values) or [""], cells, bool(levels.counts[-1])), values
@@ -147,8 +148,8 @@ def _field_at(column: Column, axis: PlotAxis, values: np.ndarray) -> Field:
 
 def _fit_and_predict(family: Family, settings: Settings, plot: _PlotData) -> np.ndarray:
     rows = plot.rows.take(plot.split.training)
-    encoder, matrix = family.encoder.learn(rows, plot.seed)
-    queries = encoder.encode(plot.queries)
+    encoder, matrix = fit_encoder(family.encoder, rows, plot.seed)
+    queries = encoder.transform(plot.queries)
     # Columns of zeros keep the fit on the kernels that the search compiled.
     if matrix.shape[1] < family.wide_kernel_columns <= plot.table_columns:
         padding = (0, 0), (0, family.wide_kernel_columns - matrix.shape[1])

@@ -12,11 +12,11 @@ from foldwise.explain.study import additive_form, best_of, fit_alone, retraining
 from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
 from foldwise.families import BASELINE, family_of
 from foldwise.families.base import Settings, TreeScores
-from foldwise.features.calendar import DAY
-from foldwise.features.sources import Sources
 from foldwise.fitted.insights import TreeRule, TreeRules
 from foldwise.fitted.record import Fitted
 from foldwise.models.blend import Blend
+from foldwise.models.encoders.calendar import DAY
+from foldwise.models.encoders.sources import Sources
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import FLAG_BITS, LEAF, MISSING_RIGHT
 from foldwise.table.dataset import Dataset
@@ -87,7 +87,7 @@ class _RuleExtractor:
         return form.trees
 
     def rules(self, names: list[str], depth: int) -> Iterator[TreeRule]:
-        sources, total = Sources.of(self.blend.encoders[0], self.like), self._leaves_below(0)["threshold"].sum()
+        sources, total = self.blend.encoders[0].sources(self.like), self._leaves_below(0)["threshold"].sum()
         pending: list[tuple[int, _DecisionPath]] = [(0, [])]
         while pending:
             index, path = pending.pop()
@@ -114,9 +114,9 @@ class _RuleExtractor:
 
     def _condition(self, sources: Sources, encoded: int, path: _DecisionPath) -> str:
         source = sources.at(encoded)[0]
-        name, column = subject(source, self.columns), self.columns[source.places[0]]
+        name, column = subject(source, self.columns), self.columns[source.inputs[0]]
         if source.kind == "levels":
-            return f"{name} {self._levels(encoded, source.places[0], path)}"
+            return f"{name} {self._levels(encoded, source.inputs[0], path)}"
         low = max((float(node["threshold"]) for node, right in path if right), default=-np.inf)
         high = min((float(node["threshold"]) for node, right in path if not right), default=np.inf)
         if low == np.inf:
@@ -133,7 +133,7 @@ class _RuleExtractor:
             between = f"{ends[0]} < " * (low > -np.inf) + f"{name} <= {ends[1]}"
             text = between if high < np.inf else f"{name} > {ends[0]}"
         has_gaps = source.kind not in ("statistic", "length") and not all(
-            self.columns[p].complete for p in source.places
+            self.columns[p].complete for p in source.inputs
         )
         takes_missing = all(bool(node["test"] & MISSING_RIGHT) == right for node, right in path)
         return text + " (or missing)" * (has_gaps and takes_missing)

@@ -21,10 +21,10 @@ _ROWS_AT_ONCE, _CELLS_AT_ONCE = 30_000, 4_000_000
 
 class SamplingExplainer:
     def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int], leaders: np.ndarray) -> None:
-        """A walk from each of `origins`. `order` has the indices from the most important; each steps with its leader."""
+        """One permutation from each of `origins`. `order` starts with the most important column."""
         is_read = np.arange(origins.columns) >= len(origins.numbers)
         for encoder in blend.encoders:
-            is_read[encoder.number_places(origins)] = True
+            is_read[encoder.number_indices(origins)] = True
         order = [index for index in order if is_read[index]]  # one that was screened out must share no credit
         self._blend, self._origins, self._count = blend, origins, min(len(order), MAX_STEPS)
         self._starts = blend.predict(origins, 1).reshape(len(origins), -1)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from foldwise.families import FAMILIES, family_of
 from foldwise.families.base import LinearScores, Sample, Settings, TreeScores
-from foldwise.features.encoders import MAX_INDICATORS
-from foldwise.features.sources import Sources
+from foldwise.features.fitting import MAX_INDICATORS
 from foldwise.fitted.leaderboard import LeaderboardRow
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Split
@@ -71,7 +70,7 @@ def fit_alone(
     """A `readable` fit ignores target statistics, which mean nothing to a user."""
     encoder, matrix = FAMILIES[family].encoder_for(settings).learn(rows, seed)
     if readable:
-        sources = Sources.of(encoder, rows.inputs)
+        sources = encoder.sources(rows.inputs)
         for source, start in zip(sources.runs, sources.starts, strict=False):
             if source.kind == "statistic":
                 matrix[:, start : start + source.width] = 0

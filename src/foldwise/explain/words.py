@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldwise.features.sources import Source
+from foldwise.models.encoders.sources import Source
 from foldwise.table.inputs import Coded, Words
 from foldwise.table.schema import Column
 from foldwise.table.target import Target
@@ -56,7 +56,7 @@ def cell(column: Column, values: np.ndarray | Coded | Words, row: int) -> str | 
 
 def subject(source: Source, columns: Sequence[Column]) -> str:
     """What an encoded column measures."""
-    names = [columns[index].name for index in source.places]
+    names = [columns[index].name for index in source.inputs]
     return {
         "gap": f"days from {names[0]} to {names[-1]}",
         "length": f"log of the words in {names[0]}",

@@ -6,19 +6,19 @@ from operator import add
 
 import numpy as np
 
-from foldwise.export.encoding import Columns
-from foldwise.families import BASELINE, FAMILIES
+from foldwise.families import BASELINE, family_of
 from foldwise.models.blend import Blend, Member
 from foldwise.models.decision.calibrator import LEAST, Calibrator
 from foldwise.models.decision.conformal import Conformal
 from foldwise.models.decision.record import Decision
 from foldwise.models.decision.rule import Rule
+from foldwise.models.encoders.base import GraphInputs
 from foldwise.models.graph import Block, Graph
 from foldwise.models.pipeline import FittedPipeline
 
 
 def translate(pipeline: FittedPipeline, graph: Graph, coverage: float | None) -> bytes:
-    columns, classes = cache(lambda: Columns(graph, pipeline.schema)), pipeline.target.classes
+    columns, classes = cache(lambda: GraphInputs.of(graph, pipeline.schema)), pipeline.target.classes
     prediction = _blend(pipeline.blend, graph, columns)
     if pipeline.target.is_regression:
         ends = graph.nothing if coverage is None else _interval(pipeline.conformal, coverage, columns, prediction)
@@ -28,12 +28,12 @@ def translate(pipeline: FittedPipeline, graph: Graph, coverage: float | None) ->
     return graph.finish(_decided(pipeline.decision.rule, probabilities), probabilities, sets, classes)
 
 
-def _blend(blend: Blend, graph: Graph, columns: Callable[[], Columns]) -> Block:
-    features = cache(lambda index: columns().encode(blend.encoders[index]))
+def _blend(blend: Blend, graph: Graph, columns: Callable[[], GraphInputs]) -> Block:
+    features = cache(lambda index: blend.encoders[index].translate(columns()))
 
     def prediction(member: Member) -> Block:
         encoded = graph.nothing if member.family == BASELINE else features(member.encoder)
-        return FAMILIES[member.family].translate(member.predictor, encoded)
+        return family_of(member.family).translate(member.predictor, encoded)
 
     # Encoder by encoder, so that one's columns can be dropped before the next one's are made.
     members = sorted(blend.members, key=lambda member: member.encoder)
@@ -75,7 +75,7 @@ def _decided(rule: Rule, probabilities: Block) -> Block:
     return graph.first_largest(probabilities)
 
 
-def _interval(conformal: Conformal, coverage: float, columns: Callable[[], Columns], prediction: Block) -> Block:
+def _interval(conformal: Conformal, coverage: float, columns: Callable[[], GraphInputs], prediction: Block) -> Block:
     graph, reach = prediction.graph, conformal.bound(coverage) * np.array([-1.0, 1.0])
     if (spread := conformal.spread) is None:
         return prediction + reach

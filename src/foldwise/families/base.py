@@ -1,11 +1,11 @@
 """What a family of models provides, and what it is handed.
 
-A family names one of the encoders in `foldwise.features`, whose docstring says what its matrices hold:
+A family names one of the encoders in `foldwise.models.encoders`, whose docstring says what its matrices hold:
 
     TreeEncoder     numbers with NaN, and category codes (`Sample.categorical`)
     DenseEncoder    finite, scaled and one-hot, for distances and kernels
     LinearEncoder   the same ndarray, or a CSR array with TF-IDF columns if the table has text
-    BayesEncoder    `Parts`, which keeps numbers, codes and TF-IDF apart
+    BayesEncoder    `MixedMatrix`, which keeps numbers, codes and TF-IDF apart
 
 Families with the same encoder are handed the same matrices, so they must not write to them. Any candidate may have the
 setting `screen`, which narrows a wide table before the family sees it, and which the family only passes on.
@@ -24,10 +24,11 @@ import numpy as np
 
 from foldwise.choices import Device, Effort
 from foldwise.families.parameters import Parameter
-from foldwise.features import Encoder, Matrix, TreeEncoder
-from foldwise.features.screening import most_kept, screen
+from foldwise.features.fitting import fit_encoder
+from foldwise.features.screening import most_kept
 from foldwise.folds import Layout
-from foldwise.models.graph import Block
+from foldwise.models.encoders import Encoder, Matrix, TreeEncoder
+from foldwise.models.graph import Block, Obstacle
 from foldwise.models.predictor import Predictor
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.objectives.links import IDENTITY, LOG, Link, class_link
@@ -165,7 +166,7 @@ class Encoding(NamedTuple):
     is_screened: bool = False
 
     def learn(self, rows: Dataset, seed: int) -> tuple[Encoder, Matrix]:
-        return self.kind.learn(rows, seed, kept=screen(rows, seed) if self.is_screened else None)
+        return fit_encoder(self.kind, rows, seed, self.is_screened)
 
 
 @dataclass(frozen=True)
@@ -309,7 +310,7 @@ class Family(ABC):
     def translate(self, predictor: OwnPredictor, features: OwnBlocks) -> Block:
         """`predictor.predict` as operations of a graph: a column for each class, or one of values."""
         if (form := self.additive_form(predictor)) is None:
-            raise NotImplementedError(f"{type(self).__name__} has export_formats, and so needs translate")
+            raise Obstacle(f"{type(predictor).__name__} has no translation")
         return form.link.inverse_block(form.translate(features))
 
     def inexact_export(self, settings: Settings) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
-from foldwise.features import DenseEncoder
+from foldwise.models.encoders import DenseEncoder
 from foldwise.objectives.tasks import REGRESSION, Task
 
 _CALIBRATION_FOLDS = 3

@@ -1,11 +1,11 @@
-"""What ships: fitted candidates with their encoders, and the weights that average their responses."""
+"""What ships: fitted candidates with their encoders, and the weights that average their predictions."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from foldwise.features import Encoder, Matrix
+from foldwise.models.encoders import Encoder, Matrix
 from foldwise.models.predictor import JointPredictor, Predictor
 from foldwise.runtime.threads import spans
 from foldwise.store.records import are_equal, record
@@ -49,7 +49,7 @@ class Blend:
     def _member_groups(self) -> list[list[list[Member]]]:
         """For each encoder, its members. Those that can share their work are together, and all others alone."""
         groups: list[list[list[Member]]] = [[] for _ in self.encoders]
-        for indices in _equal_groups([_shared_work(member, index) for index, member in enumerate(self.members)]):
+        for indices in _equal_groups([_sharing_key(member, index) for index, member in enumerate(self.members)]):
             groups[self.members[indices[0]].encoder].append([self.members[index] for index in indices])
         return groups
 
@@ -61,9 +61,9 @@ class Blend:
 
     def _matrices(self, inputs: Inputs) -> Iterator[tuple[list[Member], Matrix]]:
         for group in self._encoder_groups:
-            cells = self.encoders[group[0]].cells(inputs)
+            preprocessed = self.encoders[group[0]].preprocess(inputs)
             for index in group:
-                features = self.encoders[index].encode(inputs, cells)
+                features = self.encoders[index].transform(inputs, preprocessed)
                 for members in self._member_groups[index]:
                     yield members, features
 
@@ -71,8 +71,8 @@ class Blend:
         """Each member with its matrix. No step of the encoding runs twice."""
         return ((member, features) for members, features in self._matrices(inputs) for member in members)
 
-    def responses(self, inputs: Inputs, threads: int) -> Iterator[tuple[Member, np.ndarray]]:
-        """What each member says. No search for neighbours runs twice."""
+    def member_predictions(self, inputs: Inputs, threads: int) -> Iterator[tuple[Member, np.ndarray]]:
+        """Each member's prediction. No search for neighbours runs twice."""
         for members, features in self._matrices(inputs):
             if len(members) == 1:
                 yield members[0], members[0].predictor.predict(features, threads)
@@ -80,18 +80,20 @@ class Blend:
                 joint = [member.predictor for member in members if isinstance(member.predictor, JointPredictor)]
                 yield from zip(members, joint[0].predict_together(joint, features, threads), strict=True)
 
+    responses = member_predictions  # SHIM: call member_predictions
+
     def predict(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""
         if len(inputs) > ROWS_AT_ONCE:
             parts = (inputs.take(np.arange(*span)) for span in spans(len(inputs), ROWS_AT_ONCE))
             return np.concatenate([self.predict(part, threads) for part in parts])
         total = np.zeros(())
-        for member, prediction in self.responses(inputs, threads):
+        for member, prediction in self.member_predictions(inputs, threads):
             total = total + member.weight * prediction
         return total
 
 
-def _shared_work(member: Member, index: int) -> tuple[object, ...]:
+def _sharing_key(member: Member, index: int) -> tuple[object, ...]:
     if isinstance(member.predictor, JointPredictor):
         return member.encoder, type(member.predictor).__qualname__, *member.predictor.shared_state()
     return (index,)

@@ -61,10 +61,10 @@ class Block:
     def __rtruediv__(self, other: Operand) -> Block:
         return self.graph.apply("divide", other, self)
 
-    def __gt__(self, other: Operand) -> Block:
+    def __gt__(self, other: Operand) -> Block:  # type: ignore[misc]
         return self.graph.apply("greater", self, other)
 
-    def __lt__(self, other: Operand) -> Block:
+    def __lt__(self, other: Operand) -> Block:  # type: ignore[misc]
         return self.graph.apply("greater", other, self)
 
     def __getitem__(self, columns: int | np.integer | slice | np.ndarray) -> Block:
