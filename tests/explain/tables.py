@@ -58,4 +58,4 @@ def blended(*models):
             replace(one, weight=share * one.weight, encoder=one.encoder + len(encoders)) for one in blend.members
         ]
         encoders += blend.encoders
-    return fw.Model(replace(models[0].fitted, blend=Blend(tuple(encoders), tuple(members))))
+    return fw.Model(models[0].fitted.with_pipeline(blend=Blend(tuple(encoders), tuple(members))))

@@ -48,11 +48,12 @@ def counted(value: int, noun: str) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return METRICS[metric].label
+    """Test scores also have `cost`, which is no metric."""
+    return METRICS[metric].label if metric in METRICS else metric
 
 
 def score(value: float | None, metric: str) -> str:
-    return percent(value) if METRICS[metric].is_percentage else number(value)
+    return percent(value) if metric in METRICS and METRICS[metric].is_percentage else number(value)
 
 
 def direction(metric: str) -> str:
