@@ -10,7 +10,9 @@ import numpy as np
 import foldwise as fw
 from benchmarks import report
 from foldwise.fitted.results import OutOfFold
-from foldwise.pipeline.deciding import Aims, decide
+from foldwise.objectives.objective import Objective
+from foldwise.pipeline.finishing import fit_decision
+from foldwise.pipeline.recipe import DecisionOptions
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.target import Target
@@ -97,12 +99,13 @@ def deciding_seconds(count: int, threads: int, rows: int = 30_000) -> tuple[floa
     else:
         features, y, _ = noisy_values(rows, 0)
         prediction, target = 3 * features[:, 0] - 2 * features[:, 1], Target("y", "regression", np.empty(0))
-    places = np.arange(rows)
-    training = Dataset(Inputs.of(rows, features.T), y, None, places)
-    record = OutOfFold(places, places % 5, 0 * places, y, np.ones(rows), prediction)
-    arguments = Aims(costs=1 - np.eye(count), prevalence=[1 / count] * count) if count else Aims(), target, "", training
-    decision, row = decide(*arguments, record, 0, threads), prediction[:1]
-    fitting = np.median(repeat(lambda: decide(*arguments, record, 0, threads), number=1, repeat=5))
+    indices = np.arange(rows)
+    training = Dataset(Inputs.of(rows, features.T), y, None, indices)
+    record = OutOfFold(indices, indices % 5, 0 * indices, y, np.ones(rows), prediction)
+    options = DecisionOptions(costs=1 - np.eye(count), prevalence=[1 / count] * count) if count else DecisionOptions()
+    arguments = options, Objective.of(target), training
+    decision, row = fit_decision(*arguments, record, 0, threads), prediction[:1]
+    fitting = np.median(repeat(lambda: fit_decision(*arguments, record, 0, threads), number=1, repeat=5))
     return fitting, np.median(
         repeat(lambda: decision.decide(decision.adjust(row)), number=1_000)
     ) / 1_000 if count else 0

@@ -10,7 +10,7 @@ import pytest
 from sklearn.datasets import load_breast_cancer
 
 import foldwise as fw
-from foldwise.cli.demo import demo_table
+from foldwise.cli.fitting import demo_table
 from foldwise.families import FAMILIES
 
 LABELS = ["[/bold] :smile:", "=cmd"]

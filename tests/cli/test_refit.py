@@ -9,7 +9,7 @@ import pytest
 
 import foldwise as fw
 from benchmarks.export_runtimes import in_sqlite
-from foldwise.cli.options import as_flags
+from foldwise.cli.flags import as_flags
 
 
 @pytest.fixture

@@ -44,16 +44,16 @@ def small_sample(client, monkeypatch):
 def divided(client, small_sample, tmp_path, monkeypatch):
     """Gives a function that fits a table, and gives the summary with the training and the test rows."""
     from foldwise.cluster.division import HELD_OUT, TRAINING
-    from foldwise.pipeline.sharded import Sharded
+    from foldwise.pipeline.sharded import ShardedTable
     from foldwise.table.sources import read_table
 
-    made, original = [], Sharded.of
-    monkeypatch.setattr(Sharded, "of", lambda *arguments: made.append(original(*arguments)) or made[-1])
+    made, original = [], ShardedTable.of
+    monkeypatch.setattr(ShardedTable, "of", lambda *arguments: made.append(original(*arguments)) or made[-1])
 
     def fit(table, **options):
         model = foldwise.fit(write(table, tmp_path / "table"), "y", scheduler=client, **FAST | options)
         sides = [
-            next(made[-1].rules.rows([(np.arange(len(table)), read_table(table))], (side,))).rows
+            next(made[-1].reader.rows([(np.arange(len(table)), read_table(table))], (side,))).rows
             for side in (TRAINING, HELD_OUT)
         ]
         assert model.summary()["rows"] == {"train": len(sides[0]), "test": len(sides[1])}

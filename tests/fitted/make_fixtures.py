@@ -19,7 +19,7 @@ from foldwise.features.crosses import CrossedEncoder
 from foldwise.fitted.results import OutOfFold
 from foldwise.models.blend import Blend, Member
 from foldwise.models.neighbors.index import Clusters
-from foldwise.pipeline.later import labelled_rows
+from foldwise.pipeline.new_data import labelled_rows
 from foldwise.store.archive import FORMAT_VERSION
 from foldwise.store.records import fields_of
 from foldwise.table.sources import read_table
@@ -111,7 +111,7 @@ def _with_clusters(fitted):
         return replace(member, predictor=replace(member.predictor, index=index))
 
     members = tuple(clustered(member) if member.family == "knn" else member for member in fitted.blend.members)
-    return replace(fitted, blend=replace(fitted.blend, members=members))
+    return fitted.with_pipeline(blend=replace(fitted.blend, members=members))
 
 
 def _with_crosses(fitted, data):
@@ -120,7 +120,7 @@ def _with_crosses(fitted, data):
     encoder, matrix = CrossedEncoder.learn(rows, 0)
     sample = Sample(matrix, encoder.categorical(matrix.shape[1]), rows.y, None, 0)
     (fit,) = FAMILIES["boosting"].fit(sample, [_BOOSTING["boosting"]], 0, 1)
-    return replace(fitted, blend=Blend((encoder,), (Member("boosting", "boosting", 1.0, 0, fit.predictor),)))
+    return fitted.with_pipeline(blend=Blend((encoder,), (Member("boosting", "boosting", 1.0, 0, fit.predictor),)))
 
 
 def _with_others(fitted, data):
@@ -132,7 +132,7 @@ def _with_others(fitted, data):
             replace(own, weight=share * own.weight, encoder=len(encoders) + own.encoder) for own in one.blend.members
         ]
         encoders += one.blend.encoders
-    return replace(fitted, blend=Blend(tuple(encoders), tuple(members)))
+    return fitted.with_pipeline(blend=Blend(tuple(encoders), tuple(members)))
 
 
 def _fit(data, target, name, **options):
@@ -155,7 +155,7 @@ def _fitted(name):
     if name == "boosting-crosses":
         fitted = _with_crosses(fitted, data)
     few = OutOfFold(**{field: array[:10] for field, array in fields_of(fitted.results.out_of_fold).items()})
-    fitted = replace(fitted, results=replace(fitted.results, out_of_fold=few))
+    fitted = fitted.with_results(out_of_fold=few)
     return fitted if name in _WITH_INSIGHTS else replace(fitted, insights=None, regions=None)
 
 

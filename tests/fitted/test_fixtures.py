@@ -10,8 +10,8 @@ import pytest
 
 import foldwise as fw
 from foldwise.families import FAMILIES
-from foldwise.families.baseline import Constant
 from foldwise.models.blend import Blend
+from foldwise.models.predictor import Constant
 from foldwise.store.records import RECORD_NAMES, records_in
 from tests.fitted.make_fixtures import CASES, FORMAT_1, answers
 
@@ -66,7 +66,7 @@ def test_a_file_whose_parts_do_not_fit_together_is_refused(tmp_path):
         {"blend": replace(fitted.blend, members=(replace(first, predictor=Constant(np.full(3, 1 / 3))), *others))},
         {"blend": replace(fitted.blend, members=(replace(first, predictor=Constant(np.ones(1))), *others))},
     ]:
-        fw.Model(replace(fitted, **parts)).save(tmp_path / "model.fw")
+        fw.Model(fitted.with_pipeline(**parts)).save(tmp_path / "model.fw")
         with pytest.raises(fw.InputError, match="is damaged"):
             fw.load(tmp_path / "model.fw")
 
@@ -75,5 +75,5 @@ def test_a_predictor_of_another_library_is_not_saved(tmp_path):
     fitted = fw.load(FORMAT_1 / "baseline.fw").fitted
     blend = replace(fitted.blend, members=(replace(fitted.blend.members[0], predictor=object()),))
     with pytest.raises(fw.InputError, match="Pickle this model"):
-        fw.Model(replace(fitted, blend=blend)).save(tmp_path / "model.fw")
+        fw.Model(fitted.with_pipeline(blend=blend)).save(tmp_path / "model.fw")
     assert not list(tmp_path.iterdir())

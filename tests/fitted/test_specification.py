@@ -4,7 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Literal
 
-import foldwise.pipeline.model  # noqa: F401, defines every record
+import foldwise.pipeline.flow  # noqa: F401, defines every record
+from foldwise.fitted.options import OptionValue
 from foldwise.store.records import RECORD_NAMES, RECORD_TYPES, alternatives, field_hints, stored_fields
 
 PAGE = Path(__file__).parents[2] / "docs" / "model-file.md"
@@ -12,6 +13,8 @@ MARK = "<!-- Written by tests/fitted/test_specification.py from here on. -->"
 
 
 def spelled(hint):
+    if hint is OptionValue:  # which holds itself
+        return "option"
     return " or ".join(spelled_alternative(*alternative) for alternative in alternatives(hint))
 
 

@@ -13,7 +13,7 @@ from foldwise.runtime.kernels import kernel
 def test_an_audit_shows_its_findings_as_text():
     table = pl.DataFrame({"<b>id": range(100), "size": [row * 7 % 11 for row in range(100)], "y": [0, 1] * 50})
     shown = fw.audit(table, "y")._repr_html_()
-    assert "keep=[&#x27;&lt;b&gt;id&#x27;]" in shown
+    assert "keep=[&#39;&lt;b&gt;id&#39;]" in shown
     assert "<b>id" not in shown
 
 

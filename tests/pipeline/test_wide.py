@@ -10,7 +10,9 @@ from foldwise.explain.background import background_of
 from foldwise.explain.contributions import contribute
 from foldwise.families.base import Problem
 from foldwise.models.blend import Blend
+from foldwise.objectives.objective import Objective
 from foldwise.selection.plan import make_plan
+from foldwise.table.target import Target
 from tests.export.models import assert_agrees
 
 ROWS, COLUMNS, USEFUL = 200, 300, ["x7", "x150", "x299"]
@@ -57,7 +59,7 @@ def test_without_diagnostics_the_typical_row_has_every_number_that_some_member_r
         for screen in (True, False)
     )
     members = replace(narrow.blend.members[0], weight=0.5), replace(whole.blend.members[0], weight=0.5, encoder=1)
-    blended = replace(narrow, blend=Blend(narrow.blend.encoders + whole.blend.encoders, members))
+    blended = narrow.with_pipeline(blend=Blend(narrow.blend.encoders + whole.blend.encoders, members))
     np.testing.assert_allclose(background_of(blended).quantiles, background_of(whole).quantiles, equal_nan=False)
 
 
@@ -78,6 +80,6 @@ def test_a_screen_finds_nothing_in_noise(table):
     ],
 )
 def test_only_a_wide_table_is_screened(rows, columns, knn, boosting):
-    entrants = make_plan(None, Problem("binary", "log_loss", rows, columns, 2, "standard")).entrants
+    specs = make_plan(None, Problem(Objective.of(Target.unnamed(2)), rows, columns, "standard")).specs
     for family, expected in {"baseline": [False], "knn": knn, "boosting": boosting}.items():
-        assert [one.is_screened for one in entrants if one.name == family] == expected
+        assert [one.is_screened for one in specs if one.name == family] == expected

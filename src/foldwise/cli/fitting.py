@@ -1,18 +1,19 @@
 """What `foldwise fit` and `foldwise demo` do around the pipeline."""
 
-import json
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any
 
+import numpy as np
+import polars as pl
 import typer
 
 from foldwise import pipeline
-from foldwise.cli.arguments import check_destination
+from foldwise.cli.flags import check_destination
 from foldwise.cli.printing import print_json, print_summary
 from foldwise.cli.progress import reporting
 from foldwise.engines.warmup import compiling_ahead
@@ -21,6 +22,10 @@ from foldwise.fitted.file import save_fitted
 from foldwise.store.output import check_model, check_report
 
 _INTERRUPTED = 130  # the shell's code for Ctrl-C
+_MEASURES = (
+    *("radius", "texture", "perimeter", "area", "smoothness", "compactness", "concavity", "concave points"),
+    *("symmetry", "fractal dimension"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,12 @@ class Outputs:
             model.report(self.report, rows=self.report_rows)
 
 
-def fit_and_save(outputs: Outputs, inputs: list[Path], **options: Any) -> None:
+def fit_and_save(outputs: Outputs, inputs: list[Path], fit: Callable[[], pipeline.Model], all_families: bool) -> None:
+    """With `all_families`, spare cores compile their kernels ahead."""
     outputs.check(inputs)
-    with reporting(), nullcontext() if options.get("models") else compiling_ahead():
+    with reporting(), compiling_ahead() if all_families else nullcontext():
         with redirect_stdout(sys.stderr):  # Guests print, and stdout is for the result.
-            model = pipeline.fit(**options)
+            model = fit()
         is_partial = any(finding.kind == "interrupted" for finding in model.fitted.results.setup.findings)
         if is_partial:
             outputs = replace(outputs, model=_unused(outputs.model), report=_unused(outputs.report))
@@ -72,31 +78,12 @@ def _unused(path: Path | None) -> Path | None:
     return next(other for other in others if not other.exists())
 
 
-def parse_models(text: str) -> Any:
-    """A name with a dot is a guest's class, and in JSON its value holds the class's arguments."""
-    if not text.lstrip().startswith(("{", "[")):
-        return [_guest(name, {}) if "." in name else name for name in map(str.strip, text.split(","))]
-    try:
-        models = json.loads(text)
-    except json.JSONDecodeError as error:
-        example = '{"boosting": {"max_leaves": [7, 31]}}'
-        raise InputError(f"--models is not valid JSON: {error}. Write a grid like '{example}'.") from error
-    if not isinstance(models, dict):
-        return models
-    return [_guest(name, value or {}) if "." in name else {name: value} for name, value in models.items()]
-
-
-def has_guests(models: Any) -> bool:
-    return isinstance(models, list) and any(hasattr(item, "fit") for item in models)
-
-
-def _guest(name: str, arguments: Any) -> Any:
-    try:
-        found = resolve_name(name)
-        if not (isinstance(found, type) and hasattr(found, "__sklearn_tags__")):
-            raise TypeError("it is not a scikit-learn estimator")
-        return found(**arguments)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The guest {name!r} cannot be made: {error}. Write one like lightgbm.LGBMClassifier."
-        ) from error
+def demo_table() -> pl.DataFrame:
+    """scikit-learn's Wisconsin breast cancer data. Importing that library would take as long as the whole demo."""
+    package = find_spec("sklearn")
+    assert package and package.origin
+    heading, *lines = (Path(package.origin).parent / "datasets/data/breast_cancer.csv").read_text("utf-8").splitlines()
+    *measured, codes = np.loadtxt(lines, delimiter=",").T
+    names = [form.format(measure) for form in ("mean {}", "{} error", "worst {}") for measure in _MEASURES]
+    labels = np.take(heading.split(",")[2:], codes.astype(int))
+    return pl.DataFrame(dict(zip(names, measured, strict=True)) | {"diagnosis": labels})

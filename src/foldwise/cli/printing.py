@@ -4,43 +4,44 @@ import json
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from foldwise.cli.deciding import print_decision
-from foldwise.cli.options import as_flags
-from foldwise.fitted.summary import describe_kept_rows, describe_settings
+from foldwise.cli.flags import as_flags
+from foldwise.fitted.results import describe_settings
 from foldwise.models.finding import listed
 from foldwise.objectives.metrics import METRICS
+from foldwise.store.records import Json
 
 _NAMES_IN_FULL = 50
 _ENTRIES_IN_FULL = 8
+_MAX_SHOWN_CLASSES, _LABEL_WIDTH = 8, 24
+
+type Summary = Mapping[str, Json]  # a summary of a run, or a part of one
 
 
-def print_json(value: Mapping[str, Any]) -> None:
+def print_json(value: Summary) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_scores(scores: Mapping[str, float | None], intervals: Mapping[str, Any] | None = None) -> None:
+def print_scores(scores: Mapping[str, float | None], intervals: Summary | None = None) -> None:
     for name, value in scores.items():
         ends = (intervals or {}).get(name)
         print(f"  {name:<19}{_number(value)}" + (f"  ({_number(ends[0])} to {_number(ends[1])})" if ends else ""))
 
 
-def print_summary(summary: Mapping[str, Any], saved_to: Path | None, report: Path | None) -> None:
+def print_summary(summary: Summary, saved_to: Path | None, report: Path | None) -> None:
     """Names and labels from the user's table go through `repr` and plain `print`, so they stay text."""
     metric = summary["metric"]
     if not summary["beats_baseline"] and len(summary["leaderboard"]) > 1:
         _print_paragraph(summary["verdict"])
         print()
     print_audit(summary)
-    direction = "higher" if METRICS[metric].higher_is_better else "lower"
-    print(f"\nCross-validated {metric} ({direction} is better; = marks those tied for best)")
+    print(f"\nCross-validated {metric} ({METRICS[metric].direction}; = marks those tied for best)")
     shown = _leading(summary)
     Console(markup=False, highlight=False, emoji=False).print(_leaderboard(shown))
     if hidden := len(summary["leaderboard"]) - len(shown):
@@ -50,58 +51,59 @@ def print_summary(summary: Mapping[str, Any], saved_to: Path | None, report: Pat
     print()
     _print_paragraph(summary["verdict"])
     _print_choice(summary)
-    print_decision(summary)
+    _print_decision(summary)
     _print_important(summary)
     if summary["test"] is None:
         print("\nNo rows were held out, so there is no test score.")
     else:
-        print(
-            f"\nTest scores with 95% intervals, on {summary['rows']['test']:,} rows that played no part in the choice"
-        )
+        rows = summary["rows"]["test"]
+        print(f"\nTest scores with 95% intervals, on {rows:,} rows that played no part in the choice")
         print_scores(summary["test"], summary["test_intervals"])
     _print_files(summary, saved_to, report)
 
 
-def print_refit(summary: Mapping[str, Any], saved_to: Path, report: Path | None) -> None:
+def print_refit(summary: Summary, saved_to: Path, report: Path | None) -> None:
     _print_paragraph(summary["verdict"])
     _print_choice(summary)
-    print_decision(summary)
+    _print_decision(summary)
     print(f"\nIt learned from all {summary['rows']['train']:,} rows, so there is no test score.")
     _print_files(summary, saved_to, report)
 
 
-def _print_important(summary: Mapping[str, Any]) -> None:
+def _print_important(summary: Summary) -> None:
     importances = (summary["insights"] or {}).get("importances") or {"columns": []}
     if names := [one["column"] for one in importances["columns"] if one["mean"] > 2 * one["spread"]]:
         print()
         _print_paragraph(f"It relies most on {listed(names)}. `foldwise explain` says how.")
 
 
-def _print_files(summary: Mapping[str, Any], saved_to: Path | None, report: Path | None) -> None:
+def _print_files(summary: Summary, saved_to: Path | None, report: Path | None) -> None:
     retrained = ", retrained with the test rows," if summary["refit"] == "all" else ""
     print(f"\nSaved the model{retrained} to {saved_to}" if saved_to else "\nA run with a guest saves no model.")
     if saved_to and summary["rows_kept_by"]:
+        from foldwise.families.kept_rows import describe_kept_rows
+
         print(describe_kept_rows(summary["rows_kept_by"], as_flag=True))
     if report:
         print(f"Wrote the report to {report}")
 
 
-def _leading(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _leading(summary: Summary) -> list[Summary]:
     """The first few entries, the chosen one, and the best of each family."""
-    board = summary["leaderboard"]
-    families = [standing["family"] for standing in board]
+    rows = summary["leaderboard"]
+    families = [row["family"] for row in rows]
     return [
-        standing
-        for place, standing in enumerate(board)
-        if place < _ENTRIES_IN_FULL
-        or standing["name"] == summary["chosen"]
-        or standing["family"] == "guest"
-        or standing["family"] not in families[:place]
+        row
+        for index, row in enumerate(rows)
+        if index < _ENTRIES_IN_FULL
+        or row["name"] == summary["chosen"]
+        or row["family"] == "guest"
+        or row["family"] not in families[:index]
     ]
 
 
-def _print_choice(summary: Mapping[str, Any]) -> None:
-    chosen = next(standing for standing in summary["leaderboard"] if standing["name"] == summary["chosen"])
+def _print_choice(summary: Summary) -> None:
+    chosen = next(row for row in summary["leaderboard"] if row["name"] == summary["chosen"])
     shares: Counter[str] = Counter()
     for member in summary["members"]:
         shares[member["name"]] += member["weight"]
@@ -111,19 +113,19 @@ def _print_choice(summary: Mapping[str, Any]) -> None:
     print(f"With the luck of selection removed, its {summary['metric']} is {_number(summary['cv_corrected'])}.")
 
 
-def print_audit(summary: Mapping[str, Any]) -> None:
+def print_audit(summary: Summary) -> None:
     task = summary["task"]
-    if task == "binary":
+    if summary["positive"] is not None:
         task += f", positive class {summary['positive']!r}"
-    elif task == "multiclass":
+    elif summary["classes"]:
         task += f", {len(summary['classes'])} classes"
     rows, split = summary["rows"], summary["split"]
     columns = " and ".join(map(repr, dict.fromkeys(filter(None, (split["column"], split["group"])))))
     _print_entry("Target", f"{summary['target']!r} ({task})")
     _print_entry("Split", split["kind"] + (f", by {columns}" if columns else ""))
-    folds = f"{split['folds']} fold{'s' * (split['folds'] > 1)}" + f", {split['repeats']} times" * (
-        split["repeats"] > 1
-    )
+    folds = f"{split['folds']} fold{'s' * (split['folds'] > 1)}"
+    if split["repeats"] > 1:
+        folds += f", {split['repeats']} times"
     _print_entry("Rows", f"{rows['train']:,} to train in {folds}, {rows['test']:,} to test")
     print(f"\nColumns ({len(summary['columns']):,} of {len(summary['types']):,} are features)")
     for kind in sorted(set(summary["types"].values())):
@@ -142,23 +144,80 @@ def print_audit(summary: Mapping[str, Any]) -> None:
                 print(f"  {label:<28}{_number(comparison[key])}")
 
 
+def _print_decision(summary: Summary) -> None:
+    """Comes after the leaderboard. Labels go through `repr`, so they stay text."""
+    decision = summary["decision"]
+    if decision["expected"] is not None:
+        labels = [f"{label!r:.{_LABEL_WIDTH}}" for label in summary["classes"]]
+        print(f"\nCalibration: {_calibration(decision['calibration'])}")
+        if real := decision["prevalence"]["real"]:
+            moves = zip(labels, decision["prevalence"]["trained"], real, strict=True)
+            print("Prevalence: " + ", ".join(f"{label} from {old:.4g} to {new:.4g}" for label, old, new in moves))
+        print(f"Rule: {_rule(decision['rule'], summary['positive'])}")
+        _print_expected(decision["expected"], labels, decision["rule"]["costs"] is not None)
+    if (conformal := decision["conformal"]) and not summary["classes"]:
+        width = "wider where errors are larger" if conformal["varies"] else "one width for all rows"
+        print(f"Intervals: {width}; give --coverage 0.9 to predict or export")
+        if conformal["caveat"]:
+            print(conformal["caveat"])
+
+
+def _calibration(calibration: Summary) -> str:
+    method, losses = calibration["method"], calibration["log_loss"]
+    if not losses:
+        return method
+    if method == "none":
+        return "none, as no method clearly helps"
+    return f"{method}, which takes the log loss from {losses['none']:.4g} to {losses[method]:.4g}"
+
+
+def _rule(rule: Summary, positive: object) -> str:
+    aim = rule["aim"]
+    if aim == "likeliest":
+        return "the likeliest class"
+    if rule["required"] is not None:
+        purpose = f"for a {aim.removeprefix('min_')} of at least {rule['required']:g}"
+    else:
+        purpose = "for the least expected cost" if aim == "costs" else f"for the best {aim}"
+    if rule["threshold"] is None:
+        return f"classes are weighed {purpose}"
+    return f"{positive!r} if its probability is above {rule['threshold']:.4g}, {purpose}"
+
+
+def _print_expected(expected: Summary, labels: Sequence[str], has_costs: bool) -> None:
+    if len(labels) <= _MAX_SHOWN_CLASSES:
+        width = 2 + max(8, *map(len, labels))
+        print("\nExpected share of rows, by true class (down) and answer (across)")
+        print(" " * (width + 2) + "".join(label.rjust(width) for label in labels))
+        for label, shares in zip(labels, expected["confusion"], strict=True):
+            print(f"  {label:<{width}}" + "".join(f"{share:>{width}.3%}" for share in shares))
+    if None not in (expected["precision"], expected["recall"]):
+        print(f"  Precision {expected['precision']:.3f}, recall {expected['recall']:.3f}")
+    constants = sorted(zip(expected["constant_costs"], labels, strict=True))[:_MAX_SHOWN_CLASSES]
+    print("\nExpected cost for each row" if has_costs else "\nExpected share of mistakes")
+    for cost, name in [(expected["cost"], "this rule"), *((cost, f"always {label}") for cost, label in constants)]:
+        print(f"  {name:<{_LABEL_WIDTH + 9}}{cost:.4g}")
+
+
 def _print_paragraph(text: str) -> None:
     _print_entry("", text, indent=0)
 
 
 def _print_entry(label: str, text: str, indent: int = 14) -> None:
     width = max(60, shutil.get_terminal_size((120, 0)).columns)
-    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-    print(textwrap.fill(text, width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent, **options))
+    wrapper = textwrap.TextWrapper(
+        width, label.ljust(indent), " " * indent, break_long_words=False, break_on_hyphens=False
+    )
+    print(wrapper.fill(text))
 
 
-def _leaderboard(standings: list[dict[str, Any]]) -> Table:
+def _leaderboard(rows: list[Summary]) -> Table:
     table = Table("", "model", box=box.SIMPLE_HEAD, show_edge=False)
     for heading in ("mean", "standard error", "on training rows", "µs a row"):
         table.add_column(heading, justify="right")
-    for standing in standings:
-        scores = (_number(standing[key]) for key in ("cv_mean", "cv_se", "train_score"))
-        table.add_row("=" * standing["tied"], standing["name"], *scores, f"{standing['prediction_cost']:.3g}")
+    for row in rows:
+        scores = (_number(row[key]) for key in ("cv_mean", "cv_se", "train_score"))
+        table.add_row("=" * row["tied"], row["name"], *scores, f"{row['prediction_cost']:.3g}")
     return table
 
 

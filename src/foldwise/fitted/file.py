@@ -1,4 +1,4 @@
-"""Saving and loading model files."""
+"""Saving and loading model files. Neither imports any code that trains."""
 
 import pkgutil
 from functools import cache
@@ -49,8 +49,7 @@ def load_fitted(path: PathLike) -> Fitted:
 def _import_models() -> None:
     """A record can be decoded once the module that defines it is imported."""
     for module in pkgutil.walk_packages(models.__path__, f"{models.__name__}."):
-        if not module.name.endswith(".graph"):  # SHIM: until graph.py no longer imports export
-            import_module(module.name)
+        import_module(module.name)
 
 
 def _require_finite(pipeline: FittedPipeline) -> None:
@@ -64,11 +63,11 @@ def _require_finite(pipeline: FittedPipeline) -> None:
 
 
 def _try_blank_row(pipeline: FittedPipeline) -> None:
-    row, shape = pipeline.schema.blank_row(), (1, *pipeline.prediction_shape)
-    if any(prediction.shape != shape for _, prediction in pipeline.blend.responses(row, 1)):
+    row, shape = pipeline.schema.blank_row(), (1, *pipeline.target.prediction_shape)
+    if any(prediction.shape != shape for _, prediction in pipeline.blend.member_predictions(row, 1)):
         raise ValueError("a predictor does not fit the target")
     prediction = pipeline.predict(row, 1)
-    if not np.isfinite(prediction).all() or (pipeline.prediction_shape and not np.isclose(prediction.sum(), 1)):
+    if not np.isfinite(prediction).all() or (pipeline.target.prediction_shape and not np.isclose(prediction.sum(), 1)):
         raise ValueError("its predictions are not numbers or probabilities")
     conformal = pipeline.decision.conformal
     if conformal and conformal.spread and conformal.spread.size(row, prediction, 1).shape != (1,):

@@ -16,6 +16,7 @@ from foldwise.models.decision.record import Decision
 from foldwise.models.finding import Finding
 from foldwise.models.pipeline import FittedPipeline
 from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.objectives.objective import Objective
 from foldwise.store.records import fields_of, record
 from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Schema
@@ -33,15 +34,15 @@ class Fitted:
     regions: Regions | None = None
 
     def __post_init__(self) -> None:
-        out_of_fold, classes = self.results.out_of_fold, len(self.target.classes)
+        out_of_fold, classes = self.results.out_of_fold, self.target.n_classes
         if self.results.setup.metric not in METRICS:
             raise ValueError("the results do not fit the task")
         if out_of_fold is None:
             return
-        if out_of_fold.prediction.shape[1:] != self.pipeline.prediction_shape:
+        if out_of_fold.prediction.shape[1:] != self.target.prediction_shape:
             raise ValueError("the out-of-fold predictions do not fit the task")
         y = out_of_fold.y
-        if y.dtype != (np.int64 if classes else np.float64) or (classes and not np.isin(y, range(classes)).all()):
+        if y.dtype != self.target.dtype or (classes and not np.isin(y, range(classes)).all()):
             raise ValueError("the out-of-fold labels do not fit the task")
 
     @property
@@ -51,6 +52,10 @@ class Fitted:
     @property
     def target(self) -> Target:
         return self.pipeline.target
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.target, METRICS[self.results.setup.metric])
 
     @property
     def blend(self) -> Blend:
@@ -79,8 +84,6 @@ class Fitted:
     def with_finding(self, finding: Finding) -> Self:
         """With one more, ahead of the others."""
         return self.with_setup(findings=(finding, *self.results.setup.findings))
-
-    noting = with_finding  # SHIM: call with_finding
 
     @property
     def conformal(self) -> Conformal:  # SHIM: fitted.pipeline.conformal

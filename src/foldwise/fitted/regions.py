@@ -51,8 +51,6 @@ class PlotAxis:
         positions = np.where(along < 0, -1, start + (1 - start) * along)
         return np.where(np.isnan(values), start / 2 if self.has_missing else -1, positions)
 
-    place = position  # SHIM: call position
-
 
 @record("plot_panel")
 class PlotPanel:
@@ -101,10 +99,6 @@ class Regions:
         require(self, "pictures", {picture.shades.shape for picture in self.pictures} == {shape})
         require(self, "dots", ((self.dots.cells >= 0) & (self.dots.cells < cells[:, None])).all())
         require(self, "dots", not classes or (self.dots.outcomes < classes).all())
-
-
-Picture = PlotPanel  # forward
-Dots = PlotPoints  # forward
 
 
 def drawable(schema: Schema) -> list[Column]:

@@ -1,5 +1,6 @@
 """What a run measured."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -69,7 +70,12 @@ class Results:
     fits: int  # of candidates on folds and in refits; the baseline's folds do not count
     ranking: Ranking
     out_of_fold: OutOfFold | None  # None where the labels of the training rows are not to be kept
-    test: dict[str, float | None] | None
-    test_intervals: dict[str, tuple[float, ...] | None] | None  # 95%: low and high, for each metric
     options: dict[str, OptionValue]  # those of `fit` that were not at their defaults
+    test: dict[str, float | None] | None = None
+    test_intervals: dict[str, tuple[float, ...] | None] | None = None  # 95%: low and high, for each metric
     is_refit: bool = False  # made by `Model.refit`, so the ranking and the audit are those of an earlier search
+
+
+def describe_settings(settings: Mapping[str, object]) -> str:
+    """A candidate's settings on one line."""
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

@@ -24,17 +24,8 @@ class FittedPipeline:
 
     def __post_init__(self) -> None:
         decision, target = self.decision, self.target
-        if not decision.fits(len(target.classes)) or decision.rule.positive not in (None, target.positive):
+        if not decision.fits(target.n_classes) or decision.rule.positive not in (None, target.positive):
             raise ValueError("the decision does not fit the task")
-
-    @property
-    def is_classifier(self) -> bool:
-        return self.target.task != "regression"
-
-    @property
-    def prediction_shape(self) -> tuple[int, ...]:
-        """The shape of one row's prediction."""
-        return self.target.classes.shape if self.is_classifier else ()
 
     @property
     def conformal(self) -> Conformal:
@@ -48,17 +39,17 @@ class FittedPipeline:
 
     def decide(self, prediction: np.ndarray) -> np.ndarray:
         """The label that the rule gives each row of `predict`; a regression's values as they are."""
-        return self.target.classes[self.decision.decide(prediction)] if self.is_classifier else prediction
+        return prediction if self.target.is_regression else self.target.classes[self.decision.decide(prediction)]
 
     def interval(self, inputs: Inputs, threads: int, coverage: float = USUAL_COVERAGE) -> np.ndarray:
         """(rows, 2): the ends of a regression's conformal intervals."""
-        if self.is_classifier:
+        if not self.target.is_regression:
             raise InputError("A classifier has no intervals. Use predict_set.")
         return self.conformal.interval(inputs, self.predict(inputs, threads), threads, coverage)
 
     def sets(self, inputs: Inputs, threads: int, coverage: float = USUAL_COVERAGE) -> np.ndarray:
         """(rows, classes): whether each class is in the row's conformal set."""
-        if not self.is_classifier:
+        if self.target.is_regression:
             raise InputError("A regression has no sets of classes. Use predict_interval.")
         return self.conformal.sets(self.predict(inputs, threads), coverage)
 
@@ -67,7 +58,7 @@ class FittedPipeline:
         prevalence = self.decision.prevalence
         if prevalence is not None and prevalence.real is not None:
             weight = prevalence.weights(y, np.ones(len(y)) if weight is None else weight)
-        decided = self.decision.decide(prediction) if self.is_classifier else None
+        decided = None if self.target.is_regression else self.decision.decide(prediction)
         return Outcome(self.target, y, prediction, weight, decided)
 
     def scores(self, outcome: Outcome) -> dict[str, float | None]:

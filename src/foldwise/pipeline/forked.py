@@ -14,19 +14,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from importlib import import_module
-from typing import Any, ParamSpec, TypeVar
 
 import polars as pl
 
 from foldwise.errors import InputError
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
-# The probe takes a millisecond. On a machine so busy that it does not answer, the stand-in is only slower.
+# The probe takes a millisecond. On a machine so busy that it does not answer, the helper process is only slower.
 _PROBE_SECONDS = 2.0
 
-_verdicts: dict[int, bool] = {}  # by process; a fork copies its ancestors'
+_polars_works_in: dict[int, bool] = {}  # by process; a fork copies its ancestors'
 
 
 def fork_safe[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -36,28 +32,28 @@ def fork_safe[**Arguments, Result](function: Callable[Arguments, Result]) -> Cal
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if _polars_works(os.getpid()):
             return function(*arguments, **options)
-        return _stand_in(os.getpid()).call(function, arguments, options)
+        return _helper_process(os.getpid()).call(function, arguments, options)
 
     return call
 
 
 def _polars_works(process: int) -> bool:
     """Not if an ancestor called us. It may also have used Polars by itself, so a thread that may be lost tries it."""
-    if process not in _verdicts:
-        works = _verdicts.keys() <= {process}
+    if process not in _polars_works_in:
+        works = _polars_works_in.keys() <= {process}
         if works and hasattr(os, "fork"):
             probe = threading.Thread(target=lambda: pl.read_csv(b"a\n2\n1\n").to_series().sort(), daemon=True)
             probe.start()
             probe.join(_PROBE_SECONDS)
             works = not probe.is_alive()
-        _verdicts.setdefault(process, works)
-    return _verdicts[process]
+        _polars_works_in.setdefault(process, works)
+    return _polars_works_in[process]
 
 
 class _Pickler(pickle.Pickler):
     """Polars' own pickling needs its threads. Lists do not."""
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> tuple[type, tuple[object, ...]]:
         if isinstance(value, pl.LazyFrame):
             raise InputError("A forked process cannot collect a LazyFrame. Collect it first, or start with spawn.")
         if isinstance(value, pl.DataFrame):
@@ -67,13 +63,13 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def _pickled(value: Any) -> bytes:
+def _pickled(value: object) -> bytes:
     stream = io.BytesIO()
     _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
     return stream.getvalue()
 
 
-class _StandIn:
+class _HelperProcess:
     def __init__(self) -> None:
         from multiprocessing.connection import Pipe
 
@@ -84,14 +80,14 @@ class _StandIn:
             command = [sys.executable, "-c", script, *map(str, sys.path)]
             self._process = subprocess.Popen(command, pass_fds=[far_end.fileno()])
 
-    def call(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+    def call[Result](self, function: Callable[..., Result], arguments: object, options: object) -> Result:
         request = _pickled((os.getcwd(), function.__module__, function.__name__, arguments, options))  # noqa: PTH109
         with self._lock:
             try:
                 self._connection.send_bytes(request)
                 result, error, warnings = self._connection.recv()
             except BaseException as failure:  # a half-finished exchange cannot be resumed
-                _stand_in.cache_clear()
+                _helper_process.cache_clear()
                 self._process.kill()
                 self._process.wait()
                 if isinstance(failure, EOFError | ConnectionError):
@@ -105,8 +101,8 @@ class _StandIn:
 
 
 @cache
-def _stand_in(process: int) -> _StandIn:
-    return _StandIn()
+def _helper_process(process: int) -> _HelperProcess:
+    return _HelperProcess()
 
 
 def serve(descriptor: int) -> None:

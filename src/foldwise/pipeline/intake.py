@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import polars as pl
 
+from foldwise.annotations import ColumnLike
+from foldwise.choices import Kind
 from foldwise.errors import InputError
 from foldwise.models.finding import Finding
-from foldwise.pipeline.options import Request
+from foldwise.pipeline.recipe import AuditRecipe
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Labels, read_labels
-from foldwise.table.kinds import Kind
 from foldwise.table.options import Expected
 from foldwise.table.schema import Field, infer_fields
 from foldwise.table.sources import read_table
@@ -21,8 +21,8 @@ from foldwise.table.values import as_levels
 
 
 @dataclass(frozen=True)
-class Intake:
-    """The labelled rows of a typed table."""
+class TypedTable:
+    """The labelled rows of a table, with a type for each column."""
 
     target: Target
     labels: Labels
@@ -34,52 +34,49 @@ class Intake:
     findings: list[Finding]
 
 
-def take_in(request: Request) -> Intake:
-    table = read_table(request.data, request.reading, Expected(request.named_columns))
-    for name in request.named_columns:
+def read_typed(recipe: AuditRecipe) -> TypedTable:
+    table = read_table(recipe.data, recipe.reading, Expected(recipe.named_columns))
+    for name in recipe.named_columns:
         table.column(name)
-    cells = table.column_or_values(request.target, "target")
-    is_numeric = spells_numbers(cells, request.task)
+    cells = table.column_or_values(recipe.target, "target")
+    is_numeric = spells_numbers(cells, recipe.task)
     inputs = [name for name in table.columns if cells.table is not table or name != cells.name]
-    unwanted = {*request.drop, *([request.weight] if isinstance(request.weight, str) else [])}
+    unwanted = {*recipe.dropped_columns, recipe.weight_column}
     wanted = [name for name in inputs if name not in unwanted]
 
-    types = dict(request.types)
-    if isinstance(request.group, str) and request.group not in request.keep:
-        types.setdefault(request.group, "category")
+    types = dict(recipe.column_types)
+    if isinstance(recipe.group, str) and recipe.group not in recipe.kept_columns:
+        types.setdefault(recipe.group, "category")
     # A target of numbers is read with the features, because they settle each other's decimal mark.
     is_among = is_numeric and cells.table is table
     fields = infer_fields(
-        table, wanted + [cells.name] * is_among, types | {cells.name: "number"} if is_among else types, request.threads
+        table, wanted + [cells.name] * is_among, types | {cells.name: "number"} if is_among else types, recipe.n_threads
     )
-    numbers = fields.pop() if is_among else _field(table, request.target, "target", "number") if is_numeric else None
+    numbers = fields.pop() if is_among else _field(table, recipe.target, "target", "number") if is_numeric else None
     values = None if numbers is None else pl.Series(numbers.values, nan_to_null=True)
-    target = infer_target(cells, values, request.task, request.positive)
-    weights = None if request.weight is None else table.column_or_values(request.weight, "weight")
+    target = infer_target(cells, values, recipe.task, recipe.positive)
+    weights = None if recipe.weight is None else table.column_or_values(recipe.weight, "weight")
     labels = read_labels(target, cells, weights, None if numbers is None else numbers.column.spelling)
 
     fields = [
-        _as_category(field) if field.kind == "identifier" and field.name in request.keep else field for field in fields
+        _as_category(field) if field.kind == "identifier" and field.name in recipe.kept_columns else field
+        for field in fields
     ]
-    dropped = (
-        []
-        if request.split == "random"
-        else [*_legible(table, [name for name in request.drop if name in inputs], request)]
-    )
-    group, time = field_for(table, fields, request.group, "group"), field_for(table, fields, request.time, "time")
-    intake = Intake(
+    dropped = [] if recipe.split == "random" else [*_readable_dropped(table, inputs, recipe)]
+    group, time = role_field(table, fields, recipe.group, "group"), role_field(table, fields, recipe.time, "time")
+    typed = TypedTable(
         target, labels, fields, dropped, group, time, tuple(inputs), [*_about_reading(table, target, labels)]
     )
-    return intake if len(labels.rows) == table.height else _labelled_only(intake)
+    return typed if len(labels.rows) == table.height else _labelled_only(typed)
 
 
-def _field(table: Table, given: Any, role: str, kind: Kind | None) -> Field:
+def _field(table: Table, given: ColumnLike, role: str, kind: Kind | None) -> Field:
     cells = table.column_or_values(given, role)
     alone = replace(cells.table, columns={cells.name: cells.values})
     return infer_fields(alone, [cells.name], {cells.name: kind} if kind else {})[0]
 
 
-def field_for(table: Table, fields: list[Field], given: Any, role: str) -> Field | None:
+def role_field(table: Table, fields: list[Field], given: ColumnLike, role: str) -> Field | None:
     if given is None:
         return None
     field = next((field for field in fields if isinstance(given, str) and field.name == given), None)
@@ -91,24 +88,24 @@ def field_for(table: Table, fields: list[Field], given: Any, role: str) -> Field
     return field
 
 
-def _legible(table: Table, names: list[str], request: Request) -> Iterator[Field]:
+def _readable_dropped(table: Table, inputs: list[str], recipe: AuditRecipe) -> Iterator[Field]:
     """Dropping a column is also the cure for one that cannot be read."""
-    for name in names:
+    for name in filter(inputs.__contains__, recipe.dropped_columns):
         with suppress(InputError):
-            yield _field(table, name, name, request.types.get(name))
+            yield _field(table, name, name, recipe.column_types.get(name))
 
 
 def _as_category(field: Field) -> Field:
     return Field(replace(field.column, kind="category"), as_levels(field.values))
 
 
-def _labelled_only(intake: Intake) -> Intake:
+def _labelled_only(typed: TypedTable) -> TypedTable:
     """A column with two roles stays one object."""
-    everything = [*intake.fields, *intake.dropped, *filter(None, (intake.group, intake.time))]
-    taken = {id(field): field.take(intake.labels.rows) for field in everything}
-    fields, dropped = ([taken[id(field)] for field in part] for part in (intake.fields, intake.dropped))
+    everything = [*typed.fields, *typed.dropped, *filter(None, (typed.group, typed.time))]
+    taken = {id(field): field.take(typed.labels.rows) for field in everything}
+    fields, dropped = ([taken[id(field)] for field in part] for part in (typed.fields, typed.dropped))
     return replace(
-        intake, fields=fields, dropped=dropped, group=taken.get(id(intake.group)), time=taken.get(id(intake.time))
+        typed, fields=fields, dropped=dropped, group=taken.get(id(typed.group)), time=taken.get(id(typed.time))
     )
 
 

@@ -1,35 +1,39 @@
-"""`Model` and `Audit`: thin fronts on the frozen records."""
+"""`Model` and `Audit`: thin fronts on the frozen records. Whatever trains, explains or reports is imported on use."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import polars as pl
 
+from foldwise.annotations import ColumnLike, TableLike
+from foldwise.choices import Device
 from foldwise.errors import InputError
 from foldwise.fitted.file import load_fitted, save_fitted
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.results import Setup
-from foldwise.fitted.summary import audit_summary, describe_kept_rows, describe_settings, rows_kept_by, run_summary
+from foldwise.fitted.results import Setup, describe_settings
 from foldwise.models.decision.conformal import USUAL_COVERAGE
 from foldwise.models.finding import Finding
 from foldwise.models.pipeline import FittedPipeline
-from foldwise.pipeline.display import as_html, as_line, audit_as_html
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.later import answer, labelled_rows
-from foldwise.pipeline.novelties import UnseenCategories
+from foldwise.pipeline.new_data import Method, apply_to, labels_in, read_whole
+from foldwise.pipeline.notebook import audit_html, model_html, model_line
+from foldwise.pipeline.options import method_takes
+from foldwise.pipeline.recipe import BaseRates, ExplainOptions
+from foldwise.pipeline.summary import audit_summary, run_summary
 from foldwise.runtime.threads import thread_count
 from foldwise.store.output import PathLike
-from foldwise.table.inputs import Inputs
+from foldwise.store.records import Json
+from foldwise.table.dataset import Dataset
 from foldwise.table.options import Reading, ReadOptions
-from foldwise.table.schema import Schema
-from foldwise.table.sources import read_table
+from foldwise.table.schema import Schema, inputs_of
 from foldwise.table.target import Target
 
 if TYPE_CHECKING:
+    from foldwise.explain.explanation import Explanation
     from foldwise.report import Page
 
 logger = logging.getLogger(__name__)
@@ -37,7 +41,21 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, repr=False)
 class Audit:
-    """What `foldwise.audit` found, and what `fit` would do about it."""
+    """What `foldwise.audit` found, and what `fit` would do about it.
+
+    Attributes:
+        target: The target's name, task and classes.
+        schema: The columns that would be features, with their types.
+        setup: The metric, the split and the counts of rows.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> import polars as pl
+        >>> table = pl.DataFrame({"id": range(100), "size": [7 * row % 11 for row in range(100)], "y": [0, 1] * 50})
+        >>> finding = fw.audit(table, "y").findings[0]
+        >>> finding.kind, finding.columns, finding.action
+        ('identifier', ('id',), 'dropped')
+    """
 
     target: Target
     schema: Schema
@@ -45,9 +63,10 @@ class Audit:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """Each has a `kind`, its `columns`, the `action` taken, a `message` and the option to `overrule` it."""
         return self.setup.findings
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Json]:
         """The audit as plain values: what `foldwise audit --json` prints."""
         return audit_summary(self.target, self.schema, self.setup)
 
@@ -56,14 +75,36 @@ class Audit:
         return "\n".join([f"<foldwise.Audit of {self.target.name!r}: {self.setup.split} split>", *lines])
 
     def _repr_html_(self) -> str:
-        return audit_as_html(self.summary())
+        return audit_html(self.target, self.setup)
 
 
 class Model:
     """A fitted and tested model, from `foldwise.fit` or `foldwise.load`.
 
-    Methods that take `data` accept whatever `fit` does, with its reading options. Columns are found by name, and those
-    of a plain array by position. `threads` is every allowed core by default.
+    Methods that take `data` accept whatever `fit` does. Columns are found by name, and those of a plain array by
+    position.
+
+    Attributes:
+        fitted: The frozen record that `save` writes.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> import polars as pl
+        >>> table = pl.DataFrame({"hours": [row * 37 % 101 / 10 for row in range(100)]})
+        >>> table = table.with_columns(passed=pl.col("hours") > 5)
+        >>> model = fw.fit(table, "passed", keep="hours", models="linear", effort="quick", diagnostics=False)
+        >>> model.classes.tolist()
+        [False, True]
+        >>> model.predict([{"hours": 1.5}, {"hours": 9.0}]).tolist()
+        [False, True]
+        >>> model.predict_proba({"hours": 9.0}).round(1).tolist()
+        [[0.0, 1.0]]
+        >>> model.predict_frame(table).columns
+        ['prediction', 'proba_False', 'proba_True']
+        >>> model.evaluate(table)["accuracy"] > 0.9
+        True
+        >>> model.refit(table).summary()["rows"]
+        {'train': 100, 'test': 0}
     """
 
     def __init__(self, fitted: Fitted) -> None:
@@ -74,109 +115,187 @@ class Model:
     def classes(self) -> np.ndarray | None:
         """The labels, in the order of the columns of `predict_proba`; None for a regression."""
         target = self.fitted.target
-        return None if target.task == "regression" else target.classes.copy()
+        return None if target.is_regression else target.classes.copy()
 
     @property
     def leaderboard(self) -> pl.DataFrame:
         """Every candidate, best first, with the settings that its refit would use."""
-        rows = self.summary()["leaderboard"]
+        rows = self.fitted.results.ranking.summary()["leaderboard"]
         return pl.DataFrame([row | {"settings": describe_settings(row["settings"])} for row in rows])
 
     @property
     def oof(self) -> pl.DataFrame:
         """The chosen candidate's prediction for each validated row, made by the fold that did not train on it."""
-        record, classes = self.fitted.out_of_fold, self.classes
+        record, pipeline, classes = self.fitted.out_of_fold, self.fitted.pipeline, self.classes
         y = record.y if classes is None else classes[record.y]
         known = {"row": record.rows, "fold": record.folds, "repeat": record.repeats, "truth": y}
-        return pl.DataFrame(known | prediction_columns(self.fitted, self.fitted.decision.adjust(record.prediction)))
+        return pl.DataFrame(known | prediction_columns(pipeline, pipeline.decision.adjust(record.prediction)))
 
-    def predict(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
-        """A label or a value for each row."""
-        return self.fitted.decide(answer(self.fitted, FittedPipeline.predict, data, threads, reading))
+    def predict(self, data: TableLike, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
+        """A value for each row, or the label that the decision rule gives it.
 
-    def predict_proba(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> np.ndarray:
-        """For each row, the probability of each of `classes`."""
-        if self.fitted.target.task == "regression":
+        Args:
+            data: A table, a path, a dict for one row, or a list of dicts.
+            threads: Every allowed core by default.
+            **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
+        """
+        pipeline = self.fitted.pipeline
+        return pipeline.decide(apply_to(pipeline, FittedPipeline.predict, data, threads, reading))
+
+    def predict_proba(
+        self, data: TableLike, *, threads: int | None = None, **reading: Unpack[ReadOptions]
+    ) -> np.ndarray:
+        """For each row, the calibrated probability of each of `classes`.
+
+        Args:
+            data: A table, a path, a dict for one row, or a list of dicts.
+            threads: Every allowed core by default.
+            **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
+        """
+        if self.fitted.target.is_regression:
             raise InputError("A regression has no class probabilities. Use predict, or fit with a classification task.")
-        return answer(self.fitted, FittedPipeline.predict, data, threads, reading)
+        return apply_to(self.fitted.pipeline, FittedPipeline.predict, data, threads, reading)
 
-    def predict_frame(self, data: Any, *, threads: int | None = None, **reading: Unpack[ReadOptions]) -> pl.DataFrame:
-        """The columns of `foldwise predict`: prediction, then proba_<label> for each class."""
-        return pl.DataFrame(
-            prediction_columns(self.fitted, answer(self.fitted, FittedPipeline.predict, data, threads, reading))
-        )
+    def predict_frame(
+        self, data: TableLike, *, threads: int | None = None, **reading: Unpack[ReadOptions]
+    ) -> pl.DataFrame:
+        """The columns of `foldwise predict`: `prediction`, then `proba_<label>` for each class.
+
+        Args:
+            data: A table, a path, a dict for one row, or a list of dicts.
+            threads: Every allowed core by default.
+            **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
+        """
+        prediction = apply_to(self.fitted.pipeline, FittedPipeline.predict, data, threads, reading)
+        return pl.DataFrame(prediction_columns(self.fitted.pipeline, prediction))
 
     def predict_interval(
-        self, data: Any, coverage: float = USUAL_COVERAGE, *, threads: int | None = None, **reading: Unpack[ReadOptions]
+        self,
+        data: TableLike,
+        coverage: float = USUAL_COVERAGE,
+        *,
+        threads: int | None = None,
+        **reading: Unpack[ReadOptions],
     ) -> np.ndarray:
-        """(rows, 2): a low and a high value, between which the truth lies for a share `coverage` of rows."""
-        return self._cover(FittedPipeline.interval, data, coverage, threads, reading)
+        """A regression's conformal intervals, as (rows, 2) low and high ends.
+
+        Args:
+            data: A table, a path, a dict for one row, or a list of dicts.
+            coverage: The share of rows whose interval is to hold the true value.
+            threads: Every allowed core by default.
+            **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
+        """
+        return self._cover(partial(FittedPipeline.interval, coverage=coverage), data, threads, reading)
 
     def predict_set(
-        self, data: Any, coverage: float = USUAL_COVERAGE, *, threads: int | None = None, **reading: Unpack[ReadOptions]
+        self,
+        data: TableLike,
+        coverage: float = USUAL_COVERAGE,
+        *,
+        threads: int | None = None,
+        **reading: Unpack[ReadOptions],
     ) -> np.ndarray:
-        """(rows, classes) booleans: sets of `classes` that hold the truth for a share `coverage` of each class."""
-        return self._cover(FittedPipeline.sets, data, coverage, threads, reading)
+        """A classifier's conformal sets, as (rows, classes) booleans in the order of `classes`.
 
-    def with_prevalence(self, prevalence: Any) -> "Model":
-        """A copy for rows with other base rates: the positive class's share, or every class's, in order or by label.
+        Args:
+            data: A table, a path, a dict for one row, or a list of dicts.
+            coverage: The share of each class's rows whose set is to hold that class.
+            threads: Every allowed core by default.
+            **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
+        """
+        return self._cover(partial(FittedPipeline.sets, coverage=coverage), data, threads, reading)
+
+    def with_prevalence(self, prevalence: BaseRates) -> "Model":
+        """A copy for rows with other base rates.
 
         Probabilities, the rule, its expected confusion matrix and the sets follow. The copy has no test scores.
+
+        Args:
+            prevalence: The positive class's share, or every class's, in order or by label. None returns to the rates
+                of the training rows.
         """
-        from foldwise.pipeline.deciding import at_prevalence
+        from foldwise.pipeline.finishing import at_prevalence
 
         return Model(at_prevalence(self.fitted, prevalence))
 
     def evaluate(
-        self, data: Any, target: Any = None, *, threads: int | None = None, **reading: Unpack[ReadOptions]
+        self, data: TableLike, target: ColumnLike = None, *, threads: int | None = None, **reading: Unpack[ReadOptions]
     ) -> dict[str, float | None]:
-        """Every metric of the task on labelled rows, and with costs the mean `cost` of a row.
+        """Every metric of the task, and with costs the mean `cost` of a row. A score that is undefined is None.
 
-        Give `target` if the table lacks the fitted target column.
+        Args:
+            data: Labelled rows. They are weighted if they have the model's weight column.
+            target: A column's name or one value for each row, if `data` lacks the fitted target column.
+            threads: Every allowed core by default.
+            **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
         """
-        return _evaluate(self.fitted, data, target, Reading.of(reading), threads)
+        return _evaluate(self.fitted, data, target, Reading.of(reading), thread_count(threads))
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Json]:
         """The run as plain values: what `foldwise fit --json` prints."""
         return run_summary(self.fitted)
 
     def save(self, path: PathLike) -> None:
-        """Write the model file, replacing any file at `path` atomically. Logs a line if it holds training rows."""
+        """Write the model file. Logs a warning if it holds training rows, as that of k-NN does.
+
+        Args:
+            path: Where to write. An earlier model there is replaced atomically.
+        """
+        from foldwise.families.kept_rows import describe_kept_rows, rows_kept_by
+
         save_fitted(self.fitted, path)
         if members := rows_kept_by(self.fitted):
             logger.warning("%s", describe_kept_rows(members))
 
     def refit(
         self,
-        data: Any,
+        data: TableLike,
         candidate: str | None = None,
         *,
-        target: Any = None,
-        group: Any = None,
-        time: Any = None,
-        weight: Any = None,
+        target: ColumnLike = None,
+        group: ColumnLike = None,
+        time: ColumnLike = None,
+        weight: ColumnLike = None,
+        device: Device | None = None,
         threads: int | None = None,
         **reading: Unpack[ReadOptions],
     ) -> "Model":
-        """The same recipe and schema on new rows, or another `candidate` of the leaderboard. It has no test score.
+        """A new model with the same schema, settings, folds and decision options. It has no search and no test score.
 
-        Give `target`, `group`, `time` and `weight` as for `fit` if the table lacks the model's columns for them.
+        Args:
+            data: The rows to train on.
+            candidate: A name on the leaderboard; the chosen one by default.
+            target: As for `fit`, if `data` lacks the model's column for it.
+            group: Likewise.
+            time: Likewise.
+            weight: Likewise.
+            device: "cpu" or "cuda"; that of the fit by default.
+            threads: Every allowed core by default.
+            **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
         """
         from foldwise.pipeline.refitting import refit
 
-        roles = {"target": target, "group": group, "time": time, "weight": weight}
-        return Model(refit(self.fitted, data, roles, candidate, thread_count(threads), Reading.of(reading)))
+        Reading.of(reading)  # any other keyword is a mistake
+        given = {"target": target, "group": group, "time": time, "weight": weight, "device": device, "threads": threads}
+        return Model(refit(self.fitted, data, candidate, {**given, **reading}))
 
-    def explain(self, data: Any = None, **options: Any) -> Any:
-        """What the model relies on, and with `data` the reasons for each row's prediction."""
+    @method_takes(ExplainOptions)
+    def explain(self, options: ExplainOptions) -> "Explanation":
+        """What the model relies on, and with `data` the reasons for each row's prediction.
+
+        Returns:
+            Importances, partial dependence and diagnoses, and for rows their Shapley values and reasons.
+        """
         from foldwise.pipeline.explaining import explain
 
-        return explain(self.fitted, data, **options)
+        return explain(self.fitted, options)
 
     def report(self, path: PathLike | None = None, *, rows: bool = True) -> "Page | None":
-        """Write the report, one HTML file that works offline. With no path, return it for a notebook to show.
+        """Write the report, one HTML file that works offline.
 
-        With `rows=False` it shows no single row.
+        Args:
+            path: Where to write. With None the page is returned, for a notebook to show.
+            rows: Whether the page may show a sample of single rows.
         """
         from foldwise.report import report_page
 
@@ -194,70 +313,75 @@ class Model:
         carry: str | Sequence[str] = (),
         coverage: float | None = None,
     ) -> None:
-        """Write the whole model as ONNX or as one SQL query, by the suffix of `path`. `coverage` adds bounds."""
+        """Write the whole model, from raw columns to the decision, as ONNX or as one SQL query.
+
+        Args:
+            path: A file that ends in .onnx or .sql.
+            dialect: For SQL: duckdb, sqlite or postgres.
+            table: For SQL: the table or view to read, or (schema, table).
+            carry: For SQL: columns to copy into the result, such as a key.
+            coverage: Adds intervals, or sets of classes, that cover this share of rows.
+        """
         from foldwise.export import export
 
         export(self.fitted, path, dialect, table, carry, coverage)
         if coverage is not None:
-            warn_of_time(self.fitted)
+            warn_of_time(self.fitted.pipeline)
 
     def __repr__(self) -> str:
-        return as_line(self.fitted)
+        return model_line(self.fitted)
 
     def _repr_html_(self) -> str:
-        return as_html(self.fitted)
+        return model_html(self.fitted)
 
-    def _cover(
-        self, question: Any, data: Any, coverage: float, threads: int | None, reading: ReadOptions
-    ) -> np.ndarray:
-        bounds = answer(self.fitted, partial(question, coverage=coverage), data, threads, reading)
+    def _cover(self, method: Method, data: TableLike, threads: int | None, reading: ReadOptions) -> np.ndarray:
+        bounds = apply_to(self.fitted.pipeline, method, data, threads, reading)
         if not self._has_warned:
             self._has_warned = True
-            warn_of_time(self.fitted)
+            warn_of_time(self.fitted.pipeline)
         return bounds
 
 
-@fork_safe
-def _evaluate(fitted: Fitted, data: Any, labels: Any, reading: Reading, threads: int | None) -> dict[str, float | None]:
-    named = labels if isinstance(labels, str) else fitted.target.name
-    table = read_table(data, reading, fitted.schema.expected(named, fitted.weight_column))
-    rows, fields = labelled_rows(table, labels, fitted.schema, fitted.target, fitted.weight_column)
-    novelties = UnseenCategories(fitted)
-    novelties.count(table, fields)
-    novelties.warn()
-    outcome = replace(
-        fitted.outcome_of(rows.y, fitted.predict(rows.inputs, thread_count(threads)), None), weight=rows.weight
-    )  # at the rows' own base rates
-    return fitted.pipeline.scores(outcome)
-
-
-def prediction_columns(fitted: Fitted, prediction: np.ndarray) -> dict[str, pl.Series]:
-    """The columns of `foldwise predict`."""
-    probabilities = {
-        f"proba_{label}": pl.Series(prediction[:, code]) for code, label in enumerate(fitted.target.classes)
-    }
-    decisions = fitted.decide(prediction)
-    return {"prediction": pl.Series(decisions.tolist() if decisions.dtype.kind == "U" else decisions)} | probabilities
-
-
-def coverage_columns(
-    fitted: Fitted, inputs: Inputs, prediction: np.ndarray, threads: int, coverage: float
-) -> dict[str, pl.Series]:
-    """The columns that `--coverage` adds."""
-    if fitted.target.task == "regression":
-        names, bounds = ["lower", "upper"], fitted.conformal.interval(inputs, prediction, threads, coverage)
-    else:
-        names = [f"in_set_{label}" for label in fitted.target.classes]
-        bounds = fitted.conformal.sets(prediction, coverage)
-    return {name: pl.Series(column) for name, column in zip(names, bounds.T, strict=True)}
-
-
-def warn_of_time(fitted: Fitted) -> None:
-    """Under a split in time, say what a coverage is worth."""
-    if caveat := fitted.conformal.caveat:
-        logger.warning("%s", caveat)
-
-
 def load(path: PathLike) -> Model:
-    """Read a model that `Model.save` or `foldwise fit` wrote. The file holds data only: no code from it runs."""
+    """Read a model that `Model.save` or `foldwise fit` wrote. The file holds data only: no code from it runs.
+
+    Args:
+        path: A model file of this release or an earlier one.
+
+    Raises:
+        InputError: If the file is missing, damaged or from a later release.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True)
+        >>> fw.fit(X, y, models="linear", effort="quick", diagnostics=False).save("wine.fw")
+        >>> fw.load("wine.fw").predict(X[:2]).tolist()
+        [0, 0]
+    """
     return Model(load_fitted(path))
+
+
+@fork_safe
+def _evaluate(
+    fitted: Fitted, data: TableLike, target: ColumnLike, reading: Reading, threads: int
+) -> dict[str, float | None]:
+    pipeline, name = fitted.pipeline, target if isinstance(target, str) else fitted.target.name
+    table, fields = read_whole(pipeline, data, reading, name, fitted.weight_column)
+    labels = labels_in(table, fields, target, fitted.target, fitted.weight_column)
+    rows = Dataset.of(inputs_of(fields, table.height), labels)
+    outcome = pipeline.outcome(rows.y, pipeline.predict(rows.inputs, threads), rows.weight)
+    return pipeline.scores(replace(outcome, weight=rows.weight))  # at the rows' own base rates
+
+
+def prediction_columns(pipeline: FittedPipeline, prediction: np.ndarray) -> dict[str, pl.Series]:
+    """The columns of `foldwise predict`."""
+    decisions, classes = pipeline.decide(prediction), pipeline.target.classes
+    columns = {"prediction": pl.Series(decisions.tolist() if decisions.dtype.kind == "U" else decisions)}
+    return columns | {f"proba_{label}": pl.Series(prediction[:, code]) for code, label in enumerate(classes)}
+
+
+def warn_of_time(pipeline: FittedPipeline) -> None:
+    """Under a split in time, say what a coverage is worth."""
+    if caveat := pipeline.conformal.caveat:
+        logger.warning("%s", caveat)

@@ -1,19 +1,27 @@
-"""Progress in a notebook: one line under the cell, which changes as the work goes on and is gone at the end."""
+"""How a fit shows its progress in a notebook, and how a `Model` and an `Audit` show themselves."""
 
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from foldwise.fitted.record import Fitted
+from foldwise.fitted.results import Setup
+from foldwise.models.finding import listed
 from foldwise.runtime.kernels import on_compile
+from foldwise.table.target import Target
+
+_SHOWN_CANDIDATES = 10
 
 logger = logging.getLogger("foldwise")
 
 
-class _Line(logging.Handler):
-    def __init__(self, display: Any) -> None:
+class _ProgressLine(logging.Handler):
+    """One line under the cell, which changes as the work goes on and is gone at the end."""
+
+    def __init__(self) -> None:
         super().__init__()
+        display = sys.modules["IPython.display"].display
         self._output, self.note = display({"text/plain": ""}, raw=True, display_id=True), ""
 
     def show(self, text: str) -> None:
@@ -33,7 +41,7 @@ def cell_progress() -> Iterator[None]:
     if not hasattr(shell, "kernel") or logger.hasHandlers() or logger.level:
         yield
         return
-    line = _Line(sys.modules["IPython.display"].display)
+    line = _ProgressLine()
 
     def note_compiling() -> None:
         line.note = " (compiling kernels for this machine; later runs skip this)"
@@ -48,3 +56,61 @@ def cell_progress() -> Iterator[None]:
         logger.removeHandler(line)
         logger.setLevel(logging.NOTSET)
         line.show("")
+
+
+def model_line(fitted: Fitted) -> str:
+    target, ranking = fitted.target, fitted.results.ranking
+    rivals = sum(row.tied and row.name != ranking.chosen for row in ranking.leaderboard)
+    tie = f", tied with {rivals} other{'s' * (rivals > 1)}," if rivals and ranking.choice.tied else ""
+    return f"<foldwise.Model: {ranking.chosen}{tie} for {target.name!r} ({target.task}), {_scores(fitted)}>"
+
+
+def model_html(fitted: Fitted) -> str:
+    from foldwise.families import BASELINE
+
+    target, setup, ranking = fitted.target, fitted.results.setup, fitted.results.ranking
+    rows = [
+        [row.name, _score(row.cv_mean), _score(row.cv_se), "chosen" if row is ranking.choice else "tied" * row.tied]
+        for index, row in enumerate(ranking.leaderboard)
+        if index < _SHOWN_CANDIDATES or row is ranking.choice or row.family == BASELINE
+    ]
+    verdict = ranking.verdict
+    if ends := (fitted.results.test_intervals or {}).get(setup.metric):
+        verdict += f" The test score's 95% interval is {_score(ends[0])} to {_score(ends[1])}."
+    if (threshold := fitted.decision.rule.threshold) is not None:
+        verdict += f" It answers {target.classes[target.positive].item()!r} above a probability of {threshold:.4g}."
+    heading = f"for {target.name!r} ({target.task}): {_scores(fitted)}"
+    return _cell("Model", heading, ["model", setup.metric, "standard error", ""], rows, setup, verdict)
+
+
+def audit_html(target: Target, setup: Setup) -> str:
+    types, task = setup.types, str(target.task)
+    rows = [[kind, listed([name for name in types if types[name] == kind])] for kind in sorted(set(types.values()))]
+    if target.is_binary:
+        task += f", positive class {target.classes[target.positive].item()!r}"
+    sizes = f"{setup.training_rows:,} rows to train and {setup.test_rows:,} to test"
+    heading = f"of {target.name!r} ({task}): a {setup.split} split, {sizes}"
+    return _cell("Audit", heading, ["type", "columns"], rows, setup)
+
+
+def _cell(name: str, heading: str, headings: list[str], rows: list[list[str]], setup: Setup, verdict: str = "") -> str:
+    from jinja2 import Environment, PackageLoader
+
+    findings = [[one.kind, one.action, one.message, one.overrule] for one in setup.findings]
+    template = Environment(loader=PackageLoader("foldwise.pipeline"), autoescape=True, trim_blocks=True).get_template(
+        "cell.html"
+    )
+    return template.render(name=name, heading=heading, verdict=verdict, headings=headings, rows=rows, findings=findings)
+
+
+def _score(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= value < 1e12 else f"{value:.4g}"
+
+
+def _scores(fitted: Fitted) -> str:
+    setup, choice, test = fitted.results.setup, fitted.results.ranking.choice, fitted.results.test
+    scores = f"{setup.metric} {_score(choice.cv_mean)} +/- {_score(choice.cv_se)} in cross-validation"
+    if fitted.decision.shift is not None:
+        scores += " before the move to another prevalence"
+    tested = (test or {}).get(setup.metric)
+    return scores if tested is None else f"{scores}, {_score(tested)} on {setup.test_rows:,} test rows"

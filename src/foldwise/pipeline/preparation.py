@@ -20,16 +20,16 @@ from foldwise.errors import InputError
 from foldwise.fitted.results import Setup
 from foldwise.folds import Layout, Split
 from foldwise.models.finding import Finding, listed
-from foldwise.objectives.metrics import choose_metric
-from foldwise.pipeline.intake import Intake, take_in
-from foldwise.pipeline.options import Request
-from foldwise.pipeline.quick import QuickModel
+from foldwise.objectives.objective import Objective
+from foldwise.pipeline.intake import TypedTable, read_typed
+from foldwise.pipeline.quick import AuditBooster
+from foldwise.pipeline.recipe import AuditRecipe
 from foldwise.selection.validation import FOLDS, fold_counts, make_folds, obey
 from foldwise.table.dataset import Dataset
 from foldwise.table.schema import Schema, inputs_of
 from foldwise.table.target import Target
 
-_NOTABLE_REPEATS = 0.05  # with a smaller share of repeated rows, two splits differ only by luck
+_NOTABLE_REPEATS = 0.05  # with a smaller share of repeated rows, two splits differ only by chance
 # The squares of targets and weights must neither overflow nor round to 0.
 _LARGEST_SCALE = 1e152
 
@@ -37,10 +37,11 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Prepared:
+class AuditedTable:
     """An audited table, ready to learn from."""
 
-    intake: Intake
+    typed: TypedTable
+    objective: Objective
     arrangement: Arrangement
     layout: Layout
     test_split: Split
@@ -49,71 +50,71 @@ class Prepared:
     setup: Setup
 
     def rows(self, positions: np.ndarray) -> Dataset:
-        labels, layout = self.intake.labels, self.layout.take(positions)
+        labels, layout = self.typed.labels, self.layout.take(positions)
         inputs = inputs_of([field.take(positions) for field in self.arrangement.features], len(positions))
         weight = None if labels.weight is None else labels.weight[positions]
         return Dataset(inputs, layout.y, weight, labels.rows[positions], layout.groups, layout.time)
 
-    def emptied(self) -> "Prepared":
+    def without_columns(self) -> "AuditedTable":
         """Without the columns, which take as much memory again as the rows that were taken from them."""
-        intake = replace(self.intake, fields=[], dropped=[])
-        return replace(self, intake=intake, arrangement=Arrangement([], []))
+        typed = replace(self.typed, fields=[], dropped=[])
+        return replace(self, typed=typed, arrangement=Arrangement([], []))
 
 
-def prepare(request: Request) -> Prepared:
+def audit_table(recipe: AuditRecipe) -> AuditedTable:
     logger.info("Reading the table")
-    intake = take_in(request)
-    target, y = intake.target, intake.labels.y
-    metric = choose_metric(request.metric, target)
+    typed = read_typed(recipe)
+    target, y = typed.target, typed.labels.y
+    objective = Objective.of(target, recipe.metric)
 
     logger.info("Auditing %s rows", f"{len(y):,}")
-    features, screened = screen(intake.fields, request.keep, request.types)
-    test_size = request.test_size if request.test is None else 0
-    wishes = Wishes(request.split, intake.group, intake.time, request.keep, test_size)
-    arrangement = arrange(features, intake.dropped, y, wishes)
+    features, screened = screen(typed.fields, recipe.kept_columns, recipe.column_types)
+    test_size = recipe.held_out_share
+    wishes = Wishes(recipe.split, typed.group, typed.time, recipe.kept_columns, test_size)
+    arrangement = arrange(features, typed.dropped, y, wishes)
     _require_features(arrangement, screened)
-    clusters, layout = _laid_out(arrangement, request, y)
-    split = _hold_out(layout, test_size, request.seed)
+    clusters, layout = _laid_out(arrangement, recipe, y)
+    split = _hold_out(layout, test_size, recipe.seed)
 
     # From here on labels are read, but only those of training rows.
-    if entity := _disguised(arrangement, intake, clusters, split, wishes, request.seed):
+    if entity := _disguised(arrangement, typed, clusters, split, wishes, recipe.seed):
         arrangement = with_group(arrangement, [entity], wishes)
-        clusters, layout = _laid_out(arrangement, request, y)
-        split = _hold_out(layout, test_size, request.seed)
-    _require_scales(intake, split.training)
-    leaks = find_leaks(arrangement.features, split.training, y[split.training], target, request.keep)
+        clusters, layout = _laid_out(arrangement, recipe, y)
+        split = _hold_out(layout, test_size, recipe.seed)
+    _require_scales(typed, split.training)
+    leaks = find_leaks(arrangement.features, split.training, y[split.training], target, recipe.kept_columns)
     if leaked := {name for finding in leaks if finding.action == "dropped" for name in finding.columns}:
         arrangement = replace(arrangement, features=[f for f in arrangement.features if f.name not in leaked])
-        clusters, layout = _laid_out(arrangement, request, y)
+        clusters, layout = _laid_out(arrangement, recipe, y)
         split = _rejoined(split, layout)
-    folds = _folds(layout.take(split.training), intake.labels.rows[split.training], target, request)
+    folds = _folds(layout.take(split.training), typed.labels.rows[split.training], target, recipe)
 
-    quick = QuickModel.on_sample(arrangement, intake, layout, split.training, metric, request.seed, request.threads)
-    findings = [*intake.findings, *screened, *arrangement.findings, *leaks]
+    quick = AuditBooster.on_sample(arrangement, typed, layout, split.training, objective, recipe)
+    findings = [*typed.findings, *screened, *arrangement.findings, *leaks]
     if clusters is not None:
         findings.append(duplicates.describe(clusters, split.training, y[split.training]))
-    findings += _notes(arrangement, intake, split.training, quick.gains(), request)
-    if not isinstance(request.folds, int | str | None) and not obey(folds, layout.take(split.training)):
+    findings += _notes(arrangement, typed, split.training, quick.gains(), recipe)
+    if not isinstance(recipe.folds, int | str | None) and not obey(folds, layout.take(split.training)):
         message = "Your folds put related rows on both sides, or train on later rows, so their scores may flatter."
         findings.insert(0, Finding("own_folds", (), "none", message, "folds=None"))
-    schema = _schema(arrangement, intake, split.training)
+    schema = _schema(arrangement, typed, split.training)
     identifiers = {name for finding in screened if finding.kind == "identifier" for name in finding.columns}
     count, repeats = fold_counts(folds)
     setup = Setup(
-        metric=metric,
-        types={field.name: "identifier" if field.name in identifiers else field.kind for field in intake.fields},
+        metric=objective.metric.name,
+        types={field.name: "identifier" if field.name in identifiers else field.kind for field in typed.fields},
         split=arrangement.kind,
         group=None if arrangement.group is None else arrangement.group.field.name,
         time=None if arrangement.time is None else arrangement.time.name,
         folds=count,
         repeats=repeats,
-        seed=int(request.seed),
+        seed=int(recipe.seed),
         training_rows=len(split.training),
         test_rows=len(split.held_out),
         comparison=quick.comparison() if arrangement.kind != "random" or _are_many(clusters) else None,
         findings=tuple(findings),
     )
-    return Prepared(intake, arrangement, layout, split, folds, schema, setup)
+    return AuditedTable(typed, objective, arrangement, layout, split, folds, schema, setup)
 
 
 def _require_features(arrangement: Arrangement, screened: list[Finding]) -> None:
@@ -123,9 +124,9 @@ def _require_features(arrangement: Arrangement, screened: list[Finding]) -> None
         raise InputError(f"There is nothing to learn from{cause}. Give another column besides the target, or keep one.")
 
 
-def _require_scales(intake: Intake, training: np.ndarray) -> None:
-    labels, target = intake.labels, intake.target
-    amounts = {"weight": labels.weight, f"{target.name!r}": labels.y if target.task == "regression" else None}
+def _require_scales(typed: TypedTable, training: np.ndarray) -> None:
+    labels, target = typed.labels, typed.target
+    amounts = {"weight": labels.weight, f"{target.name!r}": labels.y if target.is_regression else None}
     for name, values in amounts.items():
         largest = 0.0 if values is None else np.abs(values[training]).max()
         if largest and not 1 / _LARGEST_SCALE <= largest <= _LARGEST_SCALE:
@@ -133,9 +134,9 @@ def _require_scales(intake: Intake, training: np.ndarray) -> None:
             raise InputError(f"The largest {name} has a size of {largest:.3g}. Rescale them all, to a size {limits}.")
 
 
-def _laid_out(arrangement: Arrangement, request: Request, y: np.ndarray) -> tuple[np.ndarray | None, Layout]:
+def _laid_out(arrangement: Arrangement, recipe: AuditRecipe, y: np.ndarray) -> tuple[np.ndarray | None, Layout]:
     """The clusters of equal rows, and the layout that keeps them together."""
-    clusters = None if request.split == "random" else duplicates.find_duplicates(arrangement.compared, len(y))
+    clusters = None if recipe.split == "random" else duplicates.find_duplicates(arrangement.compared, len(y))
     return clusters, arrangement.layout(y, clusters)
 
 
@@ -157,18 +158,18 @@ def _hold_out(layout: Layout, share: float, seed: int) -> Split:
 
 
 def _disguised(
-    arrangement: Arrangement, intake: Intake, clusters: np.ndarray | None, split: Split, wishes: Wishes, seed: int
+    arrangement: Arrangement, typed: TypedTable, clusters: np.ndarray | None, split: Split, wishes: Wishes, seed: int
 ) -> Entity | None:
     if wishes.split != "auto" or arrangement.kind != "random" or len(arrangement.features) < 2:
         return None
-    y = intake.labels.y
+    y = typed.labels.y
 
     def training_under(entity: Entity) -> np.ndarray:
         return replace(arrangement, group=entity).layout(y, clusters).hold_out(wishes.test_size, seed).training
 
     # Equal rows agree in every column, so their repeats are no evidence about one.
     training = split.training if clusters is None else split.training[clusters[split.training] == split.training]
-    return find_disguised([*arrangement.features, *intake.dropped], y, training, training_under)
+    return find_disguised([*arrangement.features, *typed.dropped], y, training, training_under)
 
 
 def _rejoined(split: Split, layout: Layout) -> Split:
@@ -179,9 +180,9 @@ def _rejoined(split: Split, layout: Layout) -> Split:
     return Split(np.union1d(split.training, split.held_out[known]), split.held_out[~known])
 
 
-def _folds(layout: Layout, rows: np.ndarray, target: Target, request: Request) -> list[Split]:
-    folds = make_folds(layout, rows, request.folds, request.repeats, request.seed)
-    if target.task != "regression" and np.count_nonzero(np.bincount(layout.y) > 1) < 2:
+def _folds(layout: Layout, rows: np.ndarray, target: Target, recipe: AuditRecipe) -> list[Split]:
+    folds = make_folds(layout, rows, recipe.folds, recipe.repeats, recipe.seed)
+    if not target.is_regression and np.count_nonzero(np.bincount(layout.y) > 1) < 2:
         raise InputError(
             f"Fewer than two classes of {target.name!r} have two training rows, so a fold would train on one class. "
             "Add rows of the rare classes."
@@ -190,24 +191,24 @@ def _folds(layout: Layout, rows: np.ndarray, target: Target, request: Request) -
 
 
 def _notes(
-    arrangement: Arrangement, intake: Intake, training: np.ndarray, gains: dict[str, float], request: Request
+    arrangement: Arrangement, typed: TypedTable, training: np.ndarray, gains: dict[str, float], recipe: AuditRecipe
 ) -> Iterator[Finding]:
-    target, y = intake.target, intake.labels.y
+    target, y = typed.target, typed.labels.y
     sample = training[spread(len(training))]
     sampled = [field.take(sample) for field in arrangement.features]
     yield from find_dominant(sampled, y[sample], gains)
     if arrangement.time is not None:
         yield from about_period(arrangement.time.take(training), y[training], target)
     yield from about_classes(
-        target, y[training], request.folds if isinstance(request.folds, int) else FOLDS, request.task is None
+        target, y[training], recipe.folds if isinstance(recipe.folds, int) else FOLDS, recipe.task is None
     )
     yield from about_collinearity(sampled)
     yield from about_size(len(y), len(training), len(sampled))
 
 
-def _schema(arrangement: Arrangement, intake: Intake, training: np.ndarray) -> Schema:
+def _schema(arrangement: Arrangement, typed: TypedTable, training: np.ndarray) -> Schema:
     columns = []
     for field in arrangement.features:
         missing = field.missing
         columns.append(replace(field.column, complete=not (missing.any() and missing[training].any())))
-    return Schema(tuple(columns), intake.array_columns)
+    return Schema(tuple(columns), typed.array_columns)

@@ -1,4 +1,4 @@
-"""One small boosted model on a sample of the training rows: what a random split would claim, and what it leans on."""
+"""One small boosted model on a sample of the training rows: its gains, and what a random split would claim."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,18 +6,17 @@ from typing import Self
 import numpy as np
 
 from foldwise.auditing.arrangement import Arrangement
-from foldwise.engines.trees.binning import BINS, bin_table
-from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, boost
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, fit_small
 from foldwise.features import Encoder, TreeEncoder
 from foldwise.fitted.results import SplitComparison
 from foldwise.folds import Layout, Split
-from foldwise.objectives.metrics import METRICS, Outcome
-from foldwise.pipeline.intake import Intake
+from foldwise.models.trees.search import BINS
+from foldwise.objectives.objective import Objective
+from foldwise.pipeline.intake import TypedTable
+from foldwise.pipeline.recipe import AuditRecipe
 from foldwise.runtime.threads import map_tasks
 from foldwise.table.dataset import Dataset
 from foldwise.table.schema import Field, inputs_of
-from foldwise.table.target import Target
 
 MAX_ROWS, MIN_ROWS = 8_000, 600
 MAX_CELLS = 400_000  # rows times features times trees in a round
@@ -31,13 +30,12 @@ _BINS_WHEN_WIDE = 31  # with so few rows, scanning the bins is most of the work
 
 
 @dataclass(frozen=True)
-class QuickModel:
+class AuditBooster:
     features: list[Field]  # of the sample, as are the next three
     hidden: list[Field]  # entities that a careless fit would have used
     entities: np.ndarray | None
     rows: Dataset
-    target: Target
-    metric: str
+    objective: Objective
     seed: int
     threads: int
 
@@ -45,16 +43,15 @@ class QuickModel:
     def on_sample(
         cls,
         arrangement: Arrangement,
-        intake: Intake,
+        typed: TypedTable,
         layout: Layout,
         training: np.ndarray,
-        metric: str,
-        seed: int,
-        threads: int,
+        objective: Objective,
+        recipe: AuditRecipe,
     ) -> Self:
-        target, weight = intake.target, intake.labels.weight
+        seed, weight = recipe.seed, typed.labels.weight
         columns = sum(_TEXT_COLUMNS if field.kind == "text" else 1 for field in arrangement.features)
-        cost = columns * (len(target.classes) if target.task == "multiclass" else 1)
+        cost = columns * objective.target.n_outputs
         entities = arrangement.hidden[0].groups if arrangement.hidden and layout.groups is None else None
         repeats = Layout(layout.y, layout.groups if entities is None else entities).take(training)
         sample = training[_sample(repeats, min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // cost)), seed)]
@@ -62,9 +59,8 @@ class QuickModel:
         weight = None if weight is None else weight[sample]
         rows = Dataset(inputs_of(features, len(sample)), part.y, weight, sample, part.groups, part.time)
         hidden = [entity.field.take(sample) for entity in arrangement.hidden if entity.field.kind != "identifier"]
-        return cls(
-            features, hidden, None if entities is None else entities[sample], rows, target, metric, seed, threads
-        )
+        entities = None if entities is None else entities[sample]
+        return cls(features, hidden, entities, rows, objective, seed, recipe.n_threads)
 
     def gains(self) -> dict[str, float]:
         """The share of all gain that each number and each category has."""
@@ -87,7 +83,7 @@ class QuickModel:
             encoder, result = self._fit(rows.take(fold.training), _SETTINGS)
             held = rows.take(fold.held_out)
             prediction = result.model.predict(encoder.encode(held.inputs))
-            return METRICS[self.metric].score(Outcome(self.target, held.y, prediction, held.weight))
+            return self.objective.score(held.y, prediction, held.weight)
 
         folds = rows.layout.folds(_FOLDS, self.seed)
         found = map_tasks(score, folds[-1:] if len(rows) >= _ROWS_FOR_ONE_FOLD else folds, self.threads)
@@ -97,10 +93,8 @@ class QuickModel:
     def _fit(self, rows: Dataset, settings: BoostingSettings) -> tuple[Encoder, BoostingResult]:
         encoder, matrix = TreeEncoder.learn(rows, self.seed)
         bins = _BINS_WHEN_WIDE if len(rows.inputs.numbers) > MAX_CELLS / MIN_ROWS else BINS - 1
-        table = bin_table(matrix, encoder.categorical(matrix.shape[1]), max_bins=bins, seed=self.seed)
-        classes = len(self.target.classes)
-        loss = BoostingLoss("log_loss" if classes else "squared_error", classes)
-        return encoder, boost(table, rows.y, rows.weight, loss, settings)
+        categorical, classes = encoder.categorical(matrix.shape[1]), self.objective.target.n_classes
+        return encoder, fit_small(matrix, categorical, rows.y, rows.weight, settings, classes=classes, max_bins=bins)
 
 
 def _sample(layout: Layout, most_rows: int, seed: int) -> np.ndarray:

@@ -1,137 +1,154 @@
-"""`Model.refit`: a recipe from the leaderboard, on new rows."""
+"""`Model.refit`: the steps of `fit` on new rows, with no audit, no search and no test."""
 
 from dataclasses import replace
-from typing import Any, get_args
 
 import numpy as np
 
+from foldwise.annotations import TableLike
 from foldwise.auditing.arrangement import Arrangement
 from foldwise.auditing.duplicates import find_duplicates
 from foldwise.auditing.entities import Entity
 from foldwise.errors import InputError
-from foldwise.explain.study import Study
-from foldwise.families.base import Effort, share_threads
+from foldwise.families.base import share_threads
 from foldwise.families.guest import FittedExternalEstimator, Guest
+from foldwise.fitted.leaderboard import NAMED, Failure, Ranking
+from foldwise.fitted.options import OmittedOption
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Split
 from foldwise.models.finding import listed
-from foldwise.objectives.metrics import METRICS
-from foldwise.pipeline.choosing import fold_blends, out_of_fold, problem_of
-from foldwise.pipeline.deciding import Aims, decide
-from foldwise.pipeline.diagnosing import diagnosed
+from foldwise.pipeline.choosing import Choice, affordable_folds, problem_of
+from foldwise.pipeline.finishing import calibrated, diagnosed
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.intake import field_for
-from foldwise.pipeline.later import labelled_rows
-from foldwise.selection.budget import affordable_rows
+from foldwise.pipeline.intake import role_field
+from foldwise.pipeline.new_data import labelled_rows
+from foldwise.pipeline.recipe import Recipe
 from foldwise.selection.clock import Clock
-from foldwise.selection.contest import CVContext
-from foldwise.selection.plan import Candidate, Failure
-from foldwise.selection.ranking import Ranking
-from foldwise.selection.refit import Refitter, blend_of
-from foldwise.selection.standings import NAMED
+from foldwise.selection.context import CVContext
+from foldwise.selection.plan import Candidate
+from foldwise.selection.refit import Refitter
 from foldwise.selection.trials import Trials
 from foldwise.selection.validated import Validated
-from foldwise.selection.validation import FOLDS, capped, make_folds
+from foldwise.selection.validation import FOLDS, MAX_FOLDS, make_folds
+from foldwise.store.records import Json
 from foldwise.table.dataset import Dataset
-from foldwise.table.options import Reading
 from foldwise.table.sources import read_table
+
+_REMEMBERED = ("effort", "split", "folds", "repeats", "device")  # the others chose the schema and the candidate
 
 
 @fork_safe
-def refit(fitted: Fitted, data: Any, roles: dict[str, Any], name: str | None, threads: int, reading: Reading) -> Fitted:
-    """`roles` may give the target, group, time and weight. The recipe is validated again, for the decision alone."""
-    results, target, setup = fitted.results, fitted.target, fitted.results.setup
-    ranking = _choosing(results.ranking, name, setup.metric)
+def refit(fitted: Fitted, data: TableLike, candidate: str | None, given: dict[str, object]) -> Fitted:
+    """`given` overrides the model's own options. The members are cross-validated again, for the decision alone."""
+    recipe, objective, seed = _recipe(fitted, data, given), fitted.objective, fitted.results.setup.seed
+    ranking = _with_choice(fitted, candidate)
     shares = ranking.shares(ranking.chosen)
-    candidates = [_candidate(fitted, member) for member in shares]
-    rows, classes = _rows(fitted, data, roles, reading), len(target.classes)
+    candidates = [_candidate(fitted, name) for name in shares]
+    rows, classes, threads = _rows(fitted, recipe), fitted.target.n_classes, recipe.n_threads
 
-    folds = _folds(fitted, rows, threads)
-    contest = CVContext(rows, folds, target, setup.metric, "accuracy", False, setup.seed)
-    trials = Trials(rows, folds, classes, setup.seed)
-    members = [(_validated(trials, one, threads), shares[one.name]) for one in candidates]
-    found = Refitter(classes, setup.seed, threads).fit(candidates, rows)
-    blend = blend_of([(one, shares[one.name], [_unless_failed(found[one.name])]) for one in candidates])
+    context = CVContext(rows, _folds(fitted, rows, recipe), objective, "accuracy", False, seed)
+    trials = Trials(rows, context.folds, classes, seed, recipe.device)
+    validated = [_cross_validated(trials, one, threads) for one in candidates]
+    found = Refitter(classes, seed, threads, recipe.device).fit(candidates, rows)
+    models = {name: _unless_failed(model) for name, model in found.items()}
+    choice = Choice(context, ranking, validated, list(zip(validated, shares.values(), strict=True)), models)
 
-    record = out_of_fold(members, contest)
-    decision = decide(Aims.of(fitted.decision), target, setup.metric, rows, record, setup.seed, threads)
-    findings = tuple(finding for finding in setup.findings if finding.kind != "no_refit")
-    setup = replace(setup, training_rows=len(rows), test_rows=0, folds=len(folds), repeats=1, findings=findings)
-    results = replace(results, setup=setup, ranking=ranking, out_of_fold=record, test=None, test_intervals=None)
-    results = replace(results, refit="train", source="refit", fits=len(candidates) * (len(folds) + 1), is_refit=True)
-    again = Fitted(replace(fitted.pipeline, blend=blend, decision=decision), fitted.weight_column, results)
-    if fitted.insights is None:
-        return again
-    return diagnosed(again, Study(rows, fold_blends(members, contest), setup.seed, threads), Clock(None))
+    setup = fitted.results.setup
+    findings = tuple(finding for finding in setup.findings if finding.kind not in ("no_signal", "no_refit"))
+    setup = replace(setup, training_rows=len(rows), test_rows=0, findings=findings)
+    again = replace(calibrated(choice, recipe, fitted.schema, setup), weight_column=fitted.weight_column)
+    again = again.with_results(options=fitted.results.options, is_refit=True)
+    return again if fitted.insights is None else diagnosed(again, choice, Clock(None), threads)
 
 
-def _folds(fitted: Fitted, rows: Dataset, threads: int) -> list[Split]:
-    """As many as a search of these rows would validate on, at the model's effort."""
-    setup, given = fitted.results.setup, fitted.results.options.get("effort")
-    effort: Any = next((effort for effort in get_args(Effort) if effort == given), "standard")
-    affordable = affordable_rows(problem_of(rows, fitted.target, setup.metric, effort), Clock(None), threads)
-    folds = make_folds(rows.layout, rows.rows, min(FOLDS, max(2, len(rows))), 1, setup.seed)
-    return capped(folds, rows.layout, effort, affordable, False, setup.seed)
+def _recipe(fitted: Fitted, data: TableLike, given: dict[str, object]) -> Recipe:
+    """The decision says what it was fitted for, also after `with_prevalence`."""
+    setup, decision = fitted.results.setup, fitted.decision
+    rule, calibrator = decision.rule, decision.calibrator
+    options: dict[str, Json] = {
+        "target": fitted.target.name,
+        "group": setup.group,
+        "time": setup.time,
+        "seed": setup.seed,
+        "costs": rule.costs,
+        "min_precision": rule.required if rule.aim == "min_precision" else None,
+        "min_recall": rule.required if rule.aim == "min_recall" else None,
+        "prevalence": None if decision.prevalence is None else decision.prevalence.real,
+        "calibration": "auto" if calibrator is None or calibrator.losses else calibrator.method,
+    }
+    for name, value in fitted.results.options.items():
+        # A splitter is not stored, and pairs of positions are those of the old rows.
+        if name in _REMEMBERED and not isinstance(value, tuple | OmittedOption):
+            options[name] = value
+    options |= {name: value for name, value in given.items() if value is not None}
+    return Recipe(data, **options)
 
 
-def _choosing(ranking: Ranking, name: str | None, metric: str) -> Ranking:
+def _folds(fitted: Fitted, rows: Dataset, recipe: Recipe) -> list[Split]:
+    """Those that the fit was asked for, as far as these rows allow."""
+    count = min(recipe.folds if isinstance(recipe.folds, int) else FOLDS, max(2, len(rows)))
+    units = len(rows) if rows.groups is None else len(np.unique(rows.groups))
+    is_loo = recipe.folds == "loo" and rows.time is None and units <= MAX_FOLDS
+    repeats = recipe.repeats if recipe.repeats and rows.time is None else 1
+    folds = make_folds(rows.layout, rows.rows, "loo" if is_loo else count, repeats, recipe.seed)
+    problem = problem_of(rows, fitted.objective, recipe.effort)
+    return affordable_folds(folds, rows, problem, recipe, Clock(None), recipe.n_threads)
+
+
+def _with_choice(fitted: Fitted, name: str | None) -> Ranking:
+    ranking = fitted.results.ranking
     if name in (None, ranking.chosen):
         return ranking
-    means = {standing.name: standing.cv_mean for standing in ranking.leaderboard}
+    means = {row.name: row.cv_mean for row in ranking.leaderboard}
     if not isinstance(name, str) or name not in means:
         raise InputError(f"There is no candidate {name!r:.60} on the leaderboard. Choose from {listed(list(means))}.")
-    worse = min if METRICS[metric].higher_is_better else max
+    worse = min if fitted.objective.metric.higher_is_better else max
     return replace(ranking, chosen=name, cv_corrected=worse(ranking.cv_corrected, means[name]), prefer=NAMED)
 
 
 def _candidate(fitted: Fitted, name: str) -> Candidate:
-    standing = next(standing for standing in fitted.results.ranking.leaderboard if standing.name == name)
-    if standing.family != "guest":
-        return Candidate(name, standing.family, standing.settings)
+    row = next(row for row in fitted.results.ranking.leaderboard if row.name == name)
+    if row.family != "guest":
+        return Candidate(name, row.family, row.settings)
     for member in fitted.blend.members:
         if member.name == name and isinstance(member.predictor, FittedExternalEstimator):
-            return Candidate(name, "guest", {}, Guest(member.predictor.recipe))
+            return Candidate(name, row.family, {}, Guest(member.predictor.recipe))
     raise InputError(f"{name!r} was a guest, and only a chosen guest is kept. Give it to fit again, alone.")
 
 
-def _rows(fitted: Fitted, data: Any, roles: dict[str, Any], reading: Reading) -> Dataset:
-    setup, schema = fitted.results.setup, fitted.schema
-    named = {"target": fitted.target.name, "group": setup.group, "time": setup.time}
-    given = {role: named[role] if roles.get(role) is None else roles[role] for role in named}
-    weight = roles.get("weight")
-    names = [name for name in (*given.values(), weight) if isinstance(name, str)]
-    table = read_table(data, reading, schema.expected(*names, fitted.weight_column))
-    for role in ("group", "time"):
-        if isinstance(given[role], str) and given[role] not in table.columns:
+def _rows(fitted: Fitted, recipe: Recipe) -> Dataset:
+    """Read by the model's schema, with groups and times as the audit would lay them out."""
+    schema, roles = fitted.schema, {"group": recipe.group, "time": recipe.time}
+    table = read_table(recipe.data, recipe.reading, schema.expected(*recipe.named_columns, fitted.weight_column))
+    for role, column in roles.items():
+        if isinstance(column, str) and column not in table.columns:
             cure = f"Add it, or give --{role} ({role}= in Python)."
-            raise InputError(f"The splits obey {given[role]!r}, which the table lacks. {cure}")
-    if "weight" in fitted.results.options and weight is None and fitted.weight_column not in table.columns:
+            raise InputError(f"The splits obey {column!r}, which the table lacks. {cure}")
+    if "weight" in fitted.results.options and recipe.weight is None and fitted.weight_column not in table.columns:
         source = repr(fitted.weight_column) if fitted.weight_column else "values"
-        raise InputError(
-            f"The model is weighted by {source}, which the table lacks. Give --weight (weight= in Python)."
-        )
-    rows, fields = labelled_rows(table, given["target"], schema, fitted.target, fitted.weight_column, weight)
-    group, time = (field_for(table, [], given[role], role) for role in ("group", "time"))
+        cure = "Give --weight (weight= in Python)."
+        raise InputError(f"The model is weighted by {source}, which the table lacks. {cure}")
+    rows, fields = labelled_rows(table, recipe.target, schema, fitted.target, fitted.weight_column, recipe.weight)
+    group, time = (role_field(table, [], column, role) for role, column in roles.items())
     arrangement = Arrangement(
         [field.take(rows.rows) for field in fields],
         [],
         None if time is None else time.take(rows.rows),
         None if group is None else Entity.of(group.take(rows.rows)),
     )
-    is_independent = fitted.results.options.get("split") == "random"
-    layout = arrangement.layout(rows.y, None if is_independent else find_duplicates(arrangement.compared, len(rows)))
-    if fitted.target.task != "regression" and not np.ptp(rows.y):
+    duplicates = None if recipe.split == "random" else find_duplicates(arrangement.compared, len(rows))
+    layout = arrangement.layout(rows.y, duplicates)
+    if not fitted.target.is_regression and not np.ptp(rows.y):
         raise InputError(f"The rows have only one class of {fitted.target.name!r}. Give rows of at least two.")
     return replace(rows, groups=layout.groups, time=layout.time)
 
 
-def _validated(trials: Trials, candidate: Candidate, threads: int) -> Validated:
-    numbers = range(len(trials.folds))
-    outcomes = share_threads(lambda number, share: trials.run([candidate], number, share)[0], numbers, threads)
-    return _unless_failed(trials.gathered(candidate, outcomes))
+def _cross_validated(trials: Trials, candidate: Candidate, threads: int) -> Validated:
+    folds = range(len(trials.folds))
+    attempts = share_threads(lambda fold, share: trials.run([candidate], fold, share)[0], folds, threads)
+    return _unless_failed(trials.combine(candidate, attempts))
 
 
-def _unless_failed(outcome: Any) -> Any:
-    if isinstance(outcome, Failure):
-        raise InputError(f"{outcome.name} cannot be fitted to these rows: {outcome.reason}. Choose another candidate.")
-    return outcome
+def _unless_failed[Result](result: Result | Failure) -> Result:
+    if isinstance(result, Failure):
+        raise InputError(f"{result.name} cannot be fitted to these rows: {result.reason}. Choose another candidate.")
+    return result

@@ -9,7 +9,6 @@ import pytest
 import foldwise as fw
 from benchmarks.decisions import classes, noisy_values
 from foldwise.models.decision.rule import Rule
-from foldwise.pipeline.deciding import Aims
 
 QUICK = {"models": ["linear"], "effort": "quick"}
 TARGET = "<b>kind</b>"
@@ -63,7 +62,8 @@ def test_moves_do_not_pile_up_and_equal_a_prevalence_given_to_fit(classifier):
     direct = fw.fit(labelled(4_000, 0, 0.5), TARGET, costs={"fp": 1, "fn": 4}, prevalence=0.05, **QUICK)
     assert classifier.with_prevalence(0.3).with_prevalence(0.05).summary()["decision"] == direct.summary()["decision"]
     assert direct.with_prevalence(None).summary()["decision"] == classifier.summary()["decision"]
-    assert Aims.of(direct.fitted.decision).rule(direct.fitted.target, "log_loss").threshold == 0.2
+    again = direct.with_prevalence(0.1).refit(labelled(1_000, 1, 0.5)).fitted.decision
+    assert (again.rule.threshold, again.prevalence.real[1]) == pytest.approx((0.2, 0.1))
 
 
 def test_test_rows_are_weighted_to_a_stated_prevalence_but_evaluated_rows_are_not():
@@ -145,15 +145,15 @@ def test_a_decision_for_another_task_is_damage(classifier, regressor):
         (classifier.fitted, replace(own, conformal=replace(own.conformal, by_class=(None,) * 3))),
     ):
         with pytest.raises(ValueError, match="does not fit the task"):
-            replace(fitted, decision=decision)
+            fitted.with_pipeline(decision=decision)
 
 
 def test_a_model_shows_its_ties_and_keeps_markup_as_text(classifier):
     results = classifier.fitted.results
     for tied in (False, True):
         first = replace(results.ranking.choice, tied=True)
-        standings = first, replace(first, name="rival", tied=tied)
-        ranked = replace(results, ranking=replace(results.ranking, leaderboard=standings))
+        rows = first, replace(first, name="rival", tied=tied)
+        ranked = replace(results, ranking=replace(results.ranking, leaderboard=rows))
         model = type(classifier)(replace(classifier.fitted, results=ranked))
         assert ("tied with" in repr(model)) == (">tied</td>" in model._repr_html_()) == tied
     assert TARGET not in model._repr_html_() and "&lt;b&gt;kind" in model._repr_html_()
