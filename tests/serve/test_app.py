@@ -79,7 +79,7 @@ def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize(
-    ("body", "place", "cause"),
+    ("body", "loc", "cause"),
     [
         ({"rows": [ROW, ROW | {"size": "big"}]}, ["rows", 1, "size"], "'size' has 'big' in row 2"),
         ({"rows": [ROW | {"seen": "2024-02-30"}]}, ["rows", 0, "seen"], "not a date"),
@@ -94,6 +94,11 @@ def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):
         ({"rows": [ROW], "coverage": 90}, ["coverage"], "between 0 and 1"),
         ({"rows": [ROW], "coverage": 0.9999999}, ["coverage"], "cannot vouch"),
         ({"rows": [ROW], "reasons": -1}, ["reasons"], "from 0 to"),
+        ({"rows": [ROW], "reasons": 1.5}, ["reasons"], "from 0 to"),
+        ({"rows": [ROW], "reasons": True}, ["reasons"], "from 0 to"),
+        ({"rows": [ROW], "coverage": "0.9"}, ["coverage"], "between 0 and 1"),
+        ({"rows": [ROW], "coverage": float("nan")}, ["coverage"], "between 0 and 1"),
+        (b"[1]", ["rows"], "no list of rows"),
         (b"", [], "not JSON"),
         (b"[" * 50_000, [], "not JSON"),
         (b'{"rows": [{"\xff": 1}]}', [], "not JSON"),
@@ -101,11 +106,25 @@ def test_a_failure_spares_other_requests_and_logs_no_cell(monkeypatch, caplog):
     ],
     ids=lambda value: str(value)[-20:],
 )
-def test_a_mistake_gets_422_with_its_place(body, place, cause):
+def test_a_mistake_gets_422_with_its_loc(body, loc, cause):
     (response,) = ask(body)
     (detail,) = response.json()["detail"]
-    assert (response.status_code, detail["loc"]) == (422, ["body", *place])
+    assert (response.status_code, detail["loc"]) == (422, ["body", *loc])
     assert cause in detail["msg"]
+
+
+def test_a_refused_option_is_not_quoted_and_a_whole_float_is_a_count():
+    responses = ask({"rows": SECRET}, *({"rows": [ROW], name: SECRET} for name in ("coverage", "reasons", "colour")))
+    assert [(response.status_code, SECRET in response.text) for response in responses] == [(422, False)] * 4
+    assert len(ask({"rows": [ROW], "reasons": 2.0, "coverage": None})[0].json()["reasons"][0]) == 2
+
+
+@pytest.mark.parametrize("name", ["ensemble", "boosting", "boosting-crosses"])
+def test_the_document_describes_every_part_of_an_answer(name):
+    schema, app = app_of(name).openapi()["components"]["schemas"]["Answer"], app_of(name)
+    plain, full = ask({"rows": ROWS}, {"rows": ROWS, "coverage": COVERAGE, "reasons": 1}, app=app)
+    assert (set(plain.json()), set(full.json())) == (set(schema["required"]), set(schema["properties"]))
+    assert schema["properties"]["predictions"]["items"].get("enum") == plain.json().get("classes")
 
 
 @pytest.mark.parametrize("cell", [10**400, -(2**127), 2**64, 1e308, float("inf"), float("nan"), "\x00", True])

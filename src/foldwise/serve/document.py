@@ -1,25 +1,62 @@
-"""What the service says of itself: /model, and the OpenAPI document.
+"""What the service says of itself: /model, the OpenAPI document, and /docs, which shows that document with a form.
 
 OpenAPI viewers render descriptions as Markdown, so names from the user's table appear only as keys and values.
 """
 
+import json
 from importlib.metadata import version
-from typing import Any
+from importlib.resources import files
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+from jinja2 import StrictUndefined, Template
+from pydantic import Field, TypeAdapter
 
 from foldwise.fitted.record import Fitted
-from foldwise.serve.question import MAX_EXPLAINED_ROWS, MAX_REASONS, MAX_ROWS
+from foldwise.report.rendering import script_digest
+from foldwise.serve.request import MAX_EXPLAINED_ROWS, MAX_ROWS, ErrorBody, PredictRequest
+from foldwise.store.records import Annotation, Json
 
-Json = dict[str, Any]
-
-_NUMBER, _STRING = {"type": "number"}, {"type": "string"}
+_REFERENCE = "#/components/schemas/{model}"
 # For each kind: its JSON types, what it is, and an example that comes from no training row.
-_CELLS: dict[str, tuple[list[str], str, Any]] = {
+_CELLS: dict[str, tuple[list[str], str, object]] = {
     "number": (["number", "string", "boolean"], "A number, or a string that spells one.", 0),
     "boolean": (["boolean", "string", "number"], "True or false, yes or no, 1 or 0.", False),
     "category": (["string", "number", "boolean"], "A category. A new one counts as unknown.", None),
     "date": (["string", "number"], "A date, with or without a time.", "2024-01-31T14:30:00"),
     "text": (["string", "number", "boolean"], "Free text.", "some words"),
 }
+_SCRIPT = """
+const [request, send, answer] = ["request", "send", "answer"].map((id) => document.getElementById(id));
+send.addEventListener("click", async () => {
+  try {
+    const headers = { "content-type": "application/json" };
+    const response = await fetch("predict", { method: "POST", headers, body: request.value });
+    answer.textContent = `Status ${response.status}\\n${await response.text()}`;
+  } catch (error) {
+    answer.textContent = error;
+  }
+});
+"""
+
+
+class RegressionAnswer(TypedDict):
+    """A number past the range of a float is null."""
+
+    predictions: list[float | None]
+    warnings: list[str]
+    intervals: NotRequired[list[Annotated[list[float | None], Field(min_length=2, max_length=2)]]]
+    reasons: NotRequired[list[list[str]]]
+
+
+class ClassificationAnswer[Label](TypedDict):
+    """Each row's probabilities are in the order of `classes`."""
+
+    predictions: list[Label]
+    probabilities: list[list[float]]
+    classes: list[Label]
+    warnings: list[str]
+    sets: NotRequired[list[list[Label]]]
+    reasons: NotRequired[list[list[str]]]
 
 
 def model_facts(fitted: Fitted, max_bytes: int) -> Json:
@@ -55,59 +92,36 @@ def openapi_document(fitted: Fitted, max_bytes: int) -> Json:
             "422": _content("A mistake. For a cell, `loc` ends with its row, from 0, and column.", _named("Refusal")),
         },
     }
-    mistake = _object({"loc": _list({"type": ["string", "integer"]}), "msg": _STRING, "type": _STRING})
+    health = {"type": "object", "properties": {"status": {"const": "ok"}}, "required": ["status"]}
     return {
         "openapi": "3.1.0",
         "info": {"title": "foldwise", "version": version("foldwise")},
         "paths": {
             "/predict": {"post": predict},
-            "/health": _getter("health", "Whether the service is ready", _object({"status": {"const": "ok"}})),
+            "/health": _getter("health", "Whether the service is ready", health),
             "/model": _getter("model", "The model's task, columns, test scores and limits", {"type": "object"}),
         },
-        "components": {
-            "schemas": {
-                "Row": _row(fitted),
-                "Question": _question(fitted),
-                "Answer": _answer(fitted),
-                "Refusal": _object({"detail": _list(mistake)}),
-            }
-        },
+        "components": {"schemas": _schemas(fitted)},
     }
 
 
-def _row(fitted: Fitted) -> Json:
-    cells = {}
-    for column in fitted.schema.columns:
-        types, description, _ = _CELLS[column.kind]
-        cells[column.name] = {"type": [*types, "null"], "description": description}
-    return _object(cells) | {"description": "Null is a missing value. Other keys are ignored."}
-
-
-def _question(fitted: Fitted) -> Json:
-    bounds = "an interval" if fitted.target.task == "regression" else "a set of classes"
-    rows = _list(_named("Row")) | {"minItems": 1, "maxItems": MAX_ROWS, "description": "An object for each row."}
-    coverage = {"type": ["number", "null"], "exclusiveMinimum": 0, "exclusiveMaximum": 1}
-    reasons = {"type": ["integer", "null"], "minimum": 0, "maximum": MAX_REASONS}
-    options = {
-        "coverage": coverage | {"description": f"Adds {bounds} that holds the truth in this share of rows."},
-        "reasons": reasons | {"description": "Adds up to this many sentences on what moved each prediction."},
+def _schemas(fitted: Fitted) -> Json:
+    answer: Annotation = RegressionAnswer
+    if classes := tuple(fitted.target.classes.tolist()):
+        answer = ClassificationAnswer[Literal[classes]]  # type: ignore[valid-type]
+    schemas = {
+        name: TypeAdapter(annotation).json_schema(ref_template=_REFERENCE) | {"title": name}
+        for name, annotation in {"Question": PredictRequest, "Answer": answer, "Refusal": ErrorBody}.items()
     }
-    example = {"rows": [{column.name: _CELLS[column.kind][2] for column in fitted.schema.columns}]}
-    return _object({"rows": rows}, options) | {"additionalProperties": False, "examples": [example]}
-
-
-def _answer(fitted: Fitted) -> Json:
-    amount = {"type": ["number", "null"]}  # null past the range of a float
-    reasons, warnings = _list(_list(_STRING)), _list(_STRING)
-    if fitted.target.task == "regression":
-        intervals = _list(_list(amount) | {"minItems": 2, "maxItems": 2})
-        return _object(
-            {"predictions": _list(amount), "warnings": warnings}, {"intervals": intervals, "reasons": reasons}
-        )
-    labels = _list({"enum": fitted.target.classes.tolist()})
-    probabilities = _list(_list(_NUMBER)) | {"description": "For each row, in the order of `classes`."}
-    always = {"predictions": labels, "probabilities": probabilities, "classes": labels, "warnings": warnings}
-    return _object(always, {"sets": _list(labels), "reasons": reasons})
+    schemas |= schemas["Refusal"].pop("$defs")
+    # A row is checked by the table's readers, and may have too many columns to be worth a Pydantic model.
+    kinds = {column.name: _CELLS[column.kind] for column in fitted.schema.columns}
+    cells = {name: {"type": [*types, "null"], "description": text} for name, (types, text, _) in kinds.items()}
+    description = "Null is a missing value. Other keys are ignored."
+    schemas["Row"] = {"type": "object", "properties": cells, "required": list(cells), "description": description}
+    schemas["Question"]["properties"]["rows"] |= {"items": _named("Row"), "maxItems": MAX_ROWS}
+    schemas["Question"]["examples"] = [{"rows": [{name: example for name, (_, _, example) in kinds.items()}]}]
+    return schemas
 
 
 def _getter(name: str, summary: str, schema: Json) -> Json:
@@ -118,13 +132,18 @@ def _content(description: str, schema: Json) -> Json:
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
-def _object(required: Json, optional: Json | None = None) -> Json:
-    return {"type": "object", "properties": required | (optional or {}), "required": list(required)}
-
-
-def _list(item: Json) -> Json:
-    return {"type": "array", "items": item}
-
-
 def _named(name: str) -> Json:
-    return {"$ref": f"#/components/schemas/{name}"}
+    return {"$ref": _REFERENCE.format(model=name)}
+
+
+def docs_page(document: Json, facts: Json) -> str:
+    """It loads nothing, so it works offline."""
+    source, schemas = (files("foldwise.serve") / "page.html").read_text("utf-8"), document["components"]["schemas"]
+    return Template(source, autoescape=True, undefined=StrictUndefined).render(
+        facts=facts,
+        schemas=schemas,
+        responses=document["paths"]["/predict"]["post"]["responses"],
+        example=json.dumps(schemas["Question"]["examples"][0], indent=2, ensure_ascii=False),
+        script=_SCRIPT,
+        digest=script_digest(_SCRIPT),
+    )

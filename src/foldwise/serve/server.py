@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 from contextlib import AbstractContextManager, suppress
-from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -14,6 +13,7 @@ from foldwise.errors import InputError
 from foldwise.runtime.threads import thread_count
 from foldwise.serve.app import create_app
 from foldwise.store.output import PathLike
+from foldwise.store.records import Json
 
 SECONDS_TO_FINISH = 30
 _OPTIONS = "FOLDWISE_SERVE_OPTIONS"  # workers are fresh interpreters, and uvicorn passes them no arguments
@@ -26,12 +26,12 @@ def run_server(
     workers: int,
     threads: int | None,
     max_body_mb: float,
-    while_loading: AbstractContextManager[Any],
+    while_loading: AbstractContextManager[object],
 ) -> None:
     """Serve until a signal says to stop. The port opens only once the model can answer."""
     if not 0 < max_body_mb < 1e6:
         raise InputError(f"The body limit is {max_body_mb} MB. Give a size above 0, such as 10.")
-    options: dict[str, Any] = {
+    options: Json = {
         "model": os.fspath(model),
         "max_body_mb": max_body_mb,
         "threads": max(1, thread_count(None) // workers) if threads is None else threads,
@@ -41,7 +41,7 @@ def run_server(
     if workers > 1:
         app, os.environ[_OPTIONS] = f"{__name__}:worker_app", json.dumps(options)
     port = _free_port(host, port)
-    settings: dict[str, Any] = {
+    settings: Json = {
         "host": host,
         "port": port,
         "workers": workers,
