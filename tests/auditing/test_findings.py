@@ -52,7 +52,7 @@ PLANTED = {
     "other units": (table(VALUE, x=VALUE * 1.8 + 32), "leak", "dropped", "x"),
     "logarithm": (table(np.exp(VALUE), x=VALUE), "leak", "dropped", "x"),
     "presence": (table(x=only_where(VALUE > 0, NOISE)), "leak", "dropped", "x"),
-    "a date's presence": (table(x=np.where(VALUE > 0, DAYS, np.datetime64("NaT"))), "leak", "dropped", "x"),
+    "a date's presence": (table(x=np.where(VALUE > 0, DAYS, np.datetime64("NaT", "D"))), "leak", "dropped", "x"),
     "sum": (table(VALUE, x=A + NOISE, z=B + C), "leak", "dropped", "x", "z"),
     "threshold": (table(x=VALUE), "dominant", "kept", "x"),
     "nearly the target": (table(VALUE, x=VALUE + RANDOM.normal(0, 0.1, ROWS)), "dominant", "kept", "x"),

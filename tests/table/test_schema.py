@@ -1,218 +1,172 @@
-from datetime import UTC, date, datetime, time
+"""Rows as dicts against the readers of columns, which are the oracle."""
+
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from foldwise import InputError
-from foldwise.table.inputs import Coded, Words
+from foldwise.table import scalars
+from foldwise.table.cells import CellError
+from foldwise.table.fields import Column, inputs_of, read_fields, spelled
+from foldwise.table.inputs import Coded
 from foldwise.table.options import Reading
-from foldwise.table.schema import Column, infer_fields, read_fields, spelled
+from foldwise.table.schema import Schema
 from foldwise.table.sources import read_table
+from foldwise.table.values import MISSING_MARKERS
 
-FRAME = pl.DataFrame(
-    {
-        "size (cm)": [1.5, None, 3.0],
-        "*": [1, 2, None],
-        "member": [True, None, False],
-        "colour": ["red", None, "NA"],
-        "key": [2**62 + 1, None, 2**62],
-        "day": [date(2024, 1, 31), None, date(1960, 2, 1)],
-        "moment": [datetime(2024, 1, 31, 5, 6, 7, tzinfo=UTC), None, datetime(2024, 2, 1, tzinfo=UTC)],
-    }
-)
-
-
-def plain(field):
-    cells = np.append(field.values.values, None)[field.values.codes] if field.kind == "category" else field.values
-    return [None if blank else cell for cell, blank in zip(cells, field.missing, strict=True)]
-
-
-def inferred(data, **options):
-    table = read_table(data, Reading(**options))
-    return {field.name: (field.kind, plain(field)) for field in infer_fields(table, list(table.columns), {})}
-
-
-def one(values, name="x"):
-    return inferred(pl.DataFrame({name: values}))[name]
-
-
-def test_every_source_gives_the_same_features(tmp_path):
-    FRAME.write_csv(tmp_path / "table.csv")
-    FRAME.write_parquet(tmp_path / "table.parquet")
-    pandas = FRAME.to_arrow().to_pandas(integer_object_nulls=True)
-    pandas.to_csv(tmp_path / "pandas.csv", index=False)
-    sources = [*tmp_path.iterdir(), FRAME.lazy(), FRAME.to_arrow(), pandas, pandas.astype(object)]
-    nullable = pandas.convert_dtypes().assign(key=pd.array(FRAME["key"].to_list(), "Int64"))
-    sources += [nullable, nullable.astype("category"), FRAME.to_arrow().to_pandas(types_mapper=pd.ArrowDtype)]
-    expected = inferred(FRAME)
-    assert [cells[0] for _, cells in expected.values()] == [1.5, 1, 1, "red", str(2**62 + 1), 1706659200, 1706677567]
-    for source in sources:
-        assert inferred(source) == expected
+MOMENTS = st.datetimes(datetime(900, 1, 1), datetime(3100, 1, 1))
+ZONES = st.sampled_from([UTC, timezone(timedelta(hours=5, minutes=30)), timezone(timedelta(hours=-8))])
+FORMS = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%dT%H:%M:%S-03:30", "%d/%m/%Y", "%m/%d/%Y %H:%M"]
+FORMS += ["%d.%m.%Y", "%m-%d-%YT%H:%M:%S", "%d %b %Y", "%Y%m%d", "%d/%m/%y"]
+WORDS = st.sampled_from([*sorted(MISSING_MARKERS), "True", "FALSE", "Yes", "n", "1", "0.0", "3.00", "inf", "e\u0301"])
+PADDED = st.tuples(st.sampled_from(["", "", " ", "\t", "\xa0", "\x1c"]), WORDS, st.sampled_from(["", " ", "\r\n"]))
+ANY_STRING = st.one_of(PADDED.map("".join), st.text(max_size=5))
+STRINGS = {
+    "number": st.one_of(
+        st.floats().map(repr),
+        st.from_regex(r" ?[-+$(]?[0-9]{1,4}([.,][0-9]{1,4}){0,2}(e-?[0-9]{1,3})?[ %)]?", fullmatch=True),
+        ANY_STRING,
+    ),
+    "date": st.one_of(
+        st.builds(datetime.strftime, MOMENTS, st.sampled_from(FORMS)),
+        st.from_regex(r"[0-3]?[0-9][-/.][0-3]?[0-9][-/.]20[0-9]{2}( [0-2][0-9]:[0-6][0-9])?", fullmatch=True),
+        ANY_STRING,
+    ),
+}
+TYPED = [
+    st.floats(),
+    st.floats(-1e3, 1e3).map(lambda value: round(value, 2)),
+    st.integers(-(2**63), 2**63 - 1),
+    st.integers(-2, 2).map(float),
+    st.booleans(),
+    st.decimals(-(10**6), 10**6, places=3),
+    MOMENTS,
+    MOMENTS.map(datetime.date),
+    st.builds(lambda moment, zone: moment.replace(tzinfo=zone).astimezone(UTC), MOMENTS, ZONES),
+]
+KINDS = [("number", "."), ("number", ","), ("number", None), ("date", "dmy"), ("date", "mdy"), ("date", None)]
+KINDS += [("boolean", None), ("category", None), ("text", None)]
 
 
-def test_arrays_are_read_with_their_missing_values():
-    mixed = np.array([[1, "a", 1], [np.nan, None, "b"]], dtype=object)
-    assert [cells for _, cells in inferred(mixed).values()] == [[1, None], ["a", None], ["1", "b"]]
-    assert inferred(np.ma.masked_equal([[1, 2], [-9, 3]], -9))["x0"][1] == [1, None]
-    assert list(inferred(pd.DataFrame([[1, 2]]))) == ["0", "1"]
+def listed(inputs):
+    def cells(coded: Coded):
+        return [None if code < 0 else coded.values[code] for code in coded.codes]
+
+    texts = [(cells(text.words), text.starts.tolist()) for text in inputs.texts]
+    return [inputs.numbers, inputs.dates, inputs.absolute, [*map(cells, inputs.categories)], texts]
 
 
-@pytest.mark.parametrize(
-    ("values", "kind"),
-    [
-        (["TRUE", "false", "NA"], "boolean"),
-        (["yes", "no", "unknown"], "category"),
-        ([Decimal("1.50")], "number"),
-        (["02134", "10001"], "category"),
-        (["0", "1", "2", "3 or more"], "category"),
-        ([*map(str, range(100)), "V57", "E88", "V10"], "identifier"),
-        (["1.2.10", "1.3.11"], "category"),
-        (["None", None], "category"),
-        ([f"{number}-X" for number in range(30)], "identifier"),
-        ([f"Mr. John Smith {number}" for number in range(30)], "text"),
-        ([f"Customer No. {number % 30}" for number in range(300)], "category"),
-        ([f"今日はとても良い天気です{number}" for number in range(30)], "text"),
-        (list(range(20240101, 20240131)), "date"),
-        (list(range(20240101, 20240141)), "number"),
-    ],
-)
-def test_kinds_are_inferred_from_values(values, kind):
-    assert one(values)[0] == kind
+def as_rows(schema, rows):
+    reader = schema.row_reader
+    cells = reader.cells(rows)
+    try:
+        values = reader.values(cells)
+    except scalars.Unusual:
+        values = reader.unusual_values(cells, Reading())
+    return listed(reader.inputs(values))
 
 
-@pytest.mark.parametrize(
-    ("values", "numbers"),
-    [
-        (["1", " 2.5 ", "NA", "?", " ", "1e3", "#DIV/0!", "-inf"], [1, 2.5, None, None, None, 1000, None, -np.inf]),
-        (["$1,200.50", "(3)", "-$4", "5-", "\u22126", "USD 7", "12,34,567"], [1200.5, -3, -4, -5, -6, 7, 1234567]),
-        (["1.234,5", "1.000", "2 000 €", "0,5%"], [1234.5, 1000, 2000, 0.5]),
-        (["1,234", "2,000", "3,500", "12", "950", "7"], [1234, 2000, 3500, 12, 950, 7]),
-        (["1.234", "2"], [1.234, 2]),
-        (["08:30", "1:15 PM", "12:00 am"], [8.5, 13.25, 0]),
-        ([time(8, 30)], [8.5]),
-    ],
-)
-def test_numbers_as_people_write_them(values, numbers):
-    assert one(values) == ("number", numbers)
+def as_table(schema, data):
+    table = read_table(data, expected=schema.expected())
+    return listed(inputs_of(read_fields(table, spelled(table, schema.columns)), table.height))
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        *("2024-01-31", "2024/1/31", "31/1/24", "1/31/2024", "31.01.2024", "31-Jan-24", "31JAN2024", "2024年1月31日"),
-        *("January 31st, 2024", "Wed, 31 Jan 2024 00:00:00 GMT", "2024-01-31T05:30+05:30", "1/31/2024 12:00 AM"),
-    ],
-)
-def test_dates_as_people_write_them(text):
-    assert one([text, "NA"]) == ("date", [1706659200, None])
+def outcome(read, *arguments):
+    try:
+        return read(*arguments)
+    except InputError:
+        return "refused"
 
 
-def test_counts_of_seconds_or_days_are_dates_only_under_such_a_name():
-    assert one([1706659200_000], "created_at") == one([1706659200], "timestamp") == ("date", [1706659200])
-    assert one([45322], "date") == one([20240131.0], "date") == ("date", [1706659200])
-    assert one([1706659200], "revenue")[0] == one([45322], "revenue")[0] == "number"
-
-
-@pytest.mark.parametrize(
-    ("values", "cause"),
-    [
-        (["1,234", "5"], "'1,234' in row 1 .* two readings.*--decimal"),
-        (["1,5", "2,5", "3.5"], "'3.5' in row 3 .* spelled another way"),
-        ([*map(str, range(3_000)), "oops"], "'oops' in row 3001"),
-        (["01/01/2024", "03/04/2024"], "'03/04/2024' in row 2 .* two readings.*--date-order"),
-        (["13/01/2024", "14/01/2024", "01/15/2024"], "row 3 .* spelled another way"),
-        (["2024-01-31", "2024-02-31"], "'2024-02-31' in row 2 .* seems to hold dates"),
-        ([[1], [2]], "holds List values"),
-    ],
-)
-def test_a_doubtful_cell_is_named(values, cause):
-    with pytest.raises(InputError, match=cause):
-        one(values)
-
-
-def test_other_columns_and_options_settle_a_spelling(tmp_path):
-    path = tmp_path / "table.csv"
-    path.write_text("a;b;start;end\n1.234;0,5;01/02/2024;01/13/2024\n")
-    assert [inferred(path)[name][1] for name in ("a", "start")] == [[1234], [1704153600]]
-    path.write_text('note;a;start\n"two\nlines";1;\n;1.234;01/02/2024\n')
-    with pytest.raises(InputError, match=r"'1\.234' in line 4"):
-        inferred(path, date_order="dmy")
-    found = inferred(path, decimal=".", date_order="dmy")
-    assert (found["a"][1][1], found["start"][1][1]) == (1.234, 1706745600)
-
-
-def test_the_fitted_spelling_settles_a_batch_of_one_row():
-    columns = [Column("a", "number", ","), Column("start", "date", "mdy"), Column("end", "date", "dmy")]
-    table = read_table(pl.DataFrame({"a": ["1.234"], "start": ["01/02/2024"], "end": ["31/01/2024"]}))
-    assert [plain(field) for field in read_fields(table, spelled(table, columns))] == [
-        [1234],
-        [1704153600],
-        [1706659200],
-    ]
-
-
-def later(values, kind):
-    return plain(read_fields(read_table(pl.DataFrame({"x": values})), [Column("x", kind)])[0])
-
-
-def test_categories_match_by_value_whatever_type_the_batch_has():
-    for batch in ([3, None], [3.0, np.nan], [" 3", ""], ["3.0", None]):
-        assert later(batch, "category") == ["3", None]
-    assert later([2**63 - 1], "category") == ["9223372036854775807"]
-
-
-@pytest.mark.parametrize(("values", "kind"), [(["red"], "number"), ([date(2024, 1, 1)], "number"), ([5], "date")])
-def test_a_cell_of_another_kind_is_an_error(values, kind):
-    with pytest.raises(InputError, match=f"in row 1 of the table, which is not a {kind}"):
-        later(values, kind)
-
-
-@pytest.mark.parametrize("first", ["5", "500", "500000", "500000000"])
-@pytest.mark.parametrize("zone", ["", "Z", "+00:00"])
-def test_fractions_of_a_second_may_change_their_width(first, zone):
-    fractions = [first] * 100 + ["25", "125", "062500"]
-    cells = [f"1970-01-02T00:00:01.{fraction}{zone}" for fraction in fractions]
-    assert one(cells) == ("date", [86_401 + float(f"0.{fraction}") for fraction in fractions])
-
-
-def test_the_head_of_a_column_does_not_hide_the_rest():
-    assert one([None] * 30 + ["red", "blue"])[0] == "category"
-    assert one(["1.5"] * 30 + ["NA", "$2"]) == ("number", [1.5] * 30 + [None, 2])
-    assert one([1.5, np.inf, -np.inf, np.nan]) == ("number", [1.5, np.inf, -np.inf, None])
-
-
-def test_ascii_texts_have_the_words_that_others_have():
-    texts = [f"A{chr(code)}b_2 " for code in range(128)]
-    plain, accented = Words.split(texts), Words.split(text + "é" for text in texts)
-    assert [word for word in accented.words.values[accented.words.codes] if word != "é"] == list(
-        plain.words.values[plain.words.codes]
+@pytest.mark.parametrize(("kind", "spelling"), KINDS)
+@settings(max_examples=15)
+@given(data=st.data())
+def test_every_spelling_reads_as_it_does_in_a_table(kind, spelling, data):
+    schema, height = (
+        Schema((Column("a", kind, spelling), Column("b", kind, data.draw(st.sampled_from([spelling, None])))), ()),
+        data.draw(st.integers(1, 2)),
     )
+    sorts = st.sampled_from([STRINGS.get(kind, ANY_STRING)] * len(TYPED) + TYPED)
+    columns = {
+        name: data.draw(st.lists(st.none() | data.draw(sorts), min_size=height, max_size=height)) for name in "ab"
+    }
+    frame = pl.DataFrame(columns)
+    np.testing.assert_equal(outcome(as_rows, schema, frame.to_dicts()), outcome(as_table, schema, frame))
 
 
-def test_pruning_keeps_every_cell():
-    coded = Coded.of([None, *map(str, range(1_000))]).take(np.array([700, 0, 5, 700]))
-    pruned = coded.pruned()
-    assert (pruned.values.tolist(), pruned.codes.tolist()) == (["4", "699"], [1, -1, 0, 1])
+@pytest.mark.parametrize(("kind", "spelling"), KINDS)
+@settings(max_examples=2)
+@given(data=st.data())
+def test_each_shortcut_agrees_with_the_reader_of_its_column(kind, spelling, data):
+    schema = Schema((Column("a", kind, spelling),), ())
+    (read,) = schema.row_reader.readers
+    usual = []
+    for cell in data.draw(st.lists(STRINGS.get(kind, ANY_STRING), min_size=40, max_size=40)):
+        try:
+            read(cell)
+        except scalars.Unusual:
+            continue
+        usual.append({"a": cell})
+    usual.append({"a": ""})
+    np.testing.assert_equal(as_rows(schema, usual), as_table(schema, pl.DataFrame(usual)))
+
+
+def test_the_values_of_pandas_and_numpy_need_no_table():
+    frame = pd.DataFrame(
+        {
+            "number": np.array([0.1, np.nan], np.float32),
+            "boolean": pd.array([True, None], "boolean"),
+            "date": pd.to_datetime(["1960-02-29 23:59:59.123456", None]).tz_localize("Asia/Tokyo"),
+            "category": pd.array([3, None], "Int64"),
+            "text": ["Some words", np.nan],
+        }
+    )
+    schema = Schema(tuple(Column(kind, kind) for kind in frame), ())
+    reader = schema.row_reader
+    for rows in (frame.to_dict("records"), [{name: frame[name][row] for name in frame} for row in (0, 1)]):
+        np.testing.assert_equal(listed(reader.inputs(reader.values(reader.cells(rows)))), as_table(schema, frame))
+
+
+def test_a_number_keeps_its_value_beside_strings_with_another_decimal_mark():
+    schema = Schema((Column("a", "number"),), ())
+    cells = [1.234, "1.234,5", Decimal("2.500"), "2,5", True]
+    assert as_rows(schema, [{"a": cell} for cell in cells])[0].tolist() == [[1.234, 1234.5, 2.5, 2.5, 1]]
+
+
+def test_names_match_as_in_a_table_and_other_keys_are_ignored():
+    schema = Schema((Column("Unit price", "number"), Column("0", "date")), ())
+    numbers, dates, *_ = as_rows(schema, [{"unit_price": 2, 0: date(1970, 1, 2), "other": [1]}])
+    assert (numbers.tolist(), dates.tolist()) == ([[2]], [[86_400]])
 
 
 @pytest.mark.parametrize(
-    ("values", "kind", "read"),
+    ("row", "column", "cause"),
     [
-        (["NA", "0.125", " n/a", "1.234"], "number", [None, 0.125, None, 1.234]),
-        (["NA", "0,125", "1,234", "1.234,5"], "number", [None, 0.125, 1.234, 1234.5]),
-        (["NA", "007", "12"], "category", ["NA", "007", "12"]),
-        (["None", "Unknown", "NaN"], "category", ["None", "Unknown", "NaN"]),
-        (["NaN", None, "nan"], "number", [None, None, None]),
+        ({"a": "many", "b": "x"}, "a", "'many' in row 2 of the input, which is not a number"),
+        ({"a": 1}, "b", "no column 'b' in row 2"),
+        ({"a": 1, "b": ["x"]}, "b", "has a list in row 2"),
+        ({"a": 1, "b": "\ud800"}, "b", "not valid Unicode"),
+        ({"a": 1, "b": "x" * 10_000_001}, "b", "over 10 MB"),
+        ([1, "x"], None, "a list in row 2"),
     ],
 )
-def test_missing_markers_among_plain_numbers(values, kind, read):
-    assert one(values) == (kind, read)
+def test_a_mistake_has_its_row_and_column(row, column, cause):
+    with pytest.raises(CellError, match=cause) as caught:
+        as_rows(Schema((Column("a", "number"), Column("b", "category")), ()), [{"a": 1, "b": "x"}, row])
+    assert (caught.value.row, caught.value.column) == (1, column)
 
 
-@pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
-def test_every_kind_of_pandas_string(dtype):
-    frame = pd.DataFrame({"x": pd.Series(["red", None, "blue", "red"], dtype=dtype)})
-    assert inferred(frame[1:])["x"] == ("category", [None, "blue", "red"])
+def test_dicts_are_tables_too():
+    for data in ({"a": [1, 2], "b": np.array(["x", "y"])}, [{"a": 1, "b": "x"}, {"b": "y", "a": 2}]):
+        assert {name: cells.to_list() for name, cells in read_table(data).columns.items()} == {
+            "a": [1, 2],
+            "b": ["x", "y"],
+        }
+    with pytest.raises(InputError, match="from 1 to 2 values"):
+        read_table({"a": [1, 2], "b": [1]})

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from foldwise import InputError
 from foldwise.table import limits
+from foldwise.table.fields import infer_fields
 from foldwise.table.options import Expected, Reading
-from foldwise.table.schema import infer_fields
 from foldwise.table.sources import read_batches, read_table
 
 WORDS = st.text("abé,;|\"' \t\n=", max_size=6).map(lambda middle: f"w{middle}z") | st.sampled_from(["NA", "None", "?"])

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
-from foldwise.auditing.arrays import SAMPLE_ROWS, are_years, keys, whole_numbers
+from foldwise.auditing.statistics import SAMPLE_ROWS, are_years, keys, whole_numbers
 from foldwise.models.finding import Finding, keeping, listed
 from foldwise.table import names
+from foldwise.table.fields import Field
 from foldwise.table.kinds import ALL_BUT_UNIQUE, MIN_ROWS_OF_IDENTIFIER
-from foldwise.table.schema import Field
 
 _MIN_ROWS_OF_COUNTER = 8
 _COUNTING_SHARE = 0.9  # of the steps from one row to the next

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from foldwise.auditing.arrays import SAMPLE_ROWS, are_years, codes, correlation, explained_share, ranks, whole_numbers
+from foldwise.auditing.statistics import SAMPLE_ROWS, anova_r2, are_years, codes, correlation, ranks, whole_numbers
 from foldwise.table import names
-from foldwise.table.schema import Field
+from foldwise.table.fields import Field
 
 MIN_ENTITIES, MAX_SHARE_OF_ONE = 50, 0.05
 _CODE = r"\d|^[A-Z]{4,}$"
 _POSTCODE = r"^([A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{5}-\d{4})$"
 _MIN_DENSITY, _CODE_DIGITS = 0.8, 5
-_FINGERPRINT_SHARE = 0.8
-_SMOOTH = 0.3  # correlation between what neighbouring values go with: near 0 for codes, and high for quantities
-_MAX_WITNESSES, _WITNESSED_VALUES, _MAX_WITNESSED_ROWS = 20, 300, 20_000
+_DETERMINED_R2 = 0.8
+_MAX_AUTOCORRELATION = 0.3  # along the sorted values: near 0 for codes, and high for quantities
+_MAX_COVARIATES, _SAMPLED_VALUES, _MAX_SAMPLED_ROWS = 20, 300, 20_000
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ class Entity:
 
     field: Field
     groups: np.ndarray  # a row with no value is a group of its own
-    rough_share: float | None = None  # for one that only the target revealed
+    effect_share: float | None = None  # for one that only the target revealed
 
     @classmethod
-    def of(cls, field: Field) -> "Entity":
+    def of(cls, field: Field) -> Self:
         found = codes(field).astype(np.int64)
         blank = np.flatnonzero(found < 0)
         found[blank] = found.max() + 1 + np.arange(len(blank))
@@ -39,9 +40,9 @@ class Entity:
         sizes = np.bincount(self.groups[~self.field.missing])
         share = sizes[sizes > 1].sum() / len(self.groups)
         text = f"{self.field.name!r} has {np.count_nonzero(sizes):,} values, and {share:.0%} of rows share theirs"
-        if self.rough_share:
+        if self.effect_share:
             text += (
-                f". They act as codes: jumps between neighbours hold {self.rough_share:.0%} of the target's variance"
+                f". They act as codes: jumps between neighbours hold {self.effect_share:.0%} of the target's variance"
             )
         return text
 
@@ -53,14 +54,14 @@ class Entity:
 
 def find_entities(fields: Sequence[Field]) -> list[Entity]:
     """Every such column: first those named like an entity, and among equals the one with the largest groups."""
-    witnesses = [field for field in fields if field.kind == "number"][: _MAX_WITNESSES + 1]
-    found = [Entity.of(field) for field in fields if not names.is_place(field.name) and _is_entity(field, witnesses)]
+    covariates = [field for field in fields if field.kind == "number"][: _MAX_COVARIATES + 1]
+    found = [Entity.of(field) for field in fields if not names.is_place(field.name) and _is_entity(field, covariates)]
     return sorted(
         found, key=lambda entity: (not names.is_entity(entity.field.name), np.count_nonzero(np.bincount(entity.groups)))
     )
 
 
-def _is_entity(field: Field, witnesses: Sequence[Field]) -> bool:
+def _is_entity(field: Field, covariates: Sequence[Field]) -> bool:
     if field.kind == "category":
         found = field.values.codes
         if len(field.values.values) < MIN_ENTITIES or not _repeats(np.bincount(found + 1)[1:], len(found)):
@@ -71,7 +72,7 @@ def _is_entity(field: Field, witnesses: Sequence[Field]) -> bool:
     if (numbers := repeated_numbers(field)) is None:
         return False
     return names.is_entity(field.name) or (
-        not names.is_amount(field.name) and _acts_as_code(field, *numbers, witnesses)
+        not names.is_amount(field.name) and _acts_as_code(field, *numbers, covariates)
     )
 
 
@@ -88,25 +89,32 @@ def _repeats(sizes: np.ndarray, rows: int) -> bool:
     return bool(enough and sizes.max() <= MAX_SHARE_OF_ONE * rows and 2 * sizes[sizes > 1].sum() > rows)
 
 
-def _acts_as_code(field: Field, distinct: np.ndarray, sizes: np.ndarray, witnesses: Sequence[Field]) -> bool:
+def _acts_as_code(field: Field, distinct: np.ndarray, sizes: np.ndarray, covariates: Sequence[Field]) -> bool:
     """Whole numbers are codes if they were handed out like serial numbers, and their order means nothing."""
     is_dense = len(distinct) >= _MIN_DENSITY * np.ptp(distinct)
     is_long = (
         len(str(int(distinct[0]))) == len(str(int(distinct[-1]))) >= _CODE_DIGITS and (distinct % 5 != 0).mean() > 0.5
     )
-    if distinct[0] < 0 or are_years(distinct) or not (is_dense or is_long) or _smoothness(sizes) > _SMOOTH:
+    if (
+        distinct[0] < 0
+        or are_years(distinct)
+        or not (is_dense or is_long)
+        or _autocorrelation(sizes) > _MAX_AUTOCORRELATION
+    ):
         return False
-    rows = np.flatnonzero(field.values <= distinct[:_WITNESSED_VALUES][-1])
-    rows = rows[:: 1 + len(rows) // _MAX_WITNESSED_ROWS]
+    rows = np.flatnonzero(field.values <= distinct[:_SAMPLED_VALUES][-1])
+    rows = rows[:: 1 + len(rows) // _MAX_SAMPLED_ROWS]
     groups = np.unique(field.values[rows], return_inverse=True)[1]
-    has_fingerprint = False
-    for other in (other for other in witnesses if other is not field):
+    determines_another = False
+    for other in (other for other in covariates if other is not field):
         scores = ranks(other.values[rows])
-        if np.ptp(scores) and explained_share(groups, scores) >= _FINGERPRINT_SHARE:
-            has_fingerprint |= abs(_smoothness(np.bincount(groups, scores) / np.bincount(groups))) < _SMOOTH
+        if np.ptp(scores) and anova_r2(groups, scores) >= _DETERMINED_R2:
+            determines_another |= (
+                abs(_autocorrelation(np.bincount(groups, scores) / np.bincount(groups))) < _MAX_AUTOCORRELATION
+            )
     is_in_runs = np.count_nonzero(np.diff(field.values)) < 1.1 * len(distinct)
-    return has_fingerprint or bool(is_in_runs and (is_long or distinct[0] <= 1 or distinct[0] % 100 <= 1))
+    return determines_another or bool(is_in_runs and (is_long or distinct[0] <= 1 or distinct[0] % 100 <= 1))
 
 
-def _smoothness(series: np.ndarray) -> float:
+def _autocorrelation(series: np.ndarray) -> float:
     return correlation(series[:-1].astype(np.float64), series[1:].astype(np.float64))

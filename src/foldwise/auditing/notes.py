@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from foldwise.auditing.arrays import ranks, standardised
+from foldwise.auditing.statistics import ranks, standardised
 from foldwise.models.finding import Finding, dropping, listed
-from foldwise.table.schema import Field
+from foldwise.table.fields import Field
 from foldwise.table.target import Target
 
 SMALL_ROWS = 400
@@ -30,10 +30,10 @@ def about_size(rows: int, training_rows: int, features: int) -> Iterator[Finding
 
 
 def about_classes(target: Target, y: np.ndarray, folds: int, task_was_inferred: bool) -> Iterator[Finding]:
-    if target.task == "regression":
+    if target.is_regression:
         return
     labels, counts = target.classes.tolist(), np.bincount(y, minlength=len(target.classes))
-    if task_was_inferred and target.task == "multiclass" and target.classes.dtype.kind != "U":
+    if task_was_inferred and target.is_multiclass and target.classes.dtype.kind != "U":
         message = f"{target.name!r} has only {len(labels)} whole numbers, so they are classes."
         yield Finding("task", (target.name,), "none", message, "task='regression'")
     spellings = Counter(str(label).casefold() for label in labels)
@@ -64,14 +64,14 @@ def about_collinearity(fields: Sequence[Field]) -> Iterator[Finding]:
     ranked[(ranked**2).max(axis=1) > 0.2] = 0
     found = [
         (members, f"have rank correlations of {COLLINEAR} or more")
-        for members in _sets(np.abs(ranked @ ranked.T) >= COLLINEAR)
+        for members in _connected_components(np.abs(ranked @ ranked.T) >= COLLINEAR)
     ]
     if len(numbers) <= min(_MAX_SOLVED, ranked.shape[1] / 2):
         complete = np.mean([~np.isfinite(field.values) for field in numbers], axis=1) == 0
         scores = np.array([standardised(field.values) for field in numbers]) * (complete & ranked.any(axis=1))[:, None]
-        strengths, directions = np.linalg.eigh(scores @ scores.T)
-        null = directions[:, strengths < 1e-10]
-        exact = [members for members in _sets(np.abs(null @ null.T) > 1e-5) if len(members) > 2]
+        eigenvalues, eigenvectors = np.linalg.eigh(scores @ scores.T)
+        null = eigenvectors[:, eigenvalues < 1e-10]
+        exact = [members for members in _connected_components(np.abs(null @ null.T) > 1e-5) if len(members) > 2]
         found = [(members, "are exactly linear in each other") for members in exact] + [
             (members, why) for members, why in found if not any({*members} <= {*others} for others in exact)
         ]
@@ -84,12 +84,12 @@ def about_collinearity(fields: Sequence[Field]) -> Iterator[Finding]:
         yield Finding("collinear", columns, "kept", message, dropping(columns[-1]))
 
 
-def _sets(linked: np.ndarray) -> list[list[int]]:
-    """The connected sets of two or more, from a symmetric matrix of links."""
-    sets, left = [], np.count_nonzero(linked, axis=1) > 1
+def _connected_components(adjacent: np.ndarray) -> list[list[int]]:
+    """Those of two or more, from a symmetric adjacency matrix. Importing SciPy's would take a tenth of a second."""
+    sets, left = [], np.count_nonzero(adjacent, axis=1) > 1
     while left.any():
         members = newest = np.arange(len(left)) == left.argmax()
-        while (newest := linked[newest].any(axis=0) & ~members).any():
+        while (newest := adjacent[newest].any(axis=0) & ~members).any():
             members = members | newest
         sets.append(np.flatnonzero(members).tolist())
         left &= ~members

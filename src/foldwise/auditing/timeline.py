@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from foldwise.auditing.arrays import are_years, correlation, ranks, spread, whole_numbers
+from foldwise.auditing.statistics import are_years, correlation, ranks, sample_positions, whole_numbers
 from foldwise.models.finding import Finding
 from foldwise.table import names
-from foldwise.table.schema import Field
+from foldwise.table.fields import Field
 from foldwise.table.target import Target
 
 DAY = 86_400
 YEAR = 365 * DAY
 _MIN_FILLED_SHARE = 0.9  # a date that many rows lack belongs to something that may never happen
-_FOLLOWED = 0.5  # rank correlation with the order of the rows
+_MIN_ORDER_CORRELATION = 0.5  # rank correlation with the order of the rows
 _BIRTH_SPAN, _BIRTHS_BEFORE = 25 * YEAR, 30 * YEAR  # unordered dates over a generation, mostly before 2000
 _MAX_YEARS_HINTED = 30
 _PERIODS, _SHIFT, _SHIFT_ERRORS = 5, 0.4, 5
@@ -23,13 +23,13 @@ def find_time(fields: Sequence[Field]) -> Field | None:
     """The date of the rows' events; among several, the one that the rows follow."""
     ranked = []
     for field in (field for field in fields if field.kind == "date" and not names.is_no_event(field.name)):
-        sample = field.values[spread(len(field.values))]
-        filled, followed = sample[~np.isnan(sample)], _followed(sample)
+        sample = field.values[sample_positions(len(field.values))]
+        filled, follows_rows = sample[~np.isnan(sample)], _order_correlation(sample)
         if len(filled) < _MIN_FILLED_SHARE * len(sample):
             continue
-        are_births = np.ptp(filled) > _BIRTH_SPAN and np.median(filled) < _BIRTHS_BEFORE and not followed
+        are_births = np.ptp(filled) > _BIRTH_SPAN and np.median(filled) < _BIRTHS_BEFORE and not follows_rows
         if not are_births or names.is_event(field.name):
-            ranked.append(((-followed, names.is_beginning(field.name)), field))
+            ranked.append(((-follows_rows, names.is_beginning(field.name)), field))
     return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
@@ -40,7 +40,7 @@ def hint_at_year(fields: Sequence[Field]) -> Iterator[Finding]:
         if (
             years is not None
             and are_years(years)
-            and (np.ptp(years) < _MAX_YEARS_HINTED or _followed(years[spread(len(years))]))
+            and (np.ptp(years) < _MAX_YEARS_HINTED or _order_correlation(years[sample_positions(len(years))]))
         ):
             message = (
                 f"{field.name!r} holds years from {years.min():.0f} to {years.max():.0f}. "
@@ -49,9 +49,9 @@ def hint_at_year(fields: Sequence[Field]) -> Iterator[Finding]:
             yield Finding("time", (field.name,), "none", message, f"time={field.name!r}")
 
 
-def _followed(sample: np.ndarray) -> float:
+def _order_correlation(sample: np.ndarray) -> float:
     strength = abs(correlation(ranks(sample), np.arange(len(sample), dtype=np.float64)))
-    return strength if strength >= _FOLLOWED else 0.0
+    return strength if strength >= _MIN_ORDER_CORRELATION else 0.0
 
 
 def about_period(time: Field, y: np.ndarray, target: Target) -> Iterator[Finding]:
@@ -60,17 +60,17 @@ def about_period(time: Field, y: np.ndarray, target: Target) -> Iterator[Finding
     if time.kind == "date" and (span := np.ptp(time.values[dated])) < YEAR - DAY:
         message = f"The training rows span {span / DAY:.0f} days, under a year, so the model has not seen every season."
         yield Finding("time", (time.name,), "none", message)
-    dated = dated[spread(len(dated), 100_000)]
+    dated = dated[sample_positions(len(dated), 100_000)]
     if len(dated) < 10 * _PERIODS:
         return
     edges = np.quantile(time.values[dated], np.arange(1, _PERIODS) / _PERIODS)
     periods = np.searchsorted(edges, time.values[dated], side="right")
-    watched = np.bincount(y).argmax() if target.positive is None and len(target.classes) else target.positive
-    values = y[dated] if watched is None else (y[dated] == watched).astype(np.float64)
+    tracked_class = np.bincount(y).argmax() if target.positive is None and len(target.classes) else target.positive
+    values = y[dated] if tracked_class is None else (y[dated] == tracked_class).astype(np.float64)
     sizes, scale = np.bincount(periods), np.abs(values).max() or 1.0
     means = np.bincount(periods, values / scale)[sizes > 0] / sizes[sizes > 0]
     if np.ptp(means) > (values / scale).std() * max(_SHIFT, _SHIFT_ERRORS * np.sqrt(2 / sizes[sizes > 0].min())):
-        what = "mean" if watched is None else f"share of {target.classes[watched].item()!r}"
+        what = "mean" if tracked_class is None else f"share of {target.classes[tracked_class].item()!r}"
         message = (
             f"The target shifts over time: its {what} runs from {means.min() * scale:.4g} to {means.max() * scale:.4g} "
             "between fifths of the training period. Expect later rows to be harder, and refit often."

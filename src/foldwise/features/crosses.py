@@ -19,6 +19,7 @@ from foldwise.models.encoders.crossed import (
     TargetEncodedCross,
     cells_of,
 )
+from foldwise.objectives.tasks import has_classes
 from foldwise.runtime.threads import checkpoint
 from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
@@ -77,7 +78,7 @@ class _SmallBooster:
         self.sampled = rows.layout.subset(_BOOSTER_ROWS, seed)
         self._y = rows.y[self.sampled]
         self._weight = None if rows.weight is None else rows.weight[self.sampled] / rows.weight.mean()
-        self._classes = max(2, int(rows.y.max()) + 1) if rows.y.dtype.kind == "i" else 0
+        self._classes = max(2, int(rows.y.max()) + 1) if has_classes(rows.y) else 0
         rounds = min(_BOOSTER_ROUNDS, -(-_BOOSTER_TREES // max(self._classes, 1)))
         self._settings = BoostingSettings(
             rounds, 0.25, max_leaves=8, min_leaf_rows=10, l2=1.0, column_share=0.5, seed=seed

@@ -16,6 +16,7 @@ from foldwise.annotations import SparseMatrix
 from foldwise.engines.conjugate_gradients import conjugate_gradients
 from foldwise.models.encoders.embedding import LinearEmbedding
 from foldwise.models.encoders.levels import Levels
+from foldwise.objectives.tasks import has_classes
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import checkpoint
 from foldwise.table.dataset import Dataset
@@ -63,7 +64,7 @@ class _CrossFitter:
     """The outcomes of training rows, and the inner folds that keep a row's own outcome out of its features."""
 
     def __init__(self, rows: Dataset, seed: int) -> None:
-        if rows.y.dtype.kind == "i":
+        if has_classes(rows.y):
             commonest = np.argsort(-np.bincount(rows.y), kind="stable")[:MAX_OUTCOMES]
             classes = np.sort(commonest) if len(commonest) > 2 else np.array([1])
             self.outcomes = (rows.y == classes[:, None]).astype(np.float64)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from foldwise.objectives.tasks import has_classes
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import checkpoint, spans
 from foldwise.table.dataset import Dataset
@@ -50,7 +51,7 @@ def outcomes_of(rows: Dataset, positions: np.ndarray) -> tuple[np.ndarray, int]:
     """Centred vectors whose squared lengths add up to the degrees of freedom: the commonest classes, or the ranks."""
     y = rows.y[positions]
     weight = np.ones(len(y)) if rows.weight is None else rows.weight[positions] / rows.weight.max()
-    if y.dtype.kind == "i":
+    if has_classes(y):
         counts = np.bincount(y)
         commonest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _CLASSES)]
         vectors, lengths = y == commonest[:, None], 1 - counts[commonest, None] / len(y)

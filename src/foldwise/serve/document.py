@@ -109,7 +109,7 @@ def _schemas(fitted: Fitted) -> Json:
     answer: Annotation = RegressionAnswer
     if classes := tuple(fitted.target.classes.tolist()):
         answer = ClassificationAnswer[Literal[classes]]  # type: ignore[valid-type]
-    schemas = {
+    schemas: Json = {
         name: TypeAdapter(annotation).json_schema(ref_template=_REFERENCE) | {"title": name}
         for name, annotation in {"Question": PredictRequest, "Answer": answer, "Refusal": ErrorBody}.items()
     }

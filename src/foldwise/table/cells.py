@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any
 
 import polars as pl
 
+from foldwise.annotations import ColumnLike
 from foldwise.errors import InputError
 from foldwise.table.frames import series_of
+from foldwise.table.limits import MAX_CELL_BYTES, MEGABYTE, require_columns
 from foldwise.table.options import Reading
 
 _NAMES_SHOWN = 8
@@ -24,7 +25,7 @@ class CellError(InputError):
 
 @dataclass(frozen=True)
 class Piece:
-    """Consecutive rows from one place."""
+    """Consecutive rows from one source."""
 
     origin: str  # how messages refer to it
     start: int = 0  # its first row's position in the table
@@ -64,7 +65,7 @@ class Table:
             cure = f"Check the name and the header row, which has {shown}{more}."
         raise InputError(f"There is no column {name!r} in {self.origin}. {cure}")
 
-    def column_or_values(self, given: Any, role: str) -> "Cells":
+    def column_or_values(self, given: ColumnLike, role: str) -> "Cells":
         """The column that `given` names, or `given` itself if it holds a value for each row."""
         if isinstance(given, str):
             return self.column(given)
@@ -75,7 +76,19 @@ class Table:
             )
         return Cells(role, values, replace(self, typed=True, separator=None))
 
-    def place(self, position: int) -> str:
+    def require_within_limits(self) -> None:
+        require_columns(len(self.columns), self.origin)
+        for name, cells in self.columns.items():
+            if cells.dtype == pl.String and cells.estimated_size() > MAX_CELL_BYTES:
+                for position in (cells.str.len_bytes() > MAX_CELL_BYTES).arg_true():
+                    raise CellError(
+                        f"Column {name!r} has a cell of over {MAX_CELL_BYTES // MEGABYTE} MB, the limit, in "
+                        f"{self.location(position)}. Shorten it, or look for an unclosed quote.",
+                        position,
+                        name,
+                    )
+
+    def location(self, position: int) -> str:
         """Where the row at `position` stands in its source."""
         piece = next(piece for piece in reversed(self.pieces) if piece.start <= position)
         number = piece.first + position - piece.start
@@ -95,7 +108,7 @@ class Cells:
 
     def describe(self, position: int) -> str:
         """The start of a message about one cell."""
-        return f"Column {self.name!r} has {str(self.values[position])[:60]!r} in {self.table.place(position)}"
+        return f"Column {self.name!r} has {str(self.values[position])[:60]!r} in {self.table.location(position)}"
 
     def error(self, position: int, complaint: str) -> CellError:
         return CellError(f"{self.describe(position)}, {complaint}.", position, self.name)

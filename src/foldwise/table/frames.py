@@ -4,16 +4,16 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from types import NoneType
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from foldwise.annotations import ColumnLike, TableLike
 from foldwise.errors import InputError
 from foldwise.table.limits import require_columns
 
 
-def columns_of(data: Any, positional: Sequence[str] = ()) -> dict[str, pl.Series]:
+def columns_of(data: TableLike, positional: Sequence[str] = ()) -> dict[str, pl.Series]:
     """A plain array has no names: its columns get `positional`, or else x0, x1 and so on."""
     if len(getattr(data, "shape", ())) == 2:
         require_columns(data.shape[1], "The table")
@@ -31,7 +31,7 @@ def columns_of(data: Any, positional: Sequence[str] = ()) -> dict[str, pl.Series
     if isinstance(data, np.ndarray):
         return _from_array(data, positional)
     if (rows := rows_of(data)) is not None:
-        return _from_rows(rows)
+        return columns_of_rows(rows)
     if isinstance(data, Mapping):
         return _from_columns(data)
     raise InputError(
@@ -40,7 +40,7 @@ def columns_of(data: Any, positional: Sequence[str] = ()) -> dict[str, pl.Series
     )
 
 
-def rows_of(data: Any) -> Sequence[Any] | None:
+def rows_of(data: TableLike) -> Sequence[object] | None:
     """The rows of a list of dicts, or a dict as one row, unless it holds nothing but columns."""
     if isinstance(data, list | tuple):
         return data if data and isinstance(data[0], Mapping) else None
@@ -51,23 +51,26 @@ def rows_of(data: Any) -> Sequence[Any] | None:
     return None
 
 
-def _from_rows(rows: Sequence[Any]) -> dict[str, pl.Series]:
+def columns_of_rows(rows: Sequence[object], origin: str = "The table") -> dict[str, pl.Series]:
+    """A key that a row lacks is a missing value."""
+    mappings = []
     for position, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise InputError(f"Row {position + 1} is a {type(row).__name__}. Give a dict for each row.")
-    names = dict.fromkeys(name for row in rows for name in row)
-    require_columns(len(names), "The table")
-    return _from_columns({name: [row.get(name) for row in rows] for name in names})
+        mappings.append(row)
+    names = dict.fromkeys(name for row in mappings for name in row)
+    require_columns(len(names), origin)
+    return _from_columns({name: [row.get(name) for row in mappings] for name in names})
 
 
-def _from_columns(columns: Mapping[Any, Any]) -> dict[str, pl.Series]:
+def _from_columns(columns: Mapping[object, ColumnLike]) -> dict[str, pl.Series]:
     _refuse_repeats(list(columns))
     if len(lengths := {len(values) for values in columns.values()}) > 1:
         raise InputError(f"The columns have from {min(lengths)} to {max(lengths)} values. Give one for each row.")
     return {str(name): series_of(str(name), values) for name, values in columns.items()}
 
 
-def series_of(name: str, values: Any) -> pl.Series:
+def series_of(name: str, values: ColumnLike) -> pl.Series:
     """One column, from any sequence."""
     if isinstance(values, pl.Series):
         return values.alias("")
@@ -89,7 +92,7 @@ def series_of(name: str, values: Any) -> pl.Series:
     return series.scatter(np.flatnonzero(values.mask), None) if np.ma.is_masked(values) else series
 
 
-def _from_objects(cells: list[Any]) -> pl.Series:
+def _from_objects(cells: list[object]) -> pl.Series:
     if set(map(type, cells)) - {NoneType} == {str}:
         return pl.Series(cells, dtype=pl.String)
     # NaN is how a missing string is often spelled, and the only value that differs from itself.
@@ -115,11 +118,11 @@ def _from_array(array: np.ndarray, positional: Sequence[str]) -> dict[str, pl.Se
     return {name: series_of(name, array[:, position]) for position, name in enumerate(names)}
 
 
-def _refuse_repeats(names: Sequence[Any]) -> None:
+def _refuse_repeats(names: Sequence[object]) -> None:
     if repeated := [name for name, count in Counter(map(str, names)).items() if count > 1]:
         raise InputError(f"The table has two columns named {repeated[0]!r}. Rename one.")
 
 
-def _is_pandas(value: Any, type_name: str) -> bool:
+def _is_pandas(value: object, type_name: str) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, getattr(pandas, type_name))

@@ -19,16 +19,16 @@ _ASCII_WORDS = "".join(letter.lower() if _WORD.match(letter) else " " for letter
 
 @dataclass(frozen=True)
 class Coded:
-    """Strings as positions in a list of distinct ones."""
+    """Dictionary-encoded strings: each is a position in a list of distinct ones."""
 
     codes: np.ndarray  # int32; -1 for a missing one
     values: np.ndarray  # of str objects, in any order; some may have no code
 
     @classmethod
     def of(cls, cells: Iterable[str | None]) -> Self:
-        places: dict[str, int] = {}
-        codes = [-1 if cell is None else places.setdefault(cell, len(places)) for cell in cells]
-        return cls(np.array(codes, np.int32), np.array(list(places), object))
+        indices: dict[str, int] = {}
+        codes = [-1 if cell is None else indices.setdefault(cell, len(indices)) for cell in cells]
+        return cls(np.array(codes, np.int32), np.array(list(indices), object))
 
     def take(self, positions: np.ndarray) -> Self:
         return type(self)(self.codes[positions], self.values)
@@ -37,8 +37,8 @@ class Coded:
         """Without the values that have no code, where those are many: an encoder looks every value up."""
         if len(self.values) <= max(_FEW_VALUES, len(self.codes) // 2):
             return self
-        used, places = np.unique(np.append(self.codes, -1), return_inverse=True)
-        return type(self)((places[:-1] - 1).astype(np.int32), self.values[used[1:]])
+        used, indices = np.unique(np.append(self.codes, -1), return_inverse=True)
+        return type(self)((indices[:-1] - 1).astype(np.int32), self.values[used[1:]])
 
     def followed_by(self, other: Self) -> Self:
         joined = self.of(chain(self.values, other.values))
@@ -49,7 +49,7 @@ class Coded:
 
 @dataclass(frozen=True)
 class Words:
-    """Texts as runs of lower-case words."""
+    """Tokenised texts, as runs of lower-case words."""
 
     words: Coded
     starts: np.ndarray  # (rows + 1,): text i is words[starts[i]:starts[i + 1]]
@@ -73,8 +73,8 @@ class Words:
     def take(self, positions: np.ndarray) -> Self:
         lengths = self.lengths[positions]
         starts = np.concatenate([[0], np.cumsum(lengths)])
-        places = np.arange(starts[-1]) + np.repeat(self.starts[positions] - starts[:-1], lengths)
-        return type(self)(self.words.take(places), starts)
+        indices = np.arange(starts[-1]) + np.repeat(self.starts[positions] - starts[:-1], lengths)
+        return type(self)(self.words.take(indices), starts)
 
     def followed_by(self, other: Self) -> Self:
         starts = np.concatenate([self.starts, self.starts[-1] + other.starts[1:]])

@@ -1,11 +1,11 @@
 """A column's type, from its values."""
 
 import re
-from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
+from foldwise.choices import Kind
 from foldwise.errors import InputError
 from foldwise.table import names
 from foldwise.table.cells import Cells
@@ -24,8 +24,6 @@ from foldwise.table.values import (
     unreadable,
     without_nan,
 )
-
-Kind = Literal["number", "boolean", "category", "date", "text", "identifier"]
 
 EXACT_INTEGERS = 2**53  # past this, a float loses digits
 ALL_BUT_UNIQUE, MIN_ROWS_OF_IDENTIFIER = 0.95, 20
@@ -102,10 +100,10 @@ def _share_like(notation: Notation, distinct: pl.Series) -> float:
     return int(alike.sum()) / max(1, len(_without_markers(distinct)))
 
 
-def _are_levels(strangers: pl.Series, distinct: int) -> bool:
+def _are_levels(unread: pl.Series, distinct: int) -> bool:
     """Whether the cells that are no numbers belong there: as codes like V57, or as a grade like "10+"."""
-    are_codes = strangers.n_unique() > 2 and strangers.str.contains(r"^\s*([A-Za-z]+[-. ]?\d|\d+[A-Z]\d*\s*$)").all()
-    return are_codes or (distinct <= _MAX_GRADES and len(strangers) >= _MIN_ROWS_OF_GRADE * strangers.n_unique())
+    are_codes = unread.n_unique() > 2 and unread.str.contains(r"^\s*([A-Za-z]+[-. ]?\d|\d+[A-Z]\d*\s*$)").all()
+    return are_codes or (distinct <= _MAX_GRADES and len(unread) >= _MIN_ROWS_OF_GRADE * unread.n_unique())
 
 
 def _are_booleans(text: pl.Series) -> bool:
@@ -122,7 +120,7 @@ def _kind_of_numbers(cells: Cells, column: pl.Series, numbers: pl.Series) -> Kin
     if has_fraction and not (names.is_time(cells.name) or names.is_date(cells.name)):
         return "number"
     sample = probe_of(numbers).to_numpy()
-    if len(sample) and _are_moments(cells.name, numbers, sample):
+    if len(sample) and _are_timestamps(cells.name, numbers, sample):
         return "date"
     if not len(sample) or (sample != np.floor(sample)).any():
         return "number"
@@ -135,8 +133,8 @@ def is_code(column: pl.Series, numbers: pl.Series) -> bool:
     """Whether whole numbers have leading zeros, or more digits than a float holds."""
     if column.dtype == pl.String and has_leading_zeros(column):
         return True
-    ends: list[Any] = [numbers.min(), numbers.max()]
-    if column.dtype.is_float() or not any(end and abs(end) >= EXACT_INTEGERS for end in ends):
+    ends = numbers.min(), numbers.max()
+    if column.dtype.is_float() or not any(isinstance(end, int | float) and abs(end) >= EXACT_INTEGERS for end in ends):
         return False
     text = column.cast(pl.String)
     return bool(text.filter(numbers.is_not_null()).str.contains(r"^\s*-?[0-9]+\s*$").all())
@@ -148,7 +146,7 @@ def has_leading_zeros(text: pl.Series) -> bool:
     return suspects.any() and text.filter(suspects).str.contains(r"^\s*0[0-9]+\s*$").any()
 
 
-def _are_moments(name: str, numbers: pl.Series, sample: np.ndarray) -> bool:
+def _are_timestamps(name: str, numbers: pl.Series, sample: np.ndarray) -> bool:
     """Whole numbers like 20240131, or a spreadsheet's days or seconds since 1970 under a name that says so."""
     lowest, highest = sample.min(), sample.max()
     if lowest >= 19_000_101 and highest <= 20_991_231 and (names.is_time(name) or len(np.unique(sample)) > _MIN_TEXTS):
@@ -177,5 +175,6 @@ def _is_all_but_unique(column: pl.Series) -> bool:
 
 
 def _count_distinct(column: pl.Series) -> int:
+    """For a million distinct strings, `n_unique` takes four times as long."""
     hashes = np.sort(column.drop_nulls().hash().to_numpy())
     return 1 + int(np.count_nonzero(hashes[1:] != hashes[:-1]))

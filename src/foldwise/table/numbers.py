@@ -40,8 +40,8 @@ def _written_numbers(text: pl.Series, decimal: str) -> pl.Series:
     frame = text.to_frame("cell").lazy()
     for step in (bare, signed, pointed):
         frame = frame.select(cell=step)
-    y = cell.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None, return_dtype=pl.Float64)
-    numbers = frame.select(pl.coalesce(digits.cast(pl.Float64, strict=False), y)).collect().to_series().alias("")
+    boolean = cell.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None, return_dtype=pl.Float64)
+    numbers = frame.select(pl.coalesce(digits.cast(pl.Float64, strict=False), boolean)).collect().to_series().alias("")
     return numbers.fill_null(_hours(text)) if text.str.contains(":", literal=True).any() else numbers
 
 

@@ -4,7 +4,7 @@ import codecs
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypedDict
 
@@ -56,7 +56,7 @@ class Reading:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Reading":
-        if unknown := options.keys() - {field.name for field in fields(cls)}:
+        if unknown := options.keys() - ReadOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         return cls(**options)
 
@@ -75,8 +75,8 @@ class Expected:
     def matches(self, found: Iterable[str]) -> dict[str, str]:
         """For each of `found` that differs from just one expected name only in case or spacing, that name."""
         found = list(found)
-        absent, strangers = set(self.names) - set(found), set(found) - set(self.names)
-        wanted, offered = (_by_folded_name(names) for names in (absent, strangers))
+        absent, unexpected = set(self.names) - set(found), set(found) - set(self.names)
+        wanted, offered = (_by_folded_name(names) for names in (absent, unexpected))
         return {offered[key]: wanted[key] for key in wanted.keys() & offered.keys()}
 
 

@@ -8,7 +8,6 @@ import re
 import unicodedata
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
@@ -29,12 +28,12 @@ class Unusual(Exception):
     """A cell that needs the reader of its whole column."""
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: object) -> bool:
     """Whether a cell that is no string is None, NaN, or one of the markers of pandas and NumPy."""
     return cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"))
 
 
-def number(cell: Any, has_point: bool = True) -> float:
+def number(cell: object, has_point: bool = True) -> float:
     """`has_point` says that the fitted table had no decimal comma."""
     if type(cell) is float:
         return cell
@@ -48,14 +47,14 @@ def number(cell: Any, has_point: bool = True) -> float:
     return _missing(cell)
 
 
-def boolean(cell: Any) -> float:
+def boolean(cell: object) -> float:
     return float(cell) if type(cell) is bool else BOOLEAN_LEVELS.get((level(cell) or "").lower(), math.nan)
 
 
-def seconds(cell: Any, order: str | None = None) -> float:
+def seconds(cell: object, order: str | None = None) -> float:
     """`order` is that of the fitted table. It holds for as long as it can read every cell."""
     if type(cell) is str:
-        cell = _moment(cell, order)
+        cell = _parse_iso(cell, order)
     elif type(cell) is date:
         cell = datetime(cell.year, cell.month, cell.day)
     if isinstance(cell, datetime) and cell == cell:
@@ -63,7 +62,7 @@ def seconds(cell: Any, order: str | None = None) -> float:
     return _missing(cell)
 
 
-def _moment(cell: str, order: str | None) -> datetime | str:
+def _parse_iso(cell: str, order: str | None) -> datetime | str:
     written = cell
     if order and (match := _YEAR_LAST.fullmatch(cell)):
         day, month = match.group(1, 3) if order == "dmy" else match.group(3, 1)
@@ -74,7 +73,7 @@ def _moment(cell: str, order: str | None) -> datetime | str:
         return cell
 
 
-def level(cell: Any) -> str | None:
+def level(cell: object) -> str | None:
     if type(cell) is str:
         if len(cell) < _LONGEST and cell.isprintable() and (cell.isascii() or unicodedata.is_normalized("NFC", cell)):
             cell = cell.strip()
@@ -95,7 +94,7 @@ def level(cell: Any) -> str | None:
     raise Unusual
 
 
-def text(cell: Any) -> str | None:
+def text(cell: object) -> str | None:
     if type(cell) is str and len(cell) < _LONGEST:
         return cell if cell.strip() else None
     if is_blank(cell):
@@ -103,7 +102,7 @@ def text(cell: Any) -> str | None:
     raise Unusual
 
 
-def _missing(cell: Any) -> float:
+def _missing(cell: object) -> float:
     if is_blank(cell) or (type(cell) is str and cell.strip(" ").lower() in MISSING_MARKERS):
         return math.nan
     raise Unusual

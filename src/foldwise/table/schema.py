@@ -1,75 +1,33 @@
-"""The type of each feature: inferred once from the fitted table, then imposed on every later one."""
+"""A model's features, and rows that give them as dicts.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+Common spellings of a cell are read with no table, by `scalars`, and the others by the readers of whole columns.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from operator import call
+from typing import Any
 
 import numpy as np
-import polars as pl
 
-from foldwise.errors import InputError
-from foldwise.runtime.threads import map_tasks
 from foldwise.store.records import record
-from foldwise.table.cells import Cells, Table
+from foldwise.table import scalars
+from foldwise.table.cells import CellError, Piece, Table
+from foldwise.table.fields import Column, Field, read_fields, spelled
+from foldwise.table.fields import infer_fields as infer_fields  # forward
+from foldwise.table.fields import inputs_of as inputs_of  # forward
+from foldwise.table.fields import read_field as read_field  # forward
+from foldwise.table.frames import series_of
 from foldwise.table.inputs import Coded, Inputs, Words
-from foldwise.table.kinds import Kind, infer_kind
-from foldwise.table.options import Expected
-from foldwise.table.rows import RowReader
-from foldwise.table.spelling import DATES, NUMBERS, Spelling, settle
-from foldwise.table.values import as_booleans, as_levels, simplified, unreadable
+from foldwise.table.options import Expected, Reading
 
-_NOTATIONS = {"number": NUMBERS, "date": DATES}
-_ROWS_WORTH_THREADS = 20_000
+type Row = Mapping[Any, object]
+type Lines = list[list[Any]]  # for each row, an item for each of a reader's columns
 
-
-@record("column")
-class Column:
-    """A column's name, and how to read it."""
-
-    name: str
-    kind: Kind
-    spelling: Spelling | None = None  # for a cell with two readings
-    absolute: bool = True  # false for a date of which only the recurring parts are features
-    complete: bool = False  # whether every training row had a value
-
-    def __post_init__(self) -> None:
-        if self.spelling and self.spelling not in (DATES if self.kind == "date" else NUMBERS).spellings:
-            raise ValueError("a column's spelling does not fit its type")
-
-
-@dataclass(frozen=True)
-class Field:
-    """A column and its values: floats with NaN, `Coded` for a category, or a series for text and identifiers."""
-
-    column: Column
-    values: Any
-
-    @property
-    def name(self) -> str:
-        return self.column.name
-
-    @property
-    def kind(self) -> Kind:
-        return self.column.kind
-
-    def __len__(self) -> int:
-        return len(self.values.codes if isinstance(self.values, Coded) else self.values)
-
-    @property
-    def missing(self) -> np.ndarray:
-        if isinstance(self.values, pl.Series):
-            return ~self.values.str.contains(r"\S").fill_null(False).to_numpy()
-        return self.values.codes < 0 if isinstance(self.values, Coded) else np.isnan(self.values)
-
-    def take(self, positions: np.ndarray) -> Self:
-        values = self.values
-        taken = values.gather(positions) if isinstance(values, pl.Series) else values.take(positions)
-        return type(self)(self.column, taken)
-
-    def having(self, **changes: Any) -> Self:
-        """With these changes to its column."""
-        return replace(self, column=replace(self.column, **changes))
+_INPUT = Piece("the input")
+_BLOCKS = {"number": 0, "boolean": 0, "date": 1, "category": 2, "text": 3}  # as in `Inputs`
+_MAX_CACHED_LEVEL = 200
 
 
 @record("schema")
@@ -90,7 +48,7 @@ class Schema:
         return Expected((*(column.name for column in self.columns), *filter(None, others)), self.array_columns)
 
     @cached_property
-    def row_reader(self) -> RowReader:
+    def row_reader(self) -> "RowReader":
         return RowReader(self.columns)
 
     def blank_row(self) -> Inputs:
@@ -98,70 +56,109 @@ class Schema:
         return self.row_reader.inputs(self.row_reader.values([[None] * len(self.columns)]))
 
 
-def infer_fields(table: Table, names: Sequence[str], types: Mapping[str, Kind], threads: int = 1) -> list[Field]:
-    """Type and read the columns with these names."""
+class RowReader:
+    """A schema's columns, in the order of `Inputs`. A cell's value is a float, a level or text, or None for those."""
 
-    def infer(name: str) -> tuple[Kind, np.ndarray | None]:
-        kind, plain = (types[name], None) if name in types else infer_kind(table.column(name))
-        return kind, plain.to_numpy() if kind == "number" and plain is not None else None
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = sorted(columns, key=lambda column: _BLOCKS[column.kind])
+        self.names = tuple(column.name for column in self.columns)
+        self.readers = [*map(_reader, self.columns)]
+        blocks = [_BLOCKS[column.kind] for column in self.columns]
+        self._dates, self.first_category, self._texts = (sum(block < end for block in blocks) for end in (1, 2, 3))
+        self._absolute = np.array([column.absolute for column in self.columns if column.kind == "date"], bool)
 
-    threads = threads if table.height >= _ROWS_WORTH_THREADS else 1
-    found = dict(zip(names, map_tasks(infer, names, threads), strict=True))
-    columns = spelled(table, [Column(name, kind) for name, (kind, _) in found.items()])
+    def cells(self, rows: Sequence[Row]) -> Lines:
+        """The cells as they were given. Other keys are ignored."""
+        return [self._cells_of(row, position) for position, row in enumerate(rows)]
 
-    def read(column: Column) -> Field:
-        cells, plain = table.column(column.name), found[column.name][1]
-        if plain is not None and (column.spelling == "." or cells.values.dtype.is_numeric()):
-            return Field(column, plain)
-        field = read_field(cells, column)
-        if column.kind == "boolean":
-            for position in unreadable(simplified(cells), pl.Series(field.values, nan_to_null=True)):
-                raise InputError(f"{cells.describe(position)}, which is not a boolean. Set its type to category.")
-        return field
+    def _cells_of(self, row: Row, position: int) -> list[object]:
+        if type(row) is dict:  # a subclass may invent what it lacks
+            try:
+                return [*map(row.__getitem__, self.names)]
+            except KeyError:
+                pass
+        where = f"row {position + 1} of {_INPUT.origin}"
+        if not isinstance(row, Mapping):
+            raise CellError(f"There is a {type(row).__name__} in {where}. Give names with their values.", position)
+        cells = {str(name): cell for name, cell in row.items()}
+        cells |= {name: cells[found] for found, name in Expected(self.names).matches(cells).items()}
+        for name in self.names:
+            if name not in cells:
+                cure = "Check the name, and give None (null in JSON) for a missing value."
+                raise CellError(f"There is no column {name!r} in {where}. {cure}", position, name)
+        return [cells[name] for name in self.names]
 
-    # Dates take longest, so they start first.
-    fields = map_tasks(read, sorted(columns, key=lambda column: column.kind != "date"), threads)
-    by_name = {field.name: field for field in fields}
-    return [by_name[name] for name in names]
+    def values(self, cells: Lines) -> Lines:
+        """Raises `Unusual` unless every cell has a common spelling."""
+        return [[*map(call, self.readers, line)] for line in cells]
+
+    def unusual_values(self, cells: Lines, reading: Reading) -> Lines:
+        """What `values` cannot give. Numbers stay out of the table, where strings beside them would respell them."""
+        usual, rows, indices = self._usual_values(cells), range(len(cells)), range(len(self.names))
+        unusual = [index for index in indices if not all((row, index) in usual for row in rows)]
+        columns = {}
+        for index in unusual:
+            name = self.names[index]
+            rest = [None if (row, index) in usual else _scalar(cells[row][index], row, name) for row in rows]
+            columns[name] = series_of(name, rest)
+        table = Table(columns, len(cells), (_INPUT,), reading=reading)
+        table.require_within_limits()
+        fields = read_fields(table, spelled(table, [self.columns[index] for index in unusual]))
+        read = dict(zip(unusual, map(_listed, fields), strict=True))
+        return [[usual[row, index] if (row, index) in usual else read[index][row] for index in indices] for row in rows]
+
+    def _usual_values(self, cells: Lines) -> dict[tuple[int, int], object]:
+        """By row and column, the values that depend on no other cell, whatever their spelling."""
+        found = {}
+        for row, line in enumerate(cells):
+            for index, cell in enumerate(line):
+                if index >= self.first_category or not isinstance(cell, str):
+                    with suppress(scalars.Unusual):
+                        found[row, index] = self.readers[index](cell)
+        return found
+
+    def inputs(self, values: Lines) -> Inputs:
+        first, texts = self.first_category, self._texts
+        amounts = np.array([line[:first] for line in values], np.float64).T.copy()
+        if len(values) == 1:
+            levels = values[0][first:texts]
+            is_short = len("".join(filter(None, levels))) < _MAX_CACHED_LEVEL * len(levels)
+            categories = tuple(map(_coded_level if is_short else _coded_level.__wrapped__, levels))
+        else:
+            categories = tuple(map(Coded.of, zip(*(line[first:texts] for line in values), strict=True)))
+        words = tuple(Words.split(line[index] for line in values) for index in range(texts, len(self.names)))
+        return Inputs(amounts[: self._dates], amounts[self._dates :], self._absolute, categories, words)
 
 
-def spelled(table: Table, columns: Sequence[Column]) -> list[Column]:
-    """The columns, with the spellings that their numbers and dates have in this table."""
-    spellings: dict[str, Spelling | None] = {}
-    for kind, notation in _NOTATIONS.items():
-        chosen = [column for column in columns if column.kind == kind]
-        found = settle(
-            notation, [table.column(column.name) for column in chosen], [column.spelling for column in chosen]
-        )
-        spellings |= {column.name: spelling for column, spelling in zip(chosen, found, strict=True)}
-    return [
-        column if (spelling := spellings.get(column.name)) == column.spelling else replace(column, spelling=spelling)
-        for column in columns
-    ]
+@lru_cache(maxsize=4096)
+def _coded_level(level: str | None) -> Coded:
+    """Making two arrays for each category would take most of a row's time."""
+    return Coded.of([level])
 
 
-def read_field(cells: Cells, column: Column) -> Field:
-    """The cells as values of the column's kind. For a boolean, another word is like a new category: missing."""
-    if column.kind in _NOTATIONS:
-        return Field(column, _NOTATIONS[column.kind].values(cells, column.spelling).to_numpy())
-    values = simplified(cells)
-    if column.kind == "boolean":
-        return Field(column, as_booleans(values).to_numpy())
-    return Field(column, as_levels(values) if column.kind == "category" else values.cast(pl.String))
+def _reader(column: Column) -> Callable[[object], object]:
+    if column.kind == "date":
+        return partial(scalars.seconds, order=column.spelling)
+    if column.kind == "number":
+        return partial(scalars.number, has_point=False) if column.spelling == "," else scalars.number
+    return {"boolean": scalars.boolean, "category": scalars.level, "text": scalars.text}[column.kind]
 
 
-def read_fields(table: Table, columns: Sequence[Column]) -> list[Field]:
-    """These columns of `table`, found by name, in the spellings that they already have."""
-    return [read_field(table.column(column.name), column) for column in columns]
-
-
-def inputs_of(fields: Sequence[Field], rows: int) -> Inputs:
-    """The fields as encoders take them."""
-
-    def of(*kinds: Kind) -> list[Any]:
-        return [field.values for field in fields if field.kind in kinds]
-
-    absolute = [field.column.absolute for field in fields if field.kind == "date"]
-    return Inputs.of(
-        rows, of("number", "boolean"), of("date"), absolute, of("category"), [*map(Words.split, of("text"))]
+def _scalar(cell: object, row: int, name: str) -> object:
+    if isinstance(cell, str):
+        if cell.encode(errors="replace").decode() == cell:
+            return cell
+        found = "text that is not valid Unicode"
+    elif isinstance(cell, Collection):
+        found = f"a {type(cell).__name__}"
+    else:
+        return cell.astype("M8[us]").item() if isinstance(cell, np.datetime64) else cell
+    raise CellError(
+        f"Column {name!r} has {found} in row {row + 1} of {_INPUT.origin}. Give one plain value.", row, name
     )
+
+
+def _listed(field: Field) -> list[object]:
+    if isinstance(field.values, Coded):
+        return np.append(field.values.values, np.array([None]))[field.values.codes].tolist()
+    return field.values.to_list() if field.kind == "text" else field.values.tolist()

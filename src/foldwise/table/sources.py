@@ -3,23 +3,23 @@
 import glob
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
+from foldwise.annotations import TableLike
 from foldwise.errors import InputError
-from foldwise.table.cells import CellError, Table, stacked
-from foldwise.table.folders import files_pattern, is_dask_frame, is_folder
+from foldwise.table.cells import Table, stacked
 from foldwise.table.formats import STANDARD_INPUT, read_file
 from foldwise.table.frames import columns_of
-from foldwise.table.limits import BYTES_PER_CELL, MAX_CELL_BYTES, MEGABYTE, require_columns, require_memory
+from foldwise.table.limits import BYTES_PER_CELL, require_memory
 from foldwise.table.options import Expected, Reading
 
 
-def read_table(data: Any, reading: Reading | None = None, expected: Expected | None = None) -> Table:
+def read_table(data: TableLike, reading: Reading | None = None, expected: Expected | None = None) -> Table:
     """All of `data`. A table that will not fit in memory is refused as soon as its first rows show that."""
     batches, needed = [], 0
     for batch, share in _batches(data, reading or Reading(), expected or Expected()):
@@ -33,14 +33,23 @@ def read_table(data: Any, reading: Reading | None = None, expected: Expected | N
     )
 
 
-def read_batches(data: Any, reading: Reading | None = None, expected: Expected | None = None) -> Iterator[Table]:
+def read_batches(data: TableLike, reading: Reading | None = None, expected: Expected | None = None) -> Iterator[Table]:
     """The rows of `data` in order, some megabytes at a time."""
     return (batch for batch, _ in _batches(data, reading or Reading(), expected or Expected()))
 
 
+def is_folder(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) and os.path.isdir(os.path.expanduser(data))  # noqa: PTH111, PTH112
+
+
+def is_dask_frame(data: object) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(data, frames.DataFrame)
+
+
 def paths_of(data: str | os.PathLike[str]) -> list[Path]:
     """The files that a path, a folder or a glob names, with numbers in their names in numeric order."""
-    path = Path(files_pattern(data) if is_folder(data) else os.path.expanduser(data))  # noqa: PTH111  (Path.expanduser raises for an unknown user.)
+    path = Path(_parquet_glob(data) if is_folder(data) else os.path.expanduser(data))  # noqa: PTH111  (Path.expanduser raises for an unknown user.)
     if os.path.lexists(path) or not re.search(r"[*?[]", str(path)):
         return [path]
     matches = [match for match in glob.glob(str(path), recursive=True) if not os.path.isdir(match)]  # noqa: PTH112, PTH207
@@ -49,7 +58,24 @@ def paths_of(data: str | os.PathLike[str]) -> list[Path]:
     return [*map(Path, sorted(matches, key=lambda match: re.sub(r"\d+", lambda run: run[0].zfill(20), match)))]
 
 
-def _batches(data: Any, reading: Reading, expected: Expected) -> Iterator[tuple[Table, float]]:
+def _parquet_glob(given: str | os.PathLike[str]) -> str:
+    """A glob for a folder's Parquet files. Writers keep their own records under names that start with _ or a dot."""
+    folder, shown = Path(given).expanduser(), os.fspath(given)
+    entries = sorted(folder.glob("[!_.]*"))
+    for entry in entries:
+        if entry.is_dir() and any(entry.rglob("*.parquet")):
+            raise InputError(
+                f"{shown!r} has Parquet files in a subfolder, {entry.name!r}, whose name may stand for a column. "
+                "Give one flat folder, a glob, or the data frame that dask.dataframe.read_parquet makes of it."
+            )
+        if entry.suffix.lower() in (".parquet", ".pq", ".parq") and entry.suffix != ".parquet":
+            raise InputError(f"{entry.name!r} in {shown!r} would be left out. End its name with .parquet, or move it.")
+    if not any(entry.suffix == ".parquet" for entry in entries):
+        raise InputError(f"Cannot read {shown!r}: it is a directory with no .parquet file. Name a file, or a glob.")
+    return str(Path(glob.escape(str(folder))) / "[!_]*.parquet")
+
+
+def _batches(data: TableLike, reading: Reading, expected: Expected) -> Iterator[tuple[Table, float]]:
     """Each batch that has rows, and about what share of the source has been read by its end."""
     if isinstance(data, str | os.PathLike):
         origin = "standard input" if os.fspath(data) == STANDARD_INPUT else repr(os.fspath(data))
@@ -61,7 +87,7 @@ def _batches(data: Any, reading: Reading, expected: Expected) -> Iterator[tuple[
     for batch, share in found:
         if batch.height:
             is_empty = False
-            require_within_limits(batch)
+            batch.require_within_limits()
             yield replace(batch, reading=reading), share
     if is_empty:
         raise InputError(f"There are no rows in {origin}. Give a table with a header and at least one row.")
@@ -97,19 +123,6 @@ def _require_same_columns(first: Table, other: Table) -> None:
             f"Only one of {first.origin} and {other.origin} has the column {min(differing)!r}. "
             "Give files with the same columns."
         )
-
-
-def require_within_limits(table: Table) -> None:
-    require_columns(len(table.columns), table.origin)
-    for name, cells in table.columns.items():
-        if cells.dtype == pl.String and cells.estimated_size() > MAX_CELL_BYTES:
-            for position in (cells.str.len_bytes() > MAX_CELL_BYTES).arg_true():
-                raise CellError(
-                    f"Column {name!r} has a cell of over {MAX_CELL_BYTES // MEGABYTE} MB, the limit, in "
-                    f"{table.place(position)}. Shorten it, or look for an unclosed quote.",
-                    position,
-                    name,
-                )
 
 
 def _has_any(cells: pl.Series) -> bool:

@@ -29,7 +29,7 @@ class Notation:
     noun: str
     read: Callable[[pl.Series, str], pl.Series]
     spellings: tuple[Spelling, Spelling]
-    two_faced: str  # matches every cell that the spellings might read differently
+    ambiguous: str  # matches every cell that the spellings might read differently
     option: str
     example: str
 
@@ -42,7 +42,7 @@ class Notation:
         """Float64 values. A cell of another kind is an error, never a missing value."""
         column = simplified(cells)
         values = self.read(column, spelling or self.spellings[0])
-        if spelling is None and column.dtype == pl.String and column.str.contains(self.two_faced).any():
+        if spelling is None and column.dtype == pl.String and column.str.contains(self.ambiguous).any():
             other = self.read(column, self.spellings[1])
             for position in (values != other).arg_true():
                 raise cells.error(position, f"which has two readings. Choose with {self.option}")
@@ -55,12 +55,12 @@ class Notation:
             raise cells.error(position, cure)
         return values
 
-    def shown_by(self, column: pl.Series) -> Spelling | None:
+    def infer_spelling(self, column: pl.Series) -> Spelling | None:
         """The spelling that reads more of the cells."""
         if self is NUMBERS and (mark := proven_mark(column)):
             return mark
         probe = probe_of(column)
-        marked = probe.filter(probe.str.contains(self.two_faced))
+        marked = probe.filter(probe.str.contains(self.ambiguous))
         if marked.is_empty():
             return None
         found = self._better(marked)
@@ -92,12 +92,12 @@ def proven_mark(text: pl.Series) -> Spelling | None:
 
 def settle(notation: Notation, columns: Sequence[Cells], saved: Sequence[Spelling | None]) -> list[Spelling | None]:
     """The spelling of each column of one table. `saved` are those of the fitted table."""
-    shown = [notation.shown_by(simplified(cells)) if _is_text(cells) else None for cells in columns]
+    inferred = [notation.infer_spelling(simplified(cells)) if _is_text(cells) else None for cells in columns]
     # Only a column that departs from the fitted table says that this whole table is spelled differently.
-    news = {found for found, before in zip(shown, saved, strict=True) if found not in (None, before)}
-    common = news.pop() if len(news) == 1 else None
+    departures = {found for found, before in zip(inferred, saved, strict=True) if found not in (None, before)}
+    common = departures.pop() if len(departures) == 1 else None
     settled = []
-    for cells, found, before in zip(columns, shown, saved, strict=True):
+    for cells, found, before in zip(columns, inferred, saved, strict=True):
         if not _is_text(cells):
             settled.append(before)
         elif notation is DATES:

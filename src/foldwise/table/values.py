@@ -13,24 +13,8 @@ from foldwise.errors import InputError
 from foldwise.table.cells import Cells
 from foldwise.table.inputs import Coded
 
-BLANK_MARKERS = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "nat",
-    "null",
-    "\\n",
-    "?",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-)
+_DASHES = ("-", "--", "\u2013", "\u2014")
+BLANK_MARKERS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", *_DASHES, ".")
 _SHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
 MISSING_MARKERS = frozenset((*BLANK_MARKERS, *_SHEET_ERRORS, "none", "missing", "unknown"))
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
@@ -38,7 +22,7 @@ BOOLEAN_LEVELS = BOOLEANS | {"1": 1.0, "0": 0.0}
 WHOLE_NUMBER = r"^(-?\d+)\.0+$"
 PROBE_ROWS = 1_000
 HEAD_ROWS = 20  # these settle much about a column, far sooner than a probe
-_NOWHERE = pl.Series(dtype=pl.UInt32)
+_NO_POSITIONS = pl.Series(dtype=pl.UInt32)
 _MAYBE_UNTIDY = r"[^ -~]|^ | $|^$|\.0+$|^(?i:true|false)$"
 
 
@@ -105,8 +89,8 @@ def _factorised(text: pl.Series) -> tuple[np.ndarray, pl.Series]:
     if codes is None or codes.null_count() > text.null_count():
         distinct = text.drop_nulls().unique().sort()
         codes = text.cast(pl.Enum(distinct))
-    places = codes.to_physical().cast(pl.Int32)
-    return (places.fill_null(-1) if places.has_nulls() else places).to_numpy(), distinct
+    indices = codes.to_physical().cast(pl.Int32)
+    return (indices.fill_null(-1) if indices.has_nulls() else indices).to_numpy(), distinct
 
 
 def is_marker(cell: object) -> bool:
@@ -124,7 +108,7 @@ def is_all_read(column: pl.Series, read: pl.Series) -> bool:
 def unreadable(column: pl.Series, read: pl.Series) -> pl.Series:
     """Positions where `read` is null although the cell holds something other than a missing marker."""
     if is_all_read(column, read):
-        return _NOWHERE
+        return _NO_POSITIONS
     lost = (read.is_null() & column.is_not_null()).arg_true()
     return lost.filter(~folded_text(column.gather(lost)).is_in(list(MISSING_MARKERS)))
 

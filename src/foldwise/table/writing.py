@@ -34,14 +34,16 @@ def write_csv(batches: Iterable[Batch], stream: BinaryIO, separator: str = ",") 
     """Write UTF-8 CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
     for number, batch in enumerate(batches):
         if not number:
-            names = pl.DataFrame([_escaped(pl.Series([name])).alias(str(place)) for place, name in enumerate(batch)])
-            stream.write(names.write_csv(separator=separator, include_header=False).encode())
-        safe = pl.DataFrame([_escaped(column).alias(str(place)) for place, column in enumerate(batch.values())])
-        try:
-            text = safe.write_csv(separator=separator, include_header=False)
-        except pl.exceptions.PolarsError as error:
-            raise InputError(f"Cannot write CSV: {error}. Write a .parquet file.") from error
-        stream.write(text.encode())
+            stream.write(_csv_rows((pl.Series([name]) for name in batch), separator))
+        stream.write(_csv_rows(batch.values(), separator))
+
+
+def _csv_rows(columns: Iterable[pl.Series], separator: str) -> bytes:
+    safe = pl.DataFrame([_escaped(column).alias(str(index)) for index, column in enumerate(columns)])
+    try:
+        return safe.write_csv(separator=separator, include_header=False).encode()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"Cannot write CSV: {error}. Write a .parquet file.") from error
 
 
 def _write_parquet(batches: Iterable[Batch], stream: BinaryIO, folder: Path) -> None:

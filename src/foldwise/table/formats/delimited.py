@@ -26,7 +26,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)|[^\r\n]+")
 _HEAD_BYTES = 200_000
 _MAX_LINES_OF_LAST_CELL = 1_000
 # A batch has a cost for each column, so a wide file's batches are larger.
-_COLUMNS_FOR_A_BLOCK, _MOST_BLOCKS = 1_000, 8
+_COLUMNS_FOR_A_BLOCK, _MAX_BLOCKS = 1_000, 8
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def read_delimited(text: Text, reading: Reading, expected: Expected) -> Iterator
     line = next(_LINE.finditer(text.pending, first.start()))[0]
     if b'"' not in line and len(line) > MAX_COLUMNS:
         require_columns(1 + max(line.count(mark.encode()) for mark in separator or SEPARATORS), text.origin)
-    separator = separator or max(SEPARATORS, key=lambda mark: _fitness(text, mark, expected))
+    separator = separator or max(SEPARATORS, key=lambda mark: _separator_score(text, mark, expected))
     while not (head := _head(text, separator, reading.header or 0)) and text.extend():
         pass
     rows = [record.cells for record in head]
@@ -66,7 +66,7 @@ def read_delimited(text: Text, reading: Reading, expected: Expected) -> Iterator
     yield from tables_of(_blocks(text, separator, header, reading.pad_rows), header, separator)
 
 
-def _fitness(text: Text, separator: str, expected: Expected) -> tuple[int, int]:
+def _separator_score(text: Text, separator: str, expected: Expected) -> tuple[int, int]:
     """How many expected names a row has when split so, and how many rows split into the same number of cells."""
     rows: list[list[str]] = []
     if separator.encode() in text.pending[: 10 * _HEAD_BYTES] or separator == ",":
@@ -77,12 +77,12 @@ def _fitness(text: Text, separator: str, expected: Expected) -> tuple[int, int]:
     return names, 2 * max(widths.values(), default=0) + (not widths and separator == ",")
 
 
-def _head(text: Text, separator: str, least_lines: int, strict: bool = True) -> list[_Record]:
+def _head(text: Text, separator: str, min_lines: int, strict: bool = True) -> list[_Record]:
     head, filled = [], 0
     for record in _records(text, separator, strict):
         head.append(record)
         filled += any(map(str.strip, record.cells))
-        if record.line > least_lines and (filled >= HEAD_ROWS or (filled > 5 and record.end > _HEAD_BYTES)):
+        if record.line > min_lines and (filled >= HEAD_ROWS or (filled > 5 and record.end > _HEAD_BYTES)):
             break
     return head
 
@@ -119,7 +119,7 @@ def _blocks(text: Text, separator: str, header: Header, pad_rows: bool) -> Itera
         piece = Piece(text.origin, first=text.line, unit="line")
         frame = _parse_fast(text, separator, schema) if text.pending else None
         yield _parse_strictly(text, separator, schema, header, pad_rows) if frame is None else frame, piece
-        if not text.extend(min(1 + len(schema) // _COLUMNS_FOR_A_BLOCK, _MOST_BLOCKS)):
+        if not text.extend(min(1 + len(schema) // _COLUMNS_FOR_A_BLOCK, _MAX_BLOCKS)):
             return
 
 
@@ -173,7 +173,7 @@ def _parse_strictly(
 ) -> pl.DataFrame:
     width, rows, last = len(schema), [], None
     # Separators at the end of the header, with no names after them, promise no cells.
-    least = max((place for place, name in enumerate(header.names, 1) if name not in header.unnamed), default=width)
+    least = max((number for number, name in enumerate(header.names, 1) if name not in header.unnamed), default=width)
     for last in _records(text, separator):
         cells = last.cells
         if len(cells) != width:

@@ -4,15 +4,18 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
 from foldwise.errors import InputError
 from foldwise.table.cells import Piece, Table
-from foldwise.table.formats.grid import HEAD_ROWS, find_header, named_cells, tables_of
+from foldwise.table.formats.grid import HEAD_ROWS, filled_rows, find_header, named_cells, tables_of
 from foldwise.table.limits import BYTES_PER_CELL, require_expansion, require_memory
 from foldwise.table.options import Expected, Reading
+
+if TYPE_CHECKING:
+    from fastexcel import ExcelReader
 
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})"')
 
@@ -46,18 +49,19 @@ def _require_within_limits(path: Path, origin: str) -> None:
         for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
             with archive.open(name) as stream:
                 for letters, rows in _LAST_CELL.findall(stream.read(4096)):
-                    columns = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
+                    columns = sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters)))
                     what = f"A sheet of {origin}, which reaches to cell {(letters + rows).decode()},"
                     require_memory(columns * int(rows) * BYTES_PER_CELL, what, "Delete stray cells")
 
 
-def _chosen_sheet(book: Any, origin: str, wanted: str | int | None, expected: Expected) -> tuple[str, pl.DataFrame]:
+def _chosen_sheet(
+    book: "ExcelReader", origin: str, wanted: str | int | None, expected: Expected
+) -> tuple[str, pl.DataFrame]:
     """The sheet asked for, or the only one with cells, or the only one with the expected columns."""
     names = book.sheet_names
     if wanted is not None:
-        name = ({str(number): name for number, name in enumerate(names, 1)} | dict(zip(names, names, strict=True))).get(
-            str(wanted)
-        )
+        by_number = {str(number): name for number, name in enumerate(names, 1)}
+        name = str(wanted) if str(wanted) in names else by_number.get(str(wanted))
         if name is None:
             raise InputError(f"There is no sheet {wanted!r} in {origin}. Choose from {', '.join(map(repr, names))}.")
         return name, _load(book, name, "string")
@@ -73,7 +77,7 @@ def _chosen_sheet(book: Any, origin: str, wanted: str | int | None, expected: Ex
     return (best or names)[0], chosen
 
 
-def _load(book: Any, name: str, dtype: str) -> pl.DataFrame:
+def _load(book: "ExcelReader", name: str, dtype: Literal["string", "float"]) -> pl.DataFrame:
     sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
     return pl.DataFrame(sheet) if sheet.width else pl.DataFrame()
 
@@ -82,7 +86,7 @@ def _head(frame: pl.DataFrame, least_rows: int) -> list[list[str]]:
     """The first rows, or none if the sheet is blank."""
     if frame.is_empty():
         return []
-    filled = frame.select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series().arg_true()
+    filled = filled_rows(frame)
     height = max(filled[:HEAD_ROWS][-1] + 1, least_rows) if len(filled) else 0
     return [[cell or "" for cell in row] for row in frame[:height].iter_rows()]
 

@@ -16,7 +16,7 @@ HEAD_ROWS = 100  # filled rows among which the header is sought
 _BLANK_CELLS_AT_ONCE = 1_000_000
 _FIGURE = re.compile(r"[^\w]*\d[\d\W]*([eET][-+]?\d[\d\W]*Z?)?")  # a number or a date
 
-Row = Sequence[str]
+type Row = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -128,10 +128,10 @@ def tables_of(
     waiting: list[tuple[int, Piece]] = []
     for frame, piece in blocks:
         if height := _filled_height(frame):
-            for count, place in waiting:
+            for count, blank in waiting:
                 step = max(1, _BLANK_CELLS_AT_ONCE // frame.width)
                 for start in range(0, count, step):
-                    later = replace(place, first=place.first + start)
+                    later = replace(blank, first=blank.first + start)
                     yield _table(frame.clear(min(step, count - start)), later, header, separator)
             waiting.clear()
             table = _table(frame[:height], piece, header, separator)
@@ -148,8 +148,13 @@ def _table(frame: pl.DataFrame, piece: Piece, header: Header, separator: str | N
 def _filled_height(frame: pl.DataFrame) -> int:
     if frame.is_empty() or any(cell and cell.strip() for cell in frame.row(-1)):
         return frame.height
-    filled = frame.select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series().arg_true()
+    filled = filled_rows(frame)
     return filled[-1] + 1 if len(filled) else 0
+
+
+def filled_rows(frame: pl.DataFrame) -> pl.Series:
+    """The positions of the rows that are not blank."""
+    return frame.select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series().arg_true()
 
 
 def _refuse_second_header(table: Table, header: Header) -> None:
@@ -164,5 +169,5 @@ def _refuse_second_header(table: Table, header: Header) -> None:
         positions = positions.filter(table.columns[name].gather(positions) == name)
     for position in positions:
         raise InputError(
-            f"The header appears again in {table.place(position)}. Remove it, or give the files as a glob."
+            f"The header appears again in {table.location(position)}. Remove it, or give the files as a glob."
         )

@@ -8,7 +8,7 @@ import polars as pl
 from foldwise.errors import InputError
 from foldwise.table.cells import Piece, Table
 from foldwise.table.formats.text import Text
-from foldwise.table.frames import columns_of, series_of
+from foldwise.table.frames import columns_of, columns_of_rows
 from foldwise.table.limits import require_columns
 
 
@@ -37,9 +37,7 @@ def _parse(block: bytes, text: Text) -> tuple[dict[str, pl.Series], int]:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         lines = enumerate(block.splitlines(), start=text.line)
         rows = [_object(line, number, text.origin) for number, line in lines if line.strip()]
-    names = dict.fromkeys(name for row in rows for name in row)
-    require_columns(len(names), text.origin)
-    return {name: series_of(name, [_flat(row.get(name)) for row in rows]) for name in names}, len(rows)
+    return columns_of_rows(rows, text.origin), len(rows)
 
 
 def _object(line: bytes, number: int, origin: str) -> dict[str, object]:
@@ -49,8 +47,4 @@ def _object(line: bytes, number: int, origin: str) -> dict[str, object]:
         row = None
     if not isinstance(row, dict):
         raise InputError(f"Line {number} of {origin} is not a JSON object. Write one object on each line.")
-    return row
-
-
-def _flat(value: object) -> object:
-    return json.dumps(value) if isinstance(value, list | dict) else value
+    return {name: json.dumps(cell) if isinstance(cell, list | dict) else cell for name, cell in row.items()}
