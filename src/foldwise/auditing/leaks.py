@@ -54,7 +54,7 @@ def find_leaks(
 
 
 def beats_chance(classes: np.ndarray, comparisons: int) -> bool:
-    """Whether matching these rows' classes exactly is too unlikely to be luck. With 0 `comparisons`, it is not asked."""
+    """Whether an exact match of these rows' classes is significant after Bonferroni. 0 `comparisons` skip the test."""
     counts = np.unique(classes, return_counts=True)[1]
     return not comparisons or -(counts * np.log(counts / len(classes))).sum() > _MIN_SURPRISAL + np.log(comparisons)
 

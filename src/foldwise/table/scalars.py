@@ -85,7 +85,7 @@ def level(cell: object) -> str | None:
     elif isinstance(cell, np.generic) and (cell.dtype.kind in "biuU" or cell.dtype == np.float64):
         return level(cell.item())
     # Past these sizes, Python and Polars differ in where they begin to write an exponent.
-    elif type(cell) in (bool, int, float) and (
+    elif (type(cell) is float or type(cell) is int or type(cell) is bool) and (
         cell == 0 or 1e-4 <= abs(cell) < (1e15 if type(cell) is float else 1e30)
     ):
         return level(str(cell))
