@@ -29,15 +29,15 @@ def test_the_variance_of_a_mean_is_the_textbook_one_by_row_and_by_group():
     influence, weight = (values - values.mean()) / 60, np.ones(60)
     by_row = Dependence.of(Layout(values), weight)
     by_group = Dependence.of(Layout(values, groups=np.arange(60) // 5 * 7), weight)
-    assert (by_row.variance(influence), by_row.freedom) == pytest.approx((values.var(ddof=1) / 60, 59))
+    assert (by_row.variance(influence), by_row.degrees_of_freedom) == pytest.approx((values.var(ddof=1) / 60, 59))
     means = values.reshape(12, 5).mean(axis=1)
-    assert (by_group.variance(influence), by_group.freedom) == pytest.approx((means.var(ddof=1) / 12, 11))
+    assert (by_group.variance(influence), by_group.degrees_of_freedom) == pytest.approx((means.var(ddof=1) / 12, 11))
 
 
 def test_groups_and_time_add_their_variances():
-    random, places = np.random.default_rng(0), np.arange(1600)
-    groups, time = places % 20, 1.0 * places
-    values = random.normal(size=20)[groups] + random.normal(size=16)[places // 100]
+    random, indices = np.random.default_rng(0), np.arange(1600)
+    groups, time = indices % 20, 1.0 * indices
+    values = random.normal(size=20)[groups] + random.normal(size=16)[indices // 100]
     influence, layouts = (values - values.mean()) / 1600, [(groups, time), (groups, None), (None, time)]
     both, *each = (Dependence.of(Layout(values, *layout), np.ones(1600)).variance(influence) for layout in layouts)
     assert both == pytest.approx(sum(each), rel=0.05)

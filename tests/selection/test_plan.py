@@ -6,9 +6,11 @@ import pytest
 from foldwise import InputError
 from foldwise.families import FAMILIES
 from foldwise.families.base import Problem
+from foldwise.objectives.objective import Objective
 from foldwise.selection.plan import make_plan
+from foldwise.table.target import Target
 
-PROBLEM = Problem("binary", "log_loss", rows=1_000, columns=10, classes=2, effort="standard")
+PROBLEM = Problem(Objective.of(Target.unnamed(2)), rows=1_000, columns=10, effort="standard")
 
 
 def test_a_grid_is_every_combination_and_the_baseline_always_runs():

@@ -21,7 +21,7 @@ SCHEMES = ["5 folds", "repeated", "overlapping", "leave-one-out", "one fold", "g
 
 
 def entered(context, cost=None, **predictions):
-    """Candidates that give each row the same response in every fold. A name starts with the family's."""
+    """Candidates that give each row the same prediction in every fold. A name starts with the family's."""
     return [
         CVResult(
             Candidate(name, name.partition("_")[0], {}),

@@ -27,7 +27,7 @@ class Units:
         return len(self.shares)
 
     @cached_property
-    def freedom(self) -> float:
+    def degrees_of_freedom(self) -> float:
         """Degrees of freedom, from Kish's count: unequal units count for fewer."""
         return max(1 / float(np.square(self.shares).sum()) - 1, 1.0)
 
@@ -69,8 +69,8 @@ class Dependence:
         return self.blocks or self.groups or self.rows
 
     @property
-    def freedom(self) -> float:
-        return min(self.units.freedom, (self.groups or self.units).freedom)
+    def degrees_of_freedom(self) -> float:
+        return min(self.units.degrees_of_freedom, (self.groups or self.units).degrees_of_freedom)
 
     def variance(self, influence: np.ndarray) -> np.ndarray:
         """With groups and time, each adds what it has beyond independent rows (two-way clustering)."""
@@ -87,5 +87,5 @@ def _blocks(time: np.ndarray, rows: Units, weight: np.ndarray) -> Units:
     blocks = Units.of(before * TIME_BLOCKS // len(time), weight)
     if len(blocks) >= _FEWEST_TIME_BLOCKS:
         return blocks
-    places = np.unique(before * len(rows) + rows.codes, return_inverse=True)[1]
-    return Units.of(places * TIME_BLOCKS // (places.max() + 1), weight)
+    indices = np.unique(before * len(rows) + rows.codes, return_inverse=True)[1]
+    return Units.of(indices * TIME_BLOCKS // (indices.max() + 1), weight)

@@ -38,7 +38,7 @@ class ScoreSample:
     def critical_value(self) -> float:
         from scipy.special import stdtrit
 
-        return stdtrit(self.dependence.freedom, 1 - TAIL)
+        return stdtrit(self.dependence.degrees_of_freedom, 1 - TAIL)
 
 
 def _variance(influence: np.ndarray, dependence: Dependence) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from foldwise.choices import Effort
-from foldwise.families import FAMILIES
+from foldwise.families import reference_work
 from foldwise.families.base import Problem
 from foldwise.folds import Split
 from foldwise.selection.clock import Clock
@@ -37,8 +37,7 @@ def total_work(problem: Problem, clock: Clock, threads: int) -> float:
 
 def affordable_rows(problem: Problem, clock: Clock, threads: int) -> float:
     """How many training rows all the folds together can have, if the leading candidates are to fit the budget."""
-    usual = FAMILIES["boosting"].work(problem, {"learning_rate": 0.12, "min_leaf_rows": 5})
-    return problem.rows * total_work(problem, clock, threads) / (usual * _LEADING_CANDIDATES)
+    return problem.rows * total_work(problem, clock, threads) / (reference_work(problem) * _LEADING_CANDIDATES)
 
 
 def effort_within(problem: Problem, clock: Clock, threads: int) -> Effort:

@@ -53,35 +53,35 @@ def _critical_values(rivals: int, context: CVContext) -> tuple[float, float]:
     best's rivals. Under a loss, a model pays for the noise that it learns, and the larger allowance covers both.
     Under other metrics, useless models are exactly level with the baseline, and one of them would often pass it.
     """
-    freedom = context.dependence.freedom
+    degrees_of_freedom = context.dependence.degrees_of_freedom
     widening = np.sqrt(1 + len(context.dependence.rows) / np.mean([len(fold.training) for fold in context.folds]))
-    alone, among_rivals = stdtrit(freedom, [1 - LEVEL / 2, 1 - LEVEL / max(rivals, 1)])
+    alone, among_rivals = stdtrit(degrees_of_freedom, [1 - LEVEL / 2, 1 - LEVEL / max(rivals, 1)])
     inflation = 1 if context.metric.measures_error else np.sqrt(context.variance_inflation)
     return float(max(alone, among_rivals)), float(max(alone * widening, among_rivals * inflation))
 
 
 @one_blas_thread()
 def corrected_score(
-    shown: Sequence[Score],
-    unseen: Sequence[Score],
+    apparent: Sequence[Score],
+    out_of_bag: Sequence[Score],
     choose: Callable[[np.ndarray], np.ndarray],
     chosen: int,
     context: CVContext,
 ) -> float:
     """BBC-CV: the choice is made again on each bootstrap draw, and scored on the draw's out-of-bag units.
 
-    `choose` picks a candidate for each row of (draws, candidates) scores, which are resampled from `shown`. The picks
-    are scored by `unseen`, which differs for the ensemble, as its weights are a choice too. Without the variance
+    `choose` picks a candidate for each row of (draws, candidates) scores, which are resampled from `apparent`. The picks
+    are scored by `out_of_bag`, which differs for the ensemble, as its weights are a choice too. Without the variance
     inflation, about a third of the bias would stay.
     """
     counts = context.bootstrap.counts
     counts = counts[(counts == 0).any(axis=1)]
     if not len(counts):
-        return unseen[chosen].mean
-    picks = choose(_resampled(shown, counts, context))
-    missed = _resampled(unseen, counts == 0, context)
+        return out_of_bag[chosen].mean
+    picks = choose(_resampled(apparent, counts, context))
+    missed = _resampled(out_of_bag, counts == 0, context)
     # Measured against one candidate on the same draws, so that a choice that never changes is not moved by chance.
-    return unseen[chosen].mean + float((missed[np.arange(len(picks)), picks] - missed[:, chosen]).mean())
+    return out_of_bag[chosen].mean + float((missed[np.arange(len(picks)), picks] - missed[:, chosen]).mean())
 
 
 def _resampled(scores: Sequence[Score], counts: np.ndarray, context: CVContext) -> np.ndarray:

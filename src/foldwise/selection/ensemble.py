@@ -30,8 +30,8 @@ _SPREADS, _SPREADS_ON_FEW_ROWS, _FEW_ROWS = (0.05, 0.01), (0.02,), 1_000
 @dataclass(frozen=True)
 class Ensemble:
     shares: dict[str, float]  # of its members
-    shown: CVResult
-    unseen: CVResult  # each row predicted by an ensemble that was selected without its unit
+    apparent: CVResult
+    out_of_bag: CVResult  # each row predicted by an ensemble that was selected without its unit
 
 
 def greedy_shares(results: Sequence[CVResult], context: CVContext) -> dict[str, float]:
@@ -42,7 +42,7 @@ def greedy_shares(results: Sequence[CVResult], context: CVContext) -> dict[str, 
 
 def make_ensemble(results: Sequence[CVResult], context: CVContext) -> Ensemble | None:
     """From candidates whose predictions are finite. None if no mix gains on one of them alone."""
-    weights, unseen_weights = _select(results, context)
+    weights, out_of_bag_weights = _select(results, context)
     if np.count_nonzero(weights) < 2:
         return None
     members = [(weight, result) for weight, result in zip(weights, results, strict=True) if weight]
@@ -51,11 +51,11 @@ def make_ensemble(results: Sequence[CVResult], context: CVContext) -> Ensemble |
     ]
     in_fold = reduce(np.add, [weight * one.in_fold for weight, one in members])
     candidate, cost = Candidate(ENSEMBLE, ENSEMBLE, {}), float(sum(one.cost for _, one in members))
-    shown, unseen = (
+    apparent, out_of_bag = (
         CVResult(candidate, predictions, in_fold, results[0].in_fold_rows, {}, cost)
-        for predictions in (by_fold, _mixed_by_unit(unseen_weights, results, context))
+        for predictions in (by_fold, _mixed_by_unit(out_of_bag_weights, results, context))
     )
-    return Ensemble(_named(weights, results), shown, unseen)
+    return Ensemble(_named(weights, results), apparent, out_of_bag)
 
 
 @one_blas_thread()

@@ -88,19 +88,21 @@ class Plan:
 
 def make_plan(models: Models, problem: Problem) -> Plan:
     """The baseline always runs. The ensemble does by default, or if it is named."""
-    asked = _asked(models, problem)
-    ensembles = models is None or ENSEMBLE in asked
-    if asked.pop(ENSEMBLE, None):
+    requested = _requested(models, problem)
+    ensembles = models is None or ENSEMBLE in requested
+    if requested.pop(ENSEMBLE, None):
         raise InputError("The ensemble has no settings. Give it no grid.")
-    is_named = bool(asked)
-    asked = {BASELINE: None} | (asked or {name: None for name in FAMILIES if problem.task in FAMILIES[name].tasks})
+    is_named = bool(requested)
+    requested = {BASELINE: None} | (
+        requested or {name: None for name in FAMILIES if problem.task in FAMILIES[name].tasks}
+    )
     specs = [
-        FamilySpec(name, family, _expand(name, asked[name], problem) if asked[name] else None)
+        FamilySpec(name, family, _expand(name, requested[name], problem) if requested[name] else None)
         for name, family in FAMILIES.items()
-        if name in asked
+        if name in requested
     ]
     specs = [variant for spec in specs for variant in _variants(spec, problem, is_named)]
-    guests = [FamilySpec(name, guest, [{}]) for name, guest in asked.items() if isinstance(guest, Guest)]
+    guests = [FamilySpec(name, guest, [{}]) for name, guest in requested.items() if isinstance(guest, Guest)]
     return Plan(specs + guests, ensembles, is_named)
 
 
@@ -119,29 +121,29 @@ def _is_wide(problem: Problem) -> bool:
     return problem.numbers > max(_NARROW_NUMBERS, min(problem.rows / _ROWS_PER_NUMBER, VERY_WIDE_NUMBERS))
 
 
-def _asked(models: Models, problem: Problem) -> dict[str, object]:
+def _requested(models: Models, problem: Problem) -> dict[str, object]:
     """Each family's grid or None, and each guest, by name."""
     if models is None:
         return {}
     suitable = [*(name for name, family in FAMILIES.items() if problem.task in family.tasks), ENSEMBLE]
     listed = models if isinstance(models, list | tuple) and models else [models]
-    asked: dict[str, object] = {}
+    requested: dict[str, object] = {}
     for item in listed:
         pairs = item.items() if isinstance(item, Mapping) and item else [(type(item).__name__, item)]
         for name, value in [(item, None)] if isinstance(item, str) else pairs:
             if hasattr(value, "fit"):
                 guest = Guest(value)
                 guest.check(problem.task)
-                asked[_free_name(str(name), asked)] = guest
+                requested[_free_name(str(name), requested)] = guest
             elif name in suitable:
-                if name in asked and (value is not None or asked[name] is not None):
+                if name in requested and (value is not None or requested[name] is not None):
                     raise InputError(f"The {name} family is named twice. Give it one grid.")
-                asked[name] = value
+                requested[name] = value
             else:
-                shown = item if value is item else name
+                label = item if value is item else name
                 choices = f"Choose from {', '.join(suitable)}, or give a scikit-learn estimator"
-                raise InputError(f"There is no family {shown!r:.60} for a {problem.task} task. {choices}.")
-    return asked
+                raise InputError(f"There is no family {label!r:.60} for a {problem.task} task. {choices}.")
+    return requested
 
 
 def _free_name(name: str, taken: Mapping[str, object]) -> str:

@@ -19,9 +19,9 @@ from foldwise.selection.scores import Score, cross_validated, is_finite, standar
 @dataclass(frozen=True)
 class _Scored:
     result: CVResult
-    shown: Score
-    unseen: Score  # the same, but for the ensemble, whose weights were fitted to the rows that `shown` is from
-    unseen_result: CVResult
+    apparent: Score
+    out_of_bag: Score  # differs only for the ensemble, whose weights were fitted to the rows of `apparent`
+    out_of_bag_result: CVResult
 
     @property
     def complexity(self) -> float:
@@ -35,27 +35,34 @@ def rank(results: Sequence[CVResult], failures: Sequence[Failure], context: CVCo
     scored, failed = _admit(results, failures, context)
     shares: dict[str, float] = {}
     if context.ensembles and (ensemble := make_ensemble([one.result for one in scored], context)):
-        shown, unseen = cross_validated(ensemble.shown, context), cross_validated(ensemble.unseen, context)
-        if shown and unseen:
-            unseen = replace(unseen, mean=shown.mean + context.variance_inflation * (unseen.mean - shown.mean))
-            scored, shares = [*scored, _Scored(ensemble.shown, shown, unseen, ensemble.unseen)], ensemble.shares
+        apparent, out_of_bag = (
+            cross_validated(ensemble.apparent, context),
+            cross_validated(ensemble.out_of_bag, context),
+        )
+        if apparent and out_of_bag:
+            out_of_bag = replace(
+                out_of_bag, mean=apparent.mean + context.variance_inflation * (out_of_bag.mean - apparent.mean)
+            )
+            scored, shares = (
+                [*scored, _Scored(ensemble.apparent, apparent, out_of_bag, ensemble.out_of_bag)],
+                ensemble.shares,
+            )
     sign = context.metric.sign
-    scored.sort(key=lambda one: (-sign * one.shown.mean, one.complexity))
+    scored.sort(key=lambda one: (-sign * one.apparent.mean, one.complexity))
 
-    fair = [one.unseen for one in scored]
-    merits = sign * np.array([score.mean for score in fair])
-    margins = tie_margins(fair, [one.unseen_result for one in scored], int(merits.argmax()), context)
+    unbiased = [one.out_of_bag for one in scored]
+    merits = sign * np.array([score.mean for score in unbiased])
+    margins = tie_margins(unbiased, [one.out_of_bag_result for one in scored], int(merits.argmax()), context)
     tied = merits.max() - merits <= margins
     tied[0] = True
     order = _by_preference(scored, context)
     chosen = int(order[tied[order].argmax()])
 
+    selected_on = unbiased
     if context.prefer == "accuracy":
-        seen, margins = [one.shown for one in scored], np.zeros(len(scored))
-    else:
-        seen = fair
-    corrected = corrected_score(seen, fair, partial(_choose, sign, margins, order), chosen, context)
-    corrected = sign * min(sign * corrected, sign * scored[chosen].shown.mean)
+        selected_on, margins = [one.apparent for one in scored], np.zeros(len(scored))
+    corrected = corrected_score(selected_on, unbiased, partial(_choose, sign, margins, order), chosen, context)
+    corrected = sign * min(sign * corrected, sign * scored[chosen].apparent.mean)
     corrected = float(np.clip(corrected, *context.metric.bounds))
     leaderboard = _leaderboard(scored, tied, context)
     return Ranking(leaderboard, tuple(failed), leaderboard[chosen].name, shares, corrected, context.prefer)
@@ -66,12 +73,11 @@ def _admit(
 ) -> tuple[list[_Scored], list[Failure]]:
     scored, failed = [], list(failures)
     for result in results:
+        name = result.candidate.name
         if not is_finite(result):
-            failed.append(Failure(result.candidate.name, "some of its predictions are not finite"))
+            failed.append(Failure(name, "some of its predictions are not finite"))
         elif (score := cross_validated(result, context)) is None:
-            failed.append(
-                Failure(result.candidate.name, f"{context.metric.name} is undefined or infinite on its folds")
-            )
+            failed.append(Failure(name, f"{context.metric.name} is undefined or infinite on its folds"))
         else:
             scored.append(_Scored(result, score, score, result))
     if not scored:
@@ -96,12 +102,12 @@ def _choose(sign: int, margins: np.ndarray, order: np.ndarray, scores: np.ndarra
 
 
 def _leaderboard(scored: Sequence[_Scored], tied: np.ndarray, context: CVContext) -> tuple[LeaderboardRow, ...]:
-    errors = standard_errors([one.shown for one in scored], context)
+    errors = standard_errors([one.apparent for one in scored], context)
     return tuple(
         LeaderboardRow(
             one.result.candidate.name,
             one.result.candidate.family,
-            one.shown.mean,
+            one.apparent.mean,
             float(error),
             training_score(one.result, context),
             bool(is_tied),

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import product
 
 from foldwise.families import BASELINE
 from foldwise.families.base import Settings, share_threads
@@ -161,25 +162,27 @@ class Search:
         deadline = Deadline(self.clock, self.budget.finishing + self.budget.seconds(spare or 0))
 
         def run(unit: tuple[int, int], threads: int) -> None:
-            index, number = unit
+            index, fold_index = unit
             group, began = groups[index], self.clock.elapsed()
-            if not number:
+            if not fold_index:
                 logger.info("Cross-validating %s", group[0].name if len(group) == 1 else group[0].family)
             if group[0].family == BASELINE or not self.clock.is_limited:
-                outcomes[index][number] = self.trials.run(group, number, threads)
+                outcomes[index][fold_index] = self.trials.run(group, fold_index, threads)
             elif not skipped.setdefault(
                 index, spare is None and index > 1 and self._is_too_long(groups[:index], group)
             ):
                 with within(deadline):
                     checkpoint()
-                    outcomes[index][number] = self.trials.run(group, number, threads)
+                    outcomes[index][fold_index] = self.trials.run(group, fold_index, threads)
             seconds[index] += (self.clock.elapsed() - began) * threads
 
         try:
-            share_threads(run, [(index, number) for index in range(len(groups)) for number in folds], self.threads)
+            share_threads(run, list(product(range(len(groups)), folds)), self.threads)
         finally:
             for group, by_fold, taken in zip(groups, outcomes, seconds, strict=True):
-                self._collect(group, [by_fold[number] for number in sorted(by_fold)], taken, is_opening=spare is None)
+                self._collect(
+                    group, [by_fold[fold_index] for fold_index in sorted(by_fold)], taken, is_opening=spare is None
+                )
 
     def _is_too_long(self, earlier: Sequence[CandidateGroup], group: CandidateGroup) -> bool:
         leaders = [one[0] for one in earlier[:_LEADING_GROUPS]]

@@ -50,14 +50,14 @@ class Trials:
         """A worker's copy starts with no encodings."""
         return Trials, (self.rows, self.folds, self.classes, self.seed, self.device)
 
-    def run(self, group: CandidateGroup, number: int, threads: int) -> list[FoldResult | Failure]:
+    def run(self, group: CandidateGroup, fold_index: int, threads: int) -> list[FoldResult | Failure]:
         """If the shared call fails, each candidate tries alone, so that only those at fault are lost."""
         try:
-            encoded = self._encodings_of(number).of(group[0].learner.encoder_for(group[0].settings))
-            return [*self._fit_fold(group, encoded, number, threads)]
+            encoded = self._encodings_of(fold_index).of(group[0].learner.encoder_for(group[0].settings))
+            return [*self._fit_fold(group, encoded, fold_index, threads)]
         except Exception as error:
             failure = Failure.of(group[0].name, error)
-        return [failure] if len(group) == 1 else [self.run([member], number, threads)[0] for member in group]
+        return [failure] if len(group) == 1 else [self.run([member], fold_index, threads)[0] for member in group]
 
     def combine(self, candidate: Candidate, outcomes: Sequence[FoldResult | Failure]) -> CVResult | Failure:
         """From one outcome for each fold."""
@@ -74,7 +74,7 @@ class Trials:
         except Exception as error:
             return Failure.of(candidate.name, error)
         by_fold = [one.prediction[: len(fold.held_out)] for one, fold in zip(fold_results, self.folds, strict=True)]
-        models = {number: one.model for number, one in enumerate(fold_results) if one.model is not None}
+        models = {fold_index: one.model for fold_index, one in enumerate(fold_results) if one.model is not None}
         in_fold = last.prediction[len(self.folds[-1].held_out) :]
         return CVResult(candidate, by_fold, in_fold, self.in_fold_rows, settled, cost, models)
 
@@ -83,7 +83,7 @@ class Trials:
     def release(self) -> None:
         self._encodings.clear()
 
-    def _fit_fold(self, group: CandidateGroup, encoded: Encoded, number: int, threads: int) -> list[FoldResult]:
+    def _fit_fold(self, group: CandidateGroup, encoded: Encoded, fold_index: int, threads: int) -> list[FoldResult]:
         encoder, sample, queries = encoded
         assert queries is not None
         settings = [candidate.settings for candidate in group]
@@ -91,36 +91,38 @@ class Trials:
         shape = (queries.shape[0], self.classes) if self.classes else queries.shape[:1]
         if any(trial.prediction.shape != shape for trial in trials):
             raise ValueError("its predictions have the wrong shape")
-        is_kept = number in self.kept
+        is_kept = fold_index in self.kept
         return [
             FoldResult(one.prediction, one.settings, (encoder, one.predictor) if is_kept else None) for one in trials
         ]
 
-    def _encodings_of(self, number: int) -> Encodings:
+    def _encodings_of(self, fold_index: int) -> Encodings:
         with self._lock:
-            if number in self._encodings:
-                return self._encodings[number]
-            fold = self.folds[number]
-            asked = (
-                np.concatenate([fold.held_out, self.in_fold_rows]) if number == len(self.folds) - 1 else fold.held_out
+            if fold_index in self._encodings:
+                return self._encodings[fold_index]
+            fold = self.folds[fold_index]
+            queried = (
+                np.concatenate([fold.held_out, self.in_fold_rows])
+                if fold_index == len(self.folds) - 1
+                else fold.held_out
             )
             found = Encodings(
-                self.rows.take(fold.training), self.classes, self.seed, self.device, self.rows.inputs.take(asked)
+                self.rows.take(fold.training), self.classes, self.seed, self.device, self.rows.inputs.take(queried)
             )
             if len(self._encodings) >= self._room:
                 self._encodings.popitem()  # folds come round in a cycle, so the latest is needed last
-            self._encodings[number] = found
+            self._encodings[fold_index] = found
             return found
 
     def _kept_folds(self) -> list[int]:
         kept: list[int] = []
         held_out = 0
-        for number in reversed(range(len(self.folds))):
+        for fold_index in reversed(range(len(self.folds))):
             is_enough = held_out >= _ROWS_OF_KEPT_FOLDS or len(kept) == _MOST_KEPT_FOLDS
-            if is_enough or self.folds[number].repeat != self.folds[-1].repeat:
+            if is_enough or self.folds[fold_index].repeat != self.folds[-1].repeat:
                 break
-            kept.append(number)
-            held_out += len(self.folds[number].held_out)
+            kept.append(fold_index)
+            held_out += len(self.folds[fold_index].held_out)
         return kept
 
 

@@ -9,7 +9,7 @@ from foldwise.store.checks import require, require_array
 from foldwise.store.records import Json, record
 
 MIN_PROBABILITY = 1e-12  # no probability is nearer to 0 or 1
-MAX_POWER = 10.0  # LEAST to this power, times any factor, is still a normal float
+MAX_POWER = 10.0  # MIN_PROBABILITY to this power, times any factor, is still a normal float
 MAX_FACTOR = 1e30
 
 Method = Literal["none", "temperature", "sigmoid", "isotonic"]
@@ -62,7 +62,7 @@ class Calibrator:
 
 
 def normalised(scores: np.ndarray) -> np.ndarray:
-    """In place: score / sum * (1 - classes * LEAST) + LEAST."""
+    """In place: score / sum * (1 - classes * MIN_PROBABILITY) + MIN_PROBABILITY."""
     scores *= (1 - scores.shape[1] * MIN_PROBABILITY) / np.add.reduce(scores, axis=1, keepdims=True)
     scores += MIN_PROBABILITY
     return scores
