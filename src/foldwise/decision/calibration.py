@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from foldwise.decision.calibration_set import CalibrationSet
-from foldwise.decision.isotonic import isotonic_knots
 from foldwise.decision.scaling import TemperatureScaling
 from foldwise.models.decision.calibrator import MIN_PROBABILITY, Calibrator, Method
 
 FOLDS = 5
 MIN_ROWS = 40
+# Isotonic bins are cut at the quantiles of each class, so that a rare class is resolved as finely as a common one.
+BINS_PER_CLASS = 64
 # To replace a simpler method, another must lower the log loss by this many standard errors, and by this share. For one
 # parameter, a cross-validated gain of half a standard error is as strict as a test at the 5% level.
 MIN_Z_SCORE: dict[Method, float] = {"temperature": 0.5, "sigmoid": 1.0, "isotonic": 1.5}
@@ -84,7 +85,7 @@ class _Methods:
 
     def _isotonic(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cal_set = self.cal_set
-        return isotonic_knots(cal_set.prediction[:, 1][rows], cal_set.y[rows], cal_set.weight[rows])
+        return _isotonic_knots(cal_set.prediction[:, 1][rows], cal_set.y[rows], cal_set.weight[rows])
 
 
 def _chosen(methods: _Methods, seed: int) -> Calibrator:
@@ -135,3 +136,24 @@ def _sampled(cal_set: CalibrationSet, seed: int) -> CalibrationSet:
     drawn = np.flatnonzero(np.random.default_rng(seed).random(rows) < proba)
     sample = cal_set.take(drawn)
     return replace(sample, weight=sample.weight / proba[drawn])
+
+
+def _isotonic_knots(scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots from 0 to 1 and the probability of class 1 at each, from `scores` in ascending order.
+
+    Lines join the centres of the pooled blocks, so that rows keep their order.
+    """
+    from scipy.optimize import isotonic_regression  # slow to import, and only two classes need it
+
+    by_class = scores[y == 0], scores[y == 1]
+    edges = np.concatenate([scores[:1], *(part[:: 1 + len(part) // BINS_PER_CLASS] for part in by_class)])
+    bins = np.add.reduceat([weight, weight * y, weight * scores], np.searchsorted(scores, np.unique(edges)), axis=1)
+    blocks = isotonic_regression(bins[1] / bins[0], weights=bins[0]).blocks
+    totals, positives, moments = np.add.reduceat(bins, blocks[:-1], axis=1)
+    # Half a pseudo-row of each class keeps a pure block away from 0 and 1.
+    levels = (positives + 0.5) / (totals + 1)
+    # That draws small blocks towards a half, possibly past their neighbours, so order is restored from the middle out.
+    low, high = np.split(levels, [np.searchsorted(positives / totals, 0.5)])
+    levels = np.r_[np.minimum.accumulate(low[::-1])[::-1], np.maximum.accumulate(high)]
+    knots, firsts = np.unique(np.r_[moments / totals, 0, 1], return_index=True)
+    return knots, np.r_[levels, levels[0] / 2, (1 + levels[-1]) / 2][firsts]

@@ -70,9 +70,9 @@ def corrected_score(
 ) -> float:
     """BBC-CV: the choice is made again on each bootstrap draw, and scored on the draw's out-of-bag units.
 
-    `choose` picks a candidate for each row of (draws, candidates) scores, which are resampled from `apparent`. The picks
-    are scored by `out_of_bag`, which differs for the ensemble, as its weights are a choice too. Without the variance
-    inflation, about a third of the bias would stay.
+    `choose` picks a candidate for each row of (draws, candidates) scores, which are resampled from `apparent`. The
+    picks are scored by `out_of_bag`, which differs for the ensemble, as its weights are a choice too. Without the
+    variance inflation, about a third of the bias would stay.
     """
     counts = context.bootstrap.counts
     counts = counts[(counts == 0).any(axis=1)]
