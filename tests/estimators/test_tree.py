@@ -233,3 +233,17 @@ def test_the_thread_count_changes_nothing(options):
 def test_unsupported_parameters_are_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         DecisionTreeRegressor(**options).fit(LINE, NOISY)
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_check_input_is_accepted_and_is_no_metadata(kind):
+    tree = kind(random_state=0).fit(LINE, NOISY, check_input=False)
+    np.testing.assert_array_equal(tree.predict(LINE, check_input=False), NOISY)
+    np.testing.assert_array_equal(tree.apply(LINE, check_input=False), tree.apply(LINE))
+    assert "check_input" not in str(tree.get_metadata_routing())
+
+
+def test_split_kinds_tell_numbers_from_levels():
+    X, y = [[0, 0], [1, 0], [2, 0], [2, 1]], [9.0, 0.0, 9.0, 10.0]
+    tree = DecisionTreeRegressor(categorical_features=[0]).fit(X, y).tree_
+    assert tree.split_kind.tolist() == [1, -1, 0, -1, -1]

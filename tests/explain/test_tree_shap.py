@@ -7,12 +7,11 @@ import pytest
 
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
-from foldwise.engines.trees.cart.forest import grow_forest
-from foldwise.engines.trees.cart.grower import grow_tree
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.explain.exact import survey, tree_shap
 from foldwise.models.trees.nodes import FLAG_BITS, LEAF
+from tests.engines.trees.growing import grow_forest, grow_tree
 from tests.engines.trees.naive import _goes_right
 from tests.engines.trees.test_ensemble import awkward_rows, random_trees
 
@@ -67,8 +66,8 @@ def fitted_trees(kind):
         settings = BoostingSettings(rounds=1, max_leaves=12, min_leaf_rows=3)
         return boost(bin_table(features, categorical), classes, None, BoostingLoss("log_loss", 3), settings).model.trees
     if kind == "forest":
-        return grow_forest(Training(features, categorical, classes, None, 3), TreeSettings(max_depth=5), 2).trees
-    return grow_tree(Training(features, categorical, signal, None, 0), TreeSettings(pruning=0.02)).trees
+        return grow_forest(CartData(features, categorical, classes, None, 3), TreeSettings(max_depth=5), 2).trees
+    return grow_tree(CartData(features, categorical, signal, None, 0), TreeSettings(ccp_alpha=0.02)).trees
 
 
 def check_against_brute_force(trees, rows):
@@ -102,7 +101,7 @@ def test_covers_are_the_training_rows(kind):
 @pytest.mark.parametrize("rows", [1, 7, 8, 9, 32, 33, 200])
 def test_deep_trees_add_up_in_any_batch_on_any_threads(rows):
     features, categorical, signal, _ = table(1000, 25)
-    trees = grow_forest(Training(features, categorical, signal, None, 0), TreeSettings(), 2).trees
+    trees = grow_forest(CartData(features, categorical, signal, None, 0), TreeSettings(), 2).trees
     surveyed, ones = survey(trees), np.ones((200, 1))
     values = tree_shap(trees, surveyed, features[:rows], ones[:rows], threads=3)
     np.testing.assert_allclose(values.sum(axis=1) + surveyed.expected, trees.predict(features[:rows])[:, 0], atol=1e-11)
@@ -111,7 +110,7 @@ def test_deep_trees_add_up_in_any_batch_on_any_threads(rows):
 
 def test_a_row_alone_equals_the_batch_on_paths_with_more_points_than_a_vector_holds():
     features = np.eye(30)
-    trees = grow_tree(Training(features, np.zeros(30, bool), 1.5 ** np.arange(30), None, 0), TreeSettings()).trees
+    trees = grow_tree(CartData(features, np.zeros(30, bool), 1.5 ** np.arange(30), None, 0), TreeSettings()).trees
     surveyed, ones = survey(trees), np.ones((30, 1))
     assert surveyed.paths.points[0] > 8
     alone = [tree_shap(trees, surveyed, row[None], ones[:1])[0] for row in features]

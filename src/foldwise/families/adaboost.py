@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from foldwise.engines.trees.cart.adaboost import WeightedVote, adaboost
+from foldwise.engines.trees.cart.adaboost import weighted_votes
+from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.settings import TreeSettings
+from foldwise.engines.trees.cart.training import fit_many
 from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import SHARE, Parameter, count_from
-from foldwise.families.tree_settings import LIMITS, TreeFamily, training_of, tree_settings
-from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, tree_settings
+from foldwise.models.trees.forest import WeightedVote
 from foldwise.table.target import Task
 
 _ROUNDS = {"quick": (30,), "standard": (20, 60), "thorough": (20, 60, 200)}
@@ -19,7 +21,7 @@ _DEFAULTS: Settings = {"rounds": 50, "learning_rate": 0.5, "max_depth": 2}
 _MAX_ROWS = 30_000
 
 
-class AdaBoost(TreeFamily):
+class AdaBoostFamily(TreeFamily):
     tasks = ("binary", "multiclass")
     complexity = 60
     title = "AdaBoost"
@@ -33,47 +35,41 @@ class AdaBoost(TreeFamily):
         sample: Settings = {"max_rows": _MAX_ROWS} if problem.rows > _MAX_ROWS else {}
         return [{"rounds": rounds, "max_depth": depth} | sample for rounds in _ROUNDS[problem.effort]]
 
-    def work(self, problem: Problem, settings: Any) -> float:
-        given = _DEFAULTS | settings
-        rows = min(problem.rows, given.get("max_rows") or problem.rows)
-        return _rounds(settings) * (2e-4 + 1e-9 * rows * (10 + problem.columns) * (given["max_depth"] or 10))
+    def work(self, problem: Problem, settings: Settings) -> float:
+        given, rows = _for_engine(settings, 0), min(problem.rows, _max_rows(settings) or problem.rows)
+        return given.n_estimators * (2e-4 + 1e-9 * rows * (10 + problem.columns) * (given.max_depth or 10))
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return LIMITS | {"rounds": count_from(1), "learning_rate": SHARE, "max_rows": count_from(2)}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        votes: dict[str, TreeEnsemble] = {}
         fits = {}
-        for place in sorted(range(len(candidates)), key=lambda place: -_rounds(candidates[place])):
-            settings = _DEFAULTS | candidates[place]
-            rest = repr(sorted((settings | {"rounds": 0}).items()))
-            if rest not in votes:
-                votes[rest] = _vote(sample, settings, seed, threads)
-            rounds = min(_rounds(settings), len(votes[rest].outputs))
-            fits[place] = Fit(WeightedVote(votes[rest].select(np.arange(rounds))), candidates[place])
-        return [fits[place] for place in range(len(candidates))]
+        for limit in set(map(_max_rows, candidates)):
+            rows = sample.take(sample.layout.subset(limit, seed)) if limit else sample
+            group = [index for index, settings in enumerate(candidates) if _max_rows(settings) == limit]
+            fitted = fit_many(cart_data(rows), [_for_engine(candidates[index], seed) for index in group], threads)
+            for index, grown in zip(group, fitted, strict=True):
+                fits[index] = Fit(_vote(grown, sample.classes), candidates[index])
+        return [fits[index] for index in range(len(candidates))]
 
     def additive_form(self, predictor: WeightedVote) -> TreeScores:
         return TreeScores(predictor.trees, "logit")
 
 
-def _rounds(settings: Settings) -> int:
-    return int((_DEFAULTS | settings)["rounds"] or 0)
+def _max_rows(settings: Settings) -> int:
+    return int(settings.get("max_rows") or 0)
 
 
-def _vote(sample: Sample, settings: Settings, seed: int, threads: int) -> TreeEnsemble:
-    if settings.get("max_rows"):
-        sample = sample.take(sample.layout.subset(int(settings["max_rows"] or 0), seed))
-    result = adaboost(
-        training_of(sample),
-        tree_settings(settings, seed),
-        _rounds(settings),
-        float(settings["learning_rate"] or 0),
-        threads,
-    )
-    trees = result.vote().trees
+def _for_engine(settings: Settings, seed: int) -> TreeSettings:
+    given = _DEFAULTS | settings
+    rounds, rate = int(given["rounds"] or 0), float(given["learning_rate"] or 0)
+    return replace(tree_settings(given, seed), method="adaboost", n_estimators=rounds, learning_rate=rate)
+
+
+def _vote(grown: GrownTrees, classes: int) -> WeightedVote:
+    trees = weighted_votes(grown).select(np.arange(len(grown)))  # which drops the level sets of any later rounds
     # The totals are log-probabilities only once the fit has converged; for many classes they run far ahead of that.
-    return replace(trees, values=trees.values / np.sqrt(sample.classes - 1))
+    return WeightedVote(replace(trees, values=trees.values / np.sqrt(classes - 1)))
 
 
-FAMILY = AdaBoost()
+FAMILY = AdaBoostFamily()

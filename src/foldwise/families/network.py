@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 
-from foldwise.engines.network import settings as engine
 from foldwise.engines.network.inputs import MOST_CURVED
-from foldwise.engines.network.state import CHANNELS
-from foldwise.families.base import Family, Fit, Problem, Sample, Settings, share_threads
+from foldwise.engines.network.settings import COUNTS, LIMITS, NetworkSettings, plan
+from foldwise.engines.network.steps import CHANNELS
+from foldwise.engines.network.training import fit_many
+from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import Parameter
 from foldwise.features import DenseEncoder
 from foldwise.models.graph import Block
 from foldwise.models.network.model import Network, Perceptron
+from foldwise.objectives.links import SOFTMAX
 from foldwise.table.target import Task
 
 # Ordered by about what each added to a blend with boosting and the earlier ones, over many tables.
@@ -38,18 +39,19 @@ _MICROSECONDS_PER_WEIGHT, _MICROSECONDS_PER_COLUMN = 1.2e-5, 8e-3
 
 
 def _within(name: str) -> Parameter:
-    (least, most), is_count = engine.LIMITS[name], name in engine.COUNTS
+    (least, most), is_count = LIMITS[name], name in COUNTS
     return Parameter(
         f"a {'whole ' * is_count}number from {least:,} to {most:,}",
         lambda value: type(value) in ((int,) if is_count else (int, float)) and least <= value <= most,
     )
 
 
-def _for_engine(settings: Any) -> engine.Settings:
-    return engine.Settings(**{name: value for name, value in settings.items() if name in engine.LIMITS})
+def _for_engine(settings: Settings) -> NetworkSettings:
+    given = dict(vars(NetworkSettings()), **settings)
+    return NetworkSettings(**{name: given[name] for name in LIMITS})
 
 
-class Networks(Family):
+class NetworkFamily(Family):
     encoder = DenseEncoder
     shares_work = False
     complexity = 90
@@ -79,11 +81,11 @@ class Networks(Family):
         kept = {name: value for name, value in kind.items() if name != "width" or work >= _WIDE_FROM_WORK}
         return kept | {"work": work}
 
-    def work(self, problem: Problem, settings: Any) -> float:
+    def work(self, problem: Problem, settings: Settings) -> float:
         # Each category has a target statistic, which is a number like any other.
         curved = problem.columns if problem.columns <= MOST_CURVED else 0
         inputs = problem.dense_columns + (CHANNELS - 1) * curved
-        planned = engine.plan(_for_engine(settings), problem.rows, inputs, curved, problem.classes)
+        planned = plan(_for_engine(settings), problem.rows, inputs, curved, problem.classes)
         member = _SECONDS_PER_MEMBER + _SECONDS_PER_PRODUCT * planned.steps * planned.step_products
         return planned.members * member + _SECONDS_PER_VALUE * problem.rows * problem.dense_columns
 
@@ -93,30 +95,23 @@ class Networks(Family):
         return _MICROSECONDS_PER_WEIGHT * weights + _MICROSECONDS_PER_COLUMN * columns
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
-        return {name: _within(name) for name in engine.LIMITS}
+        return {name: _within(name) for name in LIMITS}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        from foldwise.engines.network.training import fit
-
-        def fit_one(settings: Any, share: int) -> Fit:
-            chosen = _for_engine(settings)
-            return Fit(fit(sample.features, sample.y, sample.weight, sample.classes, chosen, seed, share), settings)
-
-        return share_threads(fit_one, candidates, threads)
+        settings = list(map(_for_engine, candidates))
+        networks = fit_many(sample.features, sample.y, sample.weight, sample.classes, settings, seed, threads)
+        return list(map(Fit, networks, candidates))
 
     def translate(self, predictor: Network, features: Block) -> Block:
         def predict(rows: Block) -> Block:
             scores = [_translated_scores(member, rows) for member in predictor.members]
-            mean = reduce(add, map(Block.softmax, scores) if predictor.classes else scores) / len(scores)
-            return (
-                mean
-                if predictor.classes
-                else (mean * predictor.spread + predictor.centre).clipped(predictor.low, predictor.high)
-            )
+            if predictor.classes:
+                return reduce(add, map(SOFTMAX.inverse_block, scores)) / len(scores)
+            mean = reduce(add, scores) / len(scores)
+            return (mean * predictor.spread + predictor.centre).clipped(predictor.low, predictor.high)
 
-        cells = sum(one.knots.size for one in predictor.members[0].embeddings) + max(
-            map(len, predictor.members[0].weights)
-        )
+        member = predictor.members[0]
+        cells = sum(one.knots.size for one in member.embeddings) + max(map(len, member.weights))
         return features.graph.in_batches(features, cells, predictor.classes or 1, predict)
 
 
@@ -132,4 +127,4 @@ def _translated_scores(member: Perceptron, features: Block) -> Block:
     return units
 
 
-FAMILY = Networks()
+FAMILY = NetworkFamily()

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from foldwise.engines.trees.cart.forest import AveragedTrees
-from foldwise.engines.trees.cart.grower import grow_tree
 from foldwise.engines.trees.cart.grown import GrownTrees
-from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
+from foldwise.engines.trees.cart.training import fit_many
 from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import AMOUNT, Parameter
-from foldwise.families.tree_settings import LIMITS, TreeFamily, class_shares, full_tree_work, training_of, tree_settings
+from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, class_shares, full_tree_work, tree_settings
 from foldwise.models.trees.ensemble import TreeEnsemble
+from foldwise.models.trees.forest import AveragedTrees
 from foldwise.table.target import Task
 
 # A leaf's cost in rows' worth of the root's impurity. A split on noise gains a few of these whatever the table's
@@ -24,7 +23,7 @@ _LADDERS = {
 _SMOOTHING_ROWS = 2
 
 
-class Tree(TreeFamily):
+class DecisionTreeFamily(TreeFamily):
     complexity = 30
     title = "the decision tree"
     caption = "A few questions, each about one column, cut the picture into boxes."
@@ -42,16 +41,9 @@ class Tree(TreeFamily):
         return LIMITS | {"pruning": AMOUNT}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        pruners: dict[object, Pruner] = {}
-        fits = []
-        for settings in candidates:
-            growth = tree_settings(settings, seed)
-            if growth not in pruners:
-                pruners[growth] = make_pruner(grow_tree(training_of(sample), growth, threads))
-            root = pruners[growth].grown.facts[0]
-            pruned = pruners[growth].at(float(settings.get("pruning") or 0) * root["impurity"] / root["rows"])
-            fits.append(Fit(AveragedTrees(_smoothed(pruned, sample), 1.0, bool(sample.classes)), settings))
-        return fits
+        fitted = fit_many(cart_data(sample), [tree_settings(settings, seed) for settings in candidates], threads)
+        trees = [AveragedTrees(_smoothed(grown, sample), 1.0, bool(sample.classes)) for grown in fitted]
+        return list(map(Fit, trees, candidates))
 
     def additive_form(self, predictor: AveragedTrees) -> TreeScores:
         return TreeScores(predictor.trees, "identity", predictor.divisor)
@@ -60,10 +52,9 @@ class Tree(TreeFamily):
 def _smoothed(grown: GrownTrees, sample: Sample) -> TreeEnsemble:
     if not sample.classes:
         return grown.trees
-    rows = grown.facts["rows"][:, None]
-    return grown.with_values(
-        (grown.node_values() * rows + _SMOOTHING_ROWS * class_shares(sample)) / (rows + _SMOOTHING_ROWS)
-    )
+    rows = grown.stats["rows"][:, None]
+    shares = (grown.node_values() * rows + _SMOOTHING_ROWS * class_shares(sample)) / (rows + _SMOOTHING_ROWS)
+    return grown.with_values(shares)
 
 
-FAMILY = Tree()
+FAMILY = DecisionTreeFamily()

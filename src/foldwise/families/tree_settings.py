@@ -1,15 +1,15 @@
 """What the families of trees share: their settings, their rows and their probabilities."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.families.base import Encoding, Family, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, count_from
 from foldwise.features import CrossedEncoder
+from foldwise.models.trees.ensemble import TreeEnsemble
 
 LIMITS = {
     "max_depth": count_from(1).or_none(),
@@ -19,16 +19,19 @@ LIMITS = {
 }
 
 
-class TreeFamily(Family):
-    """A family whose predictors hold `trees`."""
+class _HoldsTrees(Protocol):
+    @property
+    def trees(self) -> TreeEnsemble: ...
 
+
+class TreeFamily(Family):
     export_formats = ("ONNX", "SQL")
 
     def encoder_for(self, settings: Settings) -> Encoding:
         plain = super().encoder_for(settings)
         return plain._replace(kind=CrossedEncoder) if settings.get("crosses") else plain
 
-    def prediction_cost(self, predictor: Any) -> float:
+    def prediction_cost(self, predictor: _HoldsTrees) -> float:
         count = len(predictor.trees.outputs)
         nodes = len(predictor.trees.nodes) / max(count, 1)
         # Small trees are swept for many rows at once; large ones are walked, and miss the cache.
@@ -40,13 +43,22 @@ def full_tree_work(problem: Problem, rows: int, columns: float) -> float:
     return rows * math.log2(2 + rows) * (3e-9 + 1.2e-9 * columns)
 
 
-def training_of(sample: Sample) -> Training:
-    return Training(np.asarray(sample.features), sample.categorical, sample.y, sample.weight, sample.classes)
+def cart_data(sample: Sample) -> CartData:
+    return CartData(np.asarray(sample.features), sample.categorical, sample.y, sample.weight, sample.classes)
 
 
-def tree_settings(settings: Settings, seed: int, **more: Any) -> TreeSettings:
-    limits: dict[str, Any] = {name: settings[name] for name in LIMITS if name in settings}
-    return replace(TreeSettings(**limits), seed=seed, **more)
+def tree_settings(settings: Settings, seed: int) -> TreeSettings:
+    """The engine's settings, from those that the single tree, the forest and AdaBoost name alike."""
+    return TreeSettings(
+        entropy=bool(settings.get("entropy")),
+        random_thresholds=bool(settings.get("random_thresholds")),
+        max_depth=int(settings.get("max_depth") or 0) or None,
+        max_leaf_nodes=int(settings.get("max_leaves") or 0) or None,
+        min_samples_leaf=int(settings.get("min_leaf_rows") or 1),
+        ccp_alpha=float(settings.get("pruning") or 0),
+        relative_alpha=True,
+        seed=seed,
+    )
 
 
 def class_shares(sample: Sample) -> np.ndarray:

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 from foldwise.engines.network import training
-from foldwise.engines.network.settings import Settings, plan
-from foldwise.engines.network.training import fit
+from foldwise.engines.network.settings import NetworkSettings, plan
+from foldwise.engines.network.training import fit_many
 
-BRIEF = Settings(work=0.02, members=2)
+BRIEF = NetworkSettings(work=0.02, members=2)
+
+
+def fit(features, y, weight, classes, settings, seed, threads):
+    return fit_many(features, y, weight, classes, [settings], seed, threads)[0]
 
 
 def table(rows, columns=4, seed=0):
@@ -59,6 +63,16 @@ def test_a_row_is_predicted_alike_in_any_batch(network):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(network)).predict(queries[-9:]), whole[-9:])
 
 
+@pytest.mark.parametrize("classes", [0, 2])
+def test_networks_fitted_together_equal_separate_fits(classes):
+    features, y = table(100)
+    y = (y > 0).astype(int) if classes else y
+    settings = [BRIEF, replace(BRIEF, knots=5, members=1), replace(BRIEF, depth=1, members=3)]
+    for one, together in zip(settings, fit_many(features, y, None, classes, settings, 4, 2), strict=True):
+        alone = fit(features, y, None, classes, one, 4, 1)
+        np.testing.assert_array_equal(together.predict(features), alone.predict(features))
+
+
 def test_curves_do_not_jump_at_repeated_knots(network):
     embedding = network.members[0].embeddings[0]
     repeats = np.diff(embedding.knots) == 0
@@ -77,7 +91,7 @@ def test_one_wild_cell_does_little_harm():
     features, y = table(1000)
     features[0, 0], features[1, 1], features[2, 2] = 1e300, 1e6, -1e9
     queries, expected = table(500, seed=1)
-    predicted = fit(features, y, None, 0, Settings(work=0.2), 0, 1).predict(queries)
+    predicted = fit(features, y, None, 0, NetworkSettings(work=0.2), 0, 1).predict(queries)
     assert np.std(predicted - expected) < 0.15 * expected.std()
 
 
@@ -122,7 +136,9 @@ def test_damaged_records_are_refused(network):
 
 
 def test_work_buys_steps_on_long_tables_and_members_on_short_ones():
-    long, longer, short, more = (plan(Settings(work=work), rows, 80, 20, 2) for rows in (10**6, 500) for work in (1, 3))
+    long, longer, short, more = (
+        plan(NetworkSettings(work=work), rows, 80, 20, 2) for rows in (10**6, 500) for work in (1, 3)
+    )
     assert (long.members, longer.members) == (1, 1)
     assert longer.steps == pytest.approx(3 * long.steps, abs=3)
     assert more.steps == short.steps
@@ -135,4 +151,4 @@ def test_a_long_fit_can_be_stopped(monkeypatch):
 
     monkeypatch.setattr(training, "checkpoint", stop)
     with pytest.raises(CancelledError):
-        fit(*table(200), None, 0, Settings(work=1000), 0, 1)
+        fit(*table(200), None, 0, NetworkSettings(work=1000), 0, 1)

@@ -6,12 +6,11 @@ from hypothesis import strategies as st
 
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
-from foldwise.engines.trees.cart.forest import grow_forest
-from foldwise.engines.trees.cart.grower import grow_tree
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.engines.trees.losses import BoostingLoss
 from foldwise.models.trees.nodes import LEAF
 from tests.engines.trees import naive
+from tests.engines.trees.growing import grow_forest, grow_tree
 
 EXTREMES = [-np.inf, -1e300, -1.0, -0.0, 0.0, 5e-324, 1e-40, 1.0, 1e60, np.inf]
 
@@ -28,7 +27,7 @@ def tables(draw):
     classes = draw(st.sampled_from([0, 2, 3, 11]))
     target = random.integers(classes, size=rows) if classes else random.standard_cauchy(rows)
     weight = [None, random.random(rows) + 0.01, 10 ** random.uniform(-9, 9, rows)][random.integers(3)]
-    return Training(features, random.random(columns) < random.choice([0, 0.3]), target, weight, classes)
+    return CartData(features, random.random(columns) < random.choice([0, 0.3]), target, weight, classes)
 
 
 @settings(max_examples=150)
@@ -38,11 +37,11 @@ def tables(draw):
         TreeSettings,
         entropy=st.booleans(),
         random_thresholds=st.booleans(),
-        max_leaves=st.sampled_from([None, None, 5]),
-        min_leaf_rows=st.sampled_from([1, 1, 4]),
-        min_leaf_share=st.sampled_from([0.0, 0.0, 0.05]),
-        columns=st.sampled_from([None, 1, 5, 10]),
-        pruning=st.sampled_from([0.0, 0.0, 0.01]),
+        max_leaf_nodes=st.sampled_from([None, None, 5]),
+        min_samples_leaf=st.sampled_from([1, 1, 4]),
+        min_weight_fraction_leaf=st.sampled_from([0.0, 0.0, 0.05]),
+        max_features=st.sampled_from([None, 1, 5, 10]),
+        ccp_alpha=st.sampled_from([0.0, 0.0, 0.01]),
     ),
     st.booleans(),
 )
@@ -50,9 +49,9 @@ def test_training_rows_are_predicted_into_the_leaves_that_they_built(training, l
     grown = grow_tree(training, limits, threads=2) if exact else grow_forest(training, limits, 1)
     is_leaf = grown.trees.nodes["test"] == LEAF
     leaves = grown.with_values(np.arange(len(is_leaf))[:, None]).predict(training.features)[:, 0].astype(int)
-    np.testing.assert_array_equal(np.bincount(leaves, minlength=len(is_leaf)), grown.facts["rows"] * is_leaf)
-    assert grown.facts["rows"].min() >= min(limits.min_leaf_rows, len(leaves))
-    y = np.eye(training.classes)[training.target] if training.classes else training.target[:, None]
+    np.testing.assert_array_equal(np.bincount(leaves, minlength=len(is_leaf)), grown.stats["rows"] * is_leaf)
+    assert grown.stats["rows"].min() >= min(limits.min_samples_leaf, len(leaves))
+    y = np.eye(training.classes)[training.y] if training.classes else training.y[:, None]
     weight = np.ones(len(leaves)) if training.weight is None else training.weight
     for leaf, predicted in dict(zip(leaves, grown.trees.predict(training.features), strict=True)).items():
         expected = np.average(y[leaves == leaf], axis=0, weights=weight[leaves == leaf])

@@ -1,15 +1,18 @@
 """Subtrees on bit masks, strips and pairs, against a naive search and the general way."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from foldwise.engines.trees.cart import grower
-from foldwise.engines.trees.cart.forest import grow_forest, grow_forests
-from foldwise.engines.trees.cart.outline import Outline
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.settings import CartData, TreeSettings
+from foldwise.engines.trees.cart.training import fit_many, group_settings
+from foldwise.estimators.tree_structure import TreeStructure
+from tests.engines.trees.growing import grow_forest, grow_tree
 
 # These, or a single column, leave no ties, which the ways may settle differently.
-SHALLOW = {"min_leaf_rows": 70, "max_depth": 5}
+SHALLOW = {"min_samples_leaf": 70, "max_depth": 5}
 
 
 def table(rows, columns, classes, most_weight=1):
@@ -17,7 +20,7 @@ def table(rows, columns, classes, most_weight=1):
     features = random.normal(size=(rows, columns))
     features[:, ::2] = features[:, ::2].round()
     weight = random.integers(1, most_weight + 1, rows).astype(float) if most_weight > 1 else None
-    return Training(features, np.zeros(columns, bool), random.integers(classes, size=rows), weight, classes)
+    return CartData(features, np.zeros(columns, bool), random.integers(classes, size=rows), weight, classes)
 
 
 def risk(totals):
@@ -30,7 +33,7 @@ def risk(totals):
 )
 def test_every_small_node_takes_its_best_cut(shape, least):
     features, _, target, weight, classes = training = table(*shape)
-    tree = Outline(grow_forest(training, TreeSettings(min_leaf_rows=least), 1), depth_first=True)
+    tree = TreeStructure(grow_forest(training, TreeSettings(min_samples_leaf=least), 1), depth_first=True)
     weighted = np.eye(classes)[target] * (1 if weight is None else weight[:, None])
     pending = [(0, np.arange(len(target)))]
 
@@ -58,11 +61,11 @@ def test_every_small_node_takes_its_best_cut(shape, least):
 @pytest.mark.parametrize(
     ("classes", "weighted", "options"),
     [
-        *((classes, False, {"random_thresholds": True, "columns": 1}) for classes in (2, 5)),
-        *((classes, False, SHALLOW | {"random_thresholds": True, "columns": 3}) for classes in (2, 5)),
-        *((classes, True, SHALLOW | {"random_thresholds": True, "columns": 3}) for classes in (0, 2, 5)),
-        *((classes, True, SHALLOW | {"columns": columns}) for classes in (0, 2, 5) for columns in (3, 4, 7)),
-        (3, False, SHALLOW | {"random_thresholds": True, "columns": 8, "entropy": True}),
+        *((classes, False, {"random_thresholds": True, "max_features": 1}) for classes in (2, 5)),
+        *((classes, False, SHALLOW | {"random_thresholds": True, "max_features": 3}) for classes in (2, 5)),
+        *((classes, True, SHALLOW | {"random_thresholds": True, "max_features": 3}) for classes in (0, 2, 5)),
+        *((classes, True, SHALLOW | {"max_features": columns}) for classes in (0, 2, 5) for columns in (3, 4, 7)),
+        (3, False, SHALLOW | {"random_thresholds": True, "max_features": 8, "entropy": True}),
     ],
     ids=str,
 )
@@ -78,28 +81,33 @@ def test_splits_are_those_of_the_general_way(classes, weighted, options, monkeyp
 
 @pytest.mark.parametrize("random_thresholds", [False, True])
 def test_trims_of_small_subtrees_equal_separate_growth(random_thresholds):
-    training, limits = table(400, 9, 3), ({}, {"max_depth": 6}, {"min_split_rows": 9}, {"min_decrease": 2e-3})
-    settings = [TreeSettings(random_thresholds=random_thresholds, columns=3, **one) for one in limits]
-    for one, trim in zip(settings, grow_forests(training, settings, 3, draws=400), strict=True):
-        alone = grow_forest(training, one, 3, draws=400)
+    training, limits = (
+        table(400, 9, 3),
+        ({}, {"max_depth": 6}, {"min_samples_split": 9}, {"min_impurity_decrease": 2e-3}),
+    )
+    forest = TreeSettings("forest", 3, random_thresholds=random_thresholds, max_features=3, bootstrap_size=400)
+    settings = [replace(forest, **one) for one in limits]
+    assert len(group_settings(training, settings)) == 1
+    for one, trim in zip(settings, fit_many(training, settings), strict=True):
+        alone = grow_tree(training, one)
         assert trim.trees.nodes.tobytes() == alone.trees.nodes.tobytes()
-        np.testing.assert_array_equal(trim.stored_facts, alone.stored_facts)
+        np.testing.assert_array_equal(trim.stored_stats, alone.stored_stats)
         np.testing.assert_array_equal(trim.trees.values, alone.trees.values)
 
 
 @pytest.mark.parametrize("random_thresholds", [False, True])
 def test_ties_favour_no_column(random_thresholds):
     features, target = np.arange(60.0)[:, None] * [1, -1, 1, -1], np.random.default_rng(0).integers(2, size=60)
-    training = Training(features, np.zeros(4, bool), target, None, 2)
+    training = CartData(features, np.zeros(4, bool), target, None, 2)
     forest = grow_forest(training, TreeSettings(random_thresholds=random_thresholds), 300)
-    np.testing.assert_allclose(forest.shares_of_importance(), 0.25, atol=0.03)
+    np.testing.assert_allclose(forest.feature_importances(), 0.25, atol=0.03)
 
 
 def test_two_rows_are_split_on_any_column_where_they_differ():
     features = np.array([[1.0, 5, 0, 2], [3, 5, 0, -2]])
-    training = Training(features, np.zeros(4, bool), np.array([7.0, 9]), None, 0)
+    training = CartData(features, np.zeros(4, bool), np.array([7.0, 9]), None, 0)
     forest = grow_forest(training, TreeSettings(), 400)
-    np.testing.assert_allclose(forest.shares_of_importance(), [0.5, 0, 0, 0.5], atol=0.08)
-    np.testing.assert_array_equal(forest.trees.predict(features), 400 * training.target[:, None])
-    assert len(grow_forest(training, TreeSettings(min_decrease=1.01), 1).facts) == 1
-    assert len(grow_forest(training._replace(features=features[[0, 0]]), TreeSettings(), 1).facts) == 1
+    np.testing.assert_allclose(forest.feature_importances(), [0.5, 0, 0, 0.5], atol=0.08)
+    np.testing.assert_array_equal(forest.trees.predict(features), 400 * training.y[:, None])
+    assert len(grow_forest(training, TreeSettings(min_impurity_decrease=1.01), 1).stats) == 1
+    assert len(grow_forest(training._replace(features=features[[0, 0]]), TreeSettings(), 1).stats) == 1

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from foldwise.engines.trees.cart.adaboost import adaboost
-from foldwise.engines.trees.cart.forest import grow_forest
-from foldwise.engines.trees.cart.grower import grow_tree
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.cart.sparse_keys import make_sparse_keys
+from foldwise.engines.trees.cart.keys import make_sparse_keys
+from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.models.trees import sparse_walk
 from foldwise.models.trees.nodes import FLAG_BITS
+from tests.engines.trees.growing import grow_forest, grow_tree
 
 
 def tables(classes, rows=900, columns=40):
@@ -21,16 +19,18 @@ def tables(classes, rows=900, columns=40):
     dense = matrix.toarray()
     signal = dense[:, :24].sum(axis=1) + random.normal(size=rows)
     target = np.digitize(signal, np.linspace(1, 5, classes - 1)) if classes else signal
-    training = Training(dense, np.zeros(columns, bool), target, random.random(rows) + 0.5, classes)
+    training = CartData(dense, np.zeros(columns, bool), target, random.random(rows) + 0.5, classes)
     return training._replace(features=matrix), training
 
 
 @pytest.mark.parametrize(("classes", "entropy"), [(0, False), (2, False), (4, False), (3, True)])
-@pytest.mark.parametrize("limits", [{}, {"columns": 12}, {"max_leaves": 9}, {"min_leaf_share": 0.03}], ids=str)
+@pytest.mark.parametrize(
+    "limits", [{}, {"max_features": 12}, {"max_leaf_nodes": 9}, {"min_weight_fraction_leaf": 0.03}], ids=str
+)
 def test_a_tree_equals_the_dense_tables(classes, entropy, limits):
-    settings = TreeSettings(entropy=entropy, min_leaf_rows=20, **limits)
+    settings = TreeSettings(entropy=entropy, min_samples_leaf=20, **limits)
     ours, dense = (grow_tree(training, settings, threads=2) for training in tables(classes))
-    assert len(ours.facts) > 15
+    assert len(ours.stats) > 15
     np.testing.assert_array_equal(ours.trees.nodes, dense.trees.nodes)
     np.testing.assert_array_equal(ours.trees.values, dense.trees.values)
 
@@ -41,16 +41,16 @@ def test_a_tree_equals_the_dense_tables(classes, entropy, limits):
 def test_full_trees_fit_distinct_rows_with_any_weights(classes, random_thresholds, columns):
     training, dense = tables(classes)
     training = training._replace(weight=10 ** np.random.default_rng(0).uniform(-9, 9, 900))
-    trees = grow_forest(training, TreeSettings(random_thresholds=random_thresholds, columns=columns), 2, 2).trees
-    y = np.eye(classes)[dense.target] if classes else dense.target[:, None]
+    trees = grow_forest(training, TreeSettings(random_thresholds=random_thresholds, max_features=columns), 2, 2).trees
+    y = np.eye(classes)[dense.y] if classes else dense.y[:, None]
     np.testing.assert_array_equal(sparse_walk.predict(trees.arrays, training.features, 2), 2 * y)
 
 
 def test_random_thresholds_are_uniform_and_an_idle_draw_falls_to_any_column_that_varies():
     features = np.zeros((4, 300))
     features[:, [7, 150, 299]] = np.array([[-20.0], [0], [2], [80]])
-    training = Training(sparse.csr_array(features), np.zeros(300, bool), np.arange(4.0), None, 0)
-    trees = grow_forest(training, TreeSettings(random_thresholds=True, columns=2, max_depth=1), 900).trees
+    training = CartData(sparse.csr_array(features), np.zeros(300, bool), np.arange(4.0), None, 0)
+    trees = grow_forest(training, TreeSettings(random_thresholds=True, max_features=2, max_depth=1), 900).trees
     roots = trees.nodes[trees.roots[:-1]]
     np.testing.assert_allclose(np.percentile(roots["threshold"], [10, 50, 90]), [-10, 30, 70], atol=5)
     np.testing.assert_allclose(np.bincount(roots["test"] >> FLAG_BITS)[[7, 150, 299]], 300, atol=45)
@@ -58,19 +58,19 @@ def test_random_thresholds_are_uniform_and_an_idle_draw_falls_to_any_column_that
 
 @pytest.mark.parametrize("columns", [1, 3])
 def test_a_table_with_nothing_stored_grows_a_leaf(columns):
-    training = Training(sparse.csr_matrix((4, columns)), np.zeros(columns, bool), np.arange(4.0), None, 0)
-    assert grow_tree(training, TreeSettings(columns=1)).trees.values.tolist() == [[1.5]]
+    training = CartData(sparse.csr_matrix((4, columns)), np.zeros(columns, bool), np.arange(4.0), None, 0)
+    assert grow_tree(training, TreeSettings(max_features=1)).trees.values.tolist() == [[1.5]]
 
 
 def test_adaboost_has_the_dense_tables_rounds():
-    ours, dense = (adaboost(training, TreeSettings(max_depth=1), 8, 1.0) for training in tables(3))
-    np.testing.assert_allclose(ours.errors, dense.errors)
+    ours, dense = (grow_tree(training, TreeSettings("adaboost", 8, max_depth=1)) for training in tables(3))
+    np.testing.assert_allclose(ours.estimator_errors, dense.estimator_errors)
 
 
 def test_prediction_equals_the_dense_with_missing_values_and_categories():
     _, training = tables(3)
     training.features[::7, :6] = np.nan
-    trees = grow_forest(training._replace(categorical=np.arange(40) % 4 == 1), TreeSettings(columns=6), 5).trees
+    trees = grow_forest(training._replace(categorical=np.arange(40) % 4 == 1), TreeSettings(max_features=6), 5).trees
     queries = np.vstack([training.features, tables(2)[1].features * 1.5])
     np.testing.assert_array_equal(
         sparse_walk.predict(trees.arrays, sparse.coo_array(queries), 2), trees.predict(queries)
@@ -80,7 +80,7 @@ def test_prediction_equals_the_dense_with_missing_values_and_categories():
 @pytest.mark.parametrize("layout", [np.asarray, lambda dense: sparse.csr_array((dense[:, 0], [0] * 6, range(7)))])
 def test_no_random_threshold_parts_zero_from_minus_zero(layout):
     features = layout(np.array([[-1], [-0.0], [0.0], [-0.0], [0.0], [1]]))
-    training = Training(features, np.zeros(1, bool), np.arange(6.0), None, 0)
+    training = CartData(features, np.zeros(1, bool), np.arange(6.0), None, 0)
     trees = grow_forest(training, TreeSettings(random_thresholds=True), 10).trees
     np.testing.assert_allclose(trees.predict(features)[:, 0], [0, 25, 25, 25, 25, 50])
 

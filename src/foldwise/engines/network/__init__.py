@@ -1,1 +1,1 @@
-"""A small network for tables: learnt curves of the columns, then fully connected layers."""
+"""A small network for tables: piecewise-linear embeddings of the columns, then a multilayer perceptron."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.network.state import CHANNELS, Curves
+from foldwise.engines.network.steps import CHANNELS, Curves
 from foldwise.models.network.model import Embedding, embed
 from foldwise.runtime.threads import map_tasks, spans
 
@@ -18,13 +18,13 @@ _CLIP = 3.0
 _RESOLUTION = 0.02
 
 
-class Inputs(NamedTuple):
+class NetworkInputs(NamedTuple):
     curved: np.ndarray  # (curved,) int64 columns
     knots: np.ndarray  # (curved, knots) float64
     scores: np.ndarray  # (curved, knots): robust scores, smoothly clipped
     gaps: np.ndarray  # (curved, knots): each knot's distance from the last, as a share of the column's whole way
     plain: tuple[Embedding, ...]
-    codes: np.ndarray  # as in `state.Rows`
+    codes: np.ndarray  # as in `EncodedRows`
 
     @property
     def width(self) -> int:
@@ -50,13 +50,17 @@ def _place_knots(ordered: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     """Knots, their scores and their gaps. They are even in the mean of rank and score, so that tails get some too."""
     scores = _robust_scores(ordered)
     reach = np.maximum(scores[:, -1:] - scores[:, :1], 1e-100)
-    way = ((scores - scores[:, :1]) / reach + np.linspace(0, 1, scores.shape[1])) / 2
+    position = ((scores - scores[:, :1]) / reach + np.linspace(0, 1, scores.shape[1])) / 2
     marks = np.linspace(0, 1, count)
-    places = np.array([one.searchsorted(marks) for one in way], np.int64).reshape(-1, count).clip(max=way.shape[1] - 1)
-    knots, centre = np.take_along_axis(ordered, places, axis=1), scores.mean(axis=1, keepdims=True)
-    scores = np.take_along_axis(scores, places, axis=1) - centre
-    rises = np.diff(scores, prepend=scores[:, :1])
-    gaps = np.minimum(rises / _RESOLUTION, 1) * np.maximum(rises / reach / 2, 1 / count)
+    indices = (
+        np.array([one.searchsorted(marks) for one in position], np.int64)
+        .reshape(-1, count)
+        .clip(max=position.shape[1] - 1)
+    )
+    knots, centre = np.take_along_axis(ordered, indices, axis=1), scores.mean(axis=1, keepdims=True)
+    scores = np.take_along_axis(scores, indices, axis=1) - centre
+    increments = np.diff(scores, prepend=scores[:, :1])
+    gaps = np.minimum(increments / _RESOLUTION, 1) * np.maximum(increments / reach / 2, 1 / count)
     return knots, scores, gaps / np.maximum(gaps.sum(axis=1, keepdims=True), 1e-100)
 
 
@@ -67,7 +71,7 @@ def _flags(sample: np.ndarray, columns: np.ndarray, low: np.ndarray, high: np.nd
     return Embedding(columns, ends, curves[:, :, None].astype(np.float32))
 
 
-def prepare(features: np.ndarray, knots: int, random: np.random.Generator, threads: int) -> Inputs:
+def prepare(features: np.ndarray, knots: int, random: np.random.Generator, threads: int) -> NetworkInputs:
     """Columns of two values become flags. The others are curved, or plain if there are more than `MOST_CURVED`.
 
     Constants are left out, unless there is nothing else.
@@ -80,10 +84,10 @@ def prepare(features: np.ndarray, knots: int, random: np.random.Generator, threa
     numbers, flags = np.flatnonzero(is_number), np.flatnonzero(~is_number & ((low < high) | (low == high).all()))
     sampled = random.choice(len(features), min(len(features), _SAMPLE_ROWS), replace=False)[:, None]
 
-    def place(some: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def knots_of(some: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return _place_knots(np.sort(np.vstack([low[some], features[sampled, some], high[some]]).T, axis=1), knots)
 
-    placed = map_tasks(place, np.array_split(numbers, len(numbers) // _COLUMNS_PER_TASK + 1), threads)
+    placed = map_tasks(knots_of, np.array_split(numbers, len(numbers) // _COLUMNS_PER_TASK + 1), threads)
     marks, scores, gaps = map(np.concatenate, zip(*placed, strict=True))
     plain, count = [], len(numbers) if len(numbers) <= MOST_CURVED else 0
     if count < len(numbers):
@@ -94,10 +98,10 @@ def prepare(features: np.ndarray, knots: int, random: np.random.Generator, threa
     coding = (Embedding(numbers, marks, positions), *plain) if count else tuple(plain)
     codes = np.empty((len(features), len(numbers) + len(flags)), np.float32)
     map_tasks(lambda part: embed(coding, features[part], codes[part]), parts, threads)
-    return Inputs(numbers[:count], marks[:count], scores[:count], gaps[:count], tuple(plain), codes)
+    return NetworkInputs(numbers[:count], marks[:count], scores[:count], gaps[:count], tuple(plain), codes)
 
 
-def starting_curves(inputs: Inputs, random: np.random.Generator) -> Curves:
+def starting_curves(inputs: NetworkInputs, random: np.random.Generator) -> Curves:
     """The robust score, then low random waves of up to about `_CYCLES` cycles over the column's way."""
     size = (len(inputs.curved), 1, CHANNELS - 1)
     cycles = _CYCLES * (np.arange(CHANNELS - 1) + random.uniform(0.5, 1.5, size)) / (CHANNELS - 1)

@@ -1,1 +1,1 @@
-"""Exact Shapley values of sums of trees."""
+"""TreeSHAP: exact Shapley values of sums of trees. `forest.py` has the method."""

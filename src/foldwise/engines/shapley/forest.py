@@ -1,4 +1,18 @@
-"""Trees as plain arrays, and what TreeSHAP needs to know of their shape."""
+"""Path-dependent TreeSHAP (Lundberg, Erion and Lee, 2018) as an integral: one pass down a tree, and one back up.
+
+On the way to a leaf of value v, let column j's splits pass a share p_j of the training weight, and let s_j be 1 if they
+all pass the row, else 0: the paper's *zero fraction* and *one fraction*. With g_j(t) = t·s_j + (1 - t)·p_j, the leaf
+adds to φ_i, the SHAP value of column i,
+
+    ∫ v · Π_j g_j(t) · (s_i - p_i) / g_i(t) dt    over t from 0 to 1,
+
+a polynomial, so Gauss-Legendre quadrature is exact. Going down an edge updates the *product* Π g_j at each point.
+Coming back up, the *sum* of v · Π g_j over the leaves below is added to φ of the edge's column, less what the last
+edge on that column will add for the same leaves.
+
+Below, p is `before` above an edge and `share` under it, and `t` is one point or a vector of them. The two factors are
+for a row that passes the edge, and for one that fails its column here first.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,6 +20,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from foldwise.annotations import Vector
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get
 from foldwise.runtime.vectors import maximum, minimum
@@ -16,7 +31,7 @@ LANES = 8
 _LEAST_COVER, _MOST_COVER = 1e-300, 1e300
 
 
-class Forest(NamedTuple):
+class FlatForest(NamedTuple):
     """Sound trees: kernels trust every index. Children come after their parent, the right one after the left."""
 
     roots: np.ndarray  # (trees + 1,) int64
@@ -29,7 +44,7 @@ class Forest(NamedTuple):
     level_sets: np.ndarray  # (sets, bytes) uint8: a bit for each whole value that goes right
 
 
-class Paths(NamedTuple):
+class TreePaths(NamedTuple):
     """The int32 arrays have an entry for each node, and count nodes from their root."""
 
     covers: np.ndarray  # (nodes,) float64: the training weight below a node
@@ -38,39 +53,43 @@ class Paths(NamedTuple):
     repeats: np.ndarray  # the node that the last earlier split on this split's column led to, or 0
     successors: np.ndarray  # a ring, in the order in which a depth-first search leaves the nodes
     points: np.ndarray  # (trees,) int64: how many points integrate a tree exactly
-    rules: np.ndarray  # (most points + 1, 2, whole vectors) float64: the Gauss-Legendre points and weights on [0, 1]
+    quadrature: (
+        np.ndarray
+    )  # (most points + 1, 2, whole vectors) float64: the Gauss-Legendre points and weights on [0, 1]
 
 
 @dataclass(frozen=True)
-class Surveyed:
-    forest: Forest
-    paths: Paths
+class PreparedForest:
+    forest: FlatForest
+    paths: TreePaths
     depth: int
-    largest: int  # the nodes of one tree
+    max_nodes: int  # the nodes of one tree
     expected: np.ndarray  # (outputs,): the mean of the trees' sum, by cover
 
     @classmethod
-    def of(cls, forest: Forest, outputs: int) -> Self:
+    def of(cls, forest: FlatForest, outputs: int) -> Self:
         types = np.int64, np.int64, np.uint8, np.int32, np.int32, np.float64, np.float64, np.uint8
-        forest = Forest(*map(as_input, forest, types))
+        forest = FlatForest(*map(as_input, forest, types))
         nodes, expected = len(forest.kinds), np.zeros(outputs)
         parents, depths, repeats, successors, firsts, distinct = np.zeros((6, nodes), np.int32)
-        paths = Paths(np.empty(nodes), parents, depths, repeats, successors, np.empty_like(forest.outputs), _rules(1))
-        depth, largest, points = _survey(forest, paths, firsts, distinct, expected)
-        return cls(forest, paths._replace(rules=_rules(points)), depth, largest, expected)
+        paths = TreePaths(
+            np.empty(nodes), parents, depths, repeats, successors, np.empty_like(forest.outputs), _gauss_legendre(1)
+        )
+        depth, max_nodes, points = _trace_paths(forest, paths, firsts, distinct, expected)
+        return cls(forest, paths._replace(quadrature=_gauss_legendre(points)), depth, max_nodes, expected)
 
 
 @cache
-def _rules(most: int) -> np.ndarray:
-    rules = np.zeros((most + 1, 2, -(-most // LANES) * LANES))
+def _gauss_legendre(most: int) -> np.ndarray:
+    quadrature = np.zeros((most + 1, 2, -(-most // LANES) * LANES))
     for count in range(1, most + 1):
         points, weights = np.polynomial.legendre.leggauss(count)
-        rules[count, :, :count] = (points + 1) / 2, weights / 2
-    return rules
+        quadrature[count, :, :count] = (points + 1) / 2, weights / 2
+    return quadrature
 
 
 @kernel(inline=True)
-def _trace_upwards(forest: Forest, paths: Paths, root: int, stop: int, firsts: np.ndarray) -> None:
+def _trace_upwards(forest: FlatForest, paths: TreePaths, root: int, stop: int, firsts: np.ndarray) -> None:
     """`firsts` is scratch, for the leftmost leaf below each node."""
     covers, successors = paths.covers, paths.successors
     for node in range(stop - 1, root - 1, -1):
@@ -85,7 +104,7 @@ def _trace_upwards(forest: Forest, paths: Paths, root: int, stop: int, firsts: n
 
 
 @kernel(inline=True)
-def _trace_split(forest: Forest, paths: Paths, root: int, split: int, distinct: np.ndarray) -> None:
+def _trace_split(forest: FlatForest, paths: TreePaths, root: int, split: int, distinct: np.ndarray) -> None:
     below, column = split - root, forest.columns[split]
     while below and get(forest.columns, root + get(paths.parents, root + below)) != column:
         below = get(paths.parents, root + below)
@@ -97,11 +116,11 @@ def _trace_split(forest: Forest, paths: Paths, root: int, split: int, distinct: 
 
 
 @kernel
-def _survey(
-    forest: Forest, paths: Paths, firsts: np.ndarray, distinct: np.ndarray, expected: np.ndarray
+def _trace_paths(
+    forest: FlatForest, paths: TreePaths, firsts: np.ndarray, distinct: np.ndarray, expected: np.ndarray
 ) -> tuple[int, int, int]:
     """Fill `paths` and `expected`. Give the greatest depth, the most nodes in a tree, and the most points."""
-    depth, largest, most_points = 0, 0, 1
+    depth, max_nodes, most_points = 0, 0, 1
     for tree in range(len(forest.outputs)):
         root, stop, columns = forest.roots[tree], forest.roots[tree + 1], 0
         _trace_upwards(forest, paths, root, stop, firsts)
@@ -115,5 +134,27 @@ def _survey(
                 expected[forest.outputs[tree] + output] += paths.covers[node] / paths.covers[root] * value
         # A path through d distinct columns gives a polynomial of degree d - 1, and n points are exact to 2n - 1.
         paths.points[tree] = (columns + 1) // 2
-        largest, most_points = max(largest, stop - root), max(most_points, paths.points[tree])
-    return depth, largest, most_points
+        max_nodes, most_points = max(max_nodes, stop - root), max(most_points, paths.points[tree])
+    return depth, max_nodes, most_points
+
+
+@kernel(inline=True)
+def product_factors(t: Vector, before: float, share: float) -> tuple[Vector, Vector]:
+    inverse = 1 / (t + (1 - t) * before)
+    return (t + (1 - t) * share) * inverse, (1 - t) * share * inverse
+
+
+@kernel(inline=True)
+def phi_factors(t: Vector, weight: Vector, before: float, share: float) -> tuple[Vector, Vector]:
+    earlier = (1 - before) / (t + (1 - t) * before)
+    return weight * ((1 - share) / (t + (1 - t) * share) - earlier), weight * (1 / (t - 1) - earlier)
+
+
+@kernel(inline=True)
+def level_goes_right(forest: FlatForest, split: int, value: float) -> bool:
+    level_set, level = np.int64(get(forest.thresholds, split)) * forest.level_sets.shape[1], np.int64(value)
+    return get(forest.level_sets, level_set + (level >> 3)) >> (level & 7) & 1 != 0
+
+
+Forest = FlatForest  # SHIM: explain/exact.py should use forest.FlatForest
+Surveyed = PreparedForest  # SHIM: explain/exact.py should use forest.PreparedForest

@@ -3,12 +3,23 @@
 It makes the additions of `trees.py` in the same order, so a row's values do not depend on its batch.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.shapley.edges import credit_factors, level_goes_right, product_factors
-from foldwise.engines.shapley.forest import LANES, LEAF, LEVELS, MISSING_RIGHT, Forest, Paths, Surveyed
+from foldwise.annotations import Vector
+from foldwise.engines.shapley.forest import (
+    LANES,
+    LEAF,
+    LEVELS,
+    MISSING_RIGHT,
+    FlatForest,
+    PreparedForest,
+    TreePaths,
+    level_goes_right,
+    phi_factors,
+    product_factors,
+)
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.vectors import lane, load, multiply_add, select, splat, store
@@ -20,26 +31,26 @@ _MOST_ROWS, _MOST_CELLS = 2, 1 << 16
 class _Edges(NamedTuple):
     """For each node of a tree, the edge that leads to it. The root stands for none."""
 
-    shares: np.ndarray  # p
-    passes: np.ndarray  # s
+    shares: np.ndarray  # p, the zero fraction
+    passes: np.ndarray  # s, the one fraction
     products: np.ndarray  # (nodes, points in whole vectors)
     sums: np.ndarray  # like `products`
 
 
-def suits(trees: Surveyed, rows: int) -> bool:
-    return rows <= _MOST_ROWS and trees.largest * trees.paths.rules.shape[2] <= _MOST_CELLS
+def is_faster(trees: PreparedForest, rows: int) -> bool:
+    return rows <= _MOST_ROWS and trees.max_nodes * trees.paths.quadrature.shape[2] <= _MOST_CELLS
 
 
-def row_by_row(trees: Surveyed, features: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    values, nodes, cells = np.zeros(features.shape), trees.largest, (trees.largest, trees.paths.rules.shape[2])
+def row_by_row(trees: PreparedForest, features: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    values, nodes, cells = np.zeros(features.shape), trees.max_nodes, (trees.max_nodes, trees.paths.quadrature.shape[2])
     edges = _Edges(np.empty(nodes), np.empty(nodes), np.empty(cells), np.zeros(cells))
     edges.shares[:1] = edges.passes[:1] = edges.products[:1] = 1
-    _credit_rows(trees.forest, trees.paths, as_input(features, float), as_input(directions, float), edges, values)
+    _explain_rows(trees.forest, trees.paths, as_input(features, float), as_input(directions, float), edges, values)
     return values
 
 
 @kernel(inline=True)
-def _goes_right(forest: Forest, split: int, row: np.ndarray) -> bool:
+def _goes_right(forest: FlatForest, split: int, row: np.ndarray) -> bool:
     value, kind = get(row, get(forest.columns, split)), get(forest.kinds, split)
     if kind == LEVELS:
         return level_goes_right(forest, split, value)
@@ -47,25 +58,27 @@ def _goes_right(forest: Forest, split: int, row: np.ndarray) -> bool:
 
 
 @kernel(inline=True)
-def _choose(passes: float, passed: float, factors: tuple[Any, Any], failed_before: float) -> Any:
+def _choose(passes: float, passed: float, factors: tuple[Vector, Vector], failed_before: float) -> Vector:
     """Masks, since a choice between whole vectors would be a branch."""
     return select(splat(passes, LANES) > 0.0, factors[0], select(splat(passed, LANES) > 0.0, factors[1], failed_before))
 
 
 @kernel(inline=True)
-def _leaf_value(forest: Forest, node: int, output: int, directions: np.ndarray) -> float:
+def _leaf_value(forest: FlatForest, node: int, output: int, directions: np.ndarray) -> float:
     """0 for a split."""
     is_leaf, width, value = get(forest.kinds, node) == LEAF, forest.values.shape[1], 0.0
     first = np.int64(get(forest.children, node)) * is_leaf * width
-    for place in range(width):
-        value = multiply_add(get(directions, output + place), get(forest.values, first + place), value)
+    for index in range(width):
+        value = multiply_add(get(directions, output + index), get(forest.values, first + index), value)
     return value * is_leaf
 
 
 @kernel(inline=True)
-def _descend(forest: Forest, paths: Paths, tree: int, row: np.ndarray, directions: np.ndarray, edges: _Edges) -> None:
+def _descend(
+    forest: FlatForest, paths: TreePaths, tree: int, row: np.ndarray, directions: np.ndarray, edges: _Edges
+) -> None:
     root, output, points = forest.roots[tree], forest.outputs[tree], paths.points[tree]
-    rule, step = paths.rules[points], paths.rules.shape[2]
+    rule, step = paths.quadrature[points], paths.quadrature.shape[2]
     for node in range(1, (forest.roots[tree + 1] - root) * (forest.kinds[root] != LEAF)):
         parent = np.int64(get(paths.parents, root + node))
         split = root + parent
@@ -83,33 +96,33 @@ def _descend(forest: Forest, paths: Paths, tree: int, row: np.ndarray, direction
 
 
 @kernel(inline=True)
-def _ascend(forest: Forest, paths: Paths, tree: int, edges: _Edges, credits: np.ndarray) -> None:
+def _ascend(forest: FlatForest, paths: TreePaths, tree: int, edges: _Edges, phi: np.ndarray) -> None:
     root, points = forest.roots[tree], paths.points[tree]
-    rule, step = paths.rules[points], paths.rules.shape[2]
+    rule, step = paths.quadrature[points], paths.quadrature.shape[2]
     node = np.int64(paths.successors[root])
     while node:
         parent = np.int64(get(paths.parents, root + node))
         earlier, column = np.int64(get(paths.repeats, root + parent)), get(forest.columns, root + parent)
-        credit = get(credits, column)
+        column_phi = get(phi, column)
         for first in range(0, points, LANES):
             t, weight = load(rule, first, LANES), load(rule, step + first, LANES)
-            factors = credit_factors(t, weight, get(edges.shares, earlier), get(edges.shares, node))
+            factors = phi_factors(t, weight, get(edges.shares, earlier), get(edges.shares, node))
             factor = _choose(get(edges.passes, node), get(edges.passes, earlier), factors, 0.0)
             sums = load(edges.sums, node * step + first, LANES)
             store(edges.sums, parent * step + first, sums + load(edges.sums, parent * step + first, LANES))
             for point in range(LANES):
-                credit = multiply_add(lane(sums, point), lane(factor, point), credit)
+                column_phi = multiply_add(lane(sums, point), lane(factor, point), column_phi)
                 if first + point + 1 == points:
                     break
-        put(credits, column, credit)
+        put(phi, column, column_phi)
         node = np.int64(get(paths.successors, root + node))
 
 
 @kernel
-def _credit_rows(
-    forest: Forest, paths: Paths, features: np.ndarray, directions: np.ndarray, edges: _Edges, credits: np.ndarray
+def _explain_rows(
+    forest: FlatForest, paths: TreePaths, features: np.ndarray, directions: np.ndarray, edges: _Edges, phi: np.ndarray
 ) -> None:
     for row in range(len(features)):
         for tree in range(len(forest.outputs)):
             _descend(forest, paths, tree, features[row], directions[row], edges)
-            _ascend(forest, paths, tree, edges, credits[row])
+            _ascend(forest, paths, tree, edges, phi[row])

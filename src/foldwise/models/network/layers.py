@@ -1,4 +1,4 @@
-"""Fully connected layers, forward and back.
+"""The forward pass of fully connected layers.
 
 A batch is a float32 matrix of *units* with a row for each table row. Each level (the inputs, a hidden layer's outputs,
 the scores) has a range of its columns, padded to whole vectors and followed by a 1 that multiplies the next layer's
@@ -13,9 +13,10 @@ from numba.core import types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from foldwise.annotations import Vector
 from foldwise.runtime.kernels import aligned_zeros, kernel
 from foldwise.runtime.memory import element_address, get, put
-from foldwise.runtime.vectors import load, maximum, minimum, multiply_add, select, splat, store
+from foldwise.runtime.vectors import load, maximum, minimum, multiply_add, splat, store
 
 LANES, ROWS = 16, 4
 # A tile's sums must fit the registers. Each sum runs in one order, so the tile's width changes no result.
@@ -26,7 +27,7 @@ def padded(count: int, multiple: int = LANES) -> int:
     return -(-count // multiple) * multiple
 
 
-class Levels(NamedTuple):
+class LayerLayout(NamedTuple):
     """Each is (levels,) int64."""
 
     widths: np.ndarray  # padded
@@ -49,8 +50,22 @@ class Levels(NamedTuple):
         return block.reshape(-1, self.widths[layer + 1])[: self.widths[layer] + 1]
 
 
+# A matrix inside a flat array: its start, the step between its rows and, for a left factor, that between its columns.
+type Strided = tuple[int, ...]
+
+
 @kernel(inline=True)
-def _tile(left: Any, a: Any, right: Any, b: Any, out: Any, c: Any, depth: int, scales: bool, zeros: Any) -> None:
+def _tile(
+    left: np.ndarray,
+    a: Strided,
+    right: np.ndarray,
+    b: Strided,
+    out: np.ndarray,
+    c: Strided,
+    depth: int,
+    scales: bool,
+    zeros: Vector,
+) -> None:
     first = second = third = fourth = zeros
     for step in range(depth):
         values, at = _load_like(right, b[0] + step * b[1], zeros), a[0] + step * a[2]
@@ -76,11 +91,18 @@ def _load_like(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @kernel(inner=True)
-def multiply(left: Any, a: Any, right: Any, b: Any, out: Any, c: Any, shape: Any) -> None:
+def matmul(
+    left: np.ndarray,
+    a: Strided,
+    right: np.ndarray,
+    b: Strided,
+    out: np.ndarray,
+    c: Strided,
+    shape: tuple[int, int, int, bool],
+) -> None:
     """The product of two matrices inside flat arrays, written to a third or, with `scales`, multiplied into it.
 
-    `a` is (start, step between rows, step between columns); `b` and `c` are (start, step between rows). `shape` is
-    (rows, depth, columns, scales), with rows a multiple of `ROWS` and columns of `LANES`.
+    `shape` is (rows, depth, columns, scales), with rows a multiple of `ROWS` and columns of `LANES`.
     """
     rows, depth, columns, scales = shape
     column = 0
@@ -96,31 +118,29 @@ def multiply(left: Any, a: Any, right: Any, b: Any, out: Any, c: Any, shape: Any
 
 
 @kernel(inline=True)
-def apply_layer(levels: Levels, layer: int, weights: np.ndarray, units: np.ndarray, rows: int) -> None:
+def apply_layer(layout: LayerLayout, layer: int, weights: np.ndarray, units: np.ndarray, rows: int) -> None:
     """The next level's sums, for the first `rows` rows."""
-    inputs, outputs, stride = levels.widths[layer], levels.widths[layer + 1], units.shape[1]
-    start, step = levels.units[layer], np.int64(1)
+    inputs, outputs, stride = layout.widths[layer], layout.widths[layer + 1], units.shape[1]
+    start, step = layout.units[layer], np.int64(1)
     for row in range(rows):
         put(units, row * stride + start + inputs, 1)
-    to, shape = (levels.units[layer + 1], stride), (rows, inputs + 1, outputs, np.bool_(False))
-    multiply(units, (start, stride, step), weights, (levels.weights[layer], outputs), units, to, shape)
+    to, shape = (layout.units[layer + 1], stride), (rows, inputs + 1, outputs, np.bool_(False))
+    matmul(units, (start, stride, step), weights, (layout.weights[layer], outputs), units, to, shape)
 
 
 @kernel(inline=True)
-def activate(sums: Any, sharpness: Any) -> Any:
-    """x · clip(1/2 + sharpness · x, 0, 1) and its slope: hard swish at 1/6, and towards ReLU as sharpness grows."""
-    ramp = multiply_add(sums, sharpness, 0.5)
-    gate = minimum(maximum(ramp, 0.0), 1.0)
-    return sums * gate, select(gate == ramp, gate + ramp - 0.5, gate)
+def activate(sums: Vector, sharpness: float) -> Vector:
+    """x · clip(1/2 + sharpness · x, 0, 1): hard swish at 1/6, and towards ReLU as sharpness grows."""
+    return sums * minimum(maximum(multiply_add(sums, sharpness, 0.5), 0.0), 1.0)
 
 
 @kernel
-def forward(levels: Levels, weights: np.ndarray, sharpness: float, units: np.ndarray, rows: int) -> None:
+def forward(layout: LayerLayout, weights: np.ndarray, sharpness: float, units: np.ndarray, rows: int) -> None:
     """From the inputs to the scores, for a multiple of `ROWS` rows."""
-    layers = len(levels.widths) - 1
+    layers = len(layout.widths) - 1
     for layer in range(layers):
-        apply_layer(levels, layer, weights, units, rows)
+        apply_layer(layout, layer, weights, units, rows)
         for row in range(rows if layer + 1 < layers else 0):
-            start = row * units.shape[1] + levels.units[layer + 1]
-            for at in range(start, start + levels.widths[layer + 1], LANES):
-                store(units, at, activate(load(units, at, LANES), sharpness)[0])
+            start = row * units.shape[1] + layout.units[layer + 1]
+            for at in range(start, start + layout.widths[layer + 1], LANES):
+                store(units, at, activate(load(units, at, LANES), sharpness))

@@ -6,11 +6,11 @@ scores = last hidden @ weights[-1] + biases[-1]
 """
 
 from dataclasses import field
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
-from foldwise.models.network.layers import ROWS, Levels, forward, padded
+from foldwise.models.network.layers import ROWS, LayerLayout, forward, padded
 from foldwise.objectives.links import softmax
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import add, get, put
@@ -24,22 +24,30 @@ _SEARCHES = 16
 
 
 @kernel
-def _interpolate(features: Any, columns: Any, knots: Any, curves: Any, out: Any, start: int, lows: Any) -> None:
+def _interpolate(
+    features: np.ndarray,
+    columns: np.ndarray,
+    knots: np.ndarray,
+    curves: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    lows: np.ndarray,
+) -> None:
     """Rows search a column's knots side by side, as many as `lows` has room for, so that none waits for another."""
     count, channels, stride = curves.shape[1], curves.shape[2], features.shape[1]
     for first in range(0, len(features), len(lows)):
         rows = min(len(lows), len(features) - first)
-        for place in range(len(columns)):
-            cell, left = first * stride + get(columns, place), count - 1
+        for index in range(len(columns)):
+            cell, left = first * stride + get(columns, index), count - 1
             for row in range(rows):
-                put(lows, row, place * count)
+                put(lows, row, index * count)
             while left > 1:
                 half = left >> 1
                 left -= half
                 for row in range(rows):
                     add(lows, row, half * (get(knots, get(lows, row) + half) <= get(features, cell + row * stride)))
             for row in range(rows):
-                low, to = get(lows, row), (first + row) * out.shape[1] + start + place * channels
+                low, to = get(lows, row), (first + row) * out.shape[1] + start + index * channels
                 # Halves, since the difference of two finite floats can overflow.
                 value, below = get(features, cell + row * stride) / 2, get(knots, low) / 2
                 part = (value - below) / (get(knots, low + 1) / 2 - below)
@@ -71,7 +79,7 @@ class Embedding:
         for name in ("columns", "knots", "curves"):
             object.__setattr__(self, name, as_input(getattr(self, name)))
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Embedding, (self.columns, self.knots, self.curves)
 
     @property
@@ -95,7 +103,7 @@ class Perceptron:
     weights: tuple[np.ndarray, ...]  # each (inputs, outputs) float32
     biases: tuple[np.ndarray, ...]  # each (outputs,) float32
     sharpness: float
-    _levels: Levels = field(init=False, repr=False)
+    _layout: LayerLayout = field(init=False, repr=False)
     _packed: np.ndarray = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -106,25 +114,25 @@ class Perceptron:
         for layer, (weights, biases) in layers:
             require(self, "weights", weights.dtype == np.float32 and weights.shape == (sizes[layer], sizes[layer + 1]))
             require(self, "biases", biases.dtype == np.float32 and biases.ndim == 1)
-        levels = Levels.of(sizes)
-        packed = aligned_zeros(int(levels.weights[-1]), np.float32)
+        layout = LayerLayout.of(sizes)
+        packed = aligned_zeros(int(layout.weights[-1]), np.float32)
         for layer, (weights, biases) in layers:
-            matrix = levels.matrix(packed, layer)[:, : len(biases)]
+            matrix = layout.matrix(packed, layer)[:, : len(biases)]
             matrix[: len(weights)], matrix[-1] = weights, biases
         require(self, "weights", np.isfinite(packed).all())
-        object.__setattr__(self, "_levels", levels)
+        object.__setattr__(self, "_layout", layout)
         object.__setattr__(self, "_packed", packed)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Perceptron, (self.embeddings, self.weights, self.biases, self.sharpness)
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """(rows, outputs) float64. `features` is as for `embed`."""
-        outputs, start = len(self.biases[-1]), self._levels.units[-1]
-        units, scores = self._levels.batch(min(len(features), _BLOCK_ROWS)), np.empty((len(features), outputs))
+        outputs, start = len(self.biases[-1]), self._layout.units[-1]
+        units, scores = self._layout.batch(min(len(features), _BLOCK_ROWS)), np.empty((len(features), outputs))
         for first, last in spans(len(features), _BLOCK_ROWS):
             embed(self.embeddings, features[first:last], units)
-            forward(self._levels, self._packed, float(self.sharpness), units, padded(last - first, ROWS))
+            forward(self._layout, self._packed, float(self.sharpness), units, padded(last - first, ROWS))
             scores[first:last] = units[: last - first, start : start + outputs]
         return scores
 
@@ -148,24 +156,19 @@ class Network:
         require(self, "low", np.isfinite([self.centre, self.spread, self.low, self.high]).all())
         require(self, "high", self.low <= self.high)
 
-    def predict(self, features: Any, threads: int = 1) -> np.ndarray:
+    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(rows, classes) probabilities, or (rows,) values."""
         features = as_input(features, np.float64)
         if features.ndim != 2 or features.shape[1] != self.columns:
             raise ValueError(f"the network takes {self.columns} columns")
         if len(features) <= _BLOCK_ROWS:
-            return self._respond(features)
+            return self._predict_block(features)
         rows = padded(_TASK_PRODUCTS // sum(len(member._packed) for member in self.members) + 1, _BLOCK_ROWS)
         blocks = [features[first:last] for first, last in spans(len(features), rows)]
-        return np.concatenate(map_tasks(self._respond, blocks, threads))
+        return np.concatenate(map_tasks(self._predict_block, blocks, threads))
 
-    def _respond(self, features: np.ndarray) -> np.ndarray:
-        total: Any = 0.0
-        for member in self.members:
-            prediction = member.scores(features)
-            if self.classes:
-                prediction = softmax(prediction)
-            total = total + prediction
+    def _predict_block(self, features: np.ndarray) -> np.ndarray:
+        scores = (member.scores(features) for member in self.members)
         if self.classes:
-            return total / len(self.members)
-        return (self.centre + self.spread / len(self.members) * total[:, 0]).clip(self.low, self.high)
+            return reduce(np.add, map(softmax, scores)) / len(self.members)
+        return (self.centre + self.spread / len(self.members) * reduce(np.add, scores)[:, 0]).clip(self.low, self.high)

@@ -1,17 +1,18 @@
 """AdaBoost by SAMME (Zhu, Zou, Rosset and Hastie, "Multi-class AdaBoost", 2009)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from foldwise.engines.trees.cart.collection import Collection
-from foldwise.engines.trees.cart.grower import Grower
+from foldwise.engines.trees.cart.collection import TreeCollector
+from foldwise.engines.trees.cart.grower import CartGrower
 from foldwise.engines.trees.cart.grown import GrownTrees
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
-from foldwise.engines.trees.cart.state import Tree
+from foldwise.engines.trees.cart.keys import Presorted
+from foldwise.engines.trees.cart.settings import CartData, TreeSettings
+from foldwise.engines.trees.cart.state import GrowingTree
 from foldwise.errors import InputError
-from foldwise.models.trees.forest import WeightedVote  # forward
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import LEAF
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
@@ -22,52 +23,45 @@ _LEAST_WEIGHT = float(np.finfo(np.float64).eps)
 _CHANCE_SLACK = 1e-12
 
 
-@dataclass(frozen=True)
-class AdaBoostResult:
-    grown: GrownTrees
-    errors: np.ndarray
-    says: np.ndarray  # each tree's weight in the vote
-
-    def vote(self) -> WeightedVote:
-        trees = self.grown.trees
-        is_leaf = trees.nodes["test"] == LEAF
-        values = np.zeros((len(is_leaf), len(trees.start)))
-        values[is_leaf, trees.values.argmax(axis=1)[trees.nodes["child"][is_leaf]]] = 1
-        return WeightedVote(self.grown.with_values(values * np.repeat(self.says, np.diff(trees.roots))[:, None]))
+def weighted_votes(grown: GrownTrees) -> TreeEnsemble:
+    """AdaBoost's trees, each leaf giving its tree's weight to its majority class."""
+    trees = grown.trees
+    is_leaf = trees.nodes["test"] == LEAF
+    values = np.zeros((len(is_leaf), len(trees.start)))
+    values[is_leaf, trees.values.argmax(axis=1)[trees.nodes["child"][is_leaf]]] = 1
+    return grown.with_values(values * np.repeat(grown.estimator_weights, np.diff(trees.roots))[:, None])
 
 
-def adaboost(training: Training, settings: TreeSettings, rounds: int, rate: float, threads: int = 1) -> AdaBoostResult:
+def adaboost(data: CartData, settings: TreeSettings, presorted: Presorted, threads: int) -> GrownTrees:
     """Stops after a tree with no error, which is kept, or at one no better than chance, which is not."""
-    if settings.pruning:
-        raise InputError("AdaBoost's trees cannot be pruned. Set ccp_alpha to 0, and limit their depth or leaves.")
-    if training.weight is None:  # which would promise the grower that rows stay equal
-        training = training._replace(weight=np.ones(len(training.target)))
-    grower = Grower(training, settings, threads, exact=True)
-    weight, wrong = grower.sample.weight, np.zeros(len(training.target), bool)
+    if data.weight is None:  # which would promise the grower that rows stay equal
+        data = data._replace(weight=np.ones(len(data.y)))
+    grower, collector = CartGrower(data, [settings], presorted), TreeCollector(settings.n_estimators)
+    weight, by_class, wrong = grower.sampler.weight, grower.sampler.by_class, np.zeros(len(data.y), bool)
     weight /= weight.sum()
-    collection, errors = Collection(rounds), []
-    says: list[float] = []
-    for number in range(rounds):
+    alphas: list[float] = []
+    errors = []
+    for number in range(settings.n_estimators):
         checkpoint()
-        (part,) = grower.grow(number, number + 1, threads)
-        error = _mark_errors(grower.workspace()[0], grower.sample.by_class, np.empty(len(part.facts), np.int64), wrong)
-        if error > 0 and error >= 1 - 1 / training.classes - _CHANCE_SLACK:
+        (batch,) = grower.grow(number, number + 1, threads)
+        error = _mark_errors(grower.workspace()[0], by_class, np.empty(len(batch.stats), np.int64), wrong)
+        if error > 0 and error >= 1 - 1 / data.classes - _CHANCE_SLACK:
             break
-        collection.add(number, part)
+        collector.add(number, batch)
         errors.append(error)
-        # A perfect tree must outvote all before it.
-        says.append(rate * math.log((1 - error) / error * (training.classes - 1)) if error else 1 + sum(says))
         if not error:
+            alphas.append(1.0 + sum(alphas))  # A perfect tree must outvote all before it.
             break
-        _reweigh(weight, wrong, error, math.exp(-says[-1]))
-    if not says:
+        alphas.append(settings.learning_rate * math.log((1 - error) / error * (data.classes - 1)))
+        _reweigh(weight, wrong, error, math.exp(-alphas[-1]))
+    if not alphas:
         raise InputError("AdaBoost's first tree is no better than chance, so it cannot start. Use deeper trees.")
-    return AdaBoostResult(collection.finish(), np.array(errors), np.array(says))
+    return replace(collector.finish(), estimator_weights=tuple(alphas), estimator_errors=tuple(errors))
 
 
 @kernel
-def _mark_errors(tree: Tree, by_class: np.ndarray, stack: np.ndarray, wrong: np.ndarray) -> float:
-    """Mark the rows that are not of their leaf's heaviest class, and give their share of the weight."""
+def _mark_errors(tree: GrowingTree, by_class: np.ndarray, stack: np.ndarray, wrong: np.ndarray) -> float:
+    """Mark the rows that are not of their leaf's majority class, and give their share of the weight."""
     stack[0], depth, error = 0, 1, 0.0
     while depth:
         depth -= 1

@@ -1,11 +1,11 @@
 """Write a grown tree out as fitted nodes."""
 
-from typing import Any
-
 import numpy as np
 
+from foldwise.annotations import SparseMatrix
 from foldwise.engines.trees.binning import midpoint
-from foldwise.engines.trees.cart.state import Output, Tree
+from foldwise.engines.trees.cart.keys import Keys, SparseKeys
+from foldwise.engines.trees.cart.state import GrowingTree, TreeBuffers
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, SET_BYTES
 from foldwise.models.trees.search import Matrix
 from foldwise.runtime.kernels import as_input, kernel
@@ -18,64 +18,63 @@ _BLOCK = 128
 
 
 @kernel(inline=True)
-def falls_short(gain: float, min_decrease: float, total_weight: float) -> bool:
-    return gain < min_decrease * total_weight * (1 - 1e-7)
+def gain_too_small(gain: float, min_impurity_decrease: float, total_weight: float) -> bool:
+    return gain < min_impurity_decrease * total_weight * (1 - 1e-7)
 
 
 @kernel(inline=True)
-def _is_leaf(trim: Any, node: Any, total_weight: float) -> bool:
+def _is_leaf(trim: np.record, node: np.record, total_weight: float) -> bool:
     if not node.child or node.child >= trim.max_nodes or node.depth >= trim.max_depth:
         return True
-    return node.stop - node.start < trim.min_split_rows or falls_short(node.gain, trim.min_decrease, total_weight)
+    return node.stop - node.start < trim.min_samples_split or gain_too_small(
+        node.gain, trim.min_impurity_decrease, total_weight
+    )
 
 
 @kernel(inline=True)
-def _write_value(rules: Any, trim: Any, tree: Tree, node: Any, values: np.ndarray) -> int:
+def _write_value(params: np.record, trim: np.record, tree: GrowingTree, node: np.record, values: np.ndarray) -> int:
     """Give the row of `values` that holds a leaf's."""
-    if rules.classes and node.impurity == 0:
+    if params.classes and node.impurity == 0:
         return int(node.value)
-    own = values[trim.written_values]
+    leaf = values[trim.written_values]
     trim.written_values += 1
-    for output in range(len(own)):
-        own[output] = 0.0 if rules.classes else node.value
-    for row in tree.order[node.start : node.stop * (rules.classes > 0)]:
-        own[np.int64(tree.targets[row])] += tree.weights[row]
-    for output in range(rules.classes):
-        own[output] /= node.weight
+    for output in range(len(leaf)):
+        leaf[output] = 0.0 if params.classes else node.value
+    for row in tree.order[node.start : node.stop * (params.classes > 0)]:
+        leaf[np.int64(tree.targets[row])] += tree.weights[row]
+    for output in range(params.classes):
+        leaf[output] /= node.weight
     return trim.written_values - 1
 
 
 @kernel(inner=True)
-def finish(
-    rules: Any,
+def write_tree(
+    params: np.record,
     trims: np.ndarray,
-    place: int,
-    keys: Any,
+    index: int,
+    keys: Keys | SparseKeys,
     by_class: np.ndarray,
-    tree: Tree,
+    tree: GrowingTree,
     stack: np.ndarray,
-    output: Output,
+    output: TreeBuffers,
 ) -> None:
     """Nodes are numbered as depth-first growth on one thread would have, or else in best-first order.
 
-    A threshold is left as the two rows that it lies between; `place_thresholds` completes it.
+    A threshold is left as the two rows that it lies between; `set_thresholds` completes it.
     """
-    trim, nodes, all_facts = trims[place], output.nodes[place], output.facts[place]
-    root, values = trim.written_nodes, output.values[place]
+    trim, nodes, all_stats = trims[index], output.nodes[index], output.stats[index]
+    root, values = trim.written_nodes, output.values[index]
     stack[0], stack[1], depth, count = 0, 0, 2, 1
     while depth:
         depth -= 2
         number, node = stack[depth], tree.nodes[stack[depth]]
-        fitted, facts = nodes[root + stack[depth + 1]], all_facts[root + stack[depth + 1]]
-        facts.weight, facts.impurity, facts.rows = node.weight, node.impurity, node.stop - node.start
+        fitted, stats = nodes[root + stack[depth + 1]], all_stats[root + stack[depth + 1]]
+        stats.weight, stats.impurity, stats.rows = node.weight, node.impurity, node.stop - node.start
         if _is_leaf(trim, node, tree.nodes[0].weight):
-            fitted.threshold, fitted.child, fitted.test = (
-                node.weight,
-                _write_value(rules, trim, tree, node, values),
-                LEAF,
-            )
+            fitted.threshold, fitted.test = node.weight, LEAF
+            fitted.child = _write_value(params, trim, tree, node, values)
             continue
-        fitted.child = node.child if rules.best_first else count
+        fitted.child = node.child if params.best_first else count
         count += 2
         for side in (1, 0):
             stack[depth], stack[depth + 1] = node.child + side, fitted.child + side
@@ -83,24 +82,24 @@ def finish(
         if keys.categorical[node.column]:
             fitted.threshold, fitted.test = trim.written_sets, node.column << FLAG_BITS | CATEGORY
             for byte in range(SET_BYTES):
-                output.level_sets[place, trim.written_sets, byte] = tree.level_sets[number, byte]
+                output.level_sets[index, trim.written_sets, byte] = tree.level_sets[number, byte]
             trim.written_sets += 1
         else:
             fitted.threshold = reinterpret(get(by_class, node.low_row) << 32 | get(by_class, node.high_row), np.float64)
             fitted.test = node.column << FLAG_BITS | node.missing_right
     trim.written_nodes += count
     trim.written_trees += 1
-    output.roots[place, trim.written_trees] = trim.written_nodes
+    output.roots[index, trim.written_trees] = trim.written_nodes
 
 
 @kernel(inline=True)
-def _cells(matrix: Matrix, node: Any) -> tuple[int, int]:
+def _cells(matrix: Matrix, node: np.record) -> tuple[int, int]:
     rows, base = reinterpret(node.threshold, np.int64), (node.test >> FLAG_BITS) * matrix.column_step
     return base + (rows >> 32) * matrix.row_step, base + (rows & 0xFFFFFFFF) * matrix.row_step
 
 
-def place_thresholds(
-    features: Any, nodes: np.ndarray, roots: np.ndarray, first: int, at_random: bool, seed: Any
+def set_thresholds(
+    features: Matrix | SparseMatrix, nodes: np.ndarray, roots: np.ndarray, first: int, at_random: bool, seed: np.uint64
 ) -> None:
     """Put each threshold midway between its two values, or anywhere between them. The trees start at number `first`."""
     if not isinstance(features, Matrix):
@@ -110,11 +109,11 @@ def place_thresholds(
         values = features[rows, (nodes["test"][splits] >> FLAG_BITS).repeat(2)] if len(splits) else ()
         features = Matrix(as_input(np.ravel(values), np.float64), 1, 0)
         nodes["threshold"][splits] = np.arange(len(rows), dtype=np.int32).view(np.float64)
-    _place(features, nodes, roots, first, at_random, seed, np.empty(_BLOCK, np.int64))
+    _set_thresholds(features, nodes, roots, first, at_random, seed, np.empty(_BLOCK, np.int64))
 
 
 @kernel(inline=True)
-def _place_one(matrix: Matrix, node: Any, at_random: bool, key: Any) -> None:
+def _set_threshold(matrix: Matrix, node: np.record, at_random: bool, key: np.uint64) -> None:
     low_cell, high_cell = _cells(matrix, node)
     low, high = np.float64(get(matrix.values, low_cell)), np.float64(get(matrix.values, high_cell))
     # Where only missing values went right, every number goes left.
@@ -128,8 +127,14 @@ def _place_one(matrix: Matrix, node: Any, at_random: bool, key: Any) -> None:
 
 
 @kernel
-def _place(
-    matrix: Matrix, nodes: np.ndarray, roots: np.ndarray, first: int, at_random: bool, seed: Any, splits: np.ndarray
+def _set_thresholds(
+    matrix: Matrix,
+    nodes: np.ndarray,
+    roots: np.ndarray,
+    first: int,
+    at_random: bool,
+    seed: np.uint64,
+    splits: np.ndarray,
 ) -> None:
     for tree in range(len(roots) - 1):
         key = derive(seed, first + tree)
@@ -143,4 +148,4 @@ def _place(
                 for cell in _cells(matrix, get(nodes, index)):
                     prefetch(matrix.values, cell)
             for index in splits[:count]:
-                _place_one(matrix, get(nodes, index), at_random, key)
+                _set_threshold(matrix, get(nodes, index), at_random, key)

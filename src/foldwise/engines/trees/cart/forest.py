@@ -1,18 +1,22 @@
-"""Random forests and extra trees. A tree depends only on the seed and its number, never on its thread."""
+"""Random forests (Breiman, 2001) and extra trees (Geurts, Ernst and Wehenkel, 2006), with out-of-bag estimates.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+A tree depends only on the seed and its number, never on its thread.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.engines.trees.cart.collection import Collection, Part, as_part
-from foldwise.engines.trees.cart.grower import Grower, Ranked, rank_columns
+from foldwise.engines.trees.cart.collection import TreeCollector, as_batch
+from foldwise.engines.trees.cart.grower import CartGrower
 from foldwise.engines.trees.cart.grown import GrownTrees
-from foldwise.engines.trees.cart.settings import Training, TreeSettings
+from foldwise.engines.trees.cart.keys import Presorted
+from foldwise.engines.trees.cart.sampling import draw_counts, make_sampler
+from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees  # noqa: F401  # forward
-from foldwise.runtime.threads import map_tasks
+from foldwise.runtime.threads import map_tasks, spans
 
 # Small trees are grown several to a call, up to about this many rows in all.
 _BATCH_ROWS = 20_000
@@ -25,41 +29,78 @@ def as_votes(trees: TreeEnsemble) -> TreeEnsemble:
 
 
 def grow_forests(
-    training: Training,
-    settings: Sequence[TreeSettings],
-    count: int,
-    threads: int = 1,
-    *,
-    draws: int = 0,
-    balance: bool = False,
-    earlier: GrownTrees | None = None,
-    ranked: Ranked | None = None,
+    data: CartData, settings: Sequence[TreeSettings], presorted: Presorted, threads: int, warm_start: GrownTrees | None
 ) -> list[GrownTrees]:
-    """`count` trees, those of `earlier` included, for each of the settings, of which the first covers the others.
+    """For each of a group's settings, as many trees as the first asks for, those of `warm_start` included."""
+    count, batch = settings[0].n_estimators, min(max(_BATCH_ROWS // len(data.y), 1), _MAX_BATCH)
+    settings = [replace(one, n_estimators=count) for one in settings]
+    collectors = {one: TreeCollector(count, compact=True) for one in settings}
+    grower = CartGrower(data, list(collectors), presorted, batch)
+    if warm_start is not None:
+        collectors[settings[0]].add(0, as_batch(warm_start))
 
-    Each is grown on `draws` rows drawn with replacement, or if that is 0 on all. With `balance`, each tree gives the
-    classes of its draw equal weight.
-    """
-    batch, done = min(max(_BATCH_ROWS // len(training.target), 1), _MAX_BATCH), 0
-    collections = [Collection(count, compact=True) for _ in settings]
+    def grow(first: int) -> None:
+        for collector, trees in zip(collectors.values(), grower.grow(first, min(first + batch, count)), strict=True):
+            collector.add(first, trees)
 
-    def add(first: int, parts: list[Part]) -> None:
-        for collection, part in zip(collections, parts, strict=True):
-            collection.add(first, part)
+    map_tasks(grow, range(len(warm_start or ()), count, batch), threads)
+    forests = {one: collector.finish() for one, collector in collectors.items()}
+    return [forests[one] for one in settings]
 
-    if earlier is not None:
-        add(0, [as_part(earlier)])
-        done, ranked = (
-            len(earlier),
-            rank_columns(training, settings[0].random_thresholds, threads, earlier.trees.levels),
+
+@dataclass(frozen=True)
+class OutOfBag:
+    """`correlation` is that of two trees' errors on a row that neither saw, taken about zero so that it includes what
+    all trees get wrong. B trees then have correlation + (1 - correlation) / B of one tree's squared error."""
+
+    predictions: np.ndarray  # (rows, width); NaN for a row that every tree drew
+    curve: np.ndarray  # accuracy or R² of the first 1, 2, ... trees, on the rows that any of them left out
+    correlation: float
+
+
+def bootstrap_counts(rows: int, weight: np.ndarray | None, seed: int, size: int, trees: int) -> Iterator[np.ndarray]:
+    """How often each tree drew each row."""
+    sampler = make_sampler(np.arange(rows, dtype=np.int64), weight, bootstrap=True)
+    for tree in range(trees):
+        counts = np.empty(rows, np.uint32)
+        draw_counts(sampler, np.uint64(seed), tree, size, counts)
+        yield counts
+
+
+def _left_out(
+    trees: TreeEnsemble, data: CartData, settings: TreeSettings, threads: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each tree's out-of-bag rows, and its predictions for them."""
+    all_counts = bootstrap_counts(len(data.y), data.weight, settings.seed, settings.bootstrap_size, len(trees.outputs))
+
+    def predict(task: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.flatnonzero(task[1] == 0)
+        features = data.features
+        left_out = features.take(rows, axis=0) if isinstance(features, np.ndarray) else features[rows]
+        return rows, trees.select(np.array(task[:1])).predict(left_out)
+
+    for start, stop in spans(len(trees.outputs), 2 * threads):
+        yield from map_tasks(predict, zip(range(start, stop), all_counts, strict=False), threads)
+
+
+def out_of_bag(trees: TreeEnsemble, data: CartData, settings: TreeSettings, threads: int) -> OutOfBag:
+    target, classes = data.y, data.classes
+    y = np.eye(classes)[target] if classes else target[:, None]
+    sums, votes, squares, losses = np.zeros(y.shape), *np.zeros((3, len(y)))
+    curve = []
+    for rows, predicted in _left_out(trees, data, settings, threads):
+        errors = predicted - y[rows]
+        squares[rows] += np.einsum("ij,ij->i", errors, errors)
+        sums[rows] = so_far = sums[rows] + predicted
+        votes[rows] += 1
+        losses[rows] = (
+            so_far.argmax(axis=1) != target[rows] if classes else (so_far[:, 0] / votes[rows] - target[rows]) ** 2
         )
-    options: dict[str, Any] = {"batch": batch, "draws": draws, "balance": balance, "ranked": ranked}
-    grower = Grower(training, settings[0], threads, exact=False, trims=settings[1:], **options)
-    map_tasks(
-        lambda first: add(first, grower.grow(first, min(first + batch, count))), range(done, count, batch), threads
-    )
-    return [collection.finish() for collection in collections]
-
-
-def grow_forest(training: Training, settings: TreeSettings, count: int, threads: int = 1, **options: Any) -> GrownTrees:
-    return grow_forests(training, [settings], count, threads, **options)[0]
+        scored = np.count_nonzero(votes)
+        scale = scored if classes or not scored else scored * target.var(where=votes > 0)
+        curve.append(1 - losses.sum() / scale if scale else np.nan)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        # Over the ordered pairs of a row's trees, the products of errors add up to the squared sum less the squares.
+        products = ((sums - votes[:, None] * y) ** 2).sum(axis=1) - squares
+        correlation = (products / (votes * (votes - 1)))[votes > 1].sum() / (squares / votes)[votes > 1].sum()
+        return OutOfBag(sums / votes[:, None], np.array(curve), float(correlation))

@@ -1,87 +1,80 @@
 """Apply a node's chosen split to its rows, keeping their order."""
 
-from typing import Any
-
 import numpy as np
 
-from foldwise.engines.trees.cart.draws import draw_columns, put_back_columns
-from foldwise.engines.trees.cart.keys import LANES, MISSING, PLACES, TOP, Keys
-from foldwise.engines.trees.cart.levels import KEYS, PRESENT, rank_levels
-from foldwise.engines.trees.cart.state import NO_GAIN, Scratch, Tree
+from foldwise.annotations import Vector
+from foldwise.engines.trees.cart.gathering import LEVEL_KEYS, LEVELS_PRESENT, rank_levels
+from foldwise.engines.trees.cart.keys import LANE_IDS, LANES, MISSING, TOP, Keys, SparseKeys
+from foldwise.engines.trees.cart.sampling import draw_columns, put_back_columns
+from foldwise.engines.trees.cart.state import NO_GAIN, CartScratch, GrowingTree
 from foldwise.models.trees.compress import append
 from foldwise.models.trees.nodes import SET_BYTES
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
-from foldwise.runtime.vectors import (
-    largest,
-    load,
-    mask_bits,
-    maximum,
-    reinterpret,
-    select,
-    splat,
-    store,
-    store_where,
-)
+from foldwise.runtime.vectors import largest, load, mask_bits, maximum, reinterpret, select, splat, store, store_where
 
 
 @kernel(inline=True)
-def _row_of_largest(keys: Any, rows: Any) -> int:
+def _row_of_largest(keys: Vector, rows: Vector) -> int:
     return largest(select(keys == largest(keys), rows, -1))
 
 
 @kernel(inline=True)
-def _divide(
-    order: np.ndarray, keys: np.ndarray, strip: int, count: int, cut: int, fill: int, spare: np.ndarray
+def _partition_rows(
+    order: np.ndarray, keys: np.ndarray, strip: int, count: int, cut: int, fill: int, buffer: np.ndarray
 ) -> tuple[int, int, int, bool]:
     """Give the count of rows that go left, the rows nearest to the cut on each side, and whether a key is missing."""
-    places, lefts, rights, missing = load(PLACES, 0, LANES), 0, count + LANES, np.uint64(0)
+    lanes, lefts, rights, missing = load(LANE_IDS, 0, LANES), 0, count + LANES, np.uint64(0)
     # Keys on the right are inverted, so that the nearest is the largest on both sides.
     lows = highs = low_rows = high_rows = splat(np.int32(MISSING), LANES)
     for index in range(0, count, LANES):
-        eight, own, inside = load(order, index, LANES), load(keys, strip + index, LANES), places < count - index
-        missing |= mask_bits((own == MISSING) & inside)
-        own = select(own == MISSING, fill, own)
-        left, right = (own <= cut) & inside, (own > cut) & inside
-        lefts += append(spare, lefts, eight, mask_bits(left))
-        rights += append(spare, rights, eight, mask_bits(right))
-        low, high = select(left, own, MISSING), select(right, own ^ -1, MISSING)
-        low_rows = select(low > lows, reinterpret(eight, np.int32), low_rows)
-        high_rows = select(high > highs, reinterpret(eight, np.int32), high_rows)
+        row_ids, key, inside = load(order, index, LANES), load(keys, strip + index, LANES), lanes < count - index
+        missing |= mask_bits((key == MISSING) & inside)
+        key = select(key == MISSING, fill, key)
+        left, right = (key <= cut) & inside, (key > cut) & inside
+        lefts += append(buffer, lefts, row_ids, mask_bits(left))
+        rights += append(buffer, rights, row_ids, mask_bits(right))
+        low, high = select(left, key, MISSING), select(right, key ^ -1, MISSING)
+        low_rows = select(low > lows, reinterpret(row_ids, np.int32), low_rows)
+        high_rows = select(high > highs, reinterpret(row_ids, np.int32), high_rows)
         lows, highs = maximum(lows, low), maximum(highs, high)
     for index in range(0, count - lefts, LANES):
-        store(spare, lefts + index, load(spare, count + LANES + index, LANES))
+        store(buffer, lefts + index, load(buffer, count + LANES + index, LANES))
     # Nothing is written past the node, where another thread may be working.
     for index in range(0, count, LANES):
         if index + LANES <= count:
-            store(order, index, load(spare, index, LANES))
+            store(order, index, load(buffer, index, LANES))
         else:
-            store_where(order, index, load(spare, index, LANES), places < count - index)
+            store_where(order, index, load(buffer, index, LANES), lanes < count - index)
     return lefts, _row_of_largest(lows, low_rows), _row_of_largest(highs, high_rows), missing != 0
 
 
 @kernel(inline=True)
-def partition(rules: Any, keys: Any, tree: Tree, number: int, strip: int, scratch: Scratch) -> None:
+def partition(
+    params: np.record, keys: Keys | SparseKeys, tree: GrowingTree, number: int, strip: int, scratch: CartScratch
+) -> None:
     """The rows' keys in the chosen column are in `scratch.block`, from `strip` on."""
-    node, visit = tree.nodes[number], scratch.visit[0]
-    order, rows, cut = tree.order[node.start :], visit.rows, visit.cut
-    levels = rank_levels(rules, visit, scratch.block, strip, 1, scratch) if keys.categorical[visit.column] else 0
-    fill = TOP - 1 if visit.missing_right else MISSING + 1
-    lefts, node.low_row, node.high_row, missing = _divide(order, scratch.block, strip, rows, cut, fill, scratch.spare)
-    node.gain, node.column, node.middle = visit.gain, visit.column, node.start + lefts
+    node, split = tree.nodes[number], scratch.split[0]
+    order, rows, cut = tree.order[node.start :], split.rows, split.cut
+    levels = rank_levels(params, split, scratch.block, strip, 1, scratch) if keys.categorical[split.column] else 0
+    fill = TOP - 1 if split.missing_right else MISSING + 1
+    lefts, node.low_row, node.high_row, missing = _partition_rows(
+        order, scratch.block, strip, rows, cut, fill, scratch.buffer
+    )
+    node.gain, node.column, node.middle = split.gain, split.column, node.start + lefts
     # What the node never saw follows most of its rows.
-    node.missing_right = visit.missing_right if missing else 2 * lefts <= rows
+    node.missing_right = split.missing_right if missing else 2 * lefts <= rows
     if levels:
         bits = tree.level_sets[number]
         for byte in range(SET_BYTES):
             bits[byte] = 255 * node.missing_right
-        for place in range(levels):
-            level, right = np.int64(scratch.levels[PRESENT, place]), scratch.levels[KEYS, place] > cut
+        for index in range(levels):
+            level, right = np.int64(scratch.levels[LEVELS_PRESENT, index]), scratch.levels[LEVEL_KEYS, index] > cut
             bits[level >> 3] = bits[level >> 3] & ~(1 << (level & 7)) | right << (level & 7)
 
 
 @kernel(inline=True)
-def part_pair(keys: Keys, order: np.ndarray, node: Any, scratch: Scratch) -> None:
+def split_pair(keys: Keys, order: np.ndarray, node: np.record, scratch: CartScratch) -> None:
     """Split a node of two rows, as a third of a regression tree's are. Any column where they differ is as good."""
     available, padded, first, second = len(keys.categorical), keys.by_row.shape[1], get(order, 0), get(order, 1)
     drawn = difference = 0

@@ -1,4 +1,4 @@
-"""Cost-complexity pruning: the subtree of least weighted impurity plus a cost for each leaf."""
+"""Minimal cost-complexity pruning: the subtree of least weighted impurity plus a cost (alpha) for each leaf."""
 
 from dataclasses import dataclass, replace
 
@@ -19,36 +19,34 @@ class Pruner:
 
     grown: GrownTrees
     parents: np.ndarray  # the root is its own
-    gains: np.ndarray  # each split's fall in weighted impurity
+    gains: np.ndarray  # each split's decrease in weighted impurity
     costs: np.ndarray  # the least cost that prunes each split; 0 for a leaf
     leaders: np.ndarray  # the highest of the splits that are pruned together with each
     values: np.ndarray
 
     def path(self) -> tuple[np.ndarray, np.ndarray]:
         """The costs at which the tree shrinks, after 0, and its leaves' weighted impurity from each on."""
-        facts, is_leaf = self.grown.facts, self.grown.trees.nodes["test"] == LEAF
+        stats, is_leaf = self.grown.stats, self.grown.trees.nodes["test"] == LEAF
         steps = np.unique(self.leaders[~is_leaf])[::-1]
         steps = steps[np.argsort(self.costs[steps], kind="stable")]
-        full = (facts["weight"] * facts["impurity"])[is_leaf].sum() / facts["weight"][0]
+        full = (stats["weight"] * stats["impurity"])[is_leaf].sum() / stats["weight"][0]
         return np.r_[0, self.costs[steps]], full + np.r_[0, np.cumsum(np.bincount(self.leaders, self.gains)[steps])]
 
-    def at(self, cost: float) -> GrownTrees:
-        if cost == 0:
-            return self.grown
+    def at(self, cost: float, relative: bool = False) -> GrownTrees:
+        """The tree pruned at a cost above 0, which if `relative` is in units of the root's impurity over its rows."""
+        stats = self.grown.stats
+        if relative:
+            cost = cost * stats[0]["impurity"] / stats[0]["rows"]
         splits = self.costs > cost * _SLACK
         kept = splits[self.parents]
         kept[0] = True
         nodes, splits = self.grown.trees.nodes[kept], splits[kept]
         nodes["child"][splits] = (np.cumsum(kept) - 1)[nodes["child"][splits]]
-        nodes["child"][~splits], nodes["test"][~splits], nodes["threshold"][~splits] = (
-            np.arange((~splits).sum()),
-            LEAF,
-            self.grown.facts["weight"][kept][~splits],
-        )
-        trees = replace(
-            self.grown.trees, roots=np.array([0, len(nodes)]), nodes=nodes, values=self.values[kept][~splits]
-        )
-        return GrownTrees(trees, self.grown.facts[kept])
+        stats, values, leaves = stats[kept], self.values[kept], ~splits
+        nodes["child"][leaves], nodes["test"][leaves] = np.arange(leaves.sum()), LEAF
+        nodes["threshold"][leaves] = stats["weight"][leaves]
+        trees = replace(self.grown.trees, roots=np.array([0, len(nodes)]), nodes=nodes, values=values[leaves])
+        return GrownTrees(trees, stats)
 
 
 def make_pruner(grown: GrownTrees) -> Pruner:
@@ -57,7 +55,7 @@ def make_pruner(grown: GrownTrees) -> Pruner:
     left = nodes["child"][splits]
     parents, gains = np.zeros(len(nodes), np.int64), np.zeros(len(nodes))
     parents[left] = parents[left + 1] = splits
-    gains[splits] = split_gains(nodes, grown.facts)[1]
+    gains[splits] = split_gains(nodes, grown.stats)[1]
     costs, leaders, sizes = np.full(len(nodes), -1.0), np.arange(len(nodes), dtype=np.int64), np.ones(len(nodes))
     _weakest_links(splits, parents, gains.copy(), sizes, leaders, costs, np.empty(len(nodes), heap.ENTRY))
     return Pruner(grown, parents, gains, np.maximum(costs, 0), leaders, grown.node_values())

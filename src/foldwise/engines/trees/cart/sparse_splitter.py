@@ -1,18 +1,16 @@
-"""Choose a node's split in a sparse table, exactly, in time that grows with the stored cells.
+"""Find a node's best split in a sparse table, exactly, in time that grows with the stored cells.
 
 The node's entries in the drawn columns are *listed* in `scratch.sorted`, in order within each column, as the entry's
 number above its row's index in the node. A column's zeros are then one item (for each class), found by subtraction.
 """
 
-from typing import Any
-
 import numpy as np
 
-from foldwise.engines.trees.cart.choice import offer
-from foldwise.engines.trees.cart.draws import draw_columns, put_back_columns, random_cut
+from foldwise.engines.trees.cart.keys import SparseKeys
+from foldwise.engines.trees.cart.sampling import draw_columns, put_back_columns, random_cut
 from foldwise.engines.trees.cart.sorting import best_of_items, label_segments, radix_sort
-from foldwise.engines.trees.cart.sparse_keys import SparseKeys
-from foldwise.engines.trees.cart.state import CENTRED, NO_GAIN, Scratch
+from foldwise.engines.trees.cart.splitter import update_best
+from foldwise.engines.trees.cart.state import CENTRED, NO_GAIN, CartScratch
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import below, derive
@@ -25,7 +23,7 @@ _LEAST_SHARE = 1e-15
 
 
 @kernel(inline=True)
-def _list_by_column(keys: SparseKeys, order: np.ndarray, columns: np.ndarray, scratch: Scratch) -> int:
+def _list_by_column(keys: SparseKeys, order: np.ndarray, columns: np.ndarray, scratch: CartScratch) -> int:
     count, marks = 0, scratch.row_marks
     for index in range(len(order)):
         put(marks, get(order, index), index + 1)
@@ -40,7 +38,7 @@ def _list_by_column(keys: SparseKeys, order: np.ndarray, columns: np.ndarray, sc
 
 
 @kernel(inline=True)
-def _list_by_row(keys: SparseKeys, order: np.ndarray, columns: np.ndarray, scratch: Scratch) -> int:
+def _list_by_row(keys: SparseKeys, order: np.ndarray, columns: np.ndarray, scratch: CartScratch) -> int:
     count, marks, takes_all = 0, scratch.column_marks, len(columns) == len(keys.categorical)
     for column in columns[: 0 if takes_all else len(columns)]:
         put(marks, column, True)
@@ -55,7 +53,7 @@ def _list_by_row(keys: SparseKeys, order: np.ndarray, columns: np.ndarray, scrat
 
 
 @kernel(inline=True)
-def _list_entries(keys: SparseKeys, order: np.ndarray, drawn: int, scratch: Scratch) -> tuple[int, int]:
+def _list_entries(keys: SparseKeys, order: np.ndarray, drawn: int, scratch: CartScratch) -> tuple[int, int]:
     """Give the half of `scratch.sorted` that has the list for the first `drawn` columns, and its length.
 
     Large nodes sift those columns' entries, which are in order. Small ones sort their own rows'.
@@ -73,82 +71,87 @@ def _list_entries(keys: SparseKeys, order: np.ndarray, drawn: int, scratch: Scra
 
 
 @kernel(inline=True)
-def _list_items(visit: Any, keys: SparseKeys, run: np.ndarray, zero_key: int, scratch: Scratch) -> int:
+def _list_sparse_items(split: np.record, keys: SparseKeys, run: np.ndarray, zero_key: int, scratch: CartScratch) -> int:
     """Fill `scratch.items` from one column's listed entries and its zeros, and count them."""
-    items, by_class, negatives = scratch.items, visit.scoring != CENTRED, 0
-    groups = visit.present if by_class else 1
+    items, by_class, negatives = scratch.items, split.criterion != CENTRED, 0
+    groups = split.present if by_class else 1
     while negatives < len(run) and get(keys.keys, get(run, negatives) >> 32) < zero_key:
         negatives += 1
     for segment in range(groups):
         zeros = get(items, negatives + segment)
         zeros.key, zeros.value = zero_key, segment
-        zeros.rows = scratch.segments[segment + 1] - scratch.segments[segment] if by_class else visit.rows
-        zeros.weight = scratch.totals[segment, 0] if by_class else visit.weight
+        zeros.rows = scratch.segments[segment + 1] - scratch.segments[segment] if by_class else split.rows
+        zeros.weight = scratch.totals[segment, 0] if by_class else split.weight
     weights = values = 0.0
-    for place in range(len(run)):
-        item, index = get(items, place + groups * (place >= negatives)), get(run, place) & _INDEX
+    for position in range(len(run)):
+        item, index = get(items, position + groups * (position >= negatives)), get(run, position) & _INDEX
         weight, value = get(scratch.weights, index), get(scratch.values, index)
-        item.key, item.rows, item.weight, item.value = get(keys.keys, get(run, place) >> 32), 1, weight, value
+        item.key, item.rows, item.weight, item.value = get(keys.keys, get(run, position) >> 32), 1, weight, value
         weights, values = weights + weight, values + value
         if by_class:
             zeros = get(items, negatives + int(value))
-            zeros.rows, zeros.weight = zeros.rows - 1, max(zeros.weight - weight, _LEAST_SHARE * visit.weight)
+            zeros.rows, zeros.weight = zeros.rows - 1, max(zeros.weight - weight, _LEAST_SHARE * split.weight)
     if not by_class:
         zeros = get(items, negatives)
-        zeros.rows, zeros.value = visit.rows - len(run), -values
-        zeros.weight = max(visit.weight - weights, _LEAST_SHARE * visit.weight)
+        zeros.rows, zeros.value = split.rows - len(run), -values
+        zeros.weight = max(split.weight - weights, _LEAST_SHARE * split.weight)
     return len(run) + groups
 
 
 @kernel(inline=True)
-def _range(visit: Any, keys: SparseKeys, run: np.ndarray, zero_key: int) -> tuple[int, int]:
+def _range(split: np.record, keys: SparseKeys, run: np.ndarray, zero_key: int) -> tuple[int, int]:
     lowest, highest = get(keys.keys, run[0] >> 32), get(keys.keys, run[-1] >> 32)
-    return (min(lowest, zero_key), max(highest, zero_key)) if len(run) < visit.rows else (lowest, highest)
+    return (min(lowest, zero_key), max(highest, zero_key)) if len(run) < split.rows else (lowest, highest)
 
 
 @kernel(inline=True)
-def _judge_columns(
-    rules: Any, keys: SparseKeys, listed: np.ndarray, key: Any, only_one: bool, scratch: Scratch
+def _evaluate_columns(
+    params: np.record, keys: SparseKeys, listed: np.ndarray, key: np.uint64, only_one: bool, scratch: CartScratch
 ) -> tuple[bool, tuple[int, int]]:
-    """Whether any column varies, and the chosen one's part of `listed`. `only_one` judges a random one that varies."""
-    visit, chosen, start, top_lot = scratch.visit[0], (0, 0), 0, -1
+    """Whether any column varies, and the chosen one's part of `listed`. `only_one` takes a random one that varies."""
+    split, chosen, start, top_ticket = scratch.split[0], (0, 0), 0, -1
     while start < len(listed):
         column = get(keys.columns, get(listed, start) >> 32)
         first, end, stop = get(keys.column_starts, column), get(keys.column_starts, column + 1), start + 1
         while stop < len(listed) and first <= get(listed, stop) >> 32 < end:
             stop += 1
         run, start, zero_key = listed[start:stop], stop, get(keys.zero_keys, column)
-        (lowest, highest), lot = _range(visit, keys, run, zero_key), below(derive(key, -3 - column), 2**32) * only_one
-        if lowest == highest or lot < top_lot:
+        (lowest, highest), ticket = (
+            _range(split, keys, run, zero_key),
+            below(derive(key, -3 - column), 2**32) * only_one,
+        )
+        if lowest == highest or ticket < top_ticket:
             continue
         if only_one:
-            visit.gain, visit.priority = NO_GAIN, -1
-        top_lot, count = lot, _list_items(visit, keys, run, zero_key, scratch)
+            split.gain, split.priority = NO_GAIN, -1
+        top_ticket, count = ticket, _list_sparse_items(split, keys, run, zero_key, scratch)
         drawn_cut, priority = random_cut(lowest, highest, column, key)
-        for item in scratch.items[: count * rules.random_thresholds]:
+        for item in scratch.items[: count * params.random_thresholds]:
             item.key = item.key > drawn_cut
-        gain, cut = best_of_items(rules, visit, count, 0, scratch)
-        if offer(visit, gain, priority, column, drawn_cut if rules.random_thresholds else cut, False):
+        gain, cut = best_of_items(params, split, count, 0, scratch)
+        if update_best(split, gain, priority, column, drawn_cut if params.random_thresholds else cut, False):
             chosen = stop - len(run), stop
-    return top_lot >= 0, chosen
+    return top_ticket >= 0, chosen
 
 
 @kernel(inner=True)
-def choose_sparse_split(rules: Any, keys: SparseKeys, order: np.ndarray, key: Any, scratch: Scratch) -> int:
-    """As `choose_split`, and leave the chosen column's strip in `scratch.block`. Count the entries listed."""
-    visit, available = scratch.visit[0], len(keys.categorical)
-    drawn, own = rules.columns * (rules.columns < available), order[: visit.rows]
-    label_segments(visit, scratch)
+def find_sparse_split(
+    params: np.record, keys: SparseKeys, order: np.ndarray, key: np.uint64, scratch: CartScratch
+) -> int:
+    """As `find_best_split`, and leave the chosen column's strip in `scratch.block`. Count the entries listed."""
+    split, available = scratch.split[0], len(keys.categorical)
+    drawn, own = params.max_features * (params.max_features < available), order[: split.rows]
+    label_segments(split, scratch)
     draw_columns(key, 0, drawn, available, scratch)
     for only_one in range(1 + (drawn > 0)):
-        half, count = _list_entries(keys, own, available if only_one else rules.columns, scratch)
+        half, count = _list_entries(keys, own, available if only_one else params.max_features, scratch)
         listed = scratch.sorted[half][:count]
-        any_varies, (start, stop) = _judge_columns(rules, keys, listed, key, only_one > 0, scratch)
+        any_varies, (start, stop) = _evaluate_columns(params, keys, listed, key, only_one > 0, scratch)
         if any_varies:
             break
     put_back_columns(drawn, scratch)
-    for index in range(visit.rows):
-        put(scratch.block, index, keys.zero_keys[visit.column])
+    for index in range(split.rows):
+        put(scratch.block, index, keys.zero_keys[split.column])
     for entry in listed[start:stop]:
         put(scratch.block, entry & _INDEX, get(keys.keys, entry >> 32))
     return count
