@@ -5,8 +5,10 @@ import pytest
 
 from foldwise.families.base import Problem
 from foldwise.families.network import FAMILY
+from foldwise.objectives.objective import Objective
+from foldwise.table.target import Target
 
-PROBLEM = Problem("binary", "log_loss", 30_000, 20, 2, "standard", categories=4)
+PROBLEM = Problem(Objective.of(Target.unnamed(2)), 30_000, 20, "standard", categories=4)
 
 
 def candidates(problem):

@@ -13,7 +13,8 @@ from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, tree_settings
 from foldwise.models.trees.forest import WeightedVote
-from foldwise.table.target import Task
+from foldwise.objectives.links import SOFTMAX
+from foldwise.objectives.tasks import CLASSIFICATION, Task
 
 _ROUNDS = {"quick": (30,), "standard": (20, 60), "thorough": (20, 60, 200)}
 _DEFAULTS: Settings = {"rounds": 50, "learning_rate": 0.5, "max_depth": 2}
@@ -22,7 +23,7 @@ _MAX_ROWS = 30_000
 
 
 class AdaBoostFamily(TreeFamily):
-    tasks = ("binary", "multiclass")
+    tasks = CLASSIFICATION
     complexity = 60
     title = "AdaBoost"
     caption = "Small trees vote, each fitted to the rows that the earlier ones got wrong."
@@ -53,7 +54,7 @@ class AdaBoostFamily(TreeFamily):
         return [fits[index] for index in range(len(candidates))]
 
     def additive_form(self, predictor: WeightedVote) -> TreeScores:
-        return TreeScores(predictor.trees, "logit")
+        return TreeScores(predictor.trees, SOFTMAX)
 
 
 def _max_rows(settings: Settings) -> int:

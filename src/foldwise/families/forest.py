@@ -23,7 +23,8 @@ from foldwise.families.parameters import FLAG, SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, class_shares, full_tree_work, tree_settings
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees
-from foldwise.table.target import Task
+from foldwise.objectives.links import IDENTITY
+from foldwise.objectives.tasks import Task
 
 _TREES = {"quick": 50, "standard": 100, "thorough": 300}
 _FEWEST_TREES = 30
@@ -78,7 +79,7 @@ class ForestFamily(TreeFamily):
         return list(map(Fit, [_averaged(grown.trees, sample) for grown in fitted], candidates))
 
     def additive_form(self, predictor: AveragedTrees) -> TreeScores:
-        return TreeScores(predictor.trees, "identity", predictor.divisor)
+        return TreeScores(predictor.trees, IDENTITY, predictor.divisor)
 
     def diagnose(self, model: FoldModel[AveragedTrees]) -> Remark | None:
         """The squared error of n trees is that of endless trees plus a single tree's variance over n."""

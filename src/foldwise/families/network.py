@@ -16,7 +16,7 @@ from foldwise.features import DenseEncoder
 from foldwise.models.graph import Block
 from foldwise.models.network.model import Network, Perceptron
 from foldwise.objectives.links import SOFTMAX
-from foldwise.table.target import Task
+from foldwise.objectives.tasks import Task
 
 # Ordered by about what each added to a blend with boosting and the earlier ones, over many tables.
 _KINDS: list[Settings] = [

@@ -9,7 +9,8 @@ from foldwise.families.parameters import AMOUNT, Parameter
 from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, class_shares, full_tree_work, tree_settings
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees
-from foldwise.table.target import Task
+from foldwise.objectives.links import IDENTITY
+from foldwise.objectives.tasks import Task
 
 # A leaf's cost in rows' worth of the root's impurity. A split on noise gains a few of these whatever the table's
 # size, so one ladder serves all tables and carries over from a fold to the refit. The top is for splits that pick
@@ -46,7 +47,7 @@ class DecisionTreeFamily(TreeFamily):
         return list(map(Fit, trees, candidates))
 
     def additive_form(self, predictor: AveragedTrees) -> TreeScores:
-        return TreeScores(predictor.trees, "identity", predictor.divisor)
+        return TreeScores(predictor.trees, IDENTITY, predictor.divisor)
 
 
 def _smoothed(grown: GrownTrees, sample: Sample) -> TreeEnsemble:
