@@ -52,17 +52,15 @@ def test_a_fold_that_lacks_a_class_is_scored_on_all_the_classes():
     assert -model.scores_[3, 0, 0] == pytest.approx(brier_score_loss(np.ones(30), chances), rel=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # scikit-learn is phasing these attributes out
 @pytest.mark.parametrize("labels", [Y, Y > 0])
-@pytest.mark.parametrize("options", [{}, {"l1_ratios": [0.0]}])
+@pytest.mark.parametrize("options", [{}, {"l1_ratios": [0.0]}, {"refit": False}])
 def test_the_older_attributes_of_cross_validation_are_scikit_learns(labels, options):
-    if not options and sklearn.linear_model.LogisticRegressionCV().l1_ratios == (0.0,):
-        pytest.skip("from 1.10, scikit-learn always gives these an axis for the l1 ratio")
     ours, theirs = (
-        home.LogisticRegressionCV(Cs=[0.01, 1], cv=3, tol=1e-8, use_legacy_attributes=True, **options).fit(X, labels)
+        home.LogisticRegressionCV(alphas=[100, 1], cv=3, tol=1e-8, use_legacy_attributes=True, **options).fit(X, labels)
         for home in (fw, sklearn.linear_model)
     )
-    assert_array_equal(ours.C_, theirs.C_, strict=True)
+    assert_array_equal([ours.alpha_, ours.C_], [theirs.alpha_, theirs.C_], strict=True)
     assert (ours.n_iter_.shape, ours.l1_ratio_.shape) == (theirs.n_iter_.shape, theirs.l1_ratio_.shape)
     assert ours.scores_.keys() == theirs.scores_.keys()
     for label in theirs.scores_:

@@ -9,7 +9,7 @@ from sklearn import linear_model, naive_bayes
 import foldwise as fw
 from foldwise.families import FAMILIES
 from foldwise.families.base import Sample
-from foldwise.features import Parts
+from foldwise.models.encoders.bayes import MixedMatrix
 
 RANDOM = np.random.default_rng(0)
 NUMBERS, CODES = RANDOM.normal(size=(300, 3)), RANDOM.integers(0, 3, (300, 2), np.int32)
@@ -32,7 +32,7 @@ def test_linear_candidates_are_the_models_that_their_settings_name():
     for fit, peer in zip(fits("linear", NUMBERS, VALUES, 0, *candidates), peers, strict=True):
         assert_allclose(fit.predictor.predict(NUMBERS), peer.fit(NUMBERS, VALUES).predict(NUMBERS), atol=1e-5)
     (fit,) = fits("linear", NUMBERS, LABELS, 3, {"penalty": 5})
-    peer = linear_model.LogisticRegression(C=1 / 5, tol=1e-9).fit(NUMBERS, LABELS)
+    peer = linear_model.LogisticRegression(alpha=5, tol=1e-9).fit(NUMBERS, LABELS)
     assert_allclose(fit.predictor.predict(NUMBERS), peer.predict_proba(NUMBERS), atol=1e-4)
 
 
@@ -42,7 +42,7 @@ def test_separable_classes_show_in_the_settings():
 
 
 def test_bayes_multiplies_the_three_kinds_of_evidence():
-    parts = Parts(NUMBERS, CODES, np.array([3, 3]), TERMS)
+    parts = MixedMatrix(NUMBERS, CODES, np.array([3, 3]), TERMS)
     peers = naive_bayes.GaussianNB(), naive_bayes.CategoricalNB(alpha=1e-6), naive_bayes.MultinomialNB(alpha=1e-6)
     joint = sum(
         peer.fit(X, LABELS).predict_joint_log_proba(X) for peer, X in zip(peers, (NUMBERS, CODES, TERMS), strict=True)
@@ -53,11 +53,11 @@ def test_bayes_multiplies_the_three_kinds_of_evidence():
 
 def test_missing_numbers_unknown_levels_and_constants_leave_the_priors():
     numbers, levels = NUMBERS * [1, 1, 0], np.array([3, 3])
-    (fit,) = fits("bayes", Parts(numbers, CODES, levels, None), LABELS, 3, {})
-    blank = Parts(np.array([[np.nan, np.nan, 0]]), np.full((1, 2), -1, np.int32), levels, None)
+    (fit,) = fits("bayes", MixedMatrix(numbers, CODES, levels, None), LABELS, 3, {})
+    blank = MixedMatrix(np.array([[np.nan, np.nan, 0]]), np.full((1, 2), -1, np.int32), levels, None)
     assert_allclose(fit.predictor.predict(blank)[0], np.bincount(LABELS) / 300, atol=1e-5)
     with pytest.raises(ValueError, match="do not fit"):
-        fit.predictor.predict(Parts(numbers, CODES[:, :1], levels[:1], None))
+        fit.predictor.predict(MixedMatrix(numbers, CODES[:, :1], levels[:1], None))
 
 
 @pytest.mark.parametrize(("family", "target"), [("linear", VALUES), ("linear", LABELS > 0), ("bayes", LABELS > 0)])

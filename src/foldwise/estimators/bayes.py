@@ -1,27 +1,40 @@
 """Naive Bayes, under scikit-learn's names."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
-from foldwise.engines.bayes import categories, likelihoods, posterior, reading
-from foldwise.engines.bayes.blocks import Table, table_of
-from foldwise.engines.bayes.tallies import Labels, Sums, spreads_of, sums_of
+from foldwise.annotations import MatrixLike
+from foldwise.engines.bayes.fitting import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Multinomial,
+    NaiveBayesFit,
+    Smoothing,
+    fit_many,
+    log_share,
+)
+from foldwise.engines.bayes.statistics import ClassLabels
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Run
 from foldwise.estimators.matrices import MatrixEstimator, read_matrix
+from foldwise.models.bayes.blocks import BlockedRows, blocked_rows, flags
+from foldwise.models.bayes.posterior import CHOICE, JOINT, LOG_PROBABILITY, PROBABILITY, posterior
 from foldwise.sklearn_private import Interval
 
 _AMOUNT = Interval(Real, 0, None, closed="left")
 _LEAST_ALPHA = 1e-10
 
 
-def _read_priors(priors: Any, classes: int, name: str) -> np.ndarray:
+def _read_priors(priors: ArrayLike, classes: int, name: str) -> np.ndarray:
     shares = np.array(priors, float)
     if shares.shape != (classes,):
         raise InputError(f"Number of priors must match number of classes: {name} needs {classes} values.")
@@ -30,60 +43,76 @@ def _read_priors(priors: Any, classes: int, name: str) -> np.ndarray:
     return shares
 
 
-class _Bayes(ClassifierMixin, MatrixEstimator):
-    _evidence: posterior.AnyEvidence
-    _tally: Any
-    class_log_prior_: np.ndarray
+class _NaiveBayes(ClassifierMixin, MatrixEstimator):
+    """A subclass gives the engine's `_distribution` and `_smoothing`, checks its `_priors`, and has `_keep_fit`."""
 
-    def _learn(self, table: Table, labels: Labels, resumes: bool) -> None:
-        """Tally the rows, and set every attribute. An error leaves the model as it was."""
-        raise NotImplementedError
+    _fitted: NaiveBayesFit
 
     def _read(
-        self, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None, resumes: bool
-    ) -> tuple[Table, Labels, np.ndarray]:
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, classes: np.ndarray | None, resumes: bool
+    ) -> tuple[BlockedRows, ClassLabels, np.ndarray]:
         features = read_matrix(self, X, reset=not resumes)
         y, weight = targets.read_labels(self, y, features), targets.read_weights(sample_weight, features)
         classes, codes = targets.encode_labels(y) if classes is None else (classes, targets.known_labels(classes, y))
-        return table_of(features, self._threads), Labels(codes, len(classes), weight), classes
+        return blocked_rows(features, self._threads), ClassLabels(codes, len(classes), weight), classes
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None, resumes: bool) -> Self:
+    def _fit_many(self, models: Sequence[Self], table: BlockedRows, labels: ClassLabels, resumes: bool) -> None:
+        """Fit `models` from one pass over the rows. An error leaves them as they were."""
+        priors = [model._priors(labels.classes) for model in models]
+        smoothings = [model._smoothing(table.columns) for model in models]
+        earlier = self._fitted.statistics if resumes else None
+        fits = fit_many(self._distribution(table.columns, resumes), table, labels, smoothings, self._threads, earlier)
+        for model, fit, given in zip(models, fits, priors, strict=True):
+            model._fitted = fit
+            model._keep_fit(fit, given)
+
+    def _fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, classes: np.ndarray | None, resumes: bool
+    ) -> Self:
         if not resumes:
-            self.__dict__.pop("_evidence", None)
+            self._forget("_fitted")
         table, labels, classes = self._read(X, y, sample_weight, classes, resumes)
-        self._learn(table, labels, resumes)
+        self._fit_many([self], table, labels, resumes)
         self.classes_ = classes
         return self
-
-    def _pass_over(self, count: Callable[..., Any], *arguments: Any) -> Any:
-        """A count of the rows. While the candidates of a grid learn, the first one's serves them all."""
-        counts = self.__dict__.get("_counts", {})
-        if count not in counts:
-            counts[count] = count(*arguments, self._threads)
-        return counts[count]
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
         return "alpha", "force_alpha", "var_smoothing", "priors", "fit_prior", "class_prior"
 
-    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
+    def _runs(
+        self, candidates: Sequence[Self], X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> list[Run]:
         table, labels, self.classes_ = self._read(X, y, sample_weight, None, resumes=False)
-        self._counts: dict[Any, Any] = {}
 
         def fit(threads: int) -> list[Self]:
             models = [self._like(candidate, threads) for candidate in candidates]
-            for model in models:
-                model._learn(table, labels, resumes=False)
-                del model._counts
+            models[0]._fit_many(models, table, labels, resumes=False)
             return models
 
         return [Run(range(len(candidates)), fit)]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model, forgetting any earlier rows.
+
+        Args:
+            X: An array, a data frame or a sparse matrix of numbers, with a row for each sample.
+            y: The class of each row.
+            sample_weight: A weight from 0 up for each row.
+        """
         self._validate_params()
         return self._fit(X, y, sample_weight, None, resumes=False)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows to those seen so far. The first call must list all the `classes`."""
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows to those seen so far. Any batches give the model of one fit.
+
+        Args:
+            X: An array, a data frame or a sparse matrix of numbers, with a row for each sample.
+            y: The class of each row.
+            classes: Every class that any batch will hold. The first call needs it.
+            sample_weight: A weight from 0 up for each row.
+        """
         self._validate_params()
         resumes = self.__sklearn_is_fitted__()
         if classes is None and not resumes:
@@ -93,29 +122,73 @@ class _Bayes(ClassifierMixin, MatrixEstimator):
             raise InputError(f"classes={classes!r} is not the same as on the last call: {self.classes_.tolist()}.")
         return self._fit(X, y, sample_weight, known, resumes)
 
-    def _conclude(self, X: Any, answer: int) -> np.ndarray:
-        table = table_of(read_matrix(self, X, reset=False), threads := self._threads)
-        return posterior.conclude(table, self._evidence, self.class_log_prior_, answer, threads)
+    def _posterior(self, X: MatrixLike, output: int) -> np.ndarray:
+        table = blocked_rows(read_matrix(self, X, reset=False), threads := self._threads)
+        return posterior(table, self._fitted.likelihood, self.class_log_prior_, output, threads)
 
-    def predict(self, X: Any) -> np.ndarray:
-        choices = self._conclude(X, posterior.CHOICE)
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """The likeliest class of each row, and the first where classes tie.
+
+        Args:
+            X: Rows with the columns of the fit.
+        """
+        choices = self._posterior(X, CHOICE)
         return self.classes_.take(choices)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._conclude(X, posterior.PROBABILITY)
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
+        """The (rows, classes) probabilities, in the order of `classes_`.
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        return self._conclude(X, posterior.LOG_PROBABILITY)
+        Args:
+            X: Rows with the columns of the fit.
+        """
+        return self._posterior(X, PROBABILITY)
 
-    def predict_joint_log_proba(self, X: Any) -> np.ndarray:
-        return self._conclude(X, posterior.JOINT)
+    def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
+        """The logarithms of `predict_proba`, which stay finite where it only underflows.
+
+        Args:
+            X: Rows with the columns of the fit.
+        """
+        return self._posterior(X, LOG_PROBABILITY)
+
+    def predict_joint_log_proba(self, X: MatrixLike) -> np.ndarray:
+        """The (rows, classes) log prior plus log likelihood, not normalised.
+
+        Args:
+            X: Rows with the columns of the fit.
+        """
+        return self._posterior(X, JOINT)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_evidence" in self.__dict__
+        return "_fitted" in self.__dict__
 
 
-class GaussianNB(_Bayes):
-    """Each column is normal within each class. Every variance gains `var_smoothing` times the largest column's."""
+class GaussianNB(_NaiveBayes):
+    """Naive Bayes in which each column is normal within each class.
+
+    Args:
+        priors: A prior for each class, summing to 1. By default, the classes' shares of the weight.
+        var_smoothing: The share of the largest column's variance that is added to every variance.
+        n_jobs: The number of threads; by default, all the cores. It does not change the result.
+
+    Attributes:
+        classes_: The classes, sorted.
+        class_count_: The total weight of each class.
+        class_log_prior_: The log prior of each class.
+        class_prior_: The prior of each class.
+        theta_: The (classes, columns) means.
+        var_: The (classes, columns) variances, with `epsilon_` added.
+        epsilon_: What smoothing added to each variance.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X had names.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> X, y = [[0], [1], [2], [3], [4], [5]], ["no", "no", "no", "yes", "yes", "yes"]
+        >>> model = fw.GaussianNB().fit(X, y)
+        >>> model.theta_.tolist(), model.predict([[2], [3]]).tolist()
+        ([[1.0], [4.0]], ['no', 'yes'])
+    """
 
     _parameter_constraints: ClassVar = {
         "priors": ["array-like", None],
@@ -123,27 +196,35 @@ class GaussianNB(_Bayes):
         "n_jobs": [Integral, None],
     }
 
-    def __init__(self, *, priors: Any = None, var_smoothing: float = 1e-9, n_jobs: int | None = None) -> None:
+    def __init__(
+        self, *, priors: ArrayLike | None = None, var_smoothing: float = 1e-9, n_jobs: int | None = None
+    ) -> None:
         self._keep(locals())
 
-    def _learn(self, table: Table, labels: Labels, resumes: bool) -> None:
-        priors = None if self.priors is None else _read_priors(self.priors, labels.classes, "priors")
+    def _distribution(self, columns: int, resumes: bool) -> Gaussian:
+        return Gaussian()
+
+    def _smoothing(self, columns: int) -> Smoothing:
+        return self.var_smoothing
+
+    def _priors(self, classes: int) -> np.ndarray | None:
+        priors = None if self.priors is None else _read_priors(self.priors, classes, "priors")
         if priors is not None and not np.isclose(priors.sum(), 1):
             raise InputError(f"The sum of the priors should be 1, and is {priors.sum():g}.")
-        tally = self._pass_over(spreads_of, table, labels)
-        self._tally = tally = self._tally.merge(tally) if resumes else tally
-        self.class_count_, self.theta_ = tally.weights[:, 0], tally.means
+        return priors
+
+    def _keep_fit(self, fit: NaiveBayesFit, priors: np.ndarray | None) -> None:
+        self.class_count_, self.theta_ = fit.statistics.weights[:, 0], fit.statistics.means
         self.class_prior_ = self.class_count_ / self.class_count_.sum() if priors is None else priors
-        self.epsilon_ = self.var_smoothing * tally.overall_variances().max()
-        self.var_ = tally.variances + self.epsilon_
-        self._evidence = likelihoods.normal_evidence(self.theta_, self.var_)
+        self.var_, self.epsilon_ = fit.parameters, fit.epsilon
 
     @property
-    def class_log_prior_(self) -> np.ndarray:  # type: ignore[override]
-        return likelihoods.log_share(np.array(self.class_prior_, float), 1.0)
+    def class_log_prior_(self) -> np.ndarray:
+        """The logarithm of `class_prior_`."""
+        return log_share(np.array(self.class_prior_, float), 1.0)
 
 
-class _Discrete(_Bayes):
+class _DiscreteNB(_NaiveBayes):
     _parameter_constraints: ClassVar = {
         "alpha": [_AMOUNT, "array-like"],
         **{name: ["boolean"] for name in ("force_alpha", "fit_prior")},
@@ -151,33 +232,28 @@ class _Discrete(_Bayes):
         "n_jobs": [Integral, None],
     }
 
-    def _count(self, table: Table, labels: Labels, resumes: bool, alpha: Any) -> Sums:
-        """Set the likelihoods, from these rows and any earlier ones, and give their tally."""
-        raise NotImplementedError
-
-    def _alpha(self, columns: int) -> np.ndarray:
+    def _smoothing(self, columns: int) -> Smoothing:
         alpha = np.asarray(self.alpha, float)
         if alpha.shape not in ((), (columns,)) or not (np.isfinite(alpha) & (alpha >= 0)).all():
             raise InputError(f"alpha must be a number from 0 up, or one for each of the {columns} columns.")
         if self.force_alpha or alpha.min() >= _LEAST_ALPHA:
             return alpha
-        warnings.warn(f"alpha is raised to {_LEAST_ALPHA:.1e}. Use force_alpha=True to keep it.", stacklevel=6)
+        warnings.warn(f"alpha is raised to {_LEAST_ALPHA:.1e}. Use force_alpha=True to keep it.", stacklevel=5)
         return np.maximum(alpha, _LEAST_ALPHA)
 
-    def _learn(self, table: Table, labels: Labels, resumes: bool) -> None:
-        given = None if self.class_prior is None else _read_priors(self.class_prior, labels.classes, "class_prior")
-        self._tally = self._count(table, labels, resumes, self._alpha(table.columns))
-        self.class_count_ = self._tally.weights
-        counts = self.class_count_ if self.fit_prior else np.ones(labels.classes)
-        self.class_log_prior_ = likelihoods.log_share(counts / counts.sum() if given is None else given, 1.0)
+    def _priors(self, classes: int) -> np.ndarray | None:
+        return None if self.class_prior is None else _read_priors(self.class_prior, classes, "class_prior")
 
-    def _sums(self, table: Table, labels: Labels, resumes: bool, cells: reading.Reading) -> Sums:
-        tally = self._pass_over(sums_of, table, labels, cells)
-        tally = self._tally.merge(tally) if resumes else tally
-        self.feature_count_ = tally.sums
-        return tally
+    def _keep_fit(self, fit: NaiveBayesFit, priors: np.ndarray | None) -> None:
+        self.class_count_ = fit.statistics.weights
+        counts = self.class_count_ if self.fit_prior else np.ones(len(self.class_count_))
+        self.class_log_prior_ = log_share(counts / counts.sum() if priors is None else priors, 1.0)
+        self._keep_counts(fit)
 
-    def __sklearn_tags__(self) -> Any:
+    def _keep_counts(self, fit: NaiveBayesFit) -> None:
+        self.__dict__.update(feature_count_=fit.statistics.sums, feature_log_prob_=fit.parameters)
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True
         tags.input_tags.positive_only = not isinstance(self, BernoulliNB)
@@ -185,55 +261,123 @@ class _Discrete(_Bayes):
         return tags
 
 
-class MultinomialNB(_Discrete):
-    """A row is counts, such as of words. `alpha` is added to every class's count of every column."""
+class MultinomialNB(_DiscreteNB):
+    """Naive Bayes for counts, such as those of words. Values must not be negative.
+
+    Args:
+        alpha: The count that is added to each column in each class, from 0 up, or one for each column.
+        force_alpha: If false, an `alpha` below 1e-10 is raised to that, with a warning.
+        fit_prior: Whether the priors are the classes' shares of the weight, or else equal.
+        class_prior: A prior for each class, in place of either.
+        n_jobs: The number of threads; by default, all the cores. It does not change the result.
+
+    Attributes:
+        classes_: The classes, sorted.
+        class_count_: The total weight of each class.
+        class_log_prior_: The log prior of each class.
+        feature_count_: The (classes, columns) weighted sums.
+        feature_log_prob_: The (classes, columns) smoothed log shares of each class's total.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X had names.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> X, y = [[3, 0], [2, 1], [0, 2], [0, 3]], ["ham", "ham", "spam", "spam"]
+        >>> model = fw.MultinomialNB().fit(X, y)
+        >>> model.feature_count_.tolist(), model.predict([[0, 5]]).tolist()
+        ([[5.0, 1.0], [0.0, 5.0]], ['spam'])
+    """
 
     def __init__(
         self,
         *,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         force_alpha: bool = True,
         fit_prior: bool = True,
-        class_prior: Any = None,
+        class_prior: ArrayLike | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())
 
-    def _count(self, table: Table, labels: Labels, resumes: bool, alpha: Any) -> Sums:
-        tally = self._sums(table, labels, resumes, reading.COUNTS)
-        self.feature_log_prob_ = likelihoods.multinomial_logs(tally, alpha)
-        self._evidence = likelihoods.multinomial_evidence(self.feature_log_prob_)
-        return tally
+    def _distribution(self, columns: int, resumes: bool) -> Multinomial:
+        return Multinomial()
 
 
-class BernoulliNB(_Discrete):
-    """A row is flags: whether each value exceeds `binarize`, or with None the values themselves, from 0 to 1."""
+class BernoulliNB(_DiscreteNB):
+    """Naive Bayes for flags, in which a flag that is not set is evidence too.
 
-    _parameter_constraints: ClassVar = _Discrete._parameter_constraints | {"binarize": [_AMOUNT, None]}
+    Args:
+        alpha: The count that is added to both states of each flag in each class, from 0 up, or one for each column.
+        force_alpha: If false, an `alpha` below 1e-10 is raised to that, with a warning.
+        binarize: A value above this sets its flag. With None, the values are the flags, from 0 to 1.
+        fit_prior: Whether the priors are the classes' shares of the weight, or else equal.
+        class_prior: A prior for each class, in place of either.
+        n_jobs: The number of threads; by default, all the cores. It does not change the result.
+
+    Attributes:
+        classes_: The classes, sorted.
+        class_count_: The total weight of each class.
+        class_log_prior_: The log prior of each class.
+        feature_count_: The (classes, columns) weights of the rows that set each flag.
+        feature_log_prob_: The (classes, columns) smoothed log probabilities that a flag is set.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X had names.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> X, y = [[3, 0], [2, 1], [0, 2], [0, 3]], ["ham", "ham", "spam", "spam"]
+        >>> fw.BernoulliNB().fit(X, y).predict_proba([[1, 0]]).round(2).tolist()
+        [[0.86, 0.14]]
+    """
+
+    _parameter_constraints: ClassVar = _DiscreteNB._parameter_constraints | {"binarize": [_AMOUNT, None]}
 
     def __init__(
         self,
         *,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         force_alpha: bool = True,
         binarize: float | None = 0.0,
         fit_prior: bool = True,
-        class_prior: Any = None,
+        class_prior: ArrayLike | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())
 
-    def _count(self, table: Table, labels: Labels, resumes: bool, alpha: Any) -> Sums:
-        tally = self._sums(table, labels, resumes, flags := reading.flags(self.binarize))
-        self.feature_log_prob_, absent = likelihoods.bernoulli_logs(tally, alpha)
-        self._evidence = likelihoods.bernoulli_evidence(flags, self.feature_log_prob_, absent)
-        return tally
+    def _distribution(self, columns: int, resumes: bool) -> Bernoulli:
+        return Bernoulli(flags(self.binarize))
 
 
-class CategoricalNB(_Discrete):
-    """Each column holds category numbers from 0. `min_categories` makes room for those not yet seen."""
+class CategoricalNB(_DiscreteNB):
+    """Naive Bayes for columns of category numbers, from 0.
 
-    _parameter_constraints: ClassVar = _Discrete._parameter_constraints | {
+    Args:
+        alpha: The count that is added to each category in each class, from 0 up.
+        force_alpha: If false, an `alpha` below 1e-10 is raised to that, with a warning.
+        fit_prior: Whether the priors are the classes' shares of the weight, or else equal.
+        class_prior: A prior for each class, in place of either.
+        min_categories: The least number of categories, or one for each column. It makes room for those not yet seen.
+        n_jobs: The number of threads; by default, all the cores. It does not change the result.
+
+    Attributes:
+        classes_: The classes, sorted.
+        class_count_: The total weight of each class.
+        class_log_prior_: The log prior of each class.
+        n_categories_: The number of categories in each column.
+        category_count_: For each column, the (classes, categories) weights.
+        feature_log_prob_: For each column, the (classes, categories) smoothed log probabilities.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X had names.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> X, y = [[3, 0], [2, 1], [0, 2], [0, 3]], ["ham", "ham", "spam", "spam"]
+        >>> model = fw.CategoricalNB().fit(X, y)
+        >>> model.n_categories_.tolist(), model.predict([[0, 2]]).tolist()
+        ([4, 4], ['spam'])
+    """
+
+    _parameter_constraints: ClassVar = _DiscreteNB._parameter_constraints | {
         "alpha": [_AMOUNT],
         "min_categories": [Interval(Integral, 1, None, closed="left"), "array-like", None],
     }
@@ -244,34 +388,30 @@ class CategoricalNB(_Discrete):
         alpha: float = 1.0,
         force_alpha: bool = True,
         fit_prior: bool = True,
-        class_prior: Any = None,
-        min_categories: Any = None,
+        class_prior: ArrayLike | None = None,
+        min_categories: ArrayLike | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())
 
-    def _count(self, table: Table, labels: Labels, resumes: bool, alpha: Any) -> Sums:
+    def _distribution(self, columns: int, resumes: bool) -> Categorical:
         least = np.asarray(1 if self.min_categories is None else self.min_categories)
-        if least.dtype.kind != "i" or least.shape not in ((), (table.columns,)):
-            raise InputError(f"min_categories must be a whole number, or one for each of the {table.columns} columns.")
-        counts = np.maximum(self._pass_over(categories.category_counts, table), least)
-        counts = np.maximum(counts, self.n_categories_) if resumes else counts
-        edges = categories.edges_of(counts, labels.classes)
-        tally = self._pass_over(categories.count_categories, table, labels, edges)
-        if resumes:
-            added = self.n_categories_.cumsum().repeat(counts - self.n_categories_)
-            tally = tally.merge(Sums(self._tally.weights, np.insert(self._tally.sums, added, 0, axis=1)))
-        self.n_categories_: np.ndarray = counts
-        self._evidence = categories.CategoryEvidence(likelihoods.category_logs(tally, edges, alpha), edges)
-        return tally
+        if least.dtype.kind != "i" or least.shape not in ((), (columns,)):
+            raise InputError(f"min_categories must be a whole number, or one for each of the {columns} columns.")
+        return Categorical(np.maximum(least, self.n_categories_) if resumes else least)
+
+    def _keep_counts(self, fit: NaiveBayesFit) -> None:
+        self.n_categories_: np.ndarray = np.diff(fit.statistics.edges)
 
     def _by_column(self, table: np.ndarray) -> list[np.ndarray]:
         return np.split(table, self.n_categories_.cumsum()[:-1], axis=1)
 
     @property
     def category_count_(self) -> list[np.ndarray]:
-        return self._by_column(self._tally.sums)
+        """For each column, the (classes, categories) weights."""
+        return self._by_column(self._fitted.statistics.sums)
 
     @property
     def feature_log_prob_(self) -> list[np.ndarray]:
-        return self._by_column(self._evidence.logs)  # type: ignore[union-attr]
+        """For each column, the (classes, categories) log probabilities."""
+        return self._by_column(self._fitted.parameters)

@@ -1,41 +1,18 @@
-"""A fitted linear model, and what its solver reports."""
+"""A fitted linear model."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from foldwise.objectives.links import softmax
+from foldwise.annotations import SparseMatrix
+from foldwise.objectives.links import IDENTITY, Link, class_link
 from foldwise.store.records import record
-
-
-class Solution(NamedTuple):
-    coefficients: np.ndarray  # (outputs, columns)
-    intercepts: np.ndarray  # (outputs,)
-    iterations: int = 1
-    converged: bool = True
-
-    def scores(self, features: Any) -> np.ndarray:
-        return features @ self.coefficients.T + self.intercepts
-
-
-def solution_through(means: np.ndarray, coefficients: np.ndarray, biases: Any = 0.0) -> Solution:
-    """From (columns, outputs) coefficients, and the means of the columns and then of the targets."""
-    columns = len(coefficients)
-    return Solution(coefficients.T, means[columns:] - means[:columns] @ coefficients - biases)
-
-
-def probabilities(scores: np.ndarray) -> np.ndarray:
-    """(rows, classes) from (rows, outputs); two classes have one output, the log odds of the second."""
-    if scores.shape[1] == 1:
-        with np.errstate(over="ignore"):
-            return 1 / (1 + np.exp(np.hstack([scores, -scores])))
-    return softmax(scores)
 
 
 @record("linear_model")
 class LinearModel:
-    coefficients: np.ndarray
-    intercepts: np.ndarray
+    coefficients: np.ndarray  # (outputs, columns); two classes have one output
+    intercepts: np.ndarray  # (outputs,)
     link: Literal["identity", "logit"]
 
     def __post_init__(self) -> None:
@@ -46,7 +23,10 @@ class LinearModel:
         if not all(part.dtype == np.float64 and np.isfinite(part).all() for part in parts):
             raise ValueError("a linear model holds a coefficient that is not a finite float")
 
-    def predict(self, features: Any, threads: int = 1) -> np.ndarray:
+    @property
+    def link_function(self) -> Link:
+        return class_link(len(self.intercepts)) if self.link == "logit" else IDENTITY
+
+    def predict(self, features: np.ndarray | SparseMatrix, threads: int = 1) -> np.ndarray:
         """(rows, classes) probabilities, or (rows,) values."""
-        scores = Solution(self.coefficients, self.intercepts).scores(features)
-        return probabilities(scores) if self.link == "logit" else scores[:, 0]
+        return self.link_function.inverse(features @ self.coefficients.T + self.intercepts)

@@ -6,12 +6,11 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax
 
-from foldwise.engines.linear.design import design_of
-from foldwise.engines.linear.logistic.objective import Labelled, Objective
-from foldwise.engines.linear.losses import BINARY, SOFTMAX, SQUARED
-from foldwise.engines.linear.moments import Problem, merge, moments_of
-from foldwise.engines.linear.spread import spread, without_offsets
-from foldwise.engines.linear.sweep import Sweep
+from foldwise.engines.linear.design import column_moments, design_of, without_offsets
+from foldwise.engines.linear.logistic.objective import LogisticObjective
+from foldwise.engines.linear.losses import BINARY, SOFTMAX, SQUARED, LinearLoss
+from foldwise.engines.linear.moments import merge, moments_of
+from foldwise.engines.linear.problem import LogisticProblem, RegressionProblem
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, np.float32, sp.csr_array]
 SHAPES = [(1, 1), (7, 3), (8, 8), (9, 7), (33, 9), (257, 17), (300, 170)]
@@ -25,7 +24,7 @@ def table(rows, columns):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("loss", "outputs"), [(SQUARED, 1), (BINARY, 1), (SOFTMAX, 3), (SOFTMAX, 9)])
-def test_a_sweep_gives_the_loss_and_its_gradient(layout, loss, outputs):
+def test_one_pass_gives_the_loss_and_its_gradient(layout, loss, outputs):
     for shape in SHAPES:
         random, X, weight = table(*shape)
         y = random.integers(max(outputs, 2), size=len(X))
@@ -39,20 +38,20 @@ def test_a_sweep_gives_the_loss_and_its_gradient(layout, loss, outputs):
             losses, slopes = -logs[np.arange(len(X)), y], np.exp(logs) - np.eye(logs.shape[1])[y]
             slopes = slopes[:, -outputs:]
         for given, used in ((None, np.ones(len(X))), (weight, weight)):
-            found = Sweep(design_of(layout(X)), loss, y, given, outputs, 1)(coefficients, intercepts)
+            found = LinearLoss(design_of(layout(X)), loss, y, given, outputs, 1)(coefficients, intercepts)
             for ours, naive in zip(found, (used @ losses, (used * slopes.T) @ X, used @ slopes), strict=True):
                 assert_allclose(ours, naive, rtol=1e-9, atol=1e-8)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("centred", [True, False])
-def test_moments_and_spreads(layout, centred):
+def test_gram_and_column_moments(layout, centred):
     for shape in SHAPES:
         random, X, weight = table(*shape)
         both = np.hstack([X, targets := random.normal(size=(len(X), 2))])
         means = np.average(both, 0, weight) * centred
         scatter = (weight * (both - means).T) @ (both - means)
-        problem = Problem(design_of(layout(X)), targets, weight, centred)
+        problem = RegressionProblem(design_of(layout(X)), targets, weight, centred)
         found = [moments_of(problem, 1)]
         if len(X) > 4:
             parts = range(3), np.arange(3, len(X), 2), np.arange(4, len(X), 2)
@@ -61,13 +60,13 @@ def test_moments_and_spreads(layout, centred):
             assert_allclose(moments.means, means, atol=1e-12)
             assert_allclose(moments.scatter, scatter, atol=1e-9)
         expected = means[:-2], scatter.diagonal()[:-2]
-        assert_allclose(spread(problem.design, weight, centred, 1), expected, atol=1e-9)
+        assert_allclose(column_moments(problem.design, weight, centred, 1), expected, atol=1e-9)
 
 
 def test_moments_keep_their_digits_when_the_weight_lies_far_from_most_rows():
     X = np.random.default_rng(0).normal(size=(100, 1)) + 1e8 * (np.arange(100) >= 90)[:, None]
     weight = np.where(np.arange(100) >= 90, 1, 1e-30)
-    moments = moments_of(Problem(design_of(X), np.zeros((100, 1)), weight, True), 1)
+    moments = moments_of(RegressionProblem(design_of(X), np.zeros((100, 1)), weight, True), 1)
     assert_allclose(moments.scatter[0, 0], 10 * X[90:].var(), rtol=1e-9)
 
 
@@ -76,7 +75,9 @@ def test_moments_keep_their_digits_when_the_weight_lies_far_from_most_rows():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_hessian_is_the_derivative_of_the_gradient(layout, classes, dtype):
     random, X, weight = table(150, 9)
-    objective = Objective(Labelled(design_of(layout(X)), random.integers(classes, size=150), classes, weight, True), 1)
+    objective = LogisticObjective(
+        LogisticProblem(design_of(layout(X)), random.integers(classes, size=150), classes, weight, True), 1
+    )
     at, step = random.normal(size=(2, objective.size)) / 5
     change = objective.at(at + 1e-4 * step).gradient - objective.at(at - 1e-4 * step).gradient
     objective.at(at)

@@ -51,14 +51,16 @@ def test_scikit_learns_checks(model):
 def test_parameters_are_scikit_learns(model):
     ours = inspect.signature(type(model)).parameters
     theirs = inspect.signature(getattr(sklearn.linear_model, type(model).__name__)).parameters
-    shared = [name for name in theirs if name in ours and theirs[name].default not in ("warn", "deprecated")]
-    # The solver is only a hint, and scikit-learn 1.10 spells our default l1_ratios in another way.
-    shared = [
-        name for name in shared if name not in ("solver", "l1_ratios") or theirs[name].default not in ("auto", (0.0,))
-    ]
-    assert set(theirs) - set(ours) <= {"multi_class", "n_alphas"}
-    assert [name for name in ours if name in shared] == shared
-    assert [ours[name].default for name in shared] == [theirs[name].default for name in shared]
+    assert [name for name in ours if name in theirs] == list(theirs)
+    assert set(ours) - set(theirs) <= {"n_jobs", "penalty"}
+    assert [ours[name].default for name in theirs] == [parameter.default for parameter in theirs.values()]
+
+
+@every
+def test_scikit_learns_own_parameters_give_our_default_fit(model):
+    kind, (X, y) = type(model), table(model)
+    parameters = getattr(sklearn.linear_model, kind.__name__)().get_params()
+    assert_array_equal(kind(**parameters).fit(X, y).coef_, kind().fit(X, y).coef_)
 
 
 @every

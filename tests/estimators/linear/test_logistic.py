@@ -116,7 +116,7 @@ def test_inference_agrees_with_statsmodels(classes, fit_intercept):
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3}])
 def test_fits_agree_with_scikit_learn(classes, class_weight):
     X, y, weight = table(classes)
-    options = {"C": 0.1, "class_weight": class_weight, "tol": 1e-8}
+    options = {"alpha": 10, "class_weight": class_weight, "tol": 1e-8}
     ours, other = (library.LogisticRegression(**options).fit(X, y, weight) for library in (fw, theirs))
     assert_allclose(ours.coef_, other.coef_, atol=1e-5)
     assert_allclose(ours.predict_log_proba(X), other.predict_log_proba(X), atol=1e-4)
@@ -160,6 +160,21 @@ def test_cross_validation_equals_a_grid_search(scoring, classes):
     assert_allclose(ours.scores_.mean(axis=0).ravel(), other.cv_results_["mean_test_score"], atol=1e-6)
     assert {"C": ours.C_, "l1_ratio": ours.l1_ratio_} == other.best_params_
     assert_allclose(ours.predict_proba(X), other.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"l1_ratio": 0.5, "solver": "newton-cd"}])
+def test_the_solver_has_the_name_that_scikit_learn_gives_it(options):
+    X, y, _ = table()
+    ours, other = (library.LogisticRegression(alpha=9, tol=1e-8, **options).fit(X, y) for library in (fw, theirs))
+    assert ours.solver_ == other.solver_
+    assert_allclose(ours.coef_, other.coef_, atol=1e-5)
+
+
+def test_cross_validation_may_choose_no_penalty():
+    X, y, _ = table()
+    model = fw.LogisticRegressionCV(alphas=[1e4, 0], scoring="neg_log_loss").fit(X, y)
+    assert (model.alpha_, model.C_) == (0, np.inf)
+    assert_allclose(model.coef_, fw.LogisticRegression(alpha=0).fit(X, y).coef_, atol=1e-6)
 
 
 def test_an_unsupported_parameter_is_refused_by_name():

@@ -1,20 +1,22 @@
-"""ZᵀZ, where a row of Z is a row of X less a shift, then some extra values, all once for each of the row's factors.
+"""The Gram matrix ZᵀZ, where a row of Z is a row of X less a shift, then some extra values, once for each row factor.
 
 Least squares takes the roots of its weights as factors, and ones and its targets as extras; logistic regression gets
 its Hessian from the same product. Z is made a block at a time, and never whole.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from foldwise.engines.linear.design import Dense, Design, Sparse, task_count
+from foldwise.annotations import Vector
+from foldwise.engines.linear.design import Dense, Design, Precision, Rows, Sparse, sum_tasks, task_count
 from foldwise.runtime.csr import CsrRows
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import add, get, prefetch, put
-from foldwise.runtime.threads import checkpoint, map_tasks, spans
+from foldwise.runtime.threads import checkpoint, spans
 from foldwise.runtime.vectors import VectorType, convert, load, load_first, multiply_add, store
 
 # Up to this width our own tile is faster than BLAS, which spends more on packing than on multiplying.
@@ -40,7 +42,7 @@ def _load_line(_: Any, array: Any, offset: Any) -> Any:
 
 
 @kernel(inline=True)
-def _add_line(out: np.ndarray, to: int, line: Any) -> None:
+def _add_line(out: np.ndarray, to: int, line: Vector) -> None:
     store(out, to, _load_line(out, to) + line)
 
 
@@ -65,12 +67,14 @@ def _add_tiles(block: np.ndarray, count: int, width: int, out: np.ndarray) -> No
 
 
 @kernel(inline=True)
-def _pack_by_row(stored: np.ndarray, rows: np.ndarray, shift: np.ndarray, factors: np.ndarray, block: Any) -> None:
+def _pack_by_row(
+    stored: np.ndarray, rows: np.ndarray, shift: np.ndarray, factors: np.ndarray, block: np.ndarray
+) -> None:
     columns = stored.shape[1]
-    for place in range(len(rows)):
-        at, to = get(rows, place) * columns, place * block.shape[1]
-        later = get(rows, min(place + _ROWS_AHEAD, len(rows) - 1)) * columns
-        factor = get(factors, place) if factors.size == len(rows) else 1.0
+    for index in range(len(rows)):
+        at, to = get(rows, index) * columns, index * block.shape[1]
+        later = get(rows, min(index + _ROWS_AHEAD, len(rows) - 1)) * columns
+        factor = get(factors, index) if factors.size == len(rows) else 1.0
         for column in range(0, columns, 8):
             prefetch(stored, later + column)
             values = convert(load_first(stored, at + column, columns - column, 8), np.float64)
@@ -78,15 +82,17 @@ def _pack_by_row(stored: np.ndarray, rows: np.ndarray, shift: np.ndarray, factor
 
 
 @kernel(inline=True)
-def _pack_by_column(stored: np.ndarray, rows: np.ndarray, shift: np.ndarray, factors: np.ndarray, block: Any) -> None:
+def _pack_by_column(
+    stored: np.ndarray, rows: np.ndarray, shift: np.ndarray, factors: np.ndarray, block: np.ndarray
+) -> None:
     columns, length = stored.shape
     for first in range(0, len(rows), _TILED_ROWS):
         for column in range(columns):
             centre, at = get(shift, column), column * length
-            for place in range(first, min(first + _TILED_ROWS, len(rows))):
-                prefetch(stored, at + get(rows, place) + _TILED_ROWS)
-                factor = get(factors, place) if factors.size == len(rows) else 1.0
-                put(block, place * block.shape[1] + column, (get(stored, at + get(rows, place)) - centre) * factor)
+            for index in range(first, min(first + _TILED_ROWS, len(rows))):
+                prefetch(stored, at + get(rows, index) + _TILED_ROWS)
+                factor = get(factors, index) if factors.size == len(rows) else 1.0
+                put(block, index * block.shape[1] + column, (get(stored, at + get(rows, index)) - centre) * factor)
 
 
 @kernel(inline=True)
@@ -94,13 +100,13 @@ def _complete(columns: int, extras: np.ndarray, factors: np.ndarray, block: np.n
     """Add the extras to rows that are packed. With several factors, those rows are still to be multiplied."""
     count, copies = factors.shape
     width = columns + extras.shape[1]
-    for place in range(len(extras)):
-        to = place * block.shape[1]
-        factor = get(factors, place) if count and copies == 1 else 1.0
+    for index in range(len(extras)):
+        to = index * block.shape[1]
+        factor = get(factors, index) if count and copies == 1 else 1.0
         for extra in range(extras.shape[1]):
-            put(block, to + columns + extra, get(extras, place * extras.shape[1] + extra) * factor)
+            put(block, to + columns + extra, get(extras, index * extras.shape[1] + extra) * factor)
         for copy in range(copies - 1 if copies > 1 else -1, -1, -1):
-            factor = get(factors, place * copies + copy)
+            factor = get(factors, index * copies + copy)
             for column in range(width):
                 put(block, to + copy * width + column, get(block, to + column) * factor)
 
@@ -135,32 +141,34 @@ def _multiply_sparse(
     rows: np.ndarray,
     extras: np.ndarray,
     factors: np.ndarray,
-    places: np.ndarray,
+    positions: np.ndarray,
     values: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add to `out` a matrix whose sum with its transpose is ZᵀZ, unshifted. `places` and `values` hold a row of Z."""
+    """Add to `out` a matrix whose sum with its transpose is ZᵀZ, unshifted. `positions`, `values` hold a row of Z."""
     copies, width = factors.shape[1], len(out) // factors.shape[1]
-    for place in range(len(rows)):
-        row, count = get(rows, place), 0
+    for index in range(len(rows)):
+        row, count = get(rows, index), 0
         for copy in range(copies):
-            factor = get(factors, place * copies + copy) if len(factors) else 1.0
+            factor = get(factors, index * copies + copy) if len(factors) else 1.0
             for cell in range(get(source.starts, row), get(source.starts, row + 1)):
-                put(places, count, copy * width + get(source.indices, cell))
+                put(positions, count, copy * width + get(source.indices, cell))
                 put(values, count, factor * get(source.values, cell))
                 count += 1
             for extra in range(extras.shape[1]):
-                put(places, count, (copy + 1) * width - extras.shape[1] + extra)
-                put(values, count, factor * get(extras, place * extras.shape[1] + extra))
+                put(positions, count, (copy + 1) * width - extras.shape[1] + extra)
+                put(values, count, factor * get(extras, index * extras.shape[1] + extra))
                 count += 1
         for left in range(count):
-            to, value = get(places, left) * len(out), get(values, left)
-            add(out, to + get(places, left), 0.5 * value * value)
+            to, value = get(positions, left) * len(out), get(values, left)
+            add(out, to + get(positions, left), 0.5 * value * value)
             for right in range(left + 1, count):
-                add(out, to + get(places, right), value * get(values, right))
+                add(out, to + get(positions, right), value * get(values, right))
 
 
-def _dense_part(design: Dense, rows: np.ndarray, shift: np.ndarray, extras: Any, factors: Any, dtype: Any) -> Any:
+def _dense_part(
+    design: Dense, rows: np.ndarray, shift: np.ndarray, extras: np.ndarray, factors: np.ndarray, dtype: Precision
+) -> np.ndarray:
     width = (design.shape[1] + extras.shape[1]) * factors.shape[1]
     # An odd number of cache lines, so that a block's rows spread over the cache's sets.
     lanes = 64 // np.dtype(dtype).itemsize
@@ -177,6 +185,7 @@ def _dense_part(design: Dense, rows: np.ndarray, shift: np.ndarray, extras: Any,
         _multiply_dense(*source, rows[first:last], shift, extras[first:last], factors[first:last], block, block[:0])
         packed = block[: last - first, :width]
         result = packed.T @ packed if result is None else np.add(result, packed.T @ packed, out=result)
+    assert result is not None
     return result
 
 
@@ -192,7 +201,7 @@ def fits_single(squares: np.ndarray) -> np.ndarray:
     return np.isfinite(squares) & (squares > _LEAST_SINGLE_SUM)
 
 
-def gram_cost(design: Design, rows: int, copies: int = 1, dtype: Any = np.float64) -> float:
+def gram_cost(design: Design, rows: int, copies: int = 1, dtype: Precision = np.float64) -> float:
     width = (design.shape[1] + 1) * copies
     if isinstance(design, Sparse):
         return rows * (20 + 0.6 * ((len(design.rows.values) / design.shape[0] + 1) * copies) ** 2) + 4 * width**2
@@ -201,12 +210,12 @@ def gram_cost(design: Design, rows: int, copies: int = 1, dtype: Any = np.float6
 
 def gram(
     design: Design,
-    rows: np.ndarray | range,
+    rows: Rows,
     shift: np.ndarray,
-    extras: Any,
+    extras: Callable[[slice], np.ndarray],
     factors: np.ndarray | None,
     threads: int,
-    dtype: Any = np.float64,
+    dtype: Precision = np.float64,
 ) -> np.ndarray:
     """ZᵀZ over `rows`, as float64. `dtype` is the precision of dense products, if they fit it.
 
@@ -230,12 +239,7 @@ def gram(
 
     parts = task_count(gram_cost(design, len(rows), copies, dtype), (columns * copies) ** 2)
     tasks = [slice(*span) for span in spans(len(rows), -(-len(rows) // parts))]
-    result: Any = None
-    # Large parts are summed in waves, in order, which bounds the memory that they take.
-    for first, last in spans(len(tasks), threads if columns * copies > _TILED_WIDTH else len(tasks)):
-        for part in map_tasks(multiply, tasks[first:last], threads):
-            with np.errstate(all="ignore"):
-                result = np.ascontiguousarray(part, float) if result is None else np.add(result, part, out=result)
+    result = sum_tasks(multiply, tasks, threads if columns * copies > _TILED_WIDTH else len(tasks), threads)
     if isinstance(design, Sparse):
         with np.errstate(all="ignore"):
             return _shifted(result + result.T, shift, copies)

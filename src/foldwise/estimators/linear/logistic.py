@@ -1,108 +1,157 @@
 """Logistic regression: single fits and paths."""
 
-import warnings
-from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
+from foldwise.annotations import MatrixLike
 from foldwise.engines.linear.design import design_of
-from foldwise.engines.linear.inference import logistic_errors
-from foldwise.engines.linear.logistic import Labelled, LogisticFit, LogisticPath, penalty_of
+from foldwise.engines.linear.fitting import LinearSettings, fit_many
+from foldwise.engines.linear.logistic.unpenalised import standard_errors
+from foldwise.engines.linear.problem import LinearFit, LogisticProblem, SolverOptions
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Run
-from foldwise.estimators.linear.base import CONSTRAINTS, SHARE, Linear, read_strengths, weighed
-from foldwise.models.linear import probabilities
+from foldwise.estimators.linear.base import (
+    AMOUNT,
+    CONSTRAINTS,
+    SHARE,
+    LinearEstimator,
+    PenalisedLinear,
+    drop_unweighted,
+    read_strengths,
+    warn,
+)
+from foldwise.objectives.links import class_link
 from foldwise.sklearn_private import Interval, StrOptions
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _AMPLE_ITERATIONS = 100
+_SOLVERS = {"auto", "lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga"}
+DEPRECATED = StrOptions({"deprecated"})
 LOGISTIC_CONSTRAINTS = CONSTRAINTS | {
     "penalty": [StrOptions({"l1", "l2", "elasticnet", "deprecated"}), None],
-    "dual": ["boolean"],
-    "intercept_scaling": [Real],
+    "dual": ["boolean", DEPRECATED],
+    "intercept_scaling": [Real, DEPRECATED],
     "class_weight": [dict, StrOptions({"balanced"}), None],
     "random_state": ["random_state"],
-    "solver": [StrOptions({"auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"})],
+    "solver": [StrOptions(_SOLVERS)],
     "max_iter": [Interval(Integral, 0, None, closed="left")],
     "verbose": ["verbose"],
 }
 
 
-def _log_probabilities(scores: np.ndarray) -> np.ndarray:
-    return log_expit(scores * [-1.0, 1.0]) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
+def is_given(value: object) -> bool:
+    """scikit-learn's default for a parameter that it is phasing out is "deprecated"."""
+    return not (isinstance(value, str) and value == "deprecated")
 
 
-def choices_of(scores: np.ndarray) -> np.ndarray:
+def predicted_codes(scores: np.ndarray) -> np.ndarray:
     return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
-class Logistic(ClassifierMixin, Linear):
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Labelled:
-        if self.intercept_scaling != 1:
+class LogisticClassifier(ClassifierMixin, LinearEstimator):
+    def _read(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None) -> LogisticProblem:
+        if is_given(self.intercept_scaling) and self.intercept_scaling != 1:
             raise InputError("intercept_scaling is not supported: the intercept is never penalised. Leave it at 1.")
         features = self._read_features(X)
         self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
         if len(self.classes_) < 2:
             raise InputError(f"y has only one class, {self.classes_[0]!r}. Give rows of at least 2 classes.")
         weight = targets.read_weights(sample_weight, features)
-        return Labelled(design_of(features, self._threads), codes, len(self.classes_), weight, bool(self.fit_intercept))
+        return LogisticProblem(
+            design_of(features, self._threads), codes, len(self.classes_), weight, bool(self.fit_intercept)
+        )
 
-    def _with_class_weights(self, problem: Labelled) -> Labelled:
+    def _with_class_weights(self, problem: LogisticProblem) -> LogisticProblem:
         if self.class_weight is None:
             return problem
         codes, weight = problem.codes, problem.weight
         present = self.classes_[np.unique(codes)] if self.class_weight == "balanced" else self.classes_
         factors = compute_class_weight(self.class_weight, classes=present, y=self.classes_[codes], sample_weight=weight)
         factors = factors[np.searchsorted(present, self.classes_).clip(max=len(present) - 1)][codes]
-        return problem._replace(weight=targets.read_weights(factors if weight is None else factors * weight, codes))
+        weight = targets.read_weights(factors if weight is None else factors * weight, codes)
+        return drop_unweighted(problem._replace(weight=weight))
 
     def _l1_ratio(self, given: float | None) -> float:
         if self.penalty == "elasticnet" and given is None:
             raise InputError("penalty='elasticnet' needs an l1_ratio from 0 to 1.")
         return {"l1": 1.0, "l2": 0.0}.get(self.penalty, given or 0.0)
 
-    def _keep_fit(self, fit: LogisticFit) -> None:
-        self._fit, (self.coef_, self.intercept_, _, converged) = fit, fit.solution
+    @property
+    def _options(self) -> SolverOptions:
+        return SolverOptions(self.tol, self.max_iter)
+
+    def _name_solver(self, problem: LogisticProblem, has_l1: bool) -> None:
+        rows, columns = problem.design.shape
+        automatic = "lbfgs" if not has_l1 else "newton-cd-gram" if rows >= columns else "newton-cd"
+        self.solver_ = automatic if self.solver == "auto" else self.solver
+
+    def _keep_fit(self, fit: LinearFit) -> None:
+        self._fit, self.coef_, self.intercept_ = fit, fit.coefficients, fit.intercepts
         if fit.is_separable:
-            warnings.warn(
+            warn(
                 "The classes are separable, wholly or in part, so an unpenalised fit has no finite optimum and these "
-                "coefficients are arbitrary. Give a finite C.",
+                "coefficients are arbitrary. Give a finite C or an alpha above 0.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         self.separable_ = fit.is_separable
-        self._warn_unless(converged or fit.is_separable)
+        self._warn_unless(fit.converged or fit.is_separable)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
+        """The (rows, classes) raw scores, or for two classes the log odds of the second.
+
+        Args:
+            X: Rows with the columns of the fit.
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: Any) -> np.ndarray:
-        choices = choices_of(self._scores(X))
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """The likeliest class of each row.
+
+        Args:
+            X: Rows with the columns of the fit.
+        """
+        choices = predicted_codes(self._scores(X))
         return self.classes_[choices]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return probabilities(self._scores(X))
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
+        """The (rows, classes) probabilities, in the order of `classes_`.
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        return _log_probabilities(self._scores(X))
+        Args:
+            X: Rows with the columns of the fit.
+        """
+        scores = self._scores(X)
+        return class_link(scores.shape[1]).inverse(scores)
+
+    def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
+        """The logarithms of `predict_proba`, which stay finite where it rounds to 0.
+
+        Args:
+            X: Rows with the columns of the fit.
+        """
+        scores = self._scores(X)
+        return class_link(scores.shape[1]).log_inverse(scores)
 
     def sparsify(self) -> Self:
+        """Store `coef_` as a sparse array."""
         check_is_fitted(self)
         self.coef_ = csr_array(self.coef_)
         return self
 
     def densify(self) -> Self:
+        """Store `coef_` as a NumPy array again."""
         check_is_fitted(self)
-        self.coef_ = self._solution().coefficients
+        self.coef_ = self._current_fit().coefficients
         return self
 
     @property
@@ -111,35 +160,73 @@ class Logistic(ClassifierMixin, Linear):
         with np.errstate(over="ignore"):
             return np.exp(self._terms()[0][:, 1:])
 
-    def _terms(self) -> tuple[np.ndarray, dict[str, Any]]:
+    def _terms(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         estimates = super()._terms()[0]
         return (estimates, {}) if len(estimates) == 1 else (estimates[1:] - estimates[0], {"class": self.classes_[1:]})
 
     def _uncertainty(self) -> tuple[np.ndarray, float] | None:
-        errors = logistic_errors(self._fit, bool(self.fit_intercept))
+        errors = standard_errors(self._fit, bool(self.fit_intercept))
         return None if errors is None else (errors, np.inf)
 
-    def coefficient_table(self, level: float = 0.95) -> Any:
+    def coefficient_table(self, level: float = 0.95) -> "pl.DataFrame":
         """A Polars frame of the log odds and odds ratios of each later class against the first, in the units of X.
 
-        An unpenalised fit adds standard errors, p-values and the intervals that have confidence `level`.
+        An unpenalised fit adds standard errors, p-values and confidence intervals.
+
+        Args:
+            level: The confidence of the intervals, between 0 and 1.
         """
         table = super().coefficient_table(level)
         names = {"coefficient": "odds_ratio", "lower": "odds_ratio_lower", "upper": "odds_ratio_upper"}
         return table.with_columns(table[log].exp().alias(name) for log, name in names.items() if log in table.columns)
 
 
-class LogisticRegression(Logistic):
-    """`C`·Σ log loss + `l1_ratio`·‖w‖₁ + (1 - `l1_ratio`)·‖w‖²/2, for two classes or many.
+class LogisticRegression(LogisticClassifier, PenalisedLinear):
+    """Logistic regression, for two classes or many.
 
-    `alpha` is 1 / `C`, as scikit-learn spells it from 1.10. `C=np.inf` is unpenalised;
-    it warns, and sets `separable_`, if no finite optimum exists. Beyond scikit-learn's
-    attributes there are `odds_ratios_` and `coefficient_table()`.
+    It minimises Σ log loss + `alpha`·(`l1_ratio`·‖w‖₁ + (1 - `l1_ratio`)·‖w‖²/2). An unpenalised fit warns if the
+    classes are separable, and otherwise has standard errors in `coefficient_table()`.
+
+    Args:
+        penalty: The older way to choose the penalty, which scikit-learn has removed. "l1" and "l2" override
+            `l1_ratio`, "elasticnet" leaves it alone, and None fits with no penalty.
+        alpha: The strength of the penalty, from 0 up.
+        C: 1 / `alpha`, above 0 and up to `np.inf`. Give only one of the two.
+        l1_ratio: The share of the penalty that is L1, from 0 (ridge) to 1 (lasso).
+        dual: Accepted and ignored.
+        tol: The fit ends when the objective is within an estimated 100·`tol`² of its minimum, as a share of it.
+        fit_intercept: Whether to fit an intercept, which is never penalised.
+        intercept_scaling: Only the default or 1 is accepted, since the intercept is never penalised.
+        class_weight: A dict from class to weight, or "balanced" to give every class the same total weight.
+        random_state: Accepted and ignored: the fit is deterministic.
+        solver: Any of scikit-learn's names. Accepted and ignored: one solver takes every penalty.
+        max_iter: The most iterations, each a run of steps with one estimate of the Hessian.
+        verbose: If true, print one line when the fit ends.
+        warm_start: Whether `fit` starts from the coefficients of the last fit.
+        n_jobs: The number of threads; by default, all the cores. It does not change the result.
+
+    Attributes:
+        classes_: The classes, sorted.
+        coef_: The (classes, columns) coefficients. Two classes have one row, for the log odds of the second.
+        intercept_: The intercept for each row of `coef_`.
+        odds_ratios_: By how much one more unit of a column multiplies the odds of each later class against the first.
+        separable_: Whether an unpenalised fit found that it has no finite optimum.
+        solver_: The name that scikit-learn would resolve `solver` to.
+        n_iter_: The iterations that were run, in an array of length 1.
+        n_features_in_: The number of columns.
+        feature_names_in_: The names of the columns, if X had names.
+
+    Examples:
+        >>> import foldwise as fw
+        >>> X, y = [[0], [1], [2], [3], [4], [5]], ["no", "no", "no", "yes", "yes", "yes"]
+        >>> model = fw.LogisticRegression(alpha=0.1).fit(X, y)
+        >>> model.predict([[1], [4]]).tolist(), model.predict_proba([[2.5]]).round(2).tolist()
+        (['no', 'yes'], [[0.5, 0.5]])
     """
 
     _parameter_constraints: ClassVar = LOGISTIC_CONSTRAINTS | {
-        "alpha": [Interval(Real, 0, None, closed="left")],
-        "C": [Interval(Real, 0, None, closed="right")],
+        "alpha": [AMOUNT],
+        "C": [Interval(Real, 0, None, closed="right"), DEPRECATED],
         "l1_ratio": [SHARE, None],
         "warm_start": ["boolean"],
     }
@@ -149,15 +236,15 @@ class LogisticRegression(Logistic):
         penalty: str | None = "deprecated",
         *,
         alpha: float = 1.0,
-        C: float = 1.0,
+        C: float | str = "deprecated",
         l1_ratio: float | None = 0.0,
-        dual: bool = False,
+        dual: bool | str = "deprecated",
         tol: float = 1e-4,
         fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
+        intercept_scaling: float | str = "deprecated",
+        class_weight: dict[object, float] | str | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        solver: str = "auto",
         max_iter: int = 100,
         verbose: int = 0,
         warm_start: bool = False,
@@ -172,50 +259,58 @@ class LogisticRegression(Logistic):
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
         # A fit that is cut short, or may have no optimum, depends on where it starts.
-        is_sure = self.max_iter >= _AMPLE_ITERATIONS and self.penalty and np.isfinite(self.C) and self.alpha > 0
-        return ("C", "alpha") if is_sure and 1 in (self.C, self.alpha) else ()
-
-    def _runs(self, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any) -> list[Run]:
-        def fit(threads: int) -> list[Self]:
-            fits = self._with(n_jobs=threads).fit_path(X, y, [candidate._C for candidate in candidates], sample_weight)
-            for fitted, candidate in zip(fits, candidates, strict=True):
-                fitted.C, fitted.alpha = candidate.C, candidate.alpha
-            return fits
-
-        return [Run(list(range(len(candidates))), fit)]
+        is_clear = not is_given(self.C) or self.alpha == 1
+        return ("C", "alpha") if is_clear and self.max_iter >= _AMPLE_ITERATIONS and self._strength > 0 else ()
 
     @property
-    def _C(self) -> float:
-        if self.alpha == 1:
-            return self.C
-        if self.C != 1:
+    def _strength(self) -> float:
+        if is_given(self.C) and self.alpha != 1:
             raise InputError("Both alpha and C are set, and one is the inverse of the other. Give only one.")
-        return 1 / self.alpha if self.alpha else np.inf
+        if self.penalty is None:
+            return 0.0
+        return 1 / float(self.C) if is_given(self.C) else float(self.alpha)
 
-    def _path(self, X: Any, y: Any, sample_weight: Any) -> LogisticPath:
-        start = self._solution() if self.warm_start and self.__sklearn_is_fitted__() else None
-        problem = weighed(self._with_class_weights(weighed(self._read(X, y, sample_weight))))
-        shape = 1 if problem.classes == 2 else problem.classes, self.n_features_in_
-        start = start if start and start.coefficients.shape == shape else None
-        return LogisticPath(problem, self.tol, self.max_iter, self._threads, start)
+    @property
+    def _settings(self) -> LinearSettings:
+        return LinearSettings(self._strength, self._l1_ratio(self.l1_ratio))
 
-    def _fit_on(self, path: LogisticPath) -> Self:
-        fit = path.fit(penalty_of(self._C if self.penalty else np.inf, self._l1_ratio(self.l1_ratio)))
-        self.n_iter_ = np.array([fit.solution.iterations], np.int32)
-        self._keep_fit(fit)
+    def _read_problem(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None) -> LogisticProblem:
+        problem = self._with_class_weights(drop_unweighted(self._read(X, y, sample_weight)))
+        self._name_solver(problem, self._strength > 0 and self._l1_ratio(self.l1_ratio) > 0)
+        return problem
+
+    def _keep_fit(self, fit: LinearFit) -> None:
+        self.n_iter_ = np.array([fit.iterations], np.int32)
+        super()._keep_fit(fit)
         if self.verbose:
-            print(f"Fit C={self._C:.6g} in {fit.solution.iterations} iterations")
+            print(f"Fit alpha={self._strength:.6g} in {fit.iterations} iterations")
+
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Args:
+            X: An array, a data frame or a sparse matrix of numbers, with a row for each sample.
+            y: The class of each row.
+            sample_weight: A weight from 0 up for each row.
+        """
+        self._validate_params()
+        start = self._current_fit() if self.warm_start and self.__sklearn_is_fitted__() else None
+        problem = self._read_problem(X, y, sample_weight)
+        start = start if start and start.coefficients.shape == (problem.outputs, self.n_features_in_) else None
+        self._keep_fit(fit_many(problem, [self._settings], self._options, self._threads, start)[0])
         return self
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._validate_params()
-        return self._fit_on(self._path(X, y, sample_weight))
+    def fit_path(
+        self, X: MatrixLike, y: ArrayLike, Cs: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> list[Self]:
+        """A fitted copy for each of `Cs`, each warm-started from the next stronger penalty.
 
-    def fit_path(self, X: Any, y: Any, Cs: Any, sample_weight: Any = None) -> list[Self]:
-        """A fitted copy for each of `Cs`, each started from the one before."""
+        Args:
+            X: An array, a data frame or a sparse matrix of numbers, with a row for each sample.
+            y: The class of each row.
+            Cs: The inverse strengths of the penalty, above 0, in any order.
+            sample_weight: A weight from 0 up for each row.
+        """
         self._validate_params()
         reader, Cs = clone(self).set_params(alpha=1.0), read_strengths(Cs, "Cs", allow_infinite=True)
-        path, copies = reader._path(X, y, sample_weight), reader._copies("C", Cs.tolist())
-        for place in np.argsort(Cs, kind="stable"):
-            copies[place]._fit_on(path)
-        return copies
+        return reader._fit_copies([{"C": C} for C in Cs.tolist()], reader._read_problem(X, y, sample_weight))

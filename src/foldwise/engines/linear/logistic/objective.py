@@ -4,16 +4,14 @@ The vector is each output's coefficients, then its intercept if there is one. Tw
 apply at the columns' means, which keeps them nearly independent of the coefficients.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.engines.linear.design import Dense, Design, require_finite
+from foldwise.engines.linear.design import Dense, Precision, Rows, column_moments, require_finite, usual_ranges
 from foldwise.engines.linear.gram import gram, gram_cost
-from foldwise.engines.linear.losses import BINARY, SOFTMAX
-from foldwise.engines.linear.spread import spread, usual_ranges
-from foldwise.engines.linear.sweep import Sweep
-from foldwise.models.linear import Solution
+from foldwise.engines.linear.losses import LinearLoss
+from foldwise.engines.linear.problem import LogisticProblem
 
 _SPREAD_ROWS = 1024
 _CURVATURE_ROWS = 4096
@@ -21,38 +19,7 @@ _CURVATURE_ROWS = 4096
 _CANDIDATES_PER_ROW = 4
 
 
-class Labelled(NamedTuple):
-    """Rows to classify. Every weight is positive."""
-
-    design: Design
-    codes: np.ndarray
-    classes: int
-    weight: np.ndarray | None
-    centred: bool  # whether there is an intercept
-
-    @property
-    def loss(self) -> int:
-        return BINARY if self.classes == 2 else SOFTMAX
-
-    @property
-    def outputs(self) -> int:
-        return 1 if self.classes == 2 else self.classes
-
-    def take_rows(self, rows: np.ndarray) -> "Labelled":
-        weight = None if self.weight is None else self.weight[rows]
-        return self._replace(design=self.design.take_rows(rows), codes=self.codes[rows], weight=weight)
-
-    def mean_loss(self, solution: Solution) -> float:
-        sweep = Sweep(self.design, self.loss, self.codes, self.weight, self.outputs, 1)
-        return sweep(*solution[:2])[0] / (len(self.codes) if self.weight is None else self.weight.sum())
-
-
-class Penalty(NamedTuple):
-    l1: float
-    l2: float
-
-
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """The loss and its gradient leave out the penalty."""
 
     parameters: np.ndarray
@@ -60,45 +27,47 @@ class Point(NamedTuple):
     gradient: np.ndarray
 
 
-def scattered(rows: int, count: int) -> np.ndarray:
-    """One row from each of `count` equal runs, at places that follow no period that the data might have."""
+def systematic_sample(rows: int, count: int) -> np.ndarray:
+    """A systematic sample: one row from each of `count` equal runs, jittered so as to follow no period in the data."""
     steps = np.arange(count, dtype=np.uint32)
-    places = (steps + steps * steps * np.uint32(0x9E3779B1) * 2.0**-32) * (rows / count)
-    return np.minimum(places.astype(np.intp), rows - 1)
+    positions = (steps + steps * steps * np.uint32(0x9E3779B1) * 2.0**-32) * (rows / count)
+    return np.minimum(positions.astype(np.intp), rows - 1)
 
 
-class Objective:
-    def __init__(self, problem: Labelled, threads: int) -> None:
-        design, codes, _, weight, centred = self.problem = problem
+class LogisticObjective:
+    def __init__(self, problem: LogisticProblem, threads: int) -> None:
+        design, codes, _, weight, fit_intercept = self.problem = problem
         self.rows, self.columns = design.shape
         self.outputs, self._threads = problem.outputs, threads
-        self.shape = self.outputs, self.columns + centred
+        self.shape = self.outputs, self.columns + fit_intercept
         self.size = self.outputs * self.shape[1]
         self.total_weight = self.rows if weight is None else float(weight.sum())
-        self.sweep = Sweep(design, problem.loss, codes, weight, self.outputs, threads)
-        self.means, squares = self._spread()
-        self._variances = np.concatenate([squares / self.total_weight, np.ones(int(centred))])
+        self.evaluate = LinearLoss(design, problem.loss, codes, weight, self.outputs, threads)
+        self.means, squares = self._column_moments()
+        self._variances = np.concatenate([squares / self.total_weight, np.ones(int(fit_intercept))])
         penalised = np.ones(self.shape)
         penalised[:, self.columns :] = 0
         self.penalised = penalised.reshape(-1)
 
-    def _spread(self) -> tuple[np.ndarray, np.ndarray]:
-        design, _, _, weight, centred = self.problem
+    def _column_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        design, _, _, weight, fit_intercept = self.problem
         if isinstance(design, Dense) and weight is None and self.rows > 4 * _SPREAD_ROWS:
-            means, squares = spread(design.take_rows(scattered(self.rows, _SPREAD_ROWS)), None, centred, 1)
+            means, squares = column_moments(
+                design.take_rows(systematic_sample(self.rows, _SPREAD_ROWS)), None, fit_intercept, 1
+            )
             if squares.all():
                 return means, squares * (self.rows / _SPREAD_ROWS)
-        return spread(design, weight, centred, self._threads)
+        return column_moments(design, weight, fit_intercept, self._threads)
 
-    def wildness(self, gradient: np.ndarray) -> float:
+    def outlier_ratio(self, gradient: np.ndarray) -> float:
         """The most times that a column's variance exceeds the square of its usual range.
 
         Sampled variances may miss a far row, which then shows in the `gradient`.
         """
         columns, ranges = usual_ranges(self.problem.design)
-        pulls = np.abs(gradient.reshape(self.shape)[:, columns]).max(axis=0) / self.total_weight
+        slopes = np.abs(gradient.reshape(self.shape)[:, columns]).max(axis=0) / self.total_weight
         with np.errstate(all="ignore"):
-            return float(np.square(np.maximum(np.sqrt(self._variances[columns]), pulls) / ranges).max(initial=0))
+            return float(np.square(np.maximum(np.sqrt(self._variances[columns]), slopes) / ranges).max(initial=0))
 
     def join(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         parameters = np.empty(self.shape)
@@ -108,56 +77,55 @@ class Objective:
 
     def split(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = parameters.reshape(self.shape)
-        if not self.problem.centred:
+        if not self.problem.fit_intercept:
             return table, np.zeros(self.outputs)
         return table[:, :-1], table[:, -1] - table[:, :-1] @ self.means
 
-    def at(self, parameters: np.ndarray) -> Point:
-        loss, by_column, sums = self.sweep(*self.split(parameters))
-        if not self.problem.centred:
-            return Point(parameters, loss, by_column.flatten())
+    def at(self, parameters: np.ndarray) -> Iterate:
+        loss, by_column, sums = self.evaluate(*self.split(parameters))
+        if not self.problem.fit_intercept:
+            return Iterate(parameters, loss, by_column.flatten())
         gradient = np.empty(self.shape)
         np.subtract(by_column, sums[:, None] * self.means, out=gradient[:, :-1])
         gradient[:, -1] = sums
-        return Point(parameters, loss, gradient.reshape(-1))
+        return Iterate(parameters, loss, gradient.reshape(-1))
 
-    def start_at(self, parameters: np.ndarray) -> Point:
+    def start_at(self, parameters: np.ndarray) -> Iterate:
         with np.errstate(all="ignore"):
             point = self.at(parameters)
         require_finite(point.gradient)
         return point
 
-    def _row_curvatures(self, rows: Any, outputs: slice = slice(None)) -> np.ndarray:
-        """(outputs, rows) second derivatives, at the last point."""
-        kept, weight = self.sweep.kept[outputs, rows], self.problem.weight
-        return kept if self.outputs == 1 else kept * (1 - kept) * (1 if weight is None else weight[rows])
+    def _row_curvatures(self, rows: Rows | slice, outputs: slice = slice(None)) -> np.ndarray:
+        """(outputs, rows) second derivatives, at the last point. A range is all the rows."""
+        rows = slice(None) if isinstance(rows, range) else rows
+        pointwise, weight = self.evaluate.pointwise[outputs, rows], self.problem.weight
+        return pointwise if self.outputs == 1 else pointwise * (1 - pointwise) * (1 if weight is None else weight[rows])
 
     def diagonal(self) -> np.ndarray:
         """The Hessian's diagonal at the last point, as if every row had the mean curvature."""
         curvatures = self._row_curvatures(slice(None, None, self.rows // _CURVATURE_ROWS | 1))
-        return np.multiply.outer(curvatures.sum(axis=1) * (self.rows / curvatures.shape[1]), self._variances).reshape(
-            -1
-        )
+        totals = curvatures.sum(axis=1) * (self.rows / curvatures.shape[1])
+        return np.multiply.outer(totals, self._variances).reshape(-1)
 
-    def _sample(self, count: int, drawn: int, outputs: slice = slice(None)) -> tuple[Any, Any]:
+    def _sample(self, count: int, drawn: int, outputs: slice = slice(None)) -> tuple[Rows, float | np.ndarray]:
         """About `count` rows out of `drawn`, by their curvature in `outputs`, and how many each stands for."""
         if 2 * count > self.rows:
             return range(self.rows), 1.0
-        candidates = scattered(self.rows, drawn) if 2 * drawn < self.rows else None
-        curvatures = (
-            self._row_curvatures(slice(None) if candidates is None else candidates, outputs).sum(axis=0) + 1e-300
-        )
-        chances = np.minimum(curvatures * (count / curvatures.sum()), 1)
-        taken = np.flatnonzero(np.diff(np.floor(chances.cumsum()), prepend=0))
-        return taken if candidates is None else candidates[taken], self.rows / len(chances) / chances[taken]
+        candidates = systematic_sample(self.rows, drawn) if 2 * drawn < self.rows else None
+        curvatures = self._row_curvatures(slice(None) if candidates is None else candidates, outputs).sum(axis=0)
+        curvatures += 1e-300
+        probabilities = np.minimum(curvatures * (count / curvatures.sum()), 1)
+        taken = np.flatnonzero(np.diff(np.floor(probabilities.cumsum()), prepend=0))
+        return taken if candidates is None else candidates[taken], self.rows / len(probabilities) / probabilities[taken]
 
-    def _products(self, rows: Any, factors: np.ndarray, threads: int, dtype: Any) -> np.ndarray:
+    def _products(self, rows: Rows, factors: np.ndarray, threads: int, dtype: Precision) -> np.ndarray:
         def ones(span: slice) -> np.ndarray:
-            return np.ones((span.stop - span.start, int(self.problem.centred)))
+            return np.ones((span.stop - span.start, int(self.problem.fit_intercept)))
 
         return gram(self.problem.design, rows, self.means, ones, factors, threads, dtype)
 
-    def hessian_cost(self, count: int, outputs: int, dtype: Any) -> float:
+    def hessian_cost(self, count: int, outputs: int, dtype: Precision) -> float:
         return gram_cost(self.problem.design, self.rows if 2 * count > self.rows else count, outputs, dtype)
 
     def blocks(self, count: int) -> np.ndarray:
@@ -166,19 +134,21 @@ class Objective:
         def block(output: int) -> np.ndarray:
             own = slice(output, output + 1)
             rows, shares = self._sample(count, _CANDIDATES_PER_ROW * count * self.outputs, own)
-            curvatures = self._row_curvatures(slice(None) if isinstance(rows, range) else rows, own)
+            curvatures = self._row_curvatures(rows, own)
             return self._products(rows, np.sqrt(curvatures * shares).T, self._threads, np.float64)
 
         return np.array([block(output) for output in range(self.outputs)])
 
-    def hessian(self, count: int, dtype: Any) -> np.ndarray:
+    def hessian(self, count: int, dtype: Precision) -> np.ndarray:
         """At the last point, from about `count` rows."""
         weight, (rows, shares) = self.problem.weight, self._sample(count, _CANDIDATES_PER_ROW * count)
         chosen = slice(None) if isinstance(rows, range) else rows
         if self.outputs == 1:
-            factors = np.sqrt(self.sweep.kept[0, chosen] * shares)[:, None]
+            factors = np.sqrt(self.evaluate.pointwise[0, chosen] * shares)[:, None]
         else:
-            factors = (self.sweep.kept[:, chosen] * np.sqrt(shares * (1 if weight is None else weight[chosen]))).T
+            factors = (
+                self.evaluate.pointwise[:, chosen] * np.sqrt(shares * (1 if weight is None else weight[chosen]))
+            ).T
         if dtype is np.float32:
             # Products of smaller factors would be subnormal, which is slow.
             factors[factors < 1e-12 * factors.max()] = 0

@@ -1,20 +1,21 @@
-"""Naive Bayes over mixed columns: normal numbers, categorical codes and multinomial words."""
+"""Naive Bayes over mixed columns: normal numbers, categorical codes and multinomial words.
+
+A missing number and an unknown level say nothing. So that a missing number can drop out, a normal log density is
+written as a sum over whether the number is there, its value and its square.
+"""
 
 import numpy as np
 
-from foldwise.engines.bayes import posterior, reading
-from foldwise.engines.bayes.blocks import table_of
-from foldwise.engines.bayes.categories import CategoryEvidence
-from foldwise.engines.bayes.evidence import Evidence
-from foldwise.features import Parts
+from foldwise.models.bayes.blocks import ANY_AMOUNT, COUNTS, blocked_rows
+from foldwise.models.bayes.likelihoods import AdditiveLikelihood, CategoricalLikelihood, LogLikelihood
+from foldwise.models.bayes.posterior import JOINT, posterior
+from foldwise.models.encoders.bayes import MixedMatrix
 from foldwise.objectives.links import softmax
 from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
 
-ANY_AMOUNT = reading.Reading(reading.AMOUNT)
 
-
-def powers_of(parts: Parts) -> np.ndarray:
+def powers_of(parts: MixedMatrix) -> np.ndarray:
     is_there = ~np.isnan(parts.numbers)
     values = np.where(is_there, parts.numbers, 0)
     return np.hstack([is_there, values, values * values])
@@ -39,16 +40,17 @@ class MixedBayes:
             require_array(self, name, np.float64, len(self.log_priors), width)
             require(self, name, np.isfinite(getattr(self, name)).all())
 
-    def predict(self, features: Parts, threads: int = 1) -> np.ndarray:
+    def predict(self, features: MixedMatrix, threads: int = 1) -> np.ndarray:
         joint, zeros = np.tile(self.log_priors, (features.shape[0], 1)), np.zeros(len(self.log_priors))
-        parts: list[tuple[np.ndarray, int, posterior.AnyEvidence]] = [
-            (powers_of(features), self.number_slopes.shape[1], Evidence(ANY_AMOUNT, zeros, self.number_slopes)),
-            (features.codes + 1, len(self.edges) - 1, CategoryEvidence(self.level_logs, self.edges)),
-            (features.terms, self.term_logs.shape[1], Evidence(reading.COUNTS, zeros, self.term_logs)),
+        numbers = AdditiveLikelihood(ANY_AMOUNT, zeros, self.number_slopes)
+        parts: list[tuple[np.ndarray, int, LogLikelihood]] = [
+            (powers_of(features), self.number_slopes.shape[1], numbers),
+            (features.codes + 1, len(self.edges) - 1, CategoricalLikelihood(self.level_logs, self.edges)),
+            (features.terms, self.term_logs.shape[1], AdditiveLikelihood(COUNTS, zeros, self.term_logs)),
         ]
-        for matrix, width, evidence in parts:
+        for matrix, width, likelihood in parts:
             if width != (0 if matrix is None else matrix.shape[1]):
                 raise ValueError("the features do not fit the Naive Bayes model")
             if width and len(joint):
-                joint += posterior.conclude(table_of(matrix, threads), evidence, zeros, posterior.JOINT, threads)
+                joint += posterior(blocked_rows(matrix, threads), likelihood, zeros, JOINT, threads)
         return softmax(joint)

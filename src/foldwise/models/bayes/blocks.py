@@ -1,23 +1,29 @@
-"""X in blocks of rows. A dense block is converted as it is read, so any type and layout meets one kernel."""
+"""X in blocks of rows, and how its cells are read. A dense block is converted, so any type meets one kernel."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from foldwise.annotations import SparseMatrix
 from foldwise.errors import InputError
 from foldwise.runtime.csr import CsrRows, checked_rows, even_spans
-from foldwise.runtime.kernels import as_input
+from foldwise.runtime.kernels import as_input, kernel
+from foldwise.runtime.memory import get
 from foldwise.runtime.threads import checkpoint, spans
+
+type RowBlock = np.ndarray | CsrRows
 
 LARGEST = float(np.finfo(np.float64).max)
 _BLOCK_CELLS = 1 << 17
 _TASK_CELLS = 1 << 18
 _MOST_TASKS = 16
+CHECKED_CELLS = 2048  # are checked at a time, while they are in the cache
+AMOUNT, FLAG, NORMAL = range(3)
 
 
-class Table(NamedTuple):
-    source: np.ndarray | CsrRows
+class BlockedRows(NamedTuple):
+    source: RowBlock
     rows: int
     columns: int
 
@@ -33,7 +39,9 @@ class Table(NamedTuple):
             return even_spans(self.source.starts, count)
         return spans(self.rows, -(-self.rows // count))
 
-    def blocks(self, span: tuple[int, int], width: int = 1, dtype: Any = np.float64) -> Iterator[tuple[slice, Any]]:
+    def blocks(
+        self, span: tuple[int, int], width: int = 1, dtype: type[np.number] = np.float64
+    ) -> Iterator[tuple[slice, RowBlock]]:
         """Each block's rows, and the block. A row is taken to fill at least `width` cells."""
         is_sparse = isinstance(self.source, CsrRows)
         size = max(8, _BLOCK_CELLS // max(width, self.cells // self.rows // (16 if is_sparse else 1)))
@@ -49,11 +57,13 @@ class Table(NamedTuple):
             yield rows, as_input(block, dtype)
 
 
-def table_of(features: Any, threads: int) -> Table:
-    return Table(features if isinstance(features, np.ndarray) else checked_rows(features, threads), *features.shape)
+def blocked_rows(features: np.ndarray | SparseMatrix, threads: int) -> BlockedRows:
+    return BlockedRows(
+        features if isinstance(features, np.ndarray) else checked_rows(features, threads), *features.shape
+    )
 
 
-def require_within(block: Any, least: float, most: float) -> None:
+def require_within(block: RowBlock, least: float, most: float) -> None:
     values = block.values[block.starts[0] : block.starts[-1]] if isinstance(block, CsrRows) else block
     if not np.isfinite(values).all():
         raise InputError("X contains NaN or infinity. Impute those values, or leave their rows out.")
@@ -61,3 +71,32 @@ def require_within(block: Any, least: float, most: float) -> None:
         raise InputError("Negative values in data: X must hold counts, flags or category numbers, from 0 up.")
     if values.size and float(values.max()) > most:
         raise InputError(f"X holds {values.max()}, and the most that this model takes is {most:g}. Recode it.")
+
+
+class CellRule(NamedTuple):
+    """How a cell enters the likelihood, and the range that it must lie in.
+
+    An AMOUNT counts as it is, a FLAG as whether it exceeds `threshold`, and a NORMAL by its squared distance.
+    """
+
+    kind: int
+    threshold: float = 0.0
+    least: float = -LARGEST
+    most: float = LARGEST
+
+
+COUNTS = CellRule(AMOUNT, least=0.0)
+ANY_AMOUNT = CellRule(AMOUNT)
+MEASUREMENTS = CellRule(NORMAL)
+
+
+def flags(threshold: float | None) -> CellRule:
+    return CellRule(AMOUNT, least=0.0, most=1.0) if threshold is None else CellRule(FLAG, float(threshold))
+
+
+@kernel(inline=True)
+def is_in_range(rule: CellRule, values: np.ndarray, start: int, stop: int) -> bool:
+    valid = 0
+    for cell in range(start, stop):
+        valid += (get(values, cell) >= rule.least) & (get(values, cell) <= rule.most)
+    return valid == stop - start
