@@ -104,8 +104,8 @@ def _boosting(client: Client, case: Case, options: Namespace) -> str:
         getattr(trained.models[0].trees, part).tobytes() == getattr(alone.trees, part).tobytes()
         for part in ("start", "nodes", "values")
     )
-    sent, meetings = trained.bytes_sent / SETTINGS.rounds, trained.meetings / SETTINGS.rounds
-    step = SETTINGS.rounds * (meetings * LATENCY + sent / BANDWIDTH)
+    sent, collectives = trained.bytes_sent / SETTINGS.rounds, trained.collectives / SETTINGS.rounds
+    step = SETTINGS.rounds * (collectives * LATENCY + sent / BANDWIDTH)
     work = times["threads"] * options.threads
     estimates = [
         (count, *(report.seconds(work * scale / count + steps * step) for scale in (1, 100)))
@@ -119,7 +119,7 @@ def _boosting(client: Client, case: Case, options: Namespace) -> str:
             report.table(["run", "time", "over the sharded time", "log loss"], lines),
             f"- Sharding takes **{times['sharded'] / times['threads']:.2f}x** the time of threads, and gives "
             f"{'the same' if is_same else 'A DIFFERENT'} model. For each tree, a worker sends "
-            f"**{sent / 1e6:.2f} MB** in {meetings:.0f} messages.",
+            f"**{sent / 1e6:.2f} MB** in {collectives:.0f} messages.",
             *against,
             f"Estimated, not measured, for {LATENCY * 1e3:g} ms a message and {BANDWIDTH * 8e-9:g} Gbit/s:",
             report.table(["workers", f"{rows:,} rows", f"{100 * rows:,} rows"], estimates),

@@ -13,7 +13,7 @@ from foldwise.cluster import cluster_for
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
 from foldwise.models.trees.boosted import BoostingLoss
-from tests.engines.trees.test_parts import make, saved
+from tests.engines.trees.test_distributed import make, saved
 
 BINARY, ENDLESS = BoostingLoss("log_loss", 2), BoostingSettings(rounds=10**7, learning_rate=1e-6)
 
@@ -21,13 +21,13 @@ BINARY, ENDLESS = BoostingLoss("log_loss", 2), BoostingSettings(rounds=10**7, le
 def train(client, loss, settings, cuts=(0, 900, 900, 1_700, 3_000)):
     from foldwise.cluster.boosting import boost_sharded
 
-    features, target, weight = make(cuts[-1], loss, True)
+    features, y, weight = make(cuts[-1], loss, True)
     table = bin_table(features, np.arange(11) == 1)
     with cluster_for(client, 1) as cluster:
-        parts = [(table.columns[:, a:b], target[a:b], weight[a:b]) for a, b in pairwise(cuts)]
+        parts = [(table.columns[:, a:b], y[a:b], weight[a:b]) for a, b in pairwise(cuts)]
         chunks = [cluster.submit("chunk", partial(tuple, part)) for part in parts]
         trained = boost_sharded(cluster, chunks, table.bins, [(loss, settings)])
-    return trained, boost(table, target, weight, loss, settings).model
+    return trained, boost(table, y, weight, loss, settings).model
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_killed_worker_is_a_clear_error_and_the_others_stop(client, kill_a_wor
         time.sleep(0.3)
         kill_a_worker()
 
-    killer = threading.Thread(target=kill_in_training, daemon=True)
+    killer = threading.Thread(y=kill_in_training, daemon=True)
     killer.start()
     with pytest.raises(InputError, match=r"lost the worker tcp://127.0.0.1:\d+ .* no model"):
         train(client, BINARY, ENDLESS)
@@ -76,14 +76,14 @@ def test_a_killed_worker_is_a_clear_error_and_the_others_stop(client, kill_a_wor
 def test_any_number_of_workers_add_and_gather(count):
     """Workers in this process are enough here, and they still talk over TCP."""
     distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
-    from foldwise.cluster.links import Door, linked
+    from foldwise.cluster.communicator import Rendezvous, communicator
 
-    def meet(addresses, rank):
-        with linked("door", addresses, rank) as links:
+    def connect_peers(addresses, rank):
+        with communicator("rendezvous", addresses, rank) as network:
             return (
-                links.add(np.array([[1, 2**rank]])).tolist(),
-                links.gather(str(rank)),
-                links.add(np.array([0.1 * rank])),
+                network.all_reduce(np.array([[1, 2**rank]])).tolist(),
+                network.all_gather(str(rank)),
+                network.all_reduce(np.array([0.1 * rank])),
             )
 
     async def run():
@@ -93,12 +93,15 @@ def test_any_number_of_workers_add_and_gather(count):
             distributed.Client(scheduler.address, asynchronous=True, set_as_default=False) as client,
         ):
             workers = [await distributed.Worker(scheduler.address, nthreads=1, **local) for _ in range(count)]
-            await client.register_plugin(Door("door"))
+            await client.register_plugin(Rendezvous("rendezvous"))
             addresses = [worker.address for worker in workers]
             found = await client.gather(
-                [client.submit(meet, addresses, rank, workers=address) for rank, address in enumerate(addresses)]
+                [
+                    client.submit(connect_peers, addresses, rank, workers=address)
+                    for rank, address in enumerate(addresses)
+                ]
             )
-            await client.unregister_worker_plugin("door")
+            await client.unregister_worker_plugin("rendezvous")
             await asyncio.gather(*(worker.close() for worker in workers))
             return found
 

@@ -8,6 +8,8 @@ import pytest
 import sklearn.ensemble
 from sklearn.datasets import make_classification, make_regression
 from sklearn.metrics import accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from foldwise import HistGradientBoostingClassifier as Classifier
@@ -245,3 +247,18 @@ def test_global_random_state_is_untouched():
     np.random.seed(0)
     Regressor(max_iter=2, subsample=0.5, early_stopping=True).fit(LINE, NOISY)
     assert np.random.random() == np.random.RandomState(0).random()
+
+
+@pytest.mark.parametrize("is_automatic", [False, True])
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
+def test_a_pipeline_transforms_and_routes_the_validation_set(kind, is_automatic):
+    X, y = make_classification(400, random_state=0)
+    X, y, X_val, y_val = X[:300] * 9 + 50, y[:300], X[300:] * 9 + 50, y[300:]
+    validation = {"y_val": y_val, "sample_weight_val": np.linspace(1, 2, 100)}
+    scaler = StandardScaler().fit(X)
+    expected = kind().fit(scaler.transform(X), y, X_val=scaler.transform(X_val), **validation)
+    with sklearn.config_context(enable_metadata_routing=True, enable_metadata_auto_requests=is_automatic):
+        model = kind() if is_automatic else kind().set_fit_request(X_val=True, y_val=True, sample_weight_val=True)
+        make_pipeline(StandardScaler(), model, transform_input=["X_val"]).fit(X, y, X_val=X_val, **validation)
+    assert len(model.validation_score_) == model.n_iter_ + 1
+    np.testing.assert_array_equal(model.validation_score_, expected.validation_score_)

@@ -1,8 +1,9 @@
-"""Work on a Dask cluster. This module and `sources` are all that is imported unless a cluster is used."""
+"""Work on a Dask cluster. This module is all that is imported unless a cluster is used."""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from foldwise.annotations import TableLike
 from foldwise.extras import require
 from foldwise.table.folders import is_dask_frame
 
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from foldwise.cluster.connection import Cluster
 
 
-def cluster_for(scheduler: Any, threads: int, data: Any = None) -> AbstractContextManager["Cluster | None"]:
+def cluster_for(scheduler: object, threads: int, data: TableLike = None) -> AbstractContextManager["Cluster | None"]:
     """Without a scheduler, a Dask data frame goes where Dask would compute it: to the default client, if any."""
     if scheduler is None and is_dask_frame(data):
         with suppress(ValueError):

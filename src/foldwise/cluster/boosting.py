@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 from distributed import Future, get_worker, secede
 
+from foldwise.cluster.communicator import Rendezvous, communicator
 from foldwise.cluster.connection import Cluster
-from foldwise.cluster.links import Door, linked
 from foldwise.cluster.pieces import deal
 from foldwise.cluster.tasks import cancellable, unique_name
 from foldwise.engines.trees.binning import Bins, blank_table
 from foldwise.engines.trees.boosting import BoostingSettings
-from foldwise.engines.trees.boosting.parts import boost_part
+from foldwise.engines.trees.boosting.distributed import boost_part
 from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 
 # Consecutive rows: their bins as (columns, rows) uint8, their target, and their weights if any.
@@ -26,7 +26,7 @@ Job = tuple[BoostingLoss, BoostingSettings]
 class Trained:
     models: list[BoostedTrees]
     rows: int
-    meetings: int  # of the first worker with the others
+    collectives: int  # the first worker's all-reduces and all-gathers
     bytes_sent: int  # by that worker
 
 
@@ -37,10 +37,12 @@ def boost_sharded(cluster: Cluster, chunks: Sequence[Future], bins: Bins, jobs: 
     for chunk, count, address in zip(chunks, counts, deal(counts, cluster.workers()), strict=True):
         if count:
             shards.setdefault(address, []).append(chunk)
-    door, addresses = Door(unique_name("door")), list(shards)
-    with cluster.installed(door):
+    rendezvous, addresses = Rendezvous(unique_name("rendezvous")), list(shards)
+    with cluster.installed(rendezvous):
         futures = [
-            cluster.submit("boost", partial(_boost, door.name, addresses, rank, bins, jobs), shard, workers=[address])
+            cluster.submit(
+                "boost", partial(_boost, rendezvous.name, addresses, rank, bins, jobs), shard, workers=[address]
+            )
             for rank, (address, shard) in enumerate(shards.items())
         ]
         trained: Trained = pickle.loads(cluster.results(futures, needed=addresses)[0])
@@ -51,15 +53,17 @@ def _count(chunk: Chunk) -> int:
     return len(chunk[1])
 
 
-def _boost(door: str, addresses: list[str], rank: int, bins: Bins, jobs: Sequence[Job], shard: list[Chunk]) -> bytes:
+def _boost(
+    rendezvous: str, addresses: list[str], rank: int, bins: Bins, jobs: Sequence[Job], shard: list[Chunk]
+) -> bytes:
     secede()  # or two fits at once could each hold a thread that the other waits for
-    with cancellable(), linked(door, addresses, rank) as links:
+    with cancellable(), communicator(rendezvous, addresses, rank) as network:
         columns, targets, weights = zip(*shard, strict=True)
-        target = np.concatenate(targets, dtype=np.float64)
+        y = np.concatenate(targets, dtype=np.float64)
         weight = None if weights[0] is None else np.concatenate(weights)
-        table = blank_table(bins, np.zeros(len(target), bool))
-        np.concatenate(columns, axis=1, out=table.columns[:, : len(target)])
+        table = blank_table(bins, np.zeros(len(y), bool))
+        np.concatenate(columns, axis=1, out=table.columns[:, : len(y)])
         threads = get_worker().state.nthreads
-        models = [boost_part(table, target, weight, loss, settings, threads, links) for loss, settings in jobs]
-        trained = Trained(models, sum(links.gather(len(target))), links.meetings, links.bytes_sent)
+        models = [boost_part(table, y, weight, loss, settings, threads, network) for loss, settings in jobs]
+        trained = Trained(models, sum(network.all_gather(len(y))), network.collectives, network.bytes_sent)
     return b"" if rank else pickle.dumps(trained)

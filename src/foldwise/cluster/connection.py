@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
@@ -11,20 +11,20 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, LocalCluster
 
-from foldwise.cluster.tasks import ClusterError, LinkLost, Shared, Shelf, unique_name
+from foldwise.cluster.tasks import BroadcastPlugin, ClusterError, NamedPlugin, Shared, WorkerLost, unique_name
 from foldwise.errors import InputError
 from foldwise.runtime.threads import checkpoint
 
 # How long a cluster may have no worker before we give up on it.
 WORKERLESS_SECONDS = 60.0
-_POLL_SECONDS, _ROLL_CALL_SECONDS = 0.1, 1.0
+_POLL_SECONDS, _LIVENESS_SECONDS = 0.1, 1.0
 # Results are the same only where these are.
 _PACKAGES = ("foldwise", "numba", "numpy", "polars")
 _LOOPBACK = "127.0.0.1"
 
 
 @contextmanager
-def connected(scheduler: Any, threads: int) -> Iterator["Cluster"]:
+def connected(scheduler: object, threads: int) -> Iterator["Cluster"]:
     """`scheduler` is "local", an address, or a client, which stays open."""
     with ExitStack() as opened:
         if isinstance(scheduler, Client):
@@ -63,7 +63,7 @@ def local_cluster(workers: int) -> LocalCluster:
 class Cluster:
     def __init__(self, client: Client, closing: ExitStack) -> None:
         self.client, self._closing = client, closing
-        self._last_roll_call = time.monotonic()
+        self._last_liveness_check = time.monotonic()
 
     def workers(self) -> dict[str, int]:
         """The threads of each, by address. It waits a while for the first."""
@@ -90,7 +90,7 @@ class Cluster:
                 raise ClusterError(f"The worker {address} has other packages than this machine. Install {wanted}.")
 
     @contextmanager
-    def installed(self, plugin: Any) -> Iterator[None]:
+    def installed(self, plugin: NamedPlugin) -> Iterator[None]:
         """The scheduler keeps a plugin and hands it to every worker, including those that start later."""
         try:
             # The scheduler has it before it calls any worker, so one that dies just now harms no other.
@@ -103,17 +103,17 @@ class Cluster:
                     self.client.unregister_worker_plugin(plugin.name)
 
     @contextmanager
-    def sharing(self, value: Any) -> Iterator[Shared]:
+    def sharing(self, value: object) -> Iterator[Shared]:
         """Send a value once to each worker. Unlike scattered data, it is neither lost nor evicted."""
-        shelf = Shelf(unique_name("shared"), value)
-        with self.installed(shelf):
-            yield Shared(shelf.name)
+        holder = BroadcastPlugin(unique_name("shared"), value)
+        with self.installed(holder):
+            yield Shared(holder.name)
 
-    def share(self, value: Any) -> Shared:
+    def share(self, value: object) -> Shared:
         """As `sharing`, for as long as we are connected."""
         return self._closing.enter_context(self.sharing(value))
 
-    def submit(self, name: str, function: Any, *arguments: Any, **options: Any) -> Future:
+    def submit(self, name: str, function: Callable[..., object], *arguments: object, **options: Any) -> Future:
         with _reachable():
             if self.client.status != "running":
                 raise OSError("the client has closed")
@@ -125,7 +125,7 @@ class Cluster:
             self._wait(futures, needed)
             with _reachable():
                 errors = [future.exception() for future in futures if future.status == "error"]
-                for error in sorted(errors, key=lambda error: isinstance(error, LinkLost)):
+                for error in sorted(errors, key=lambda error: isinstance(error, WorkerLost)):
                     raise error
                 return list(self.client.gather(list(futures)))
         except KilledWorker as error:
@@ -147,11 +147,11 @@ class Cluster:
             changed.wait(_POLL_SECONDS)
             changed.clear()
             checkpoint()
-            if time.monotonic() - self._last_roll_call > _ROLL_CALL_SECONDS:
-                self._last_roll_call = time.monotonic()
+            if time.monotonic() - self._last_liveness_check > _LIVENESS_SECONDS:
+                self._last_liveness_check = time.monotonic()
                 with _reachable():
                     for address in sorted(set(needed) - self.client.nthreads().keys()) if needed else ():
-                        raise LinkLost.to(address)
+                        raise WorkerLost.to(address)
                 self.workers()
 
 

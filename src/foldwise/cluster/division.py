@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from foldwise.auditing.arrangement import Arrangement, moments
-from foldwise.cluster.keys import TEST, draws, places_in, row_keys
+from foldwise.cluster.keys import TEST, draws, find_sorted, row_keys
 from foldwise.folds import LEAST_SHARE_OF_LATER_ROWS, Layout, Split
 from foldwise.table.cells import Table
 from foldwise.table.schema import Column, Field, read_fields, spelled
@@ -50,8 +50,8 @@ class Division:
         sides = np.full(len(positions), NEITHER, np.int8)
         sides[split.training], sides[split.held_out] = TRAINING, HELD_OUT
         units = [group.field] if group else [] if time or are_independent else arrangement.features
-        keys, places = np.unique(row_keys(units, len(positions)), return_inverse=True)
-        trains, is_held = (np.bincount(places, sides == side) > 0 for side in (TRAINING, HELD_OUT))
+        keys, indices = np.unique(row_keys(units, len(positions)), return_inverse=True)
+        trains, is_held = (np.bincount(indices, sides == side) > 0 for side in (TRAINING, HELD_OUT))
         if not group and layout.groups is None and len(keys) < (1 - _CHANCE_REPEATS) * len(positions):
             units = []
         return cls(
@@ -82,10 +82,10 @@ class Division:
             fields = [*map(read, self.units)]
             keys = row_keys(fields, len(rows))
             follows = draws(keys, self.seed, TEST) < self.share
-            found, places = places_in(self.keys, keys)
-            follows[found] = self.unit_sides[places] == HELD_OUT
+            found, indices = find_sorted(self.keys, keys)
+            follows[found] = self.unit_sides[indices] == HELD_OUT
             is_alone = fields[0].missing if self.is_grouped else ~is_alone
-            is_alone[found] |= self.unit_sides[places] == NEITHER
+            is_alone[found] |= self.unit_sides[indices] == NEITHER
             units = np.where(is_alone, positions, keys.view(np.int64))
             is_held = np.where(is_alone, is_held, follows)
         sides, time = np.where(is_held, HELD_OUT, TRAINING), None
@@ -93,6 +93,6 @@ class Division:
             time = moments(read(self.time))
             by_time = np.where(time >= self.cut, HELD_OUT, TRAINING)
             sides = np.where(is_alone | (sides == by_time), by_time, NEITHER)
-        found, places = places_in(self.positions, positions)
-        sides[found] = self.sides[places]
+        found, indices = find_sorted(self.positions, positions)
+        sides[found] = self.sides[indices]
         return sides, units, time

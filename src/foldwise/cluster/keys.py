@@ -47,9 +47,12 @@ def row_keys(fields: Iterable[Field], rows: int) -> np.ndarray:
     return keys
 
 
-def places_in(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_sorted(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which of `keys` are in `ordered`, and where those are."""
-    places = np.searchsorted(ordered, keys)
-    found = np.flatnonzero(places < len(ordered))
-    found = found[ordered[places[found]] == keys[found]]
-    return found, places[found]
+    indices = np.searchsorted(ordered, keys)
+    found = np.flatnonzero(indices < len(ordered))
+    found = found[ordered[indices[found]] == keys[found]]
+    return found, indices[found]
+
+
+places_in = find_sorted  # forward

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dask import delayed
 from distributed import Future
 
+from foldwise.annotations import TableLike
 from foldwise.cluster.connection import Cluster
 from foldwise.cluster.keys import plain_field, value_keys
 from foldwise.cluster.tasks import cancellable, unique_name
@@ -29,11 +30,11 @@ from foldwise.table.target import MAX_CLASSES
 Batches = Iterator[tuple[np.ndarray, Table]]
 
 
-def pieces_of(data: Any) -> list[Any]:
+def pieces_of(data: TableLike) -> list[TableLike]:
     return [path.absolute() for path in paths_of(data)] if is_folder(data) else list(data.to_delayed())
 
 
-def has_rows(piece: Any) -> bool:
+def has_rows(piece: TableLike) -> bool:
     if isinstance(piece, Path):
         return any(batch.height for batch, _ in read_file(piece, Reading(), Expected()))
     return bool(len(piece))
@@ -45,7 +46,7 @@ def deal(sizes: Sequence[int], workers: Mapping[str, int]) -> list[str]:
     return np.array(list(workers))[np.minimum(middles * len(workers), len(workers) - 1).astype(int)].tolist()
 
 
-class Census(NamedTuple):
+class PieceSummary(NamedTuple):
     """Of one piece."""
 
     rows: int
@@ -61,7 +62,7 @@ class Reader:
     expected: Expected
     target: str
 
-    def count(self, piece: Any) -> Census:
+    def count(self, piece: TableLike) -> PieceSummary:
         rows, checksum, names, origin = 0, 0, frozenset[str](), ""
         labels: Counter[int] | None = Counter()
         for table in read_batches(piece, self.reading, self.expected) if has_rows(piece) else ():
@@ -73,12 +74,12 @@ class Reader:
                 labels = None
             rows, checksum = rows + table.height, zlib.crc32(keys.data, checksum)
             names, origin = frozenset(table.columns), table.origin
-        return Census(rows, names, origin, labels, checksum)
+        return PieceSummary(rows, names, origin, labels, checksum)
 
     def labels(self, table: Table) -> np.ndarray:
         return value_keys(plain_field(table, self.target))
 
-    def visit(self, function: Callable[[Batches], Any], first: int, counted: tuple[int, int], piece: Any) -> Any:
+    def visit[T](self, function: Callable[[Batches], T], first: int, counted: tuple[int, int], piece: TableLike) -> T:
         """Rows are known by their positions, so a piece that has changed could put a test row among those to train."""
 
         def batches() -> Batches:
@@ -98,36 +99,38 @@ class Reader:
 
 
 class Pieces:
-    def __init__(self, cluster: Cluster, data: Any, reader: Reader) -> None:
+    def __init__(self, cluster: Cluster, data: TableLike, reader: Reader) -> None:
         self.cluster, self.reader = cluster, reader
         pieces = pieces_of(data)
         found = cluster.results(self._submit(pieces, [reader.count] * len(pieces), [None] * len(pieces)))
-        self._pieces = [piece for piece, census in zip(pieces, found, strict=True) if census.rows]
-        self.censuses: list[Census] = [census for census in found if census.rows]
-        if not self.censuses:
+        self._pieces = [piece for piece, summary in zip(pieces, found, strict=True) if summary.rows]
+        self.summaries: list[PieceSummary] = [summary for summary in found if summary.rows]
+        if not self.summaries:
             raise InputError("There are no rows in the table. Give one with at least one row.")
-        first = self.censuses[0]
-        for other in self.censuses:
+        first = self.summaries[0]
+        for other in self.summaries:
             if differing := first.names ^ other.names:
                 raise InputError(
                     f"Only one of {first.origin} and {other.origin} has the column {min(differing)!r}. "
                     "Give files with the same columns."
                 )
-        self.rows = sum(census.rows for census in self.censuses)
+        self.rows = sum(summary.rows for summary in self.summaries)
 
-    def map(self, function: Callable[[Batches], Any]) -> list[Future]:
+    def map(self, function: Callable[[Batches], object]) -> list[Future]:
         """`function` of each piece. It must read all the batches."""
-        sizes = [census.rows for census in self.censuses]
+        sizes = [summary.rows for summary in self.summaries]
         visits = [
-            partial(self.reader.visit, function, first, (census.rows, census.checksum))
-            for first, census in zip(accumulate(sizes, initial=0), self.censuses, strict=False)
+            partial(self.reader.visit, function, first, (summary.rows, summary.checksum))
+            for first, summary in zip(accumulate(sizes, initial=0), self.summaries, strict=False)
         ]
         return self._submit(self._pieces, visits, deal(sizes, self.cluster.workers()))
 
-    def gather(self, function: Callable[[Batches], Any]) -> list[Any]:
+    def gather[T](self, function: Callable[[Batches], T]) -> list[T]:
         return self.cluster.results(self.map(function))
 
-    def _submit(self, pieces: list[Any], functions: Sequence[Any], homes: Sequence[str | None]) -> list[Future]:
+    def _submit(
+        self, pieces: list[TableLike], functions: Sequence[Callable[..., object]], homes: Sequence[str | None]
+    ) -> list[Future]:
         """A file is read where it will be needed, and a partition where Dask has it."""
         if isinstance(pieces[0], Path):
             return [

@@ -30,7 +30,7 @@ _PROBE_ROWS, _MOST_PROBES = 20_000, 8
 Choice = Callable[[np.ndarray, Table], np.ndarray]
 
 
-class Sample(NamedTuple):
+class TableSample(NamedTuple):
     table: Table
     positions: np.ndarray  # in the whole table, ascending
 
@@ -40,14 +40,14 @@ class Sample(NamedTuple):
 
 
 def sample_share(pieces: Pieces) -> float:
-    return min(1.0, min(SAMPLE_ROWS, SAMPLE_CELLS / len(pieces.censuses[0].names)) / pieces.rows)
+    return min(1.0, min(SAMPLE_ROWS, SAMPLE_CELLS / len(pieces.summaries[0].names)) / pieces.rows)
 
 
-def draw_sample(pieces: Pieces, seed: int, group: str | None = None) -> Sample:
+def draw_sample(pieces: Pieces, seed: int, group: str | None = None) -> TableSample:
     """Single rows, or whole groups."""
     labels: Counter[int] = Counter()
-    if all(census.labels is not None for census in pieces.censuses):
-        labels = sum((census.labels or Counter() for census in pieces.censuses), labels)
+    if all(summary.labels is not None for summary in pieces.summaries):
+        labels = sum((summary.labels or Counter() for summary in pieces.summaries), labels)
     share = sample_share(pieces)
     rare = {key: _ROWS_OF_RARE_CLASS / rows for key, rows in labels.items() if rows * share < _ROWS_OF_RARE_CLASS}
     if len(labels) * _ROWS_OF_RARE_CLASS > share * pieces.rows:  # they are values, and no classes
@@ -55,7 +55,7 @@ def draw_sample(pieces: Pieces, seed: int, group: str | None = None) -> Sample:
     (sample,) = _take(pieces, [_Drawn(pieces.reader, share, seed, group, rare)])
     if (excess := len(sample.positions) / (share * pieces.rows)) > 2:  # a huge group was drawn
         kept = np.flatnonzero(draws(sample.positions, seed, THINNING) < 2 / excess)
-        return Sample(_rows(sample.table, kept), sample.positions[kept])
+        return TableSample(_rows(sample.table, kept), sample.positions[kept])
     return sample
 
 
@@ -64,7 +64,7 @@ def is_scattered(field: Field) -> bool:
 
 
 def find_hidden_entity(
-    pieces: Pieces, sample: Sample, ignored: Collection[str], types: Mapping[str, Kind], seed: int
+    pieces: Pieces, sample: TableSample, ignored: Collection[str], types: Mapping[str, Kind], seed: int
 ) -> str | None:
     """An entity with a few rows seldom has two in a sample. So the audit also sees all rows of some of its values."""
     fields = []
@@ -117,8 +117,8 @@ class _Drawn:
             units = np.where(field.missing, alone, draws(value_keys(field), self.seed, SAMPLE))
         chosen = units < self.share
         if self.rare:
-            labels, places = np.unique(self.reader.labels(table), return_inverse=True)
-            chosen |= alone < np.array([self.rare.get(key, 0.0) for key in labels.tolist()])[places]
+            labels, indices = np.unique(self.reader.labels(table), return_inverse=True)
+            chosen |= alone < np.array([self.rare.get(key, 0.0) for key in labels.tolist()])[indices]
         return chosen
 
 
@@ -126,17 +126,17 @@ def _is_low(name: str, limit: float, _: np.ndarray, table: Table) -> np.ndarray:
     return plain_field(table, name).values <= limit
 
 
-def _take(pieces: Pieces, choices: Sequence[Choice]) -> list[Sample]:
+def _take(pieces: Pieces, choices: Sequence[Choice]) -> list[TableSample]:
     by_piece = pieces.gather(partial(_chosen, choices))
     return [_joined(parts) for parts in zip(*by_piece, strict=True)]
 
 
-def _chosen(choices: Sequence[Choice], batches: Batches) -> list[Sample]:
-    found: list[list[Sample]] = [[] for _ in choices]
+def _chosen(choices: Sequence[Choice], batches: Batches) -> list[TableSample]:
+    found: list[list[TableSample]] = [[] for _ in choices]
     for positions, table in batches:
         for parts, choice in zip(found, choices, strict=True):
             kept = np.flatnonzero(choice(positions, table))
-            parts.append(Sample(_rows(table, kept), positions[kept]))
+            parts.append(TableSample(_rows(table, kept), positions[kept]))
     return [*map(_joined, found)]
 
 
@@ -145,6 +145,9 @@ def _rows(table: Table, kept: np.ndarray) -> Table:
     return replace(Table(columns, len(kept)), reading=table.reading)
 
 
-def _joined(parts: Sequence[Sample]) -> Sample:
+def _joined(parts: Sequence[TableSample]) -> TableSample:
     tables, positions = zip(*parts, strict=True)
-    return Sample(stacked(tables), np.concatenate(positions))
+    return TableSample(stacked(tables), np.concatenate(positions))
+
+
+Sample = TableSample  # forward

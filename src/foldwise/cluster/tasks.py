@@ -22,7 +22,7 @@ class ClusterError(InputError):
     """Like any other mistake that the user can cure, it is told in a line or two."""
 
 
-class LinkLost(ClusterError):
+class WorkerLost(ClusterError):
     @classmethod
     def to(cls, address: str) -> Self:
         return cls(
@@ -35,10 +35,14 @@ def unique_name(kind: str) -> str:
     return f"foldwise_{kind}-{uuid4().hex}"
 
 
-class Shelf(WorkerPlugin):
+class NamedPlugin(WorkerPlugin):
+    name: str
+
+
+class BroadcastPlugin(NamedPlugin):
     """Holds a value on a worker. The first task unpacks it, since that could stall the worker's event loop."""
 
-    def __init__(self, name: str, value: Any) -> None:
+    def __init__(self, name: str, value: object) -> None:
         self.name, self._packed, self._value = name, cloudpickle.dumps(value), None
 
     def value(self) -> Any:
@@ -64,7 +68,7 @@ def plugin(name: str) -> Any:
     return found
 
 
-class _Unwanted:
+class _TaskCancelled:
     def __init__(self) -> None:
         worker = get_worker()
         self._task = worker.state.tasks[worker.get_current_task()]
@@ -77,7 +81,7 @@ class _Unwanted:
 def cancellable() -> Iterator[None]:
     """Dask lets a cancelled task run on. In this block it ends at the next checkpoint."""
     try:
-        with stopping(_Unwanted()):
+        with stopping(_TaskCancelled()):
             yield
     except CancelledError:
         raise Reschedule from None  # which gives no result, and logs no error

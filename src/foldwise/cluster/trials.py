@@ -30,9 +30,11 @@ class RemoteTrials(Trials):
 
     def run(self, group: Group, number: int, threads: int) -> list[Attempt | Failure]:
         future = self._cluster.submit(group[0].family, partial(_run, self._shared, group, number, threads))
-        return [self._reunited(outcome, number) for outcome in pickle.loads(self._cluster.results([future])[0])]
+        return [
+            self._with_shared_encoder(outcome, number) for outcome in pickle.loads(self._cluster.results([future])[0])
+        ]
 
-    def _reunited(self, outcome: Attempt | Failure, number: int) -> Attempt | Failure:
+    def _with_shared_encoder(self, outcome: Attempt | Failure, number: int) -> Attempt | Failure:
         """A blend stores and applies an encoder once if its members hold the same object."""
         if isinstance(outcome, Failure) or outcome.model is None:
             return outcome

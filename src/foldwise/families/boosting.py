@@ -3,30 +3,32 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from foldwise.engines.trees import binning, boosting
-from foldwise.engines.trees.boosting import BoostedTrees, BoostingSettings
-from foldwise.engines.trees.losses import GAMMA, POISSON, BoostingLoss
-from foldwise.families.base import Device, Fit, Problem, Sample, Setting, Settings, TreeScores, share_threads
+from foldwise.engines.device import boosting_on
+from foldwise.engines.trees.binning import BinnedTable
+from foldwise.engines.trees.boosting import BoostingSettings, fit_many
+from foldwise.families.base import Fit, Problem, Sample, Setting, Settings, TreeScores
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
 from foldwise.families.tree_settings import TreeFamily
+from foldwise.models.trees.boosted import GAMMA, POISSON, BoostedTrees, BoostingLoss
+from foldwise.models.trees.search import BINS
 from foldwise.table.target import Task
 
 MAX_ROUNDS = 3_000
-# A handful of watched rows can all be classed correctly, and then their loss falls for ever while the model overfits.
+# A few validation rows can all be classed correctly, and then their loss falls for ever while the model overfits.
 MAX_ROUNDS_PER_ROW = 1.5
 LOG_LOSS_TOLERANCE = 1e-4
-WATCHED_SHARE = 0.15
-MAX_WATCHED_ROWS = 20_000
+VALIDATION_SHARE = 0.15
+MAX_VALIDATION_ROWS = 20_000
 # Rounds times learning rate without a gain before a fit stops: slow learners get more rounds to prove themselves.
-PATIENT_DISTANCE = 2.0
+PATIENCE_TIMES_RATE = 2.0
 # With more rows a fit can go further before it overfits: its rounds grow with this power of them.
 ROUNDS_GROWTH = 0.5
 # On 28 small tables, the fewer bins took a fifth off a full scan's time, and added nothing to the loss.
-_MOST_BINS, _FEW_BINS, _FEW_BINS_TO_ROWS = binning.BINS - 1, 63, 8_000
+_MOST_BINS, _FEW_BINS, _FEW_BINS_TO_ROWS = BINS - 1, 63, 8_000
 
 _PARAMETERS = {
     "rounds": count_from(1),
@@ -70,7 +72,7 @@ _DRAWN = 30
 _SLOWEST_RATES = {"quick": 0.12, "standard": 0.04, "thorough": 0.02}
 _FASTEST_RATE = 0.25
 # Rounds times learning rate that a fit usually takes, patience included.
-_USUAL_DISTANCE = 14.0
+_USUAL_ROUNDS_TIMES_RATE = 14.0
 _ROWS_FOR_LARGER_TREES = 60_000
 # Past this many columns, a tree's draw grows only with their root, and its histograms miss the cache.
 _WIDE_COLUMNS = 200
@@ -83,7 +85,7 @@ class _Binning(NamedTuple):
     bins: int
 
     @classmethod
-    def of(cls, settings: Any) -> "_Binning":
+    def of(cls, settings: Settings) -> Self:
         return cls("rounds" not in settings, bins_of(settings))
 
 
@@ -128,7 +130,9 @@ class Boosting(TreeFamily):
         return settings | {"learning_rate": round(rate, 2)}
 
     def work(self, problem: Problem, settings: Any) -> float:
-        rounds = settings.get("rounds") or min(_USUAL_DISTANCE / settings.get("learning_rate", 0.1), MAX_ROUNDS)
+        rounds = settings.get("rounds") or min(
+            _USUAL_ROUNDS_TIMES_RATE / settings.get("learning_rate", 0.1), MAX_ROUNDS
+        )
         most = settings.get("max_leaves", 31) or 2 ** min(settings.get("max_depth") or 10, 10)
         leaves = max(2, min(most, problem.rows / settings.get("min_leaf_rows", 20)))
         columns = problem.columns + 16 * problem.texts + 12 * bool(settings.get("crosses"))
@@ -140,18 +144,17 @@ class Boosting(TreeFamily):
         return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task == "regression" else {})
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        bin_table, boost = _engine(sample.device)
-        tables = {way: _shared_bins(bin_table, sample, way, seed, threads) for way in set(map(_Binning.of, candidates))}
-
-        def fit_one(settings: Settings, threads: int) -> Fit:
-            way, loss = _Binning.of(settings), loss_of(settings, sample)
-            rows, table = tables[way]
-            result = boost(table, rows.y, rows.weight, loss, engine_settings(settings, rows, seed), threads)
-            if not way.stops_early:
-                return Fit(result.model, settings)
-            return Fit(result.model.first(result.best_rounds), settings | {"best_rounds": result.best_rounds})
-
-        return share_threads(fit_one, candidates, threads)
+        boost, fits = boosting_on(sample.device)[1], {}
+        keys = [(_Binning.of(settings), loss_of(settings, sample)) for settings in candidates]
+        for binning, loss in set(keys):
+            rows, table = _shared_bins(sample, binning, seed, threads)
+            indices = [index for index, key in enumerate(keys) if key == (binning, loss)]
+            settings = [engine_settings(candidates[index], rows, seed) for index in indices]
+            results = fit_many(table, rows.y, rows.weight, loss, settings, threads, boost)
+            for index, result in zip(indices, results, strict=True):
+                found: Settings = {"best_rounds": result.best_rounds} if binning.stops_early else {}
+                fits[index] = Fit(result.first(result.best_rounds).model, candidates[index] | found)
+        return [fits[index] for index in range(len(candidates))]
 
     def settle(self, by_fold: Sequence[Settings]) -> Settings:
         settings = dict(by_fold[0])
@@ -163,7 +166,7 @@ class Boosting(TreeFamily):
     def grown(self, asked: Settings, settled: Any, growth: float) -> Settings:
         if "rounds" in asked:
             return settled
-        return settled | {"rounds": round(settled["rounds"] * (growth / (1 - WATCHED_SHARE)) ** ROUNDS_GROWTH)}
+        return settled | {"rounds": round(settled["rounds"] * (growth / (1 - VALIDATION_SHARE)) ** ROUNDS_GROWTH)}
 
     def additive_form(self, predictor: BoostedTrees) -> TreeScores:
         loss = predictor.loss
@@ -179,43 +182,40 @@ class Boosting(TreeFamily):
         return settings
 
 
-def _engine(device: Device) -> tuple[Any, Any]:
-    """Its `bin_table` and its `boost`."""
-    if device == "cpu":
-        return binning.bin_table, boosting.boost
-    from foldwise.engines.device import trees
-
-    return trees.bin_table, trees.boost
-
-
-def _shared_bins(bin_table: Any, sample: Sample, way: _Binning, seed: int, threads: int) -> tuple[Sample, Any]:
+def _shared_bins(sample: Sample, binning: _Binning, seed: int, threads: int) -> tuple[Sample, BinnedTable]:
     """Candidates come in separate calls. Two that come at once may both bin the rows, to the same result."""
-    if (key := (way, seed)) not in sample.memo:
+    if (key := (binning, seed)) not in sample.memo:
         # A copy, since a sample that held itself would wait for the garbage collector.
-        sample.memo[key] = _bin(bin_table, replace(sample), way, seed, threads)
+        sample.memo[key] = _bin(replace(sample), binning, seed, threads)
     return sample.memo[key]
 
 
-def _bin(bin_table: Any, sample: Sample, way: _Binning, seed: int, threads: int) -> tuple[Sample, Any]:
+def _bin(sample: Sample, binning: _Binning, seed: int, threads: int) -> tuple[Sample, BinnedTable]:
     rows = len(sample.y)
-    watched = np.zeros(rows, dtype=bool)
-    if way.stops_early:
-        split = sample.layout.hold_out(min(max(WATCHED_SHARE, 1 / rows), MAX_WATCHED_ROWS / rows), seed)
-        watched[split.held_out] = True
+    is_validation = np.zeros(rows, dtype=bool)
+    if binning.stops_early:
+        split = sample.layout.hold_out(min(max(VALIDATION_SHARE, 1 / rows), MAX_VALIDATION_ROWS / rows), seed)
+        is_validation[split.held_out] = True
         if len(split.training) + len(split.held_out) < rows:
             used = np.union1d(split.training, split.held_out)
-            sample, watched = sample.take(used), watched[used]
+            sample, is_validation = sample.take(used), is_validation[used]
+    bin_table = boosting_on(sample.device)[0]
     return sample, bin_table(
-        sample.features, sample.categorical, watched=watched, max_bins=way.bins, seed=seed, threads=threads
+        sample.features,
+        sample.categorical,
+        is_validation=is_validation,
+        max_bins=binning.bins,
+        seed=seed,
+        threads=threads,
     )
 
 
-def bins_of(settings: Any) -> int:
-    return settings.get("max_bins", _MOST_BINS)
+def bins_of(settings: Settings) -> int:
+    return int(settings.get("max_bins") or _MOST_BINS)
 
 
 def loss_of(settings: Settings, sample: Sample) -> BoostingLoss:
-    return BoostingLoss(str(settings.get("loss", "log_loss" if sample.classes else "squared_error")), sample.classes)
+    return BoostingLoss.of(sample.classes, str(settings.get("loss", "")))
 
 
 def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSettings:
@@ -223,10 +223,11 @@ def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSe
     if "rounds" in given:
         return BoostingSettings(**given, patience=None, seed=seed)
     rate = BoostingSettings(**given).learning_rate
-    patience = max(10, round(min(PATIENT_DISTANCE / rate, MAX_ROUNDS)))
+    patience = max(10, round(min(PATIENCE_TIMES_RATE / rate, MAX_ROUNDS)))
     rounds = min(MAX_ROUNDS, patience + round(MAX_ROUNDS_PER_ROW * len(sample.y)))
     tolerance = LOG_LOSS_TOLERANCE if sample.classes else 0.0  # a regression's loss has the target's own scale
     return BoostingSettings(**given, rounds=rounds, patience=patience, tolerance=tolerance, seed=seed)
 
 
 FAMILY = Boosting()
+WATCHED_SHARE = VALIDATION_SHARE  # forward

@@ -13,7 +13,7 @@ from foldwise.engines.device import SIMULATED, memory, trees
 from foldwise.engines.device.boosting import histograms, state
 from foldwise.engines.device.neighbors import on_device
 from foldwise.engines.trees import binning, boosting
-from foldwise.engines.trees.boosting import BoostingSettings, packing
+from foldwise.engines.trees.boosting import BoostingSettings, quantization
 from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.models.trees.boosted import BoostingLoss
 
@@ -53,16 +53,18 @@ def assert_same_model(ours, theirs, features):
     np.testing.assert_allclose(ours.validation_loss, theirs.validation_loss, rtol=1e-11)
 
 
-def compare_boosting(loss, columns=4, weighted=False, watches=False, **settings):
+def compare_boosting(loss, columns=4, weighted=False, validates=False, **settings):
     features, categorical, signal = make_table(columns)
-    target = np.exp(signal / 2) if loss.name in ("poisson", "gamma") else signal
+    y = np.exp(signal / 2) if loss.name in ("poisson", "gamma") else signal
     if loss.classes:
-        target = np.digitize(signal, [0.5, 1.5][: loss.classes - 1])
+        y = np.digitize(signal, [0.5, 1.5][: loss.classes - 1])
     weight = np.linspace(0.1, 3, ROWS) if weighted else None
-    watched = np.arange(ROWS) % 5 == 0 if watches else None
+    is_validation = np.arange(ROWS) % 5 == 0 if validates else None
     settings = BoostingSettings(**{"rounds": 2 if SIMULATED else 10, "max_leaves": 4, "min_leaf_rows": 3, **settings})
     results = [
-        boost(bin_table(features, categorical, watched=watched, max_bins=MAX_BINS), target, weight, loss, settings)
+        boost(
+            bin_table(features, categorical, is_validation=is_validation, max_bins=MAX_BINS), y, weight, loss, settings
+        )
         for bin_table, boost in ((trees.bin_table, trees.boost), (binning.bin_table, boosting.boost))
     ]
     assert_same_model(*results, features)
@@ -74,9 +76,9 @@ def compare_boosting(loss, columns=4, weighted=False, watches=False, **settings)
         (BoostingLoss("log_loss", 2), {"max_leaves": None, "max_depth": 3 if SIMULATED else 8, "columns": 19}),
         (
             BoostingLoss("squared_error"),
-            {"weighted": True, "watches": True, "row_share": 0.7, "column_share": 0.7, "l2": 1},
+            {"weighted": True, "validates": True, "row_share": 0.7, "column_share": 0.7, "l2": 1},
         ),
-        (BoostingLoss("log_loss", 3), {"rounds": 1, "random_thresholds": True, "watches": True}),
+        (BoostingLoss("log_loss", 3), {"rounds": 1, "random_thresholds": True, "validates": True}),
         (
             BoostingLoss("poisson"),
             {"rounds": 1, "monotonic": (1, -1, 0, 0), "l1": 0.1, "interactions": ((0, 2), (1, 3))},
@@ -89,8 +91,8 @@ def test_trees_equal_the_cpus(loss, options):
 
 
 def test_trees_equal_the_cpus_with_a_large_tables_wrapped_counts_and_random_rounding(monkeypatch):
-    monkeypatch.setattr(packing, "_EXACT_COUNT_BITS", 2)
-    monkeypatch.setattr(packing, "_UNITS_FOR_PLAIN_ROUNDING", 2**40)
+    monkeypatch.setattr(quantization, "_EXACT_COUNT_BITS", 2)
+    monkeypatch.setattr(quantization, "_UNITS_FOR_PLAIN_ROUNDING", 2**40)
     compare_boosting(BoostingLoss("log_loss", 2), min_leaf_rows=1, rounds=1)
 
 
@@ -107,9 +109,9 @@ def test_bins_equal_the_cpus_when_the_sample_misses_values(monkeypatch, order):
     features, categorical, _ = make_table(5)
     features[:, 3] = 0
     features[[7, 50], 3], features[9, 2], features[10, 2], features[11:13, 0] = (1, 2), 17, 99, (np.inf, -np.inf)
-    features, watched = np.asarray(features, order=order), np.arange(ROWS) % 10 == 0
+    features, is_validation = np.asarray(features, order=order), np.arange(ROWS) % 10 == 0
     ours, theirs = (
-        engine.bin_table(features, categorical, watched=watched, max_bins=12) for engine in (trees, binning)
+        engine.bin_table(features, categorical, is_validation=is_validation, max_bins=12) for engine in (trees, binning)
     )
     assert theirs.bins.counts[2:4].tolist() == [7, 2]
     np.testing.assert_equal(astuple(ours.bins), astuple(theirs.bins))

@@ -13,8 +13,8 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba.cuda import dispatcher
 
 from foldwise.engines.device import binning, launching, memory, neighbors, prediction, trees
-from foldwise.engines.device.boosting import grower, rounds
-from foldwise.engines.device.launching import Kernel, cuda
+from foldwise.engines.device.boosting import grower
+from foldwise.engines.device.launching import DeviceKernel, cuda
 from foldwise.engines.trees.boosting import BoostingSettings
 from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.models.trees.boosted import BoostingLoss
@@ -47,10 +47,10 @@ def compile_kernel(kernel, arguments, found):
 def main():
     """Run the drivers on host arrays, with launches that only compile."""
     found = {}
-    Kernel.bind = lambda kernel, _, *arguments: compile_kernel(kernel, arguments, found)
+    DeviceKernel.bind = lambda kernel, _, *arguments: compile_kernel(kernel, arguments, found)
     dispatcher.get_current_device = partial(SimpleNamespace, compute_capability=(9, 0))
     memory.SIMULATED = True
-    for module in (binning, rounds, prediction, neighbors):
+    for module in (binning, grower, prediction, neighbors):
         module.using_device = nullcontext
     for module in (launching, grower, neighbors):
         module.resident_blocks = partial(int, 528)
@@ -60,7 +60,7 @@ def main():
     trees.predict(result.model.trees, features)
     for power, rows in ((2.0, features), (1.0, np.ones((9, 200))), (np.inf, features)):
         neighbors.on_device(NeighborIndex(rows, power))._nearest(rows.astype(np.float64), 2, 1)
-    missed = {one.name for one in gc.get_objects() if type(one) is Kernel} - {kernel.name for kernel, _ in found}
+    missed = {one.name for one in gc.get_objects() if type(one) is DeviceKernel} - {kernel.name for kernel, _ in found}
     assert not missed, missed
     print(json.dumps(list(found.values())))
 

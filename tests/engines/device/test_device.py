@@ -59,5 +59,5 @@ def test_every_kernel_compiles_for_an_h100_within_its_resources():
         # These two ask for theirs: in CUDA's logarithm, and in rough distances.
         assert not kernel["fused"] or kernel["name"] in ("start_tree", "scan"), kernel["name"]
     assert not any(kernel["stack"] for kernel in kernels if kernel["name"] == "scan")
-    (count,) = (kernel["ptx"] for kernel in kernels if kernel["name"] == "count")
+    (count,) = (kernel["ptx"] for kernel in kernels if kernel["name"] == "build_histograms")
     assert "atom.shared.add.u32" in count and "atom.shared.add.u64" not in count

@@ -68,10 +68,10 @@ def test_a_value_that_the_sample_missed_keeps_its_own_bin(monkeypatch):
 
 
 @pytest.mark.parametrize("sample", [50, 10_000])
-def test_watched_rows_move_no_edge(monkeypatch, sample):
+def test_validation_rows_move_no_edge(monkeypatch, sample):
     monkeypatch.setattr(binning, "_SAMPLE_ROWS", sample)
-    values, watched = np.r_[np.arange(1000) % 3, 0.75, 99.0], np.arange(1002) >= 1000
-    edges, bins = one_column(values, watched=watched)
+    values, is_validation = np.r_[np.arange(1000) % 3, 0.75, 99.0], np.arange(1002) >= 1000
+    edges, bins = one_column(values, is_validation=is_validation)
     assert edges.tolist() == [0.5, 1.5]
     assert bins[-2:].tolist() == [2, 3]
 

@@ -24,21 +24,25 @@ LOSSES = [
 def test_recorded_losses_fall_and_equal_scikit_learns(loss, reference):
     random = np.random.default_rng(0)
     features, weight = random.normal(size=(700, 3)), random.random(700) + 0.1
-    target = np.exp(features[:, 0] + random.normal(size=700) / 3)
-    target = np.minimum(target // 1, loss.classes - 1) if loss.classes else target
-    watched = np.arange(700) % 5 == 0
+    y = np.exp(features[:, 0] + random.normal(size=700) / 3)
+    y = np.minimum(y // 1, loss.classes - 1) if loss.classes else y
+    is_validation = np.arange(700) % 5 == 0
     result = boost(
-        bin_table(features, np.zeros(3, bool), watched=watched), target, weight, loss, BoostingSettings(rounds=15)
+        bin_table(features, np.zeros(3, bool), is_validation=is_validation),
+        y,
+        weight,
+        loss,
+        BoostingSettings(rounds=15),
     )
     for rounds in (0, 15):
         raw = result.model.first(rounds).trees.predict(features).squeeze()
-        for rows, recorded in ((~watched, result.training_loss), (watched, result.validation_loss)):
-            assert recorded[rounds] == pytest.approx(reference(target[rows], raw[rows], weight[rows]), rel=1e-8)
+        for rows, recorded in ((~is_validation, result.training_loss), (is_validation, result.validation_loss)):
+            assert recorded[rounds] == pytest.approx(reference(y[rows], raw[rows], weight[rows]), rel=1e-8)
     assert (np.diff(result.training_loss) < 0).all()
     start = np.tile(result.model.trees.start, (560, 1)).squeeze()
     for step in (-1e-3, 1e-3):
         moved = start + step * np.eye(loss.outputs)[0]
-        assert reference(target[~watched], moved, weight[~watched]) > result.training_loss[0]
+        assert reference(y[~is_validation], moved, weight[~is_validation]) > result.training_loss[0]
 
 
 @given(

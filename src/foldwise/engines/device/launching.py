@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from types import FunctionType
-from typing import Any
 
 from numba import cuda
 
+from foldwise.annotations import Kernel
 from foldwise.engines.device import SIMULATED, require_device
 from foldwise.engines.device.primitives import round_strictly
 
@@ -21,21 +21,21 @@ _BLOCKS_PER_PROCESSOR = 4
 _turn = threading.RLock()
 
 
-def device_function(function: Callable[..., Any]) -> Any:
+def device_function(function: Callable[..., object]) -> Kernel:
     return cuda.jit(function, device=True, **({} if SIMULATED else {"forceinline": True}))
 
 
-class Kernel:
+class DeviceKernel:
     """A kernel that is compiled on first use. It rounds as the CPU does."""
 
     def __init__(self, function: Callable[..., None], threads: int = THREADS) -> None:
         body = device_function(function)
 
         # In one tuple, arrays reach a simulated kernel unwrapped, as the CPU's functions need them.
-        def simulated(arguments: tuple[Any, ...]) -> None:
+        def simulated(arguments: tuple[object, ...]) -> None:
             body(*arguments)
 
-        def entry(arguments: tuple[Any, ...]) -> None:
+        def entry(arguments: tuple[object, ...]) -> None:
             round_strictly()
             body(*arguments)
 
@@ -52,11 +52,11 @@ class Kernel:
             # Optimising at link time would fuse products and sums after all.
             self.dispatcher = cuda.jit(entry, lto=False, launch_bounds=self.bounds)
 
-    def bind(self, blocks: int, *arguments: Any) -> Callable[[], None]:
+    def bind(self, blocks: int, *arguments: object) -> Callable[[], None]:
         """A launch that can be repeated without working out the arguments' types again."""
         return partial(self.dispatcher.specialize(arguments)[blocks, self.threads], arguments)
 
-    def over(self, count: int, *arguments: Any) -> Callable[[], None]:
+    def over(self, count: int, *arguments: object) -> Callable[[], None]:
         """The same, for a kernel whose threads stride over `count` things."""
         return self.bind(max(1, min(-(-count // self.threads), 4 * resident_blocks())), *arguments)
 

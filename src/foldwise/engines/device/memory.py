@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
 from foldwise.engines.device import SIMULATED
 from foldwise.engines.device.launching import cuda
@@ -13,19 +14,21 @@ from foldwise.errors import InputError
 from foldwise.models.trees.search import Matrix, as_matrix
 from foldwise.runtime.threads import checkpoint, spans
 
+type DeviceArray = Any  # Numba's view of device memory; in the simulator, a NumPy array
+
 # Features pass through the device in pieces of this size, so they never have to fit.
 PIECE_BYTES = 128 << 20
 # For the kernels' code and stacks.
 _RESERVE_BYTES = 128 << 20
 
 
-class Zeros:
-    """An array that is yet to be made."""
+class _Zeros(np.ndarray):
+    pass
 
-    def __init__(self, shape: int | tuple[int, ...], dtype: Any) -> None:
-        self.shape = tuple(map(int, shape if isinstance(shape, tuple) else (shape,)))
-        self.dtype = np.dtype(dtype)
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+
+def zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that takes no memory until `to_device` makes it there."""
+    return np.broadcast_to(np.zeros((), dtype), shape).view(_Zeros)
 
 
 def free_bytes() -> int:
@@ -38,35 +41,35 @@ def free_bytes() -> int:
     return max(0, min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
 
-def place(plan: Any, job: str) -> Any:
-    """Put host arrays and `Zeros`, alone or in nested tuples, on the device, if there is room for them all."""
+def to_device[Plan](plan: Plan, job: str) -> Plan:
+    """Put host arrays and `zeros`, alone or in nested tuples, on the device, if there is room for them all."""
     needed, free = _bytes(plan), free_bytes()
     if needed > free:
         raise InputError(
             f"{job} needs {needed / 1e6:,.1f} MB more of device memory, and {free / 1e6:,.1f} MB are free. "
             "Use fewer rows or columns, or set device to 'cpu'."
         )
-    return _place(plan)
+    return _send(plan)
 
 
-def _bytes(plan: Any) -> int:
+def _bytes(plan: object) -> int:
     if isinstance(plan, tuple):
         return sum(map(_bytes, plan))
-    return plan.nbytes if isinstance(plan, Zeros | np.ndarray) else 0
+    return plan.nbytes if isinstance(plan, np.ndarray) else 0
 
 
-def _place(plan: Any) -> Any:
+def _send(plan: Any) -> Any:
     if isinstance(plan, tuple):
-        return getattr(plan, "_make", tuple)(map(_place, plan))
-    if not isinstance(plan, Zeros | np.ndarray):
+        return getattr(plan, "_make", tuple)(map(_send, plan))
+    if not isinstance(plan, np.ndarray):
         return plan
-    array = _zeros(plan.shape, plan.dtype)
-    if isinstance(plan, np.ndarray):
+    array = _allocate(plan.shape, plan.dtype)
+    if not isinstance(plan, _Zeros):
         write(array, plan)
     return array
 
 
-def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> Any:
+def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
     if SIMULATED:
         return np.zeros(shape, dtype).view(np.recarray if dtype.names else np.ndarray)
     import cupy
@@ -76,14 +79,14 @@ def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> Any:
     return cuda.from_cuda_array_interface(interface, owner)
 
 
-def write(array: Any, values: np.ndarray) -> None:
+def write(array: DeviceArray, values: np.ndarray) -> None:
     if SIMULATED:
         array[...] = values
     elif values.size:
         array.copy_to_device(np.ascontiguousarray(values))
 
 
-def read(array: Any) -> np.ndarray:
+def read(array: DeviceArray) -> np.ndarray:
     """A copy on the host, once every earlier launch has finished."""
     return np.array(array) if SIMULATED else array.copy_to_host()
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from foldwise.engines.device import scan
 from foldwise.engines.device.launching import resident_blocks, using_device
-from foldwise.engines.device.memory import Zeros, place, read
-from foldwise.engines.device.scan import PANEL, QUERIES_PER_BLOCK, STAGE, Lists, Points
+from foldwise.engines.device.memory import read, to_device, zeros
+from foldwise.engines.device.scan import PANEL, QUERIES_PER_BLOCK, STAGE, DevicePoints, Shortlists
 from foldwise.errors import InputError
 from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.runtime.threads import checkpoint, spans
@@ -51,8 +51,10 @@ class DeviceIndex(NeighborIndex):
         blocks, cells = -(-len(queries) // QUERIES_PER_BLOCK), len(queries) * count
         parts = min(resident_blocks() // blocks, rows // (_PART_ROWS_PER_NEIGHBOR * count), _LIST_CELLS // cells) or 1
         asked = _send(queries, blocks * QUERIES_PER_BLOCK, 1, centre)
-        bars = Zeros((parts, blocks * QUERIES_PER_BLOCK), np.float32)
-        lists = place(Lists(Zeros(parts * cells, np.float64), Zeros(parts * cells, np.int64), bars, count), _JOB)
+        bars = zeros((parts, blocks * QUERIES_PER_BLOCK), np.float32)
+        lists = to_device(
+            Shortlists(zeros(parts * cells, np.float64), zeros(parts * cells, np.int64), bars, count), _JOB
+        )
         scan.open_lists.over(parts * cells, lists, len(queries))()
         scan.scanner(float(self.power), columns * PANEL <= STAGE).bind(blocks * parts, points, asked, lists)()
         scan.merge_lists.over(len(queries), lists, len(queries))()
@@ -73,8 +75,8 @@ def _scattering_step(rows: int) -> int:
     return step
 
 
-def _send(rows: np.ndarray, places: int, step: int, centre: np.ndarray) -> Points:
-    rough = Zeros(-(-places // PANEL) * PANEL * rows.shape[1], np.float32)
-    points, sent_centre = place((Points(rows, rough, step), centre), _JOB)
+def _send(rows: np.ndarray, padded_rows: int, step: int, centre: np.ndarray) -> DevicePoints:
+    rough = zeros(-(-padded_rows // PANEL) * PANEL * rows.shape[1], np.float32)
+    points, sent_centre = to_device((DevicePoints(rows, rough, step), centre), _JOB)
     scan.fill_rough.over(len(rows), points, sent_centre)()
     return points

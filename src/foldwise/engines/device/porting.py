@@ -6,11 +6,11 @@ A vector's lanes become one thread's registers, with the same arithmetic.
 from collections.abc import Sequence
 from functools import cache
 from types import FunctionType, ModuleType
-from typing import Any
 
 import numba
 from numba.core.registry import CPUDispatcher
 
+from foldwise.annotations import Kernel
 from foldwise.engines.device import SIMULATED
 from foldwise.engines.device.launching import device_function
 from foldwise.engines.device.primitives import REPLACEMENTS
@@ -18,7 +18,7 @@ from foldwise.runtime.kernels import kernel
 
 
 @cache
-def portable(function: Any) -> Any:
+def portable(function: Kernel) -> Kernel:
     """A CPU kernel, or a new function in their style, as a device's thread can call it.
 
     In the simulator it is CPU code that Python can call.
@@ -32,11 +32,11 @@ def portable(function: Any) -> Any:
     return device_function(FunctionType(function.__code__, scope))
 
 
-def _ported_names(scope: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+def _ported_names(scope: dict[str, object], names: Sequence[str]) -> dict[str, object]:
     return {name: _ported(scope[name], names) for name in names if name in scope}
 
 
-def _ported(value: Any, names: Sequence[str]) -> Any:
+def _ported(value: object, names: Sequence[str]) -> object:
     if isinstance(value, CPUDispatcher):
         return portable(value)
     if isinstance(value, ModuleType) and value.__name__.partition(".")[0] in ("foldwise", "math", "numpy"):

@@ -1,12 +1,10 @@
 """Prediction with a thread for each row."""
 
-from typing import Any
-
 import numpy as np
 
 from foldwise.engines.device.binning import count_below
-from foldwise.engines.device.launching import Kernel, cuda, device_function, using_device
-from foldwise.engines.device.memory import Zeros, pieces, place, read
+from foldwise.engines.device.launching import DeviceKernel, cuda, device_function, using_device
+from foldwise.engines.device.memory import pieces, read, to_device, zeros
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, NODE, Trees
 from foldwise.models.trees.search import Matrix
@@ -21,16 +19,16 @@ def predict(ensemble: TreeEnsemble, features: np.ndarray) -> np.ndarray:
         raise ValueError(f"The trees take {ensemble.columns} columns, not an array of shape {features.shape}.")
     scores = np.empty((len(features), len(ensemble.start)))
     with using_device():
-        trees = place(ensemble.arrays._replace(nodes=ensemble.arrays.nodes.view(_ALIGNED_NODE)), "Prediction")
+        trees = to_device(ensemble.arrays._replace(nodes=ensemble.arrays.nodes.view(_ALIGNED_NODE)), "Prediction")
         for start, stop, matrix in pieces(features):
-            piece, sums = place((matrix, Zeros(scores[start:stop].shape, np.float64)), "Prediction")
+            piece, sums = to_device((matrix, zeros(scores[start:stop].shape, np.float64)), "Prediction")
             _walk.over(stop - start, trees, piece, sums)()
             scores[start:stop] = read(sums)
     return scores
 
 
 @device_function
-def _goes_right(trees: Trees, node: Any, value: float) -> bool:
+def _goes_right(trees: Trees, node: np.record, value: float) -> bool:
     if node.test & CATEGORY:
         levels = trees.levels[count_below(trees.category_columns, np.int64(node.test >> FLAG_BITS))]
         found = count_below(levels, value)
@@ -39,8 +37,8 @@ def _goes_right(trees: Trees, node: Any, value: float) -> bool:
     return value > node.threshold or (value != value and node.test & MISSING_RIGHT != 0)
 
 
-@Kernel
-def _walk(trees: Trees, matrix: Matrix, scores: Any) -> None:
+@DeviceKernel
+def _walk(trees: Trees, matrix: Matrix, scores: np.ndarray) -> None:
     for row in range(cuda.grid(1), len(scores), cuda.gridsize(1)):
         for output in range(len(trees.start)):
             scores[row, output] = trees.start[output]

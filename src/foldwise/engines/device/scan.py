@@ -7,12 +7,13 @@ Only rows under the bar are measured, by the CPU's own definition, so the answer
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from foldwise.annotations import Vector
 from foldwise.engines.device import SIMULATED
-from foldwise.engines.device.launching import Kernel, cuda
+from foldwise.engines.device.launching import DeviceKernel, cuda
 from foldwise.engines.device.porting import portable
 from foldwise.engines.device.primitives import load_aligned
 from foldwise.models.neighbors.distance import extend
@@ -31,30 +32,30 @@ _LARGEST = 1e30
 # Four times the relative error of one float32 operation, and more than all underflow.
 _ROUNDING, _UNDERFLOW = 2.0**-22, 1e-36
 
-_offer = portable(shortlist.push_if_smaller)
+_push_if_smaller = portable(shortlist.push_if_smaller)
 _sort_ascending = portable(shortlist.sort_ascending)
 
 
-class Points(NamedTuple):
-    exact: Any  # (rows, columns) float32 or float64
-    rough: Any  # (panels * columns * PANEL,) float32: place p holds row p * step % rows
+class DevicePoints(NamedTuple):
+    exact: np.ndarray  # (rows, columns) float32 or float64
+    rough: np.ndarray  # (panels * columns * PANEL,) float32: position p holds row p * step % rows
     step: int
 
 
-class Lists(NamedTuple):
+class Shortlists(NamedTuple):
     """The rows may be searched in parts, and each part has a shortlist for each query."""
 
-    reduced: Any  # (parts * queries * neighbors,) float64
-    rows: Any  # like `reduced`, int64
-    bars: Any  # (parts, queries rounded up to whole blocks) float32
+    reduced: np.ndarray  # (parts * queries * neighbors,) float64
+    rows: np.ndarray  # like `reduced`, int64
+    bars: np.ndarray  # (parts, queries rounded up to whole blocks) float32
     neighbors: int
 
 
-@Kernel
-def fill_rough(points: Points, centre: Any) -> None:
+@DeviceKernel
+def fill_rough(points: DevicePoints, centre: np.ndarray) -> None:
     rows, columns = points.exact.shape
-    for place in range(cuda.grid(1), rows, cuda.gridsize(1)):
-        row, first = place * points.step % rows, place // PANEL * PANEL * columns + place % PANEL
+    for position in range(cuda.grid(1), rows, cuda.gridsize(1)):
+        row, first = position * points.step % rows, position // PANEL * PANEL * columns + position % PANEL
         for column in range(columns):
             value = points.exact[row, column] - centre[column]
             points.rough[first + column * PANEL] = min(max(value, -_LARGEST), _LARGEST)
@@ -69,10 +70,12 @@ def _bar(power: float, reduced: float, size: float, columns: int) -> float:
 
 
 @portable
-def _measure(power: float, points: Points, queries: Points, lists: Lists, part: int, query: int, place: int) -> None:
+def _measure(
+    power: float, points: DevicePoints, queries: DevicePoints, lists: Shortlists, part: int, query: int, position: int
+) -> None:
     rows, columns = points.exact.shape
-    row, base = place * points.step % rows, (part * len(queries.exact) + query) * lists.neighbors
-    if place >= rows or not follows(lists.reduced[base], lists.rows[base], 0.0, row):
+    row, base = position * points.step % rows, (part * len(queries.exact) + query) * lists.neighbors
+    if position >= rows or not follows(lists.reduced[base], lists.rows[base], 0.0, row):
         return
     reduced, size, first = 0.0, 0.0, query // PANEL * PANEL * columns + query % PANEL
     for column in range(columns):
@@ -83,7 +86,7 @@ def _measure(power: float, points: Points, queries: Points, lists: Lists, part: 
 
 
 @portable
-def _extend_roughly(power: float, sums: Any, gaps: Any) -> Any:
+def _extend_roughly(power: float, sums: Vector, gaps: Vector) -> Vector:
     if power == 2:
         return multiply_add(gaps, gaps, sums)
     return sums + absolute(gaps) if power == 1 else maximum(sums, absolute(gaps))
@@ -91,7 +94,14 @@ def _extend_roughly(power: float, sums: Any, gaps: Any) -> Any:
 
 @portable
 def _scan_panels(
-    power: float, points: Points, queries: Points, lists: Lists, part: int, query: int, panels: Any, first: int
+    power: float,
+    points: DevicePoints,
+    queries: DevicePoints,
+    lists: Shortlists,
+    part: int,
+    query: int,
+    panels: np.ndarray,
+    first: int,
 ) -> None:
     """Compare `query` and its partner with `panels`, whose first has the number `first`."""
     columns, partner = points.exact.shape[1], query + SCAN_THREADS
@@ -116,13 +126,13 @@ def _scan_panels(
 
 
 @portable
-def _copy(rough: Any, first: int, cells: int, stage: Any, thread: int) -> None:
+def _copy(rough: np.ndarray, first: int, cells: int, stage: np.ndarray, thread: int) -> None:
     for cell in range(4 * thread, cells, 4 * SCAN_THREADS):
         store(stage, cell, load_aligned(rough, first + cell, 4))
 
 
-@Kernel
-def open_lists(lists: Lists, queries: int) -> None:
+@DeviceKernel
+def open_lists(lists: Shortlists, queries: int) -> None:
     for cell in range(cuda.grid(1), len(lists.rows), cuda.gridsize(1)):
         lists.reduced[cell], lists.rows[cell] = np.inf, NO_ROW
     for query in range(cuda.grid(1), lists.bars.shape[1], cuda.gridsize(1)):
@@ -131,10 +141,10 @@ def open_lists(lists: Lists, queries: int) -> None:
 
 
 @cache
-def scanner(power: float, is_staged: bool) -> Kernel:
+def scanner(power: float, is_staged: bool) -> DeviceKernel:
     """A block for each part and QUERIES_PER_BLOCK queries. Panels that fit pass through shared memory."""
 
-    def scan(points: Points, queries: Points, lists: Lists) -> None:
+    def scan(points: DevicePoints, queries: DevicePoints, lists: Shortlists) -> None:
         parts, size = len(lists.bars), points.exact.shape[1] * PANEL
         part, panels = cuda.blockIdx.x % parts, len(points.rough) // size
         query = cuda.blockIdx.x // parts * QUERIES_PER_BLOCK + cuda.threadIdx.x
@@ -153,15 +163,17 @@ def scanner(power: float, is_staged: bool) -> Kernel:
             _scan_panels(power, points, queries, lists, part, query, stage[:cells], panel)
             cuda.syncthreads()
 
-    return Kernel(scan, SCAN_THREADS)
+    return DeviceKernel(scan, SCAN_THREADS)
 
 
-@Kernel
-def merge_lists(lists: Lists, queries: int) -> None:
+@DeviceKernel
+def merge_lists(lists: Shortlists, queries: int) -> None:
     """Leave the answers in the first part's lists, nearest first."""
     for query in range(cuda.grid(1), queries, cuda.gridsize(1)):
         base = query * lists.neighbors
         for first in range(base + queries * lists.neighbors, len(lists.rows), queries * lists.neighbors):
             for cell in range(first, first + lists.neighbors):
-                _offer(lists.reduced, lists.rows, base, lists.neighbors, lists.reduced[cell], lists.rows[cell])
+                _push_if_smaller(
+                    lists.reduced, lists.rows, base, lists.neighbors, lists.reduced[cell], lists.rows[cell]
+                )
         _sort_ascending(lists.reduced, lists.rows, base, lists.neighbors)

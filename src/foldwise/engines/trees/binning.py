@@ -10,7 +10,7 @@ from foldwise.models.trees.search import (
     Matrix,
     as_matrix,
     bin_block,
-    clear_strangers,
+    clear_unseen,
     read_block,
     search_tables,
 )
@@ -39,26 +39,26 @@ class Bins:
 class BinnedTable:
     bins: Bins
     columns: np.ndarray  # (columns, rows rounded up to BLOCK) uint8
-    watched: np.ndarray  # (rows,) bool: scored as trees are added, never trained on
+    is_validation: np.ndarray  # (rows,) bool: scored as trees are added, never trained on
 
 
 def bin_table(
     features: np.ndarray,
     categorical: np.ndarray,
     *,
-    watched: np.ndarray | None = None,
+    is_validation: np.ndarray | None = None,
     max_bins: int = BINS - 1,
     seed: int = 0,
     threads: int = 1,
     levels: np.ndarray | None = None,
 ) -> BinnedTable:
-    """Bin `features` by edges found on the rows that are not `watched`.
+    """Bin `features` by edges found on the rows that are not marked in `is_validation`.
 
     A category column keeps its `max_bins` most frequent codes, or else the given `levels` (a row for each such column).
     """
     rows, columns = features.shape
-    watched = np.zeros(rows, bool) if watched is None else watched
-    matrix, training = as_matrix(features), np.flatnonzero(~watched)
+    is_validation = np.zeros(rows, bool) if is_validation is None else is_validation
+    matrix, training = as_matrix(features), np.flatnonzero(~is_validation)
     sample = sample_rows(training, seed)
     bins = Bins(
         np.array(categorical, bool),
@@ -71,13 +71,15 @@ def bin_table(
     if levels is not None:
         bins.levels[bins.categorical] = levels
         bins.counts[bins.categorical] = (~np.isnan(levels)).sum(axis=1)
-    table = blank_table(bins, watched)
-    strangers = _fill(matrix, everything, table, threads, by_level=len(sample) < len(training))
+    table = blank_table(bins, is_validation)
+    has_unseen = _fill(matrix, everything, table, threads, by_level=len(sample) < len(training))
     if len(sample) < len(training):
         # The sample missed a value of a column that has few, and a rare flag must keep its own bin. Columns are
-        # judged by training rows alone, so that a watched row cannot change an edge.
-        again = np.flatnonzero(strangers & ~(bins.categorical & (levels is not None)))
-        missed = again[[((table.columns[column, :rows] == 0) & ~watched).any() for column in again]].astype(np.int64)
+        # judged by training rows alone, so that a validation row cannot change an edge.
+        again = np.flatnonzero(has_unseen & ~(bins.categorical & (levels is not None)))
+        missed = again[[((table.columns[column, :rows] == 0) & ~is_validation).any() for column in again]].astype(
+            np.int64
+        )
         find_bins(matrix, training, missed, max_bins, bins, threads)
         _fill(matrix, again, table, threads, by_level=False)
     return table
@@ -90,8 +92,10 @@ def apply_bins(features: np.ndarray, bins: Bins, threads: int = 1) -> BinnedTabl
     return table
 
 
-def blank_table(bins: Bins, watched: np.ndarray) -> BinnedTable:
-    return BinnedTable(bins, aligned_zeros((len(bins.counts), -(-len(watched) // BLOCK) * BLOCK), np.uint8), watched)
+def blank_table(bins: Bins, is_validation: np.ndarray) -> BinnedTable:
+    return BinnedTable(
+        bins, aligned_zeros((len(bins.counts), -(-len(is_validation) // BLOCK) * BLOCK), np.uint8), is_validation
+    )
 
 
 def sample_rows(training: np.ndarray, seed: int) -> np.ndarray:
@@ -133,17 +137,17 @@ def _fill(matrix: Matrix, columns: np.ndarray, table: BinnedTable, threads: int,
     bins = table.bins
     exact = bins.categorical | (by_level & ~np.isnan(bins.levels[:, 0]))
     tables = search_tables(np.where(exact[:, None], bins.levels, bins.edges), matrix.values.dtype)
-    strangers = np.zeros(len(exact), bool)
+    has_unseen = np.zeros(len(exact), bool)
 
     def fill(span: tuple[int, int]) -> None:
         values = aligned_zeros(BLOCK, matrix.values.dtype)
         _bin_rows(
-            matrix, *span, as_input(columns), tables, bins.counts, exact, bins.levels, values, table.columns, strangers
+            matrix, *span, as_input(columns), tables, bins.counts, exact, bins.levels, values, table.columns, has_unseen
         )
 
     if len(columns):
-        map_tasks(fill, spans(len(table.watched), BLOCK * max(1, _TASK_VALUES // BLOCK // len(columns))), threads)
-    return strangers
+        map_tasks(fill, spans(len(table.is_validation), BLOCK * max(1, _TASK_VALUES // BLOCK // len(columns))), threads)
+    return has_unseen
 
 
 @kernel
@@ -151,10 +155,10 @@ def gather_columns(matrix: Matrix, rows: np.ndarray, columns: np.ndarray, values
     """values[i, j] = matrix[rows[j], columns[i]]"""
     count, step = len(rows), matrix.row_step
     for first in range(0, count, BLOCK):
-        for place in range(len(columns)):
-            start = columns[place] * matrix.column_step
+        for index in range(len(columns)):
+            start = columns[index] * matrix.column_step
             for row in range(first, min(first + BLOCK, count)):
-                put(values, place * count + row, get(matrix.values, start + get(rows, row) * step))
+                put(values, index * count + row, get(matrix.values, start + get(rows, row) * step))
 
 
 @kernel
@@ -216,7 +220,7 @@ def _bin_rows(
     levels: np.ndarray,
     values: np.ndarray,
     binned: np.ndarray,
-    strangers: np.ndarray,
+    has_unseen: np.ndarray,
 ) -> None:
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
@@ -224,5 +228,5 @@ def _bin_rows(
             offset = column * binned.shape[1] + first
             read_block(matrix, column, first, count, values)
             bin_block(values, tables, column, counts[column] - 1, binned, offset)
-            if exact[column] and clear_strangers(values, count, levels, column, binned, offset):
-                strangers[column] = True
+            if exact[column] and clear_unseen(values, count, levels, column, binned, offset):
+                has_unseen[column] = True

@@ -1,7 +1,5 @@
 """Run the tree engines on a tiny table, so that their kernels are compiled."""
 
-from typing import Any
-
 import numpy as np
 
 from foldwise.engines.trees.binning import bin_table
@@ -16,7 +14,7 @@ from foldwise.models.encoders.cross_kernel import CROSS, generate, steps_of
 from foldwise.models.trees.boosted import BoostingLoss
 
 
-def _table(dtype: Any) -> Training:
+def _table(dtype: type) -> Training:
     features = np.random.default_rng(0).normal(size=(64, 2)).astype(dtype)
     return Training(features, np.zeros(2, bool), (features.sum(axis=1) > 0).astype(np.int64), None, 2)
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from foldwise.models.trees.ensemble import TreeEnsemble
-from foldwise.objectives.links import softmax
+from foldwise.objectives.links import IDENTITY, LOG, Link, class_link
 from foldwise.store.records import record
 
 SQUARED, PINBALL, POISSON, GAMMA, BINARY, MULTICLASS = range(6)
@@ -37,15 +37,9 @@ class BoostingLoss:
         """Raw scores for each row, and so trees in each round."""
         return self.classes if self.classes > 2 else 1
 
-    def prediction(self, raw: np.ndarray) -> np.ndarray:
-        """(rows, classes) probabilities or (rows,) values, from (rows, outputs) raw scores."""
-        if self.classes > 2:
-            return softmax(raw)
-        if self.classes == 2:
-            odds, shares = np.exp(np.minimum(raw[:, 0], 700.0)), np.empty((len(raw), 2))
-            np.multiply(np.divide(1.0, odds + 1.0, out=shares[:, 0]), odds, out=shares[:, 1])
-            return shares
-        return np.exp(raw[:, 0]) if self.kind in (POISSON, GAMMA) else raw[:, 0]
+    @property
+    def link(self) -> Link:
+        return class_link(self.outputs) if self.classes else LOG if self.kind in (POISSON, GAMMA) else IDENTITY
 
 
 @record("boosted_trees")
@@ -66,4 +60,4 @@ class BoostedTrees:
 
     def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(rows, classes) probabilities, or (rows,) values."""
-        return self.loss.prediction(self.trees.predict(features, threads))
+        return self.loss.link.inverse(self.trees.predict(features, threads))

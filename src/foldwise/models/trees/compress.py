@@ -1,9 +1,8 @@
 """Dividing eight rows between two lists at once."""
 
-from typing import Any
-
 import numpy as np
 
+from foldwise.annotations import Vector
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.vectors import count_bits, load, permute, store
 
@@ -12,7 +11,7 @@ _FORWARD = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind
 
 
 @kernel(inline=True)
-def append(rows: np.ndarray, end: int, eight: Any, chosen: int) -> int:
-    """Write the `chosen` lanes from `end`, and count them. All eight places are overwritten."""
+def append(rows: np.ndarray, end: int, eight: Vector, chosen: int) -> int:
+    """Write the `chosen` lanes from `end`, and count them. All eight positions are overwritten."""
     store(rows, end, permute(eight, load(_FORWARD, chosen * 8, 8)))
     return count_bits(chosen)

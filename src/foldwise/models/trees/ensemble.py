@@ -2,14 +2,13 @@
 
 from dataclasses import fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from foldwise.annotations import SparseMatrix
 from foldwise.models.trees import sparse_walk, sweep, walk
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, NODE, SET_BYTES, Trees, are_sound, copy_nodes
 from foldwise.models.trees.search import BINS, as_matrix
-from foldwise.models.trees.sweep_plan import Plan, make_plan
 from foldwise.runtime.kernels import as_input
 from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
@@ -51,7 +50,7 @@ class TreeEnsemble:
         require(self, "levels", ascending.all() and np.isnan(self.levels[:, -1]).all())
         require(self, "nodes", are_sound(self.arrays, self.columns, np.zeros(len(self.nodes), bool)))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
@@ -59,8 +58,8 @@ class TreeEnsemble:
         return Trees(*(as_input(getattr(self, name)) for name in Trees._fields))
 
     @cached_property
-    def _sweep_plan(self) -> Plan | None:
-        return make_plan(self.arrays)
+    def _sweep_plan(self) -> sweep.SweepPlan | None:
+        return sweep.make_plan(self.arrays)
 
     def _is_worth_sweeping(self, rows: int) -> bool:
         if rows < _SWEEP_FROM_ROWS or not len(self.outputs):
@@ -68,7 +67,7 @@ class TreeEnsemble:
         splits = len(self.nodes) / len(self.outputs) / 2
         return splits <= _SMALL_TREE or (splits <= _LARGEST_SWEPT_TREE and rows >= _ROWS_PER_SPLIT * splits)
 
-    def predict(self, features: Any, threads: int = 1) -> np.ndarray:
+    def predict(self, features: np.ndarray | SparseMatrix, threads: int = 1) -> np.ndarray:
         """(rows, outputs). Each output adds its trees in order, so no batch size or thread count changes a bit."""
         if features.ndim != 2 or features.shape[1] != self.columns:
             raise ValueError(f"The trees take {self.columns} columns, not an array of shape {features.shape}.")
@@ -106,10 +105,12 @@ def join(parts: list[TreeEnsemble]) -> TreeEnsemble:
     for part, (node, leaf, level_set) in zip(parts, firsts.tolist(), strict=False):
         copy_nodes(part.arrays.nodes, leaf, level_set, nodes[node:])
         roots.append(part.roots[1:] + node)
-    rest: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts]) for name in ("outputs", "values", "level_sets")
-    }
-    return replace(parts[0], roots=np.concatenate(roots), nodes=nodes, **rest)
+    outputs, values, level_sets = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("outputs", "values", "level_sets")
+    )
+    return replace(
+        parts[0], roots=np.concatenate(roots), nodes=nodes, outputs=outputs, values=values, level_sets=level_sets
+    )
 
 
 def _set_numbers(nodes: np.ndarray) -> np.ndarray:

@@ -78,8 +78,8 @@ def are_sound(trees: Trees, columns: int, reached: np.ndarray) -> bool:
             if reached[root + node.child] or reached[root + node.child + 1]:
                 return False
             reached[root + node.child] = reached[root + node.child + 1] = True
-            place = count_below(categories, column)
-            is_category = place < len(categories) and categories[place] == column
+            position = count_below(categories, column)
+            is_category = position < len(categories) and categories[position] == column
             if is_category != bool(node.test & CATEGORY):
                 return False
             if is_category and not 0 <= node.threshold < len(trees.level_sets):

@@ -1,7 +1,7 @@
 """Turning a block of one column's values into bins, for training and prediction alike.
 
 Bin 0 holds missing values. A number's bin is 1 + the count of edges below it, so `value <= edge` goes left. A
-category's bin is 1 + its place among the sorted levels, and 0 if it is not one of them.
+category's bin is 1 + its index among the sorted levels, and 0 if it is not one of them.
 """
 
 from typing import NamedTuple
@@ -89,14 +89,12 @@ def bin_block(values: np.ndarray, tables: np.ndarray, table: int, edges: int, bi
 
 
 @kernel(inner=True)
-def clear_strangers(
-    values: np.ndarray, count: int, levels: np.ndarray, column: int, bins: np.ndarray, start: int
-) -> bool:
+def clear_unseen(values: np.ndarray, count: int, levels: np.ndarray, column: int, bins: np.ndarray, start: int) -> bool:
     """Move to bin 0 each value that is not its bin's level, and say whether there was one."""
-    any_stranger = False
+    any_unseen = False
     for row in range(count):
         found = get(bins, start + row)
         if get(levels, column * BINS + (found - 1) % BINS) != get(values, row) and found:
             put(bins, start + row, 0)
-            any_stranger = True
-    return any_stranger
+            any_unseen = True
+    return any_unseen

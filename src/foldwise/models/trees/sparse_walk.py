@@ -1,9 +1,8 @@
 """Prediction for sparse rows: each is spread over a dense one, walked down every tree, and cleared again."""
 
-from typing import Any
-
 import numpy as np
 
+from foldwise.annotations import SparseMatrix
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, Trees, count_below
 from foldwise.runtime.csr import CsrRows, checked_rows
 from foldwise.runtime.kernels import kernel
@@ -14,7 +13,7 @@ from foldwise.runtime.threads import map_tasks, spans
 _WALKS = 1 << 16
 
 
-def predict(trees: Trees, features: Any, threads: int) -> np.ndarray:
+def predict(trees: Trees, features: SparseMatrix, threads: int) -> np.ndarray:
     """(rows, outputs) for any SciPy sparse matrix that has the trees' columns."""
     (count, columns), rows = features.shape, checked_rows(features, threads)
     scores = np.tile(trees.start, (count, 1))
@@ -24,7 +23,7 @@ def predict(trees: Trees, features: Any, threads: int) -> np.ndarray:
 
 
 @kernel(inline=True)
-def _level_goes_right(trees: Trees, node: Any, value: float) -> bool:
+def _level_goes_right(trees: Trees, node: np.record, value: float) -> bool:
     levels = trees.levels[count_below(trees.category_columns, node.test >> FLAG_BITS)]
     found = count_below(levels, value)
     level = found + 1 if levels[found] == value else 0

@@ -27,7 +27,7 @@ from foldwise.runtime.vectors import (
 )
 
 _WALKERS = 256
-_PLACES = np.arange(8, dtype=np.int32)
+_LANE_INDICES = np.arange(8, dtype=np.int32)
 # Lists with an int32 for each walker, and room for a vector's overrun; a threshold takes two.
 _ROOM = _WALKERS + 16
 _JOBS, _NODES, _ROOTS, _CHILDREN, _TESTS, _CELLS, _DONE_JOBS, _DONE_LEAVES, _LEAVES, _THRESHOLDS = range(
@@ -66,8 +66,8 @@ def _read_rows(trees: Trees, matrix: Matrix, first: int, block: np.ndarray) -> N
         for column in range(columns):
             value = get(matrix.values, (first + row) * matrix.row_step + column * matrix.column_step)
             put(block, row * columns + column, value)
-    for place in range(len(trees.category_columns)):
-        column, levels = trees.category_columns[place], trees.levels[place]
+    for position in range(len(trees.category_columns)):
+        column, levels = trees.category_columns[position], trees.levels[position]
         for row in range(rows):
             found = count_below(levels, block[row, column])
             block[row, column] = found + 1 if levels[found] == block[row, column] else 0
@@ -92,20 +92,20 @@ def _route_levels(trees: Trees, block: np.ndarray, active: int, lists: np.ndarra
     listed = 0
     for walker in range(0, active, 8):
         chosen = np.int64(mask_bits(load(lists, _TESTS + walker, 8) & CATEGORY != 0))
-        listed += append(lists, _LEAVES + listed, load(_PLACES, 0, 8) + walker, chosen)
+        listed += append(lists, _LEAVES + listed, load(_LANE_INDICES, 0, 8) + walker, chosen)
     for index in range(listed):
-        place = np.int64(get(lists, _LEAVES + index))
-        level = np.int64(get(block, get(lists, _CELLS + place)))
-        level_set = np.int64(lane(reinterpret(load(lists, _THRESHOLDS + 2 * place, 2), np.float64), 0))
-        add(lists, _CHILDREN + place, get(trees.level_sets, level_set * SET_BYTES + (level >> 3)) >> (level & 7) & 1)
+        position = np.int64(get(lists, _LEAVES + index))
+        level = np.int64(get(block, get(lists, _CELLS + position)))
+        level_set = np.int64(lane(reinterpret(load(lists, _THRESHOLDS + 2 * position, 2), np.float64), 0))
+        add(lists, _CHILDREN + position, get(trees.level_sets, level_set * SET_BYTES + (level >> 3)) >> (level & 7) & 1)
 
 
 @kernel(inline=True)
 def _walk(trees: Trees, tree: int, block: np.ndarray, row: int, jobs: int, lists: np.ndarray, by_rows: bool) -> None:
     """Find the leaves of `jobs` rows from `row` in one tree, or of one row in `jobs` trees from `tree`."""
-    words, places, columns = trees.nodes.view(np.int64), load(_PLACES, 0, 8), block.shape[1]
+    words, lane_indices, columns = trees.nodes.view(np.int64), load(_LANE_INDICES, 0, 8), block.shape[1]
     for walker in range(0, jobs, 8):
-        store(lists, _JOBS + walker, places + walker)
+        store(lists, _JOBS + walker, lane_indices + walker)
         store(lists, _NODES + walker, splat(np.int32(0), 8))
     root, active, done = trees.roots[tree], jobs, 0
     for job in range(0 if by_rows else jobs):
@@ -136,8 +136,8 @@ def _walk(trees: Trees, tree: int, block: np.ndarray, row: int, jobs: int, lists
                 append(lists, _ROOTS + kept, load(lists, _ROOTS + walker, 8), inside ^ ended)
             kept += append(lists, _NODES + kept, children + select(tests & CATEGORY != 0, 0, right), inside ^ ended)
         active = kept
-    for place in range(jobs):
-        put(lists, _LEAVES + get(lists, _DONE_JOBS + place), get(lists, _DONE_LEAVES + place))
+    for position in range(jobs):
+        put(lists, _LEAVES + get(lists, _DONE_JOBS + position), get(lists, _DONE_LEAVES + position))
 
 
 @kernel(inline=True)

@@ -1,17 +1,14 @@
-"""The first three steps of growth: count in shared memory, sum into a node's slot, and choose its split."""
+"""The first three steps of growth. A block is a shard: it builds its histogram in shared memory."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from foldwise.engines.device.boosting.jobs import piece_of, share_of
-from foldwise.engines.device.boosting.state import Jobs, Rows
-from foldwise.engines.device.launching import FEW_THREADS, THREADS, Kernel, cuda, device_function
+from foldwise.engines.device.boosting.state import DevicePartition, Jobs, piece_of, share_of
+from foldwise.engines.device.launching import FEW_THREADS, THREADS, DeviceKernel, cuda, device_function
 from foldwise.engines.device.porting import portable
-from foldwise.engines.trees.boosting import frontier as plans
 from foldwise.engines.trees.boosting import splitting
-from foldwise.engines.trees.boosting.state import LANES, Frontier, Table
+from foldwise.engines.trees.boosting.state import LANES, Frontier, GroupedTable, Node, Params, Progress, Split
 from foldwise.models.trees.search import BINS
 
 # A block counts two groups: 32 KB, within the 48 KB that every device gives without asking.
@@ -20,13 +17,13 @@ _WIDTH = GROUPS_PER_BLOCK * LANES
 _COUNTED_CELLS, _GROUP_CELLS, _RANKS = BINS * _WIDTH, BINS * LANES, 2 * BINS * LANES
 _LOW = 2**32 - 1
 
-_may_split = portable(plans.may_split)
-_open_offer = portable(splitting.open_offer)
+_may_split = portable(splitting.may_split)
+_node_terms = portable(splitting.node_terms)
 _scan_group = portable(splitting.scan_group)
 
 
-@Kernel
-def interleave(table: Table) -> None:
+@DeviceKernel
+def interleave(table: GroupedTable) -> None:
     for row in range(cuda.grid(1), len(table.words), cuda.gridsize(1)):
         for group in range(len(table.groups)):
             word = np.int64(0)
@@ -36,7 +33,7 @@ def interleave(table: Table) -> None:
 
 
 @device_function
-def _count_row(lows: Any, highs: Any, word: int, packed: int) -> None:
+def _count_row(lows: np.ndarray, highs: np.ndarray, word: int, packed: int) -> None:
     """Shared memory adds 32 bits in hardware but 64 only in a loop, so the carry goes by hand."""
     thread = cuda.threadIdx.x
     for step in range(LANES):
@@ -47,8 +44,22 @@ def _count_row(lows: Any, highs: Any, word: int, packed: int) -> None:
         cuda.atomic.add(highs, cell, np.uint32((packed >> 32) + (before + (packed & _LOW) >> 32) & _LOW))
 
 
-@Kernel
-def count(words: Any, groups: Any, rows: Rows, jobs: Jobs, nodes: Any, slots: Any) -> None:
+@device_function
+def _sum_shard(
+    lows: np.ndarray, highs: np.ndarray, cells: int, groups: np.ndarray, base: int, sums: np.ndarray
+) -> None:
+    """Add a block's histogram of the groups from `base` to the node's."""
+    for cell in range(cuda.threadIdx.x, cells, THREADS):
+        total = np.int64(highs[cell]) << 32 | np.int64(lows[cell])
+        if total:
+            offset = groups[base + cell % _WIDTH // LANES].offset
+            cuda.atomic.add(sums, offset + cell // _WIDTH * LANES + cell % LANES, total)
+
+
+@DeviceKernel
+def build_histograms(
+    words: np.ndarray, groups: np.ndarray, rows: DevicePartition, jobs: Jobs, nodes: np.ndarray, slots: np.ndarray
+) -> None:
     """Neighbouring blocks take the same rows for different groups, so that one fetch serves them all."""
     lows = cuda.shared.array(_COUNTED_CELLS, np.uint32)
     highs = cuda.shared.array(_COUNTED_CELLS, np.uint32)
@@ -64,43 +75,55 @@ def count(words: Any, groups: Any, rows: Rows, jobs: Jobs, nodes: Any, slots: An
         start, stop = piece_of(jobs, index, low, high)
         order, sums = rows.order[jobs.parts[index].side], slots[nodes[jobs.parts[index].node].slot]
         if group < len(groups):
-            for place in range(start + thread // GROUPS_PER_BLOCK, stop, THREADS // GROUPS_PER_BLOCK):
-                row = np.uint32(order[place])
+            for position in range(start + thread // GROUPS_PER_BLOCK, stop, THREADS // GROUPS_PER_BLOCK):
+                row = np.uint32(order[position])
                 _count_row(lows, highs, words[row, group], rows.packed[row])
         cuda.syncthreads()
-        for cell in range(thread, cells, THREADS):
-            total = np.int64(highs[cell]) << 32 | np.int64(lows[cell])
-            if total:
-                offset = groups[base + cell % _WIDTH // LANES].offset
-                cuda.atomic.add(sums, offset + cell // _WIDTH * LANES + cell % LANES, total)
+        _sum_shard(lows, highs, cells, groups, base, sums)
 
 
 @device_function
-def _scan(rules: Any, progress: Any, table: Table, group: int, node: Any, allowed: Any, sums: Any, offer: Any) -> None:
+def _scan(
+    params: Params,
+    progress: Progress,
+    table: GroupedTable,
+    group: int,
+    node: Node,
+    allowed: np.ndarray,
+    sums: np.ndarray,
+    candidate: Split,
+) -> None:
     ranks = cuda.shared.array(_RANKS, np.int32)
-    terms = _open_offer(rules, progress, node, sums, table.groups[group].bins, offer)
-    _scan_group(rules, terms, table, group, node, allowed, sums, ranks, offer)
+    terms = _node_terms(params, progress, node, sums, table.groups[group].bins, candidate)
+    _scan_group(params, terms, table, group, node, allowed, sums, ranks, candidate)
 
 
-@partial(Kernel, threads=FEW_THREADS)
-def choose(rules: Any, progress: Any, table: Table, frontier: Frontier, slots: Any, offers: Any) -> None:
+@partial(DeviceKernel, threads=FEW_THREADS)
+def find_splits(
+    params: np.ndarray,
+    progress: np.ndarray,
+    table: GroupedTable,
+    frontier: Frontier,
+    slots: np.ndarray,
+    candidates: np.ndarray,
+) -> None:
     """A block for each node and group. It finishes a sibling by subtraction, and one thread scans its shared copy."""
     sums = cuda.shared.array(_GROUP_CELLS, np.int64)
     for task in range(cuda.blockIdx.x, progress[0].batch * 2 * len(table.groups), cuda.gridDim.x):
         index, side, group = task // len(table.groups) // 2, task // len(table.groups) % 2, task % len(table.groups)
         entry, offset = frontier.batch[index], table.groups[group].offset
-        if side and entry.derived < 0:
+        if side and entry.larger < 0:
             continue
-        node = frontier.nodes[entry.derived if side else entry.built]
-        own, built = slots[node.slot][offset:], slots[frontier.nodes[entry.built].slot][offset:]
+        node = frontier.nodes[entry.larger if side else entry.smaller]
+        own, smaller = slots[node.slot][offset:], slots[frontier.nodes[entry.smaller].slot][offset:]
         for cell in range(cuda.threadIdx.x, table.groups[group].bins * LANES, FEW_THREADS):
             if side:
-                own[cell] -= built[cell]
+                own[cell] -= smaller[cell]
             sums[cell] = own[cell]
         cuda.syncthreads()
         if cuda.threadIdx.x == 0:
-            offer = offers[group, index, side]
-            offer.gain, offer.column = -np.inf, 0
-            if _may_split(rules[0], node):
-                _scan(rules[0], progress[0], table, group, node, frontier.allowed[index, side], sums, offer)
+            candidate = candidates[group, index, side]
+            candidate.gain, candidate.column = -np.inf, 0
+            if _may_split(params[0], node):
+                _scan(params[0], progress[0], table, group, node, frontier.allowed[index, side], sums, candidate)
         cuda.syncthreads()

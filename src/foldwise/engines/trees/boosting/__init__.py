@@ -1,12 +1,18 @@
-"""Newton boosting on histograms.
+"""Histogram-based gradient boosting with leaf-wise growth, as in LightGBM (Ke et al., 2017).
 
-In the order that data flows: `gradients`, then for each batch of nodes `histogram` (per shard, then summed),
-`splitting` and `partition`, then `leaves`. `grower` orders these steps; `leader` and `rounds` drive it from Python,
-and `parts` does so on each of several machines.
+`gradient_boosting` has the loop over rounds, and `grower` has one round. They call the rest as data flows:
+
+1. `gradients` of the `losses`, which `quantization` turns into integers;
+2. for each batch of nodes, which `frontier` picks: a `histogram` for each shard of rows, the sum of those, the best
+   split (`splitting`, by the formulas of `gain`), and the `partition` of the rows;
+3. the values of the `leaves`, and the update of the raw scores.
+
+`state` defines the terms and the memory, which `workspace` allocates from the `settings` and the chosen `parallelism`.
+`driver` runs the grower from Python, and `distributed` does so on each of several machines.
 """
 
-from foldwise.engines.trees.boosting.rounds import BoostingResult, boost, fit_small
+from foldwise.engines.trees.boosting.gradient_boosting import BoostingResult, boost, fit_many, fit_small, shared_fits
 from foldwise.engines.trees.boosting.settings import BoostingSettings
 from foldwise.models.trees.boosted import BoostedTrees as BoostedTrees  # forward
 
-__all__ = ["BoostingResult", "BoostingSettings", "boost", "fit_small"]
+__all__ = ["BoostingResult", "BoostingSettings", "boost", "fit_many", "fit_small", "shared_fits"]

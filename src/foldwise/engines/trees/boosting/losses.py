@@ -1,9 +1,8 @@
 """Boosting's losses. Each formula takes scalars or vectors and gives (loss, gradient, hessian) at a raw score."""
 
-from typing import Any
-
 import numpy as np
 
+from foldwise.annotations import Vector
 from foldwise.engines.trees.quantiles import weighted_quantile
 from foldwise.models.trees.boosted import BINARY, PINBALL, POISSON, SQUARED, BoostingLoss
 from foldwise.runtime.elementary import exp, log
@@ -14,17 +13,17 @@ from foldwise.runtime.vectors import absolute, maximum, select
 _SMALLEST_SHARE = 1e-15
 
 
-def best_constant(loss: BoostingLoss, target: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+def best_constant(loss: BoostingLoss, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     """The raw scores, one for each output, of least loss."""
     if loss.classes:
-        totals = np.bincount(target.astype(np.intp), weight, loss.classes)
-        scores = np.log(np.maximum(totals / totals.sum(), _SMALLEST_SHARE))
+        stats = np.bincount(y.astype(np.intp), weight, loss.classes)
+        scores = np.log(np.maximum(stats / stats.sum(), _SMALLEST_SHARE))
         return scores[1:] - scores[0] if loss.classes == 2 else scores - scores.mean()
     if loss.kind == PINBALL:
-        values = np.array(target, np.float64)
-        weights = np.ones(len(target)) if weight is None else np.array(weight, np.float64)
+        values = np.array(y, np.float64)
+        weights = np.ones(len(y)) if weight is None else np.array(weight, np.float64)
         return np.array([weighted_quantile(values, weights, loss.quantile)])
-    mean = np.average(target.astype(np.float64, copy=False), weights=weight)
+    mean = np.average(y.astype(np.float64, copy=False), weights=weight)
     return np.array([mean if loss.kind == SQUARED else np.log(max(mean, np.finfo(float).tiny))])
 
 
@@ -35,19 +34,19 @@ def pinball_slopes(loss: BoostingLoss) -> tuple[float, float]:
 
 @kernel(inline=True)
 def single_output(
-    kind: int, raw: Any, target: Any, below: float, above: float, with_loss: bool
-) -> tuple[Any, Any, Any]:
-    """Any loss but MULTICLASS. Without `with_loss`, the first result may be wrong."""
+    kind: int, raw: Vector, y: Vector, below: float, above: float, with_loss: bool
+) -> tuple[Vector, Vector, Vector]:
+    """Vector loss but MULTICLASS. Without `with_loss`, the first result may be wrong."""
     if kind == BINARY:
         small = exp(0.0 - absolute(raw))
         larger = 1.0 / (1.0 + small)
         smaller = small * larger
-        loss = maximum(raw, 0.0) - target * raw
+        loss = maximum(raw, 0.0) - y * raw
         if with_loss:
             loss -= log(larger)
         # Each side is written so that no digits cancel when the row is well fitted.
-        return loss, select(raw > 0.0, (1.0 - target) - smaller, smaller - target), smaller * larger
-    error = raw - target
+        return loss, select(raw > 0.0, (1.0 - y) - smaller, smaller - y), smaller * larger
+    error = raw - y
     one = error * 0.0 + 1.0
     if kind == SQUARED:
         return 0.5 * error * error, error, one
@@ -56,12 +55,12 @@ def single_output(
         return slope * error, slope, one
     mean = exp(raw)
     if kind == POISSON:
-        return mean - target * raw, mean - target, mean
-    ratio = target / mean
+        return mean - y * raw, mean - y, mean
+    ratio = y / mean
     return raw + ratio, 1.0 - ratio, ratio
 
 
 @kernel(inline=True)
-def one_class(share: Any, is_truth: Any) -> tuple[Any, Any]:
+def softmax_gradient(share: Vector, is_label: Vector) -> tuple[Vector, Vector]:
     """The gradient and hessian of MULTICLASS for a class whose probability is `share`."""
-    return share - select(is_truth, 1.0, 0.0), share * (1.0 - share)
+    return share - select(is_label, 1.0, 0.0), share * (1.0 - share)

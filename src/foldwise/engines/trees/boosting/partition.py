@@ -1,17 +1,15 @@
 """The fourth step of growth: move a shard's rows to the children. Rows keep their order, so reads run forward."""
 
-from typing import Any
-
 import numpy as np
 
-from foldwise.engines.trees.boosting.state import PADDING, TRAINING, Rows, Table
+from foldwise.engines.trees.boosting.state import PADDING, TRAINING, DataPartition, GroupedTable, Node, Params, Progress
 from foldwise.models.trees.compress import append
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
 from foldwise.runtime.randomness import derive, scramble
 from foldwise.runtime.vectors import load, mask_bits, store
 
-_PLACES = np.arange(8, dtype=np.uint32)
+_LANE_INDICES = np.arange(8, dtype=np.uint32)
 
 
 @kernel(inline=True)
@@ -24,40 +22,42 @@ def _copy(order: np.ndarray, start: int, spare: np.ndarray, count: int) -> None:
 
 
 @kernel(inline=True)
-def draw_rows(rules: Any, progress: Any, roles: np.ndarray, first: int) -> tuple[Any, Any]:
-    """Of the eight rows from `first`, a bit for each that this round counts, and a bit for each passenger."""
+def bag_rows(params: Params, progress: Progress, roles: np.ndarray, first: int) -> tuple[np.int64, np.int64]:
+    """Of the eight rows from `first`, a bit for each that is in the bag this round, and a bit for each that is out."""
     eight = load(roles, first, 8)
-    counted = np.int64(mask_bits(eight == TRAINING))
-    if rules.row_share < 1:
-        bits = scramble(load(_PLACES, 0, 8) + (rules.first_row + first), derive(derive(rules.seed, progress.round), -1))
-        counted &= np.int64(mask_bits(bits < np.int64(rules.row_share * 2**32)))
-    return counted, np.int64(mask_bits(eight != PADDING)) ^ counted
+    in_bag = np.int64(mask_bits(eight == TRAINING))
+    if params.row_share < 1:
+        bits = scramble(
+            load(_LANE_INDICES, 0, 8) + (params.first_row + first), derive(derive(params.seed, progress.iteration), -1)
+        )
+        in_bag &= np.int64(mask_bits(bits < np.int64(params.row_share * 2**32)))
+    return in_bag, np.int64(mask_bits(eight != PADDING)) ^ in_bag
 
 
 @kernel(inner=True)
-def plant(rules: Any, progress: Any, roles: np.ndarray, rows: Rows, shard: int) -> None:
-    """Put a shard's rows in the root, as counted rows or passengers."""
+def init_root(params: Params, progress: Progress, roles: np.ndarray, rows: DataPartition, shard: int) -> None:
+    """Put a shard's rows in the root, those in the bag first."""
     order, spare = rows.order[shard], rows.spare[shard]
-    counted = passengers = 0
-    for first in range(shard * rules.stripe, rules.rows, rules.shards * rules.stripe):
-        for row in range(first, min(first + rules.stripe, rules.rows), 8):
-            eight, (counts, rides) = load(_PLACES, 0, 8) + row, draw_rows(rules, progress, roles, row)
-            counted += append(order, counted, eight, counts)
-            passengers += append(spare, passengers, eight, rides)
-    _copy(order, counted, spare, passengers)
+    in_bag = out_of_bag = 0
+    for first in range(shard * params.stripe, params.rows, params.shards * params.stripe):
+        for row in range(first, min(first + params.stripe, params.rows), 8):
+            eight, (inside, outside) = load(_LANE_INDICES, 0, 8) + row, bag_rows(params, progress, roles, row)
+            in_bag += append(order, in_bag, eight, inside)
+            out_of_bag += append(spare, out_of_bag, eight, outside)
+    _copy(order, in_bag, spare, out_of_bag)
     root = rows.ranges[shard, 0]
-    root[0], root[1], root[2], root[3] = 0, counted, counted, counted + passengers
+    root[0], root[1], root[2], root[3] = 0, in_bag, in_bag, in_bag + out_of_bag
 
 
 @kernel(inner=True)
-def partition(table: Table, rows: Rows, shard: int, parent: int, node: Any, sides: np.ndarray) -> None:
-    split, about = node.split, table.about[node.split.column]
-    if about.categorical:
-        for level in range(about.bins):
+def partition(table: GroupedTable, rows: DataPartition, shard: int, parent: int, node: Node, sides: np.ndarray) -> None:
+    split, info = node.split, table.column_info[node.split.column]
+    if info.categorical:
+        for level in range(info.bins):
             put(sides, level, split.level_set[level >> 3] >> (level & 7) & 1)
     else:
         last = split.bin
-        for level in range(about.bins):
+        for level in range(info.bins):
             put(sides, level, level > last)
         sides[0] = split.missing_right
     order, spare, column = rows.order[shard], rows.spare[shard], table.columns[split.column]

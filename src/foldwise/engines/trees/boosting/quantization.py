@@ -1,4 +1,4 @@
-"""Sums as integers: a gradient, a hessian and a row count in one 64-bit word, so that one addition updates a bin.
+"""Quantized gradients: a gradient, a hessian and a row count in one 64-bit word, so that one addition updates a bin.
 
 From the high bits down: the signed gradient, the hessian, the count. Scales are powers of two that let the sum of all
 rows' magnitudes fit, so no subset can overflow and an outlier costs the other rows no more than its share. Integer
@@ -17,6 +17,8 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
 
+from foldwise.annotations import Vector
+from foldwise.engines.trees.boosting.state import Params, Progress
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.randomness import scramble
 from foldwise.runtime.vectors import VectorType, convert, floor, reinterpret, splat
@@ -29,7 +31,7 @@ FINE = 2.0**32
 
 
 def layout(rows: int, min_leaf_rows: int) -> tuple[int, int, bool]:
-    """The count's bits, the gradient's lowest bit, and whether to round at random."""
+    """The count's bits, the gradient's lowest bit, and whether to use stochastic rounding."""
     count_bits = max(rows.bit_length(), 2)
     if count_bits > _EXACT_COUNT_BITS:
         count_bits = min(count_bits, min_leaf_rows.bit_length() + 6)
@@ -38,19 +40,41 @@ def layout(rows: int, min_leaf_rows: int) -> tuple[int, int, bool]:
 
 
 @kernel(inline=True)
-def scale_for(magnitude: float, bits: int) -> float:
+def _scale_for(magnitude: float, bits: int) -> float:
     """The power of two that takes `magnitude` to under 2^bits, with a tenth to spare for rounding."""
     return 2.0 ** min(math.floor(math.log2(0.9 / max(magnitude, 1e-30))) + bits, 100)
 
 
 @kernel(inline=True)
-def make_pairs(gradient: Any, hessian: Any) -> Any:
+def sum_runs(run_sums: np.ndarray, first: int, step: int) -> tuple[float, float, float]:
+    """Σ|gradient|, Σ hessian and the largest hessian, over every `step`-th run of rows."""
+    gradient = hessian = largest = 0.0
+    for run in range(first, len(run_sums), step):
+        gradient += run_sums[run, 0]
+        hessian += run_sums[run, 1]
+        largest = max(largest, run_sums[run, 2])
+    return gradient, hessian, largest
+
+
+@kernel(inline=True)
+def set_scales(params: Params, progress: Progress, run_sums: np.ndarray) -> None:
+    gradient, hessian, largest = sum_runs(run_sums, 0, 1)
+    progress.gradient_scale = _scale_for(gradient, 63 - params.gradient_shift)
+    progress.hessian_scale = _scale_for(hessian, params.gradient_shift - params.count_bits)
+    row_hessian = np.ceil(largest * progress.hessian_scale * (1 + 1e-6))
+    progress.sufficient_hessian = (params.min_leaf_rows - 1) * row_hessian + 2
+
+
+@kernel(inline=True)
+def make_pairs(gradient: Vector, hessian: Vector) -> Vector:
     high = convert(reinterpret(convert(gradient, np.float32), np.uint32), np.uint64)
     return high << 32 | convert(reinterpret(convert(hessian, np.float32), np.uint32), np.uint64)
 
 
 @kernel(inline=True)
-def pack(pairs: Any, rows: Any, scales: Any, key: Any, count_bits: int, gradient_shift: int, dither: bool) -> Any:
+def pack(
+    pairs: Vector, rows: Vector, scales: Vector, key: Vector, count_bits: int, gradient_shift: int, dither: bool
+) -> Vector:
     """Eight pairs as words. `scales` is a pair too, and `rows` (uint32) key the random rounding."""
     offsets = splat(np.float32(0.5), 16)
     if dither:
@@ -61,7 +85,7 @@ def pack(pairs: Any, rows: Any, scales: Any, key: Any, count_bits: int, gradient
 
 
 @kernel(inline=True)
-def unpack(words: Any, count_bits: int, gradient_shift: int) -> tuple[Any, Any, Any]:
+def unpack(words: Vector, count_bits: int, gradient_shift: int) -> tuple[Vector, Vector, Vector]:
     """The gradient, hessian and wrapped count of int64 words, each within 32 bits."""
     gradient = convert(words >> 32, np.int32) >> (gradient_shift - 32)
     hessian = convert(reinterpret(words, np.uint64) >> np.uint64(count_bits), np.int32)
@@ -88,7 +112,7 @@ def _halves(_: Any, first: Any, second: Any) -> Any:
 
 
 @kernel(inline=True)
-def unpack_two(first: Any, second: Any, count_bits: int, gradient_shift: int) -> tuple[Any, Any, Any]:
+def unpack_two(first: Vector, second: Vector, count_bits: int, gradient_shift: int) -> tuple[Vector, Vector, Vector]:
     """As `unpack`, for two vectors at once, which takes a third of the shuffles."""
     low, high = _halves(first, second)
     hessian = (low >> count_bits | high << (32 - count_bits)) & ((1 << (gradient_shift - count_bits)) - 1)

@@ -10,35 +10,34 @@ import pytest
 
 from foldwise.engines.trees.binning import apply_bins, bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost, losses, workspace
-from foldwise.engines.trees.boosting.parts import boost_part
-from foldwise.engines.trees.boosting.peers import best_constant
+from foldwise.engines.trees.boosting.distributed import best_constant, boost_part
 from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.store.records import as_tree
 
 
-class Meeting:
-    def __init__(self, rank, board, barrier):
-        self.rank, self._board, self._barrier = rank, board, barrier
+class ThreadCommunicator:
+    def __init__(self, rank, values_by_rank, barrier):
+        self.rank, self._values_by_rank, self._barrier = rank, values_by_rank, barrier
 
-    def gather(self, value):
-        self._board[self.rank] = value
+    def all_gather(self, value):
+        self._values_by_rank[self.rank] = value
         self._barrier.wait()
-        values = list(self._board)
+        values = list(self._values_by_rank)
         self._barrier.wait()
         return values
 
-    def add(self, values):
-        return sum(self.gather(values.copy()))
+    def all_reduce(self, values):
+        return sum(self.all_gather(values.copy()))
 
 
 def in_parts(function, cuts):
-    """`function(rows, peers)` for each part."""
+    """`function(rows, network)` for each part."""
     parts = [slice(*ends) for ends in pairwise(cuts)]
-    board, barrier = [None] * len(parts), threading.Barrier(len(parts), timeout=300)
+    values_by_rank, barrier = [None] * len(parts), threading.Barrier(len(parts), timeout=300)
 
     def run(rank):
         try:
-            return function(parts[rank], Meeting(rank, board, barrier))
+            return function(parts[rank], ThreadCommunicator(rank, values_by_rank, barrier))
         except threading.BrokenBarrierError:
             return None
         except BaseException:
@@ -58,10 +57,10 @@ def make(rows, loss, weighted):
     signal = features[:, 0] + features[:, 1] % 3 + features[:, 2] * features[:, 3] + random.normal(size=rows)
     features[random.random(rows) < 0.1, 2] = np.nan
     if loss.classes:
-        target = np.searchsorted(np.linspace(0, 2, loss.classes - 1), signal)
+        y = np.searchsorted(np.linspace(0, 2, loss.classes - 1), signal)
     else:
-        target = np.exp(signal / 3) if loss.name in ("poisson", "gamma") else signal
-    return features, target, random.exponential(size=rows) if weighted else None
+        y = np.exp(signal / 3) if loss.name in ("poisson", "gamma") else signal
+    return features, y, random.exponential(size=rows) if weighted else None
 
 
 def saved(record):
@@ -69,13 +68,13 @@ def saved(record):
 
 
 def assert_same_model(loss, settings, cuts, weighted=False, threads=1):
-    features, target, weight = make(cuts[-1], loss, weighted)
+    features, y, weight = make(cuts[-1], loss, weighted)
     table = bin_table(features, np.arange(11) == 1)
-    expected = boost(table, target, weight, loss, settings).model
+    expected = boost(table, y, weight, loss, settings).model
 
-    def fit(rows, peers):
+    def fit(rows, network):
         part, own = apply_bins(features[rows], table.bins), None if weight is None else weight[rows]
-        return boost_part(part, target[rows], own, loss, settings, threads + peers.rank, peers)
+        return boost_part(part, y[rows], own, loss, settings, threads + network.rank, network)
 
     assert len(expected.trees.nodes) > 3 * settings.rounds
     assert all(saved(model) == saved(expected) for model in in_parts(fit, cuts))
@@ -125,11 +124,11 @@ def test_histograms_that_are_built_again_and_trees_that_are_collected_early(monk
 
 @pytest.mark.parametrize("cuts", [[0, 1, 2], [0, 5, 130, 131, 1_000], [0, 33_333, 100_003]])
 def test_the_start_has_the_digits_of_one_machine(cuts):
-    _, target, weight = make(cuts[-1], LOSSES[2], True)
+    _, y, weight = make(cuts[-1], LOSSES[2], True)
     found = in_parts(
-        lambda rows, peers: best_constant(peers, np.diff(cuts), target[rows], weight[rows], LOSSES[2]), cuts
+        lambda rows, network: best_constant(network, np.diff(cuts), y[rows], weight[rows], LOSSES[2]), cuts
     )
-    assert all(start == losses.best_constant(LOSSES[2], target, weight) for start in found)
+    assert all(start == losses.best_constant(LOSSES[2], y, weight) for start in found)
 
 
 def test_applied_bins_equal_those_found():
