@@ -192,9 +192,9 @@ def press_ctrl_c(monkeypatch, step, times=1):
     ("step", "source"),
     [
         ("pipeline.choosing.rank", "folds"),
-        ("pipeline.flow.decide", "refit"),
+        ("pipeline.finishing.fit_decision", "refit"),
         ("pipeline.local.score_intervals", "refit"),
-        ("explain.insights.examine", "refit"),
+        ("explain.insights.compute_insights", "refit"),
         ("explain.regions.draw_regions", "refit"),
     ],
 )

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
 from numbers import Integral
-from typing import Concatenate, Literal, NamedTuple, get_args, get_origin
+from typing import Concatenate, Literal, NamedTuple, Union, get_args, get_origin
 
 from foldwise.errors import InputError
 from foldwise.table.options import Reading
@@ -60,7 +60,8 @@ def check_options(options: object) -> None:
 def _literal_values(hint: object) -> list[object]:
     if get_origin(hint) is Literal:
         return list(get_args(hint))
-    return [value for alternative in get_args(hint) for value in _literal_values(alternative)]
+    alternatives = get_args(hint) if get_origin(hint) is Union else ()
+    return [value for alternative in alternatives for value in _literal_values(alternative)]
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
