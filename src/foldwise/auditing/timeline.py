@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from foldwise.auditing.statistics import are_years, correlation, ranks, sample_positions, whole_numbers
+from foldwise.models.encoders.calendar import DAY
 from foldwise.models.finding import Finding
 from foldwise.table import names
 from foldwise.table.fields import Field
 from foldwise.table.target import Target
 
-DAY = 86_400
 YEAR = 365 * DAY
 _MIN_FILLED_SHARE = 0.9  # a date that many rows lack belongs to something that may never happen
 _MIN_ORDER_CORRELATION = 0.5  # rank correlation with the order of the rows

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -44,8 +45,6 @@ class EncoderFitter:
         self.columns = preprocess(inputs, *self.steps)
         self._results: dict[Hashable, object] = {}
         self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
-
-    of = classmethod(lambda cls, rows, seed: cls(rows, seed))  # SHIM: call `EncoderFitter(rows, seed)`
 
     def fit[E: Encoder](self, kind: type[E], screened: bool = False) -> tuple[E, Matrix]:
         """The encoder, and the matrix to train on. That is cross-fitted, so `transform` would not give it."""
@@ -92,10 +91,6 @@ def _fit_dense(fitter: EncoderFitter, kept: Kept, kind: type[DenseEncoder] = Den
     return encoder, encoder.assemble(columns, numbers)
 
 
-def _fit_linear(fitter: EncoderFitter, kept: Kept) -> tuple[Encoder, Matrix]:
-    return _fit_dense(fitter, kept, LinearEncoder)
-
-
 def _fit_weighted(fitter: EncoderFitter, kept: Kept) -> tuple[WeightedEncoder, Matrix]:
     """A column's weight follows the split gain of the input columns that it comes from."""
     rows, (dense, matrix) = fitter.rows, fitter.fit_on(DenseEncoder, kept)
@@ -117,7 +112,7 @@ FITTERS: dict[type[Encoder], Callable[[EncoderFitter, Kept], tuple[Encoder, Matr
     TreeEncoder: _fit_tree,
     CrossedEncoder: _fit_crossed,
     DenseEncoder: _fit_dense,
-    LinearEncoder: _fit_linear,
+    LinearEncoder: partial(_fit_dense, kind=LinearEncoder),
     WeightedEncoder: _fit_weighted,
     BayesEncoder: _fit_bayes,
 }

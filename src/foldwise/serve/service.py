@@ -12,7 +12,7 @@ from foldwise.fitted.record import Fitted
 from foldwise.pipeline.later import read_rows
 from foldwise.serve.request import PredictRequest, RequestError
 from foldwise.table.inputs import Inputs
-from foldwise.table.rows import Lines
+from foldwise.table.schema import Lines
 
 # Engines choose their kernels by the number of rows, and by how far those lie from the training rows.
 _WARM_UP_ROWS = (1, 2, 100, 6_000)

@@ -10,5 +10,5 @@ from foldwise.models.encoders.bayes import BayesEncoder as BayesEncoder
 from foldwise.models.encoders.crossed import CrossedEncoder as CrossedEncoder
 from foldwise.models.encoders.dense import DenseEncoder as DenseEncoder
 from foldwise.models.encoders.dense import LinearEncoder as LinearEncoder
+from foldwise.models.encoders.dense import WeightedEncoder as WeightedEncoder
 from foldwise.models.encoders.tree import TreeEncoder as TreeEncoder
-from foldwise.models.encoders.weighted import WeightedEncoder as WeightedEncoder

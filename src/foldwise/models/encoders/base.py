@@ -66,9 +66,6 @@ class GraphInputs(NamedTuple):
         """With one more column of numbers."""
         return self._replace(numbers=self.graph.join([self.numbers, number]))
 
-    def encode(self, encoder: Any) -> Any:  # SHIM: call `encoder.translate(inputs)`
-        return encoder.translate(self)
-
 
 @dataclass(frozen=True)
 class Encoder(ABC):
@@ -86,12 +83,12 @@ class Encoder(ABC):
                 raise ValueError("the encoder's kept numbers are not in order")
 
     @classmethod
-    def learn(cls, rows: Any, seed: int, start: Any = None, kept: Any = None) -> tuple[Self, Matrix]:
+    def learn(cls, rows: Any, seed: int) -> tuple[Self, Matrix]:
         from foldwise.features.fitting import (
             EncoderFitter,  # SHIM: delete `learn`; call `fit_encoder(kind, rows, seed)`
         )
 
-        return (start or EncoderFitter(rows, seed)).fit_on(cls, kept)
+        return EncoderFitter(rows, seed).fit(cls)
 
     def number_indices(self, inputs: Inputs) -> np.ndarray:
         """Of the numbers that it reads, which are its matrix's first columns."""
@@ -109,7 +106,7 @@ class Encoder(ABC):
         """The matrix for rows that the encoder was not fitted on."""
         return self._transform(keep_numbers(preprocessed or self.preprocess(inputs), self.kept))
 
-    encode, cells, number_places = transform, preprocess, number_indices  # SHIM: use the names on the right
+    encode = transform  # SHIM: call `transform`
 
     def translate(self, inputs: GraphInputs) -> Block | MixedBlocks:
         """`transform`, as operations of a graph."""

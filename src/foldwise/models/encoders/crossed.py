@@ -149,12 +149,6 @@ class CrossedEncoder(TreeEncoder):
         if not all(0 <= column < self.width for cross in self.crosses for column in cross.columns):
             raise ValueError("a cross reads a column that is not there")
 
-    @classmethod
-    def extend(cls, plain: TreeEncoder, matrix: np.ndarray, rows, seed):  # type: ignore[no-untyped-def]
-        from foldwise.features.crosses import add_crosses  # SHIM: delete `extend`; use `EncoderFitter.fit`
-
-        return add_crosses(plain, matrix, rows, seed)
-
     def categorical(self, width: int) -> np.ndarray:
         return np.append(super().categorical(self.width), np.zeros(width - self.width, bool))
 

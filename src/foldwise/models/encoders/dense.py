@@ -14,8 +14,10 @@ from foldwise.models.encoders.scaling import Scaler
 from foldwise.models.encoders.sources import Source
 from foldwise.models.encoders.text import sparse_hstack
 from foldwise.models.graph import Block, Graph
+from foldwise.store.checks import require_array
 from foldwise.store.records import record
 
+MAX_SCORE = 3.0  # for a kernel: one outlier would put its row far from all others
 _VALUES_AT_ONCE = 1 << 18  # so that scaling makes no copy of a large table
 
 
@@ -32,8 +34,6 @@ class DenseEncoder(Encoder):
     embedding: LinearEmbedding = field(metadata={"key": "summaries"})
     scaler: Scaler
     indicators: int  # the most levels of one category that get a column
-
-    summaries = property(lambda self: self.embedding)  # SHIM: use `embedding`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,3 +98,30 @@ class LinearEncoder(DenseEncoder):
 
     def _sources(self, columns: Origins) -> list[list[Source]]:
         return [*super()._sources(columns), columns.terms]
+
+
+@record("weighted_encoder")
+class WeightedEncoder(DenseEncoder):
+    """The columns of `DenseEncoder`, clipped to `MAX_SCORE` deviations and multiplied by `weights`.
+
+    A kernel counts every column alike, so the weights say how much each matters.
+    """
+
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_array(self, "weights", np.float64, None)
+        if not (np.abs(self.weights) <= 1).all():
+            raise ValueError("a column's weight is out of range")
+
+    def weigh(self, dense: np.ndarray) -> np.ndarray:
+        if dense.shape[1] != len(self.weights):
+            raise ValueError("the weights do not fit the columns")
+        return dense.clip(-MAX_SCORE, MAX_SCORE) * self.weights
+
+    def _transform(self, columns: Arrays) -> np.ndarray:
+        return self.weigh(super()._transform(columns))
+
+    def _translate(self, graph: Graph, columns: Blocks) -> Block:
+        return super()._translate(graph, columns).clipped(-MAX_SCORE, MAX_SCORE) * self.weights

@@ -24,8 +24,6 @@ class LinearEmbedding:
     # For each text: (terms, outcomes + LSA components + selected terms).
     projections: tuple[np.ndarray, ...]
 
-    effects = property(lambda self: self.target_encodings)  # SHIM: use `target_encodings`
-
     def __post_init__(self) -> None:
         for name, dtype in (("target_encodings", np.float64), ("projections", np.float32)):
             for table in getattr(self, name):

@@ -28,14 +28,6 @@ class Levels:
         if len(self._slots) != len(self.values):
             raise ValueError("levels must be distinct")
 
-    @staticmethod
-    def learn(column: Coded, most: int) -> "Levels":
-        from foldwise.features.preprocessing import (
-            fit_levels,  # SHIM: delete `learn`; call `fit_levels(column, max_levels=)`
-        )
-
-        return fit_levels(column, max_levels=most)
-
     @cached_property
     def _slots(self) -> dict[str, int]:
         return dict(zip(self.values, range(len(self.values)), strict=True))

@@ -24,8 +24,6 @@ class Source:
     cycle: str = ""  # hour, weekday or month
     is_missing: bool = False  # whether the column only tells that the value is missing
 
-    places = property(lambda self: self.inputs)  # SHIM: use `inputs`
-
 
 @dataclass(frozen=True)
 class Sources:
@@ -33,8 +31,6 @@ class Sources:
 
     runs: tuple[Source, ...]  # from left to right
     columns: int  # of the user
-
-    of = staticmethod(lambda encoder, like: encoder.sources(like))  # SHIM: call `encoder.sources(like)`
 
     @cached_property
     def starts(self) -> np.ndarray:

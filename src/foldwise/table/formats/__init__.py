@@ -5,8 +5,9 @@ import os
 import shutil
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, cast
@@ -15,7 +16,7 @@ import polars as pl
 
 from foldwise.errors import InputError
 from foldwise.table.cells import Table
-from foldwise.table.formats.columnar import read_arrow, read_arrow_stream, read_parquet
+from foldwise.table.formats.columnar import read_arrow_stream, read_columnar
 from foldwise.table.formats.delimited import read_delimited
 from foldwise.table.formats.excel import read_excel
 from foldwise.table.formats.json_lines import read_json_lines
@@ -26,23 +27,15 @@ from foldwise.table.options import Expected, Reading
 STANDARD_INPUT = "-"
 
 _GZIP = b"\x1f\x8b"
-_BINARY_READERS = {
-    b"PAR1": read_parquet,
-    b"ARROW1": read_arrow,
+_BINARY_READERS: dict[bytes, Callable[..., Iterator[tuple[Table, float]]]] = {
+    b"PAR1": partial(read_columnar, pl.scan_parquet),
+    b"ARROW1": partial(read_columnar, pl.scan_ipc),
     b"\xff\xff\xff\xff": read_arrow_stream,
     b"PK\x03\x04": read_excel,
     b"\xd0\xcf\x11\xe0": read_excel,
 }
-_NO_TABLES = (
-    b"FOLDWISE",
-    b"%PDF-",
-    b"\x89PNG",
-    b"\x93NUMPY",
-    b"SQLite format",
-    b"\xfd7zXZ",
-    b"\x28\xb5\x2f\xfd",
-    b"BZh9",
-)
+_OTHER_COMPRESSIONS = (b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")  # xz, Zstandard and bzip2
+_NO_TABLES = (b"FOLDWISE", b"%PDF-", b"\x89PNG", b"\x93NUMPY", b"SQLite format", *_OTHER_COMPRESSIONS)
 _BINARY_SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".xlsx")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, zlib.error, EOFError, gzip.BadGzipFile)

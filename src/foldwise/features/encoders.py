@@ -1,3 +1,0 @@
-"""Moved."""
-
-from foldwise.features.fitting import MAX_INDICATORS as MAX_INDICATORS  # forward

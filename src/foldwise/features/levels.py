@@ -1,3 +1,0 @@
-"""Moved."""
-
-from foldwise.models.encoders.levels import Levels as Levels  # forward
