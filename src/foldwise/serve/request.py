@@ -1,7 +1,7 @@
 """The body of a request to /predict, and the error that answers a mistake in it."""
 
 import re
-from typing import Annotated, Self, TypedDict
+from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import from_json
@@ -22,7 +22,7 @@ _WHOLE_FLOAT = BeforeValidator(lambda value: int(value) if type(value) is float 
 class PredictRequest(BaseModel, extra="forbid", strict=True):
     """The rows, and options."""
 
-    rows: list[object] = Field(min_length=1, description="An object for each row.")
+    rows: list[Any] = Field(min_length=1, description="An object for each row.")
     coverage: Annotated[float, Field(gt=0, lt=1)] | None = Field(
         default=None, description="Adds an interval, or a set of classes, that holds the truth in this share of rows."
     )

@@ -9,7 +9,7 @@ import numpy as np
 from foldwise.errors import InputError
 from foldwise.explain.reasons import top_reasons
 from foldwise.fitted.record import Fitted
-from foldwise.pipeline.later import read_rows
+from foldwise.pipeline.new_data import read_rows
 from foldwise.serve.request import PredictRequest, RequestError
 from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Lines
@@ -29,7 +29,7 @@ class Service:
 
     def read(self, request: PredictRequest, usual_only: bool = False) -> tuple[Lines, list[str]]:
         """The rows' values, and the warnings about them."""
-        values, unseen = read_rows(self.fitted, request.rows, usual_only=usual_only)
+        values, unseen = read_rows(self._pipeline, request.rows, usual_only=usual_only)
         return values, unseen.messages()
 
     def predict(self, values: Lines) -> Answer:

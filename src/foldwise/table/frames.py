@@ -40,7 +40,7 @@ def columns_of(data: TableLike, positional: Sequence[str] = ()) -> dict[str, pl.
     )
 
 
-def rows_of(data: TableLike) -> Sequence[object] | None:
+def rows_of(data: TableLike) -> Sequence[Mapping[str, object]] | None:
     """The rows of a list of dicts, or a dict as one row, unless it holds nothing but columns."""
     if isinstance(data, list | tuple):
         return data if data and isinstance(data[0], Mapping) else None

@@ -22,7 +22,6 @@ from foldwise.table.frames import series_of
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.options import Expected, Reading
 
-type Row = Mapping[Any, object]
 type Lines = list[list[Any]]  # for each row, an item for each of a reader's columns
 
 _INPUT = Piece("the input")
@@ -67,11 +66,11 @@ class RowReader:
         self._dates, self.first_category, self._texts = (sum(block < end for block in blocks) for end in (1, 2, 3))
         self._absolute = np.array([column.absolute for column in self.columns if column.kind == "date"], bool)
 
-    def cells(self, rows: Sequence[Row]) -> Lines:
+    def cells(self, rows: Sequence[Mapping[str, object]]) -> Lines:
         """The cells as they were given. Other keys are ignored."""
         return [self._cells_of(row, position) for position, row in enumerate(rows)]
 
-    def _cells_of(self, row: Row, position: int) -> list[object]:
+    def _cells_of(self, row: Mapping[str, object], position: int) -> list[object]:
         if type(row) is dict:  # a subclass may invent what it lacks
             try:
                 return [*map(row.__getitem__, self.names)]
