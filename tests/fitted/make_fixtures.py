@@ -15,9 +15,10 @@ import polars as pl
 import foldwise as fw
 from foldwise.families import FAMILIES
 from foldwise.families.base import Sample
-from foldwise.features.crosses import CrossedEncoder
+from foldwise.features.fitting import fit_encoder
 from foldwise.fitted.results import OutOfFold
 from foldwise.models.blend import Blend, Member
+from foldwise.models.encoders import CrossedEncoder
 from foldwise.models.neighbors.index import Clusters
 from foldwise.pipeline.new_data import labelled_rows
 from foldwise.store.archive import FORMAT_VERSION
@@ -117,7 +118,7 @@ def _with_clusters(fitted):
 def _with_crosses(fitted, data):
     """A fit keeps these only where they win."""
     rows, _ = labelled_rows(read_table(data), None, fitted.schema, fitted.target, None)
-    encoder, matrix = CrossedEncoder.learn(rows, 0)
+    encoder, matrix = fit_encoder(CrossedEncoder, rows, 0)
     sample = Sample(matrix, encoder.categorical(matrix.shape[1]), rows.y, None, 0)
     (fit,) = FAMILIES["boosting"].fit(sample, [_BOOSTING["boosting"]], 0, 1)
     return fitted.with_pipeline(blend=Blend((encoder,), (Member("boosting", "boosting", 1.0, 0, fit.predictor),)))

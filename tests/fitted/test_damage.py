@@ -48,11 +48,11 @@ def body_of(tree):
     arrays = io.BytesIO()
     count = iter(range(10**6))
 
-    def place(array):
+    def stored(array):
         npy.write_array(arrays, np.asarray(array, order="C"), (2, 0))
         return {"array": next(count)}
 
-    return json.dumps(tree, default=place).encode() + b"\n" + arrays.getvalue()
+    return json.dumps(tree, default=stored).encode() + b"\n" + arrays.getvalue()
 
 
 def records(node):
@@ -112,7 +112,8 @@ def use(path):
         assert len(model.predict(ROWS[0])) == 1
         assert {len(items) for items in answers(model, ROWS * 2).values()} == {2 * len(ROWS)}
         assert len(top_reasons(model.fitted, model.fitted.schema.blank_row(), 3, 1)) == 1
-    assert json.dumps(model.summary(), allow_nan=False) and repr(model).encode() and model.oof.width
+    assert json.dumps(model.summary(), allow_nan=False) and repr(model).encode()
+    assert model.fitted.results.out_of_fold is None or model.oof.width
     return True
 
 

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from foldwise.cli.flags import as_flags
+from foldwise.fitted.leaderboard import ENSEMBLE
 from foldwise.fitted.results import describe_settings
 from foldwise.models.finding import listed
 from foldwise.objectives.metrics import METRICS
@@ -108,7 +109,7 @@ def _print_choice(summary: Summary) -> None:
     for member in summary["members"]:
         shares[member["name"]] += member["weight"]
     mixed = ", ".join(f"{share:.1%} {name}" for name, share in shares.most_common())
-    settings = mixed if chosen["family"] == "ensemble" else describe_settings(chosen["settings"])
+    settings = mixed if chosen["family"] == ENSEMBLE else describe_settings(chosen["settings"])
     _print_paragraph(f"Chosen: {chosen['name']}" + (f" ({settings})" if settings else ""))
     print(f"With the luck of selection removed, its {summary['metric']} is {_number(summary['cv_corrected'])}.")
 

@@ -11,14 +11,12 @@ from foldwise.fitted.insights import Insights
 from foldwise.fitted.regions import Regions
 from foldwise.fitted.results import OutOfFold, Results
 from foldwise.models.blend import Blend
-from foldwise.models.decision.conformal import Conformal
 from foldwise.models.decision.record import Decision
 from foldwise.models.finding import Finding
 from foldwise.models.pipeline import FittedPipeline
-from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.objectives.metrics import METRICS
 from foldwise.objectives.objective import Objective
 from foldwise.store.records import fields_of, record
-from foldwise.table.inputs import Inputs
 from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 
@@ -84,19 +82,6 @@ class Fitted:
     def with_finding(self, finding: Finding) -> Self:
         """With one more, ahead of the others."""
         return self.with_setup(findings=(finding, *self.results.setup.findings))
-
-    @property
-    def conformal(self) -> Conformal:  # SHIM: fitted.pipeline.conformal
-        return self.pipeline.conformal
-
-    def predict(self, inputs: Inputs, threads: int) -> np.ndarray:  # SHIM: fitted.pipeline.predict
-        return self.pipeline.predict(inputs, threads)
-
-    def decide(self, prediction: np.ndarray) -> np.ndarray:  # SHIM: fitted.pipeline.decide
-        return self.pipeline.decide(prediction)
-
-    def outcome_of(self, y: np.ndarray, p: np.ndarray, w: np.ndarray | None) -> Outcome:  # SHIM: pipeline.outcome
-        return self.pipeline.outcome(y, p, w)
 
 
 def _replaced[T](part: T, changes: dict[str, object]) -> T:

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from foldwise.choices import Kind, SplitKind
+from foldwise.fitted.leaderboard import Ranking
 from foldwise.fitted.options import OptionValue
 from foldwise.models.finding import Finding
-from foldwise.selection.standings import Ranking
 from foldwise.store.records import record
 
 

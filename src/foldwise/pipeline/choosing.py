@@ -19,13 +19,12 @@ from foldwise.pipeline.preparation import AuditedTable
 from foldwise.pipeline.recipe import Recipe
 from foldwise.selection.budget import Budget, affordable_rows, effort_within
 from foldwise.selection.clock import Clock
-from foldwise.selection.context import CVContext
+from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.plan import make_plan
 from foldwise.selection.ranking import rank
-from foldwise.selection.refit import Model, Refitter, blend_of
+from foldwise.selection.refit import FittedCandidate, Refitter, blend_of
 from foldwise.selection.search import Search
 from foldwise.selection.trials import Trials
-from foldwise.selection.validated import Validated
 from foldwise.selection.validation import capped
 from foldwise.table.dataset import Dataset
 from foldwise.table.limits import require_memory
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
 _REFIT_OVERTIME = 0.04  # of the time limit
 _CANDIDATES_OF_A_FAMILY = 6
 
-type Members = list[tuple[Validated, float]]  # candidates, each with its share of the model
+type Members = list[tuple[CVResult, float]]  # candidates, each with its share of the model
 
 
 def problem_of(rows: Dataset, objective: Objective, effort: Effort) -> Problem:
@@ -85,9 +84,9 @@ class Choice:
 
     context: CVContext
     ranking: Ranking
-    validated: list[Validated]  # every candidate that ran
+    validated: list[CVResult]  # every candidate that ran
     members: Members
-    refitted: dict[str, Model]  # a member that is not here is the mean of its fold models
+    refitted: dict[str, FittedCandidate]  # a member that is not here is the mean of its fold models
 
     @property
     def source(self) -> Literal["refit", "folds"]:
@@ -99,7 +98,7 @@ class Choice:
         return candidates * len(self.context.folds) + len(self.refitted)
 
     def blend(self) -> Blend:
-        def models(result: Validated) -> list[Model]:
+        def models(result: CVResult) -> list[FittedCandidate]:
             name = result.candidate.name
             return [self.refitted[name]] if name in self.refitted else list(result.models.values())
 
@@ -149,7 +148,7 @@ def choose(search: Search, threads: int) -> Choice:
 
 def refit_members(
     search: Search, members: Members, rows: Dataset, threads: int
-) -> tuple[dict[str, Model], dict[str, Failure]]:
+) -> tuple[dict[str, FittedCandidate], dict[str, Failure]]:
     """By name. A member that the clock stopped is in neither."""
     settled = [replace(result.candidate, settings=result.settled) for result, _ in members]
     settled.sort(key=lambda candidate: search.budget.refit([candidate]), reverse=True)

@@ -24,9 +24,9 @@ from foldwise.pipeline.options import column_names
 from foldwise.pipeline.recipe import ExplainOptions
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset
+from foldwise.table.fields import Field, inputs_of
 from foldwise.table.inputs import Inputs
 from foldwise.table.limits import require_memory
-from foldwise.table.schema import Field, inputs_of
 from foldwise.table.target import class_code
 
 LEAST_LABELLED_ROWS = 30

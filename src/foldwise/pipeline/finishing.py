@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 
 from foldwise.decision.calibration import calibrate, methods_for
-from foldwise.decision.evidence import Evidence
+from foldwise.decision.calibration_set import CalibrationSet
 from foldwise.decision.fitting import decide_classes, decide_values
 from foldwise.decision.stated import base_rates, cost_rule
 from foldwise.decision.thresholds import default_rule
@@ -15,8 +15,8 @@ from foldwise.explain.study import Study
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import OutOfFold, Results, Setup
 from foldwise.models.decision.calibrator import Calibrator
-from foldwise.models.decision.record import LEAST_RATE, Decision, Prevalence
-from foldwise.models.decision.rule import Rule
+from foldwise.models.decision.record import MIN_RATE, Decision, Prevalence
+from foldwise.models.decision.rule import DecisionRule
 from foldwise.models.pipeline import FittedPipeline
 from foldwise.objectives.objective import Objective
 from foldwise.pipeline.choosing import Choice
@@ -81,14 +81,14 @@ def fit_decision(
     position_of[training.rows] = np.arange(len(training))
     positions = position_of[out_of_fold.rows]
     layout = training.layout.take(positions)
-    evidence = _evidence(out_of_fold, layout.groups, layout.time)
+    validated = _calibration_set(out_of_fold, layout.groups, layout.time)
     folds_in_time = None if training.time is None else out_of_fold.folds
     if target.is_regression:
-        return decide_values(evidence, training.inputs, positions, folds_in_time, seed, threads)
+        return decide_values(validated, training.inputs, positions, folds_in_time, seed, threads)
     method = next((method for method in methods_for(target.n_classes) if method == options.calibration), None)
-    calibrator = calibrate(evidence, method, seed)
-    prevalence = Prevalence(_trained_rates(calibrator, training, evidence), _real_rates(options.prevalence, target))
-    return decide_classes(calibrator, prevalence, _stated_rule(options, objective), target, evidence, folds_in_time)
+    calibrator = calibrate(validated, method, seed)
+    prevalence = Prevalence(_trained_rates(calibrator, training, validated), _real_rates(options.prevalence, target))
+    return decide_classes(calibrator, prevalence, _stated_rule(options, objective), target, validated, folds_in_time)
 
 
 @fork_safe
@@ -99,12 +99,12 @@ def at_prevalence(fitted: Fitted, prevalence: BaseRates) -> Fitted:
         raise InputError("A regression has no classes, so it takes no prevalence. Leave that out.")
     rates = replace(decision.prevalence, real=_real_rates(prevalence, target))
     folds_in_time = fitted.out_of_fold.folds if fitted.pipeline.conformal.in_time else None
-    evidence = _evidence(fitted.out_of_fold)
-    moved = decide_classes(decision.calibrator, rates, decision.rule, target, evidence, folds_in_time)
+    validated = _calibration_set(fitted.out_of_fold)
+    moved = decide_classes(decision.calibrator, rates, decision.rule, target, validated, folds_in_time)
     return fitted.with_pipeline(decision=moved).with_results(test=None, test_intervals=None)
 
 
-def _stated_rule(options: DecisionOptions, objective: Objective) -> Rule:
+def _stated_rule(options: DecisionOptions, objective: Objective) -> DecisionRule:
     """The rule, short of any threshold that has to be tuned."""
     target, given = objective.target, [name for name in _RULE_OPTIONS if getattr(options, name) is not None]
     if len(given) > 1:
@@ -118,20 +118,24 @@ def _stated_rule(options: DecisionOptions, objective: Objective) -> Rule:
         raise InputError(f"{name} needs two classes, and there are {target.n_classes}. Give a cost matrix.")
     if not isinstance(required, Real) or not 0 < float(required) <= 1:
         raise InputError(f"{name} is {required!r:.60}. Give a share above 0 and up to 1, such as 0.9.")
-    return Rule("min_recall" if name == "min_recall" else "min_precision", target.positive, required=float(required))
+    return DecisionRule(
+        "min_recall" if name == "min_recall" else "min_precision", target.positive, required=float(required)
+    )
 
 
 def _real_rates(prevalence: BaseRates, target: Target) -> np.ndarray | None:
     return None if prevalence is None else base_rates(prevalence, target)
 
 
-def _evidence(record: OutOfFold, groups: np.ndarray | None = None, time: np.ndarray | None = None) -> Evidence:
-    return Evidence.of(record.y, record.prediction, record.weight, record.rows, groups, time)
+def _calibration_set(
+    record: OutOfFold, groups: np.ndarray | None = None, time: np.ndarray | None = None
+) -> CalibrationSet:
+    return CalibrationSet.of(record.y, record.prediction, record.weight, record.rows, groups, time)
 
 
-def _trained_rates(calibrator: Calibrator, training: Dataset, evidence: Evidence) -> np.ndarray:
+def _trained_rates(calibrator: Calibrator, training: Dataset, validated: CalibrationSet) -> np.ndarray:
     """A calibrator with offsets has moved the probabilities to the validated rows' rates, which in time may differ."""
-    rows: Dataset | Evidence = evidence if calibrator.method in ("sigmoid", "isotonic") else training
+    rows: Dataset | CalibrationSet = validated if calibrator.method in ("sigmoid", "isotonic") else training
     totals = np.bincount(rows.y, rows.weight, len(calibrator.factors))
-    rates = np.maximum(np.where(totals > 0, totals / totals.sum(), 0.5 / len(rows)), LEAST_RATE)
+    rates = np.maximum(np.where(totals > 0, totals / totals.sum(), 0.5 / len(rows)), MIN_RATE)
     return rates / rates.sum()

@@ -15,7 +15,7 @@ from foldwise.pipeline.options import takes
 from foldwise.pipeline.preparation import audit_table
 from foldwise.pipeline.recipe import AuditRecipe, Recipe
 from foldwise.selection.clock import Clock
-from foldwise.table.folders import is_dask_frame, is_folder
+from foldwise.table.sources import is_dask_frame, is_folder
 
 if TYPE_CHECKING:
     from foldwise.cluster.connection import Cluster

@@ -13,8 +13,8 @@ from foldwise.models.finding import Finding
 from foldwise.pipeline.recipe import AuditRecipe
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Labels, read_labels
+from foldwise.table.fields import Field, infer_fields
 from foldwise.table.options import Expected
-from foldwise.table.schema import Field, infer_fields
 from foldwise.table.sources import read_table
 from foldwise.table.target import Target, infer_target, spells_numbers
 from foldwise.table.values import as_levels

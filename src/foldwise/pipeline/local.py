@@ -16,7 +16,7 @@ from foldwise.pipeline.recipe import Recipe
 from foldwise.selection.search import Search
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset
-from foldwise.table.schema import Field, read_fields, spelled
+from foldwise.table.fields import Field, read_fields, spelled
 from foldwise.table.sources import read_table
 
 
@@ -65,12 +65,12 @@ def not_retrained(fitted: Fitted, failure: str | None = None) -> Fitted:
 def _test_rows(audited: AuditedTable, recipe: Recipe, training: Dataset, retrains: bool) -> Dataset | None:
     if recipe.test is None:
         return audited.rows(audited.test_split.held_out) if len(audited.test_split.held_out) else None
-    schema, target, arrangement = audited.schema, audited.objective.target, audited.arrangement
+    schema, target, strategy = audited.schema, audited.objective.target, audited.strategy
     data, labels = recipe.test if isinstance(recipe.test, tuple) and len(recipe.test) == 2 else (recipe.test, None)
     table = read_table(data, recipe.reading, schema.expected(target.name, recipe.weight_column))
     rows = labelled_rows(table, labels, schema, target, recipe.weight_column)[0]
-    group = None if arrangement.group is None else arrangement.group.field
-    return _with_groups_and_times(rows, table, training, group, arrangement.time) if retrains else rows
+    group = None if strategy.group is None else strategy.group.field
+    return _with_groups_and_times(rows, table, training, group, strategy.time) if retrains else rows
 
 
 def _with_groups_and_times(

@@ -28,8 +28,9 @@ from foldwise.runtime.threads import thread_count
 from foldwise.store.output import PathLike
 from foldwise.store.records import Json
 from foldwise.table.dataset import Dataset
+from foldwise.table.fields import inputs_of
 from foldwise.table.options import Reading, ReadOptions
-from foldwise.table.schema import Schema, inputs_of
+from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Reading new data by the saved schema, and counting what is new to it."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -12,16 +12,15 @@ from foldwise.pipeline.forked import fork_safe
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset, Labels, read_labels
+from foldwise.table.fields import Column, Field, inputs_of, read_fields, spelled
 from foldwise.table.frames import rows_of
 from foldwise.table.inputs import Inputs
 from foldwise.table.options import Reading, ReadOptions
-from foldwise.table.rows import Lines
 from foldwise.table.scalars import Unusual
-from foldwise.table.schema import Column, Field, Schema, inputs_of, read_fields, spelled
+from foldwise.table.schema import Lines, Schema
 from foldwise.table.sources import read_batches, read_table
 from foldwise.table.spelling import NUMBERS, settle
 from foldwise.table.target import Target
-from foldwise.table.unusual import unusual_values
 from foldwise.table.values import is_marker, simplified, unreadable
 
 _NO_OPTIONS = Reading()
@@ -106,7 +105,7 @@ def apply_to(
 
 def read_rows(
     pipeline: FittedPipeline,
-    rows: Sequence[Mapping[str, object]],
+    rows: Sequence[object],
     reading: Reading = _NO_OPTIONS,
     usual_only: bool = False,
 ) -> tuple[Lines, UnseenCategories]:
@@ -126,7 +125,7 @@ def read_rows(
 
 @fork_safe
 def _unusual_values(schema: Schema, cells: Lines, reading: Reading) -> Lines:
-    return unusual_values(schema.row_reader, cells, reading)
+    return schema.row_reader.unusual_values(cells, reading)
 
 
 @fork_safe

@@ -19,9 +19,9 @@ from foldwise.models.pipeline import FittedPipeline
 from foldwise.pipeline.model import prediction_columns
 from foldwise.pipeline.new_data import batches
 from foldwise.pipeline.recipe import Scheduler
-from foldwise.table.folders import is_folder
 from foldwise.table.inputs import Inputs
 from foldwise.table.options import Reading
+from foldwise.table.sources import is_folder
 from foldwise.table.writing import Batch
 
 if TYPE_CHECKING:

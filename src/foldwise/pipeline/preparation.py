@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldwise.auditing import duplicates
-from foldwise.auditing.arrangement import Arrangement, Wishes, arrange, with_group
-from foldwise.auditing.arrays import spread
 from foldwise.auditing.columns import screen
-from foldwise.auditing.disguises import find_disguised
-from foldwise.auditing.dominance import find_dominant
 from foldwise.auditing.entities import Entity
-from foldwise.auditing.leaks import find_leaks
+from foldwise.auditing.group_effects import find_group_effect
+from foldwise.auditing.leaks import find_dominant, find_leaks
 from foldwise.auditing.notes import about_classes, about_collinearity, about_size
+from foldwise.auditing.splitting import SplitOptions, SplitStrategy, choose_split, with_group
+from foldwise.auditing.statistics import sample_positions
 from foldwise.auditing.timeline import about_period
 from foldwise.errors import InputError
 from foldwise.fitted.results import Setup
@@ -26,7 +25,8 @@ from foldwise.pipeline.quick import AuditBooster
 from foldwise.pipeline.recipe import AuditRecipe
 from foldwise.selection.validation import FOLDS, fold_counts, make_folds, obey
 from foldwise.table.dataset import Dataset
-from foldwise.table.schema import Schema, inputs_of
+from foldwise.table.fields import inputs_of
+from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 
 _NOTABLE_REPEATS = 0.05  # with a smaller share of repeated rows, two splits differ only by chance
@@ -38,11 +38,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class AuditedTable:
-    """An audited table, ready to learn from."""
+    """A table with its split chosen and its findings made, ready to learn from."""
 
     typed: TypedTable
     objective: Objective
-    arrangement: Arrangement
+    strategy: SplitStrategy
     layout: Layout
     test_split: Split
     folds: list[Split]  # of the training rows
@@ -51,14 +51,14 @@ class AuditedTable:
 
     def rows(self, positions: np.ndarray) -> Dataset:
         labels, layout = self.typed.labels, self.layout.take(positions)
-        inputs = inputs_of([field.take(positions) for field in self.arrangement.features], len(positions))
+        inputs = inputs_of([field.take(positions) for field in self.strategy.features], len(positions))
         weight = None if labels.weight is None else labels.weight[positions]
         return Dataset(inputs, layout.y, weight, labels.rows[positions], layout.groups, layout.time)
 
     def without_columns(self) -> "AuditedTable":
-        """Without the columns, which take as much memory again as the rows that were taken from them."""
+        """The columns take as much memory again as the rows that were taken from them."""
         typed = replace(self.typed, fields=[], dropped=[])
-        return replace(self, typed=typed, arrangement=Arrangement([], []))
+        return replace(self, typed=typed, strategy=SplitStrategy([], []))
 
 
 def audit_table(recipe: AuditRecipe) -> AuditedTable:
@@ -67,59 +67,60 @@ def audit_table(recipe: AuditRecipe) -> AuditedTable:
     target, y = typed.target, typed.labels.y
     objective = Objective.of(target, recipe.metric)
 
+    # Choose the split and hold out the test rows. Labels serve only to stratify.
     logger.info("Auditing %s rows", f"{len(y):,}")
     features, screened = screen(typed.fields, recipe.kept_columns, recipe.column_types)
     test_size = recipe.held_out_share
-    wishes = Wishes(recipe.split, typed.group, typed.time, recipe.kept_columns, test_size)
-    arrangement = arrange(features, typed.dropped, y, wishes)
-    _require_features(arrangement, screened)
-    clusters, layout = _laid_out(arrangement, recipe, y)
+    options = SplitOptions(recipe.split, typed.group, typed.time, recipe.kept_columns, test_size)
+    strategy = choose_split(features, typed.dropped, y, options)
+    _require_features(strategy, screened)
+    clusters, layout = _laid_out(strategy, recipe, y)
     split = _hold_out(layout, test_size, recipe.seed)
 
     # From here on labels are read, but only those of training rows.
-    if entity := _disguised(arrangement, typed, clusters, split, wishes, recipe.seed):
-        arrangement = with_group(arrangement, [entity], wishes)
-        clusters, layout = _laid_out(arrangement, recipe, y)
+    if entity := _hidden_group(strategy, typed, clusters, split, options, recipe.seed):
+        strategy = with_group(strategy, [entity], options)
+        clusters, layout = _laid_out(strategy, recipe, y)
         split = _hold_out(layout, test_size, recipe.seed)
     _require_scales(typed, split.training)
-    leaks = find_leaks(arrangement.features, split.training, y[split.training], target, recipe.kept_columns)
+    leaks = find_leaks(strategy.features, split.training, y[split.training], target, recipe.kept_columns)
     if leaked := {name for finding in leaks if finding.action == "dropped" for name in finding.columns}:
-        arrangement = replace(arrangement, features=[f for f in arrangement.features if f.name not in leaked])
-        clusters, layout = _laid_out(arrangement, recipe, y)
+        strategy = replace(strategy, features=[f for f in strategy.features if f.name not in leaked])
+        clusters, layout = _laid_out(strategy, recipe, y)
         split = _rejoined(split, layout)
     folds = _folds(layout.take(split.training), typed.labels.rows[split.training], target, recipe)
 
-    quick = AuditBooster.on_sample(arrangement, typed, layout, split.training, objective, recipe)
-    findings = [*typed.findings, *screened, *arrangement.findings, *leaks]
+    booster = AuditBooster.on_sample(strategy, typed, layout, split.training, objective, recipe)
+    findings = [*typed.findings, *screened, *strategy.findings, *leaks]
     if clusters is not None:
         findings.append(duplicates.describe(clusters, split.training, y[split.training]))
-    findings += _notes(arrangement, typed, split.training, quick.gains(), recipe)
+    findings += _notes(strategy, typed, split.training, booster.gains(), recipe)
     if not isinstance(recipe.folds, int | str | None) and not obey(folds, layout.take(split.training)):
         message = "Your folds put related rows on both sides, or train on later rows, so their scores may flatter."
         findings.insert(0, Finding("own_folds", (), "none", message, "folds=None"))
-    schema = _schema(arrangement, typed, split.training)
+    schema = _schema(strategy, typed, split.training)
     identifiers = {name for finding in screened if finding.kind == "identifier" for name in finding.columns}
     count, repeats = fold_counts(folds)
     setup = Setup(
         metric=objective.metric.name,
         types={field.name: "identifier" if field.name in identifiers else field.kind for field in typed.fields},
-        split=arrangement.kind,
-        group=None if arrangement.group is None else arrangement.group.field.name,
-        time=None if arrangement.time is None else arrangement.time.name,
+        split=strategy.kind,
+        group=None if strategy.group is None else strategy.group.field.name,
+        time=None if strategy.time is None else strategy.time.name,
         folds=count,
         repeats=repeats,
         seed=int(recipe.seed),
         training_rows=len(split.training),
         test_rows=len(split.held_out),
-        comparison=quick.comparison() if arrangement.kind != "random" or _are_many(clusters) else None,
+        comparison=booster.comparison() if strategy.kind != "random" or _are_many(clusters) else None,
         findings=tuple(findings),
     )
-    return AuditedTable(typed, objective, arrangement, layout, split, folds, schema, setup)
+    return AuditedTable(typed, objective, strategy, layout, split, folds, schema, setup)
 
 
-def _require_features(arrangement: Arrangement, screened: list[Finding]) -> None:
-    if not arrangement.features:
-        names = [name for finding in [*screened, *arrangement.findings] for name in finding.columns]
+def _require_features(strategy: SplitStrategy, screened: list[Finding]) -> None:
+    if not strategy.features:
+        names = [name for finding in [*screened, *strategy.findings] for name in finding.columns]
         cause = f" once constants, identifiers, groups and times are left out ({listed(names)})" if names else ""
         raise InputError(f"There is nothing to learn from{cause}. Give another column besides the target, or keep one.")
 
@@ -134,10 +135,10 @@ def _require_scales(typed: TypedTable, training: np.ndarray) -> None:
             raise InputError(f"The largest {name} has a size of {largest:.3g}. Rescale them all, to a size {limits}.")
 
 
-def _laid_out(arrangement: Arrangement, recipe: AuditRecipe, y: np.ndarray) -> tuple[np.ndarray | None, Layout]:
+def _laid_out(strategy: SplitStrategy, recipe: AuditRecipe, y: np.ndarray) -> tuple[np.ndarray | None, Layout]:
     """The clusters of equal rows, and the layout that keeps them together."""
-    clusters = None if recipe.split == "random" else duplicates.find_duplicates(arrangement.compared, len(y))
-    return clusters, arrangement.layout(y, clusters)
+    clusters = None if recipe.split == "random" else duplicates.find_duplicates(strategy.compared, len(y))
+    return clusters, strategy.layout(y, clusters)
 
 
 def _are_many(clusters: np.ndarray | None) -> bool:
@@ -157,19 +158,25 @@ def _hold_out(layout: Layout, share: float, seed: int) -> Split:
     return split
 
 
-def _disguised(
-    arrangement: Arrangement, typed: TypedTable, clusters: np.ndarray | None, split: Split, wishes: Wishes, seed: int
+def _hidden_group(
+    strategy: SplitStrategy,
+    typed: TypedTable,
+    clusters: np.ndarray | None,
+    split: Split,
+    options: SplitOptions,
+    seed: int,
 ) -> Entity | None:
-    if wishes.split != "auto" or arrangement.kind != "random" or len(arrangement.features) < 2:
+    """A column whose values the training labels show to be entities, though nothing else says so."""
+    if options.split != "auto" or strategy.kind != "random" or len(strategy.features) < 2:
         return None
     y = typed.labels.y
 
     def training_under(entity: Entity) -> np.ndarray:
-        return replace(arrangement, group=entity).layout(y, clusters).hold_out(wishes.test_size, seed).training
+        return replace(strategy, group=entity).layout(y, clusters).hold_out(options.test_size, seed).training
 
     # Equal rows agree in every column, so their repeats are no evidence about one.
     training = split.training if clusters is None else split.training[clusters[split.training] == split.training]
-    return find_disguised([*arrangement.features, *typed.dropped], y, training, training_under)
+    return find_group_effect([*strategy.features, *typed.dropped], y, training, training_under)
 
 
 def _rejoined(split: Split, layout: Layout) -> Split:
@@ -191,24 +198,23 @@ def _folds(layout: Layout, rows: np.ndarray, target: Target, recipe: AuditRecipe
 
 
 def _notes(
-    arrangement: Arrangement, typed: TypedTable, training: np.ndarray, gains: dict[str, float], recipe: AuditRecipe
+    strategy: SplitStrategy, typed: TypedTable, training: np.ndarray, gains: dict[str, float], recipe: AuditRecipe
 ) -> Iterator[Finding]:
     target, y = typed.target, typed.labels.y
-    sample = training[spread(len(training))]
-    sampled = [field.take(sample) for field in arrangement.features]
+    sample = training[sample_positions(len(training))]
+    sampled = [field.take(sample) for field in strategy.features]
     yield from find_dominant(sampled, y[sample], gains)
-    if arrangement.time is not None:
-        yield from about_period(arrangement.time.take(training), y[training], target)
-    yield from about_classes(
-        target, y[training], recipe.folds if isinstance(recipe.folds, int) else FOLDS, recipe.task is None
-    )
+    if strategy.time is not None:
+        yield from about_period(strategy.time.take(training), y[training], target)
+    folds = recipe.folds if isinstance(recipe.folds, int) else FOLDS
+    yield from about_classes(target, y[training], folds, recipe.task is None)
     yield from about_collinearity(sampled)
     yield from about_size(len(y), len(training), len(sampled))
 
 
-def _schema(arrangement: Arrangement, typed: TypedTable, training: np.ndarray) -> Schema:
+def _schema(strategy: SplitStrategy, typed: TypedTable, training: np.ndarray) -> Schema:
     columns = []
-    for field in arrangement.features:
+    for field in strategy.features:
         missing = field.missing
         columns.append(replace(field.column, complete=not (missing.any() and missing[training].any())))
     return Schema(tuple(columns), typed.array_columns)

@@ -5,18 +5,19 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.auditing.arrangement import Arrangement
+from foldwise.auditing.splitting import SplitStrategy
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, fit_small
-from foldwise.features import Encoder, TreeEncoder
+from foldwise.features.fitting import fit_encoder
 from foldwise.fitted.results import SplitComparison
 from foldwise.folds import Layout, Split
+from foldwise.models.encoders import Encoder, TreeEncoder
 from foldwise.models.trees.search import BINS
 from foldwise.objectives.objective import Objective
 from foldwise.pipeline.intake import TypedTable
 from foldwise.pipeline.recipe import AuditRecipe
 from foldwise.runtime.threads import map_tasks
 from foldwise.table.dataset import Dataset
-from foldwise.table.schema import Field, inputs_of
+from foldwise.table.fields import Field, inputs_of
 
 MAX_ROWS, MIN_ROWS = 8_000, 600
 MAX_CELLS = 400_000  # rows times features times trees in a round
@@ -42,7 +43,7 @@ class AuditBooster:
     @classmethod
     def on_sample(
         cls,
-        arrangement: Arrangement,
+        strategy: SplitStrategy,
         typed: TypedTable,
         layout: Layout,
         training: np.ndarray,
@@ -50,15 +51,15 @@ class AuditBooster:
         recipe: AuditRecipe,
     ) -> Self:
         seed, weight = recipe.seed, typed.labels.weight
-        columns = sum(_TEXT_COLUMNS if field.kind == "text" else 1 for field in arrangement.features)
+        columns = sum(_TEXT_COLUMNS if field.kind == "text" else 1 for field in strategy.features)
         cost = columns * objective.target.n_outputs
-        entities = arrangement.hidden[0].groups if arrangement.hidden and layout.groups is None else None
+        entities = strategy.hidden[0].groups if strategy.hidden and layout.groups is None else None
         repeats = Layout(layout.y, layout.groups if entities is None else entities).take(training)
         sample = training[_sample(repeats, min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // cost)), seed)]
-        features, part = [field.take(sample) for field in arrangement.features], layout.take(sample)
+        features, part = [field.take(sample) for field in strategy.features], layout.take(sample)
         weight = None if weight is None else weight[sample]
         rows = Dataset(inputs_of(features, len(sample)), part.y, weight, sample, part.groups, part.time)
-        hidden = [entity.field.take(sample) for entity in arrangement.hidden if entity.field.kind != "identifier"]
+        hidden = [entity.field.take(sample) for entity in strategy.hidden if entity.field.kind != "identifier"]
         entities = None if entities is None else entities[sample]
         return cls(features, hidden, entities, rows, objective, seed, recipe.n_threads)
 
@@ -82,7 +83,7 @@ class AuditBooster:
         def score(fold: Split) -> float | None:
             encoder, result = self._fit(rows.take(fold.training), _SETTINGS)
             held = rows.take(fold.held_out)
-            prediction = result.model.predict(encoder.encode(held.inputs))
+            prediction = result.model.predict(encoder.transform(held.inputs))
             return self.objective.score(held.y, prediction, held.weight)
 
         folds = rows.layout.folds(_FOLDS, self.seed)
@@ -91,7 +92,7 @@ class AuditBooster:
         return sum(scores) / len(scores) if scores else None
 
     def _fit(self, rows: Dataset, settings: BoostingSettings) -> tuple[Encoder, BoostingResult]:
-        encoder, matrix = TreeEncoder.learn(rows, self.seed)
+        encoder, matrix = fit_encoder(TreeEncoder, rows, self.seed)
         bins = _BINS_WHEN_WIDE if len(rows.inputs.numbers) > MAX_CELLS / MIN_ROWS else BINS - 1
         categorical, classes = encoder.categorical(matrix.shape[1]), self.objective.target.n_classes
         return encoder, fit_small(matrix, categorical, rows.y, rows.weight, settings, classes=classes, max_bins=bins)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from foldwise.annotations import TableLike
-from foldwise.auditing.arrangement import Arrangement
 from foldwise.auditing.duplicates import find_duplicates
 from foldwise.auditing.entities import Entity
+from foldwise.auditing.splitting import SplitStrategy
 from foldwise.errors import InputError
 from foldwise.families.base import share_threads
 from foldwise.families.guest import FittedExternalEstimator, Guest
@@ -23,11 +23,10 @@ from foldwise.pipeline.intake import role_field
 from foldwise.pipeline.new_data import labelled_rows
 from foldwise.pipeline.recipe import Recipe
 from foldwise.selection.clock import Clock
-from foldwise.selection.context import CVContext
+from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.plan import Candidate
 from foldwise.selection.refit import Refitter
 from foldwise.selection.trials import Trials
-from foldwise.selection.validated import Validated
 from foldwise.selection.validation import FOLDS, MAX_FOLDS, make_folds
 from foldwise.store.records import Json
 from foldwise.table.dataset import Dataset
@@ -129,20 +128,20 @@ def _rows(fitted: Fitted, recipe: Recipe) -> Dataset:
         raise InputError(f"The model is weighted by {source}, which the table lacks. {cure}")
     rows, fields = labelled_rows(table, recipe.target, schema, fitted.target, fitted.weight_column, recipe.weight)
     group, time = (role_field(table, [], column, role) for role, column in roles.items())
-    arrangement = Arrangement(
+    strategy = SplitStrategy(
         [field.take(rows.rows) for field in fields],
         [],
         None if time is None else time.take(rows.rows),
         None if group is None else Entity.of(group.take(rows.rows)),
     )
-    duplicates = None if recipe.split == "random" else find_duplicates(arrangement.compared, len(rows))
-    layout = arrangement.layout(rows.y, duplicates)
+    duplicates = None if recipe.split == "random" else find_duplicates(strategy.compared, len(rows))
+    layout = strategy.layout(rows.y, duplicates)
     if not fitted.target.is_regression and not np.ptp(rows.y):
         raise InputError(f"The rows have only one class of {fitted.target.name!r}. Give rows of at least two.")
     return replace(rows, groups=layout.groups, time=layout.time)
 
 
-def _cross_validated(trials: Trials, candidate: Candidate, threads: int) -> Validated:
+def _cross_validated(trials: Trials, candidate: Candidate, threads: int) -> CVResult:
     folds = range(len(trials.folds))
     attempts = share_threads(lambda fold, share: trials.run([candidate], fold, share)[0], folds, threads)
     return _unless_failed(trials.combine(candidate, attempts))

@@ -11,19 +11,19 @@ import numpy as np
 from foldwise.cluster.boosting import Chunk, Job, boost_sharded
 from foldwise.cluster.connection import Cluster
 from foldwise.cluster.division import HELD_OUT, NEITHER, TRAINING, Division
-from foldwise.cluster.keys import places_in, plain_field
+from foldwise.cluster.keys import find_sorted, plain_field
 from foldwise.cluster.pieces import Batches, Pieces, Reader
-from foldwise.cluster.sampling import Sample, draw_sample, find_hidden_entity, is_scattered, sample_share
+from foldwise.cluster.sampling import TableSample, draw_sample, find_hidden_entity, is_scattered, sample_share
 from foldwise.cluster.tasks import Shared
 from foldwise.engines.trees.binning import Bins, apply_bins, bin_table
 from foldwise.errors import InputError
 from foldwise.families import BASELINE
-from foldwise.families.base import Encoding
-from foldwise.families.base import Sample as Encoded
-from foldwise.families.boosting import MAX_ROUNDS, WATCHED_SHARE, bins_of, engine_settings, loss_of
-from foldwise.features import Encoder
+from foldwise.families.base import Encoding, Sample
+from foldwise.families.boosting import MAX_ROUNDS, VALIDATION_SHARE, bins_of, engine_settings, loss_of
+from foldwise.fitted.leaderboard import ENSEMBLE
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
+from foldwise.models.encoders import Encoder
 from foldwise.models.finding import Finding
 from foldwise.objectives.metrics import Outcome
 from foldwise.pipeline.choosing import Choice, problem_of
@@ -31,11 +31,11 @@ from foldwise.pipeline.local import LocalTable, not_retrained
 from foldwise.pipeline.new_data import labelled_rows
 from foldwise.pipeline.preparation import AuditedTable, audit_table
 from foldwise.pipeline.recipe import Recipe
+from foldwise.selection.context import CVResult
 from foldwise.selection.encodings import Encodings
 from foldwise.selection.plan import make_plan
-from foldwise.selection.refit import Model
+from foldwise.selection.refit import FittedCandidate
 from foldwise.selection.search import Search
-from foldwise.selection.validated import Validated
 from foldwise.store.records import Json
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset
@@ -44,6 +44,7 @@ from foldwise.table.schema import Schema
 from foldwise.table.target import Target
 
 MAX_ROWS = 2**31 - 1
+_BOOSTING = "boosting"  # the one family that can train on shards
 
 logger = logging.getLogger(__name__)
 
@@ -89,8 +90,8 @@ def _bin_piece(shared: Shared, batches: Batches) -> Chunk:
     binning: ShardBinning = shared.get()
     columns, labels, weights = [np.empty((len(binning.bins.counts), 0), np.uint8)], [np.empty(0)], [np.empty(0)]
     for rows in binning.reader.rows(batches, (TRAINING, HELD_OUT, NEITHER) if binning.with_test_rows else (TRAINING,)):
-        binned = apply_bins(binning.encoder.encode(rows.inputs), binning.bins).columns[:, : len(rows)]
-        found, indices = places_in(binning.learned_from, rows.rows)
+        binned = apply_bins(binning.encoder.transform(rows.inputs), binning.bins).columns[:, : len(rows)]
+        found, indices = find_sorted(binning.learned_from, rows.rows)
         binned[:, found] = binning.their_bins[:, indices]
         columns.append(binned)
         labels.append(rows.y)
@@ -128,21 +129,21 @@ class ShardedTable(LocalTable):
         sample, audited = _audited_sample(pieces, recipe)
         target, labelled = audited.typed.target, sample.positions[audited.typed.labels.rows]
         problem = problem_of(audited.rows(np.arange(1)), audited.objective, recipe.effort)
-        models = "boosting" if recipe.models is None else recipe.models
+        models = _BOOSTING if recipe.models is None else recipe.models
         plan = make_plan(models, problem)
         for spec in plan.specs if plan.is_named else ():
-            if spec.family not in (BASELINE, "boosting"):
+            if spec.family not in (BASELINE, _BOOSTING):
                 raise InputError(
                     f"Only boosting can learn from all {pieces.rows:,} rows on a cluster, and {spec.name} cannot. "
                     "Leave it out, or give a glob of the files, which is read into this machine's memory."
                 )
         share, are_independent = recipe.held_out_share, recipe.split == "random"
         division = Division.of(
-            audited.arrangement, audited.layout, audited.test_split, labelled, share, are_independent, recipe.seed
+            audited.strategy, audited.layout, audited.test_split, labelled, share, are_independent, recipe.seed
         )
         # From here on, a row is known by its position in the whole table.
         typed = replace(audited.typed, labels=replace(audited.typed.labels, rows=labelled))
-        models = models if plan.is_named else ["boosting", "ensemble"]
+        models = models if plan.is_named else [_BOOSTING, ENSEMBLE]
         # A separate test table is on the client, so it cannot join the rows on the workers.
         recipe = replace(recipe, models=models, refit=recipe.refit if recipe.test is None else "train")
         reader = ShardReader(audited.schema, target, recipe.weight_column, division)
@@ -162,27 +163,25 @@ class ShardedTable(LocalTable):
 
     def _boosted(self, fitted: Fitted, choice: Choice, with_test_rows: bool) -> tuple[Fitted, int | None]:
         """With its boosters trained on the workers, and on how many rows, if any. The encoders stay the sample's."""
-        training, setup = self.training, fitted.results.setup
-        encodings = Encodings(training, fitted.target.n_classes, setup.seed, "cpu")
-        kinds: dict[tuple[Encoding, int], list[Validated]] = {}
+        training, cluster, seed = self.training, self.pieces.cluster, fitted.results.setup.seed
+        encodings = Encodings(training, fitted.target.n_classes, seed, "cpu")
+        kinds: dict[tuple[Encoding, int], list[CVResult]] = {}
         for member, _ in choice.members:
-            if member.candidate.family == "boosting":
+            if member.candidate.family == _BOOSTING:
                 kind = member.candidate.learner.encoder_for(member.settled)
                 kinds.setdefault((kind, bins_of(member.settled)), []).append(member)
-        models: dict[str, Model] = {}
+        models: dict[str, FittedCandidate] = {}
         rows = None
         for (kind, bins), members in kinds.items():
             logger.info("Training %s on the cluster", ", ".join(one.candidate.name for one in members))
             encoder, sample, _ = encodings.of(kind)
             table = bin_table(
-                sample.features, sample.categorical, max_bins=bins, seed=setup.seed, threads=self.recipe.n_threads
+                sample.features, sample.categorical, max_bins=bins, seed=seed, threads=self.recipe.n_threads
             )
             binning = ShardBinning(self.reader, encoder, table.bins, training.rows, table.columns, with_test_rows)
-            jobs = [_job(member, sample, 1 / sample_share(self.pieces), setup.seed) for member in members]
-            with self.pieces.cluster.sharing(binning) as shared:
-                result = boost_sharded(
-                    self.pieces.cluster, self.pieces.map(partial(_bin_piece, shared)), table.bins, jobs
-                )
+            jobs = [_job(member, sample, 1 / sample_share(self.pieces), seed) for member in members]
+            with cluster.sharing(binning) as shared:
+                result = boost_sharded(cluster, self.pieces.map(partial(_bin_piece, shared)), table.bins, jobs)
             models |= {one.candidate.name: (encoder, model) for one, model in zip(members, result.models, strict=True)}
             rows = result.rows
         choice = replace(choice, refitted=choice.refitted | models)
@@ -213,12 +212,11 @@ class ShardedTable(LocalTable):
         return Finding("sample", (), "none", message, "a glob of the files, which is read into memory")
 
 
-def _job(member: Validated, sample: Encoded, growth: float, seed: int) -> Job:
+def _job(member: CVResult, sample: Sample, growth: float, seed: int) -> Job:
     """Rounds that the user did not fix grow with the rows, as in any refit."""
     settled: dict[str, Json] = member.settled  # which already allows for the early-stopping rows
-    grown: dict[str, Json] = member.candidate.learner.grown(
-        member.candidate.settings, settled, growth * (1 - WATCHED_SHARE)
-    )
+    candidate = member.candidate
+    grown: dict[str, Json] = candidate.learner.grown(candidate.settings, settled, growth * (1 - VALIDATION_SHARE))
     settings = grown | {"rounds": min(grown["rounds"], max(settled["rounds"], MAX_ROUNDS))}
     return loss_of(settings, sample), engine_settings(settings, sample, seed)
 
@@ -236,13 +234,13 @@ def _refuse_what_needs_one_machine(recipe: Recipe, rows: int) -> None:
         raise InputError(f"The table has {rows:,} rows, and the limit on a cluster is {MAX_ROWS:,}. Give fewer.")
 
 
-def _audited_sample(pieces: Pieces, recipe: Recipe) -> tuple[Sample, AuditedTable]:
+def _audited_sample(pieces: Pieces, recipe: Recipe) -> tuple[TableSample, AuditedTable]:
     """Single rows, unless the groups are so small that those would hide them."""
     logger.info("Sampling %s rows", f"{pieces.rows:,}")
     sample, group = draw_sample(pieces, recipe.seed), recipe.group
     if group is None or not is_scattered(plain_field(sample.table, group)):
         audited = audit_table(replace(recipe, data=sample.frame))
-        if audited.arrangement.kind != "random" or recipe.split == "random":
+        if audited.strategy.kind != "random" or recipe.split == "random":
             return sample, audited
         group = find_hidden_entity(pieces, sample, (recipe.target, recipe.weight), recipe.column_types, recipe.seed)
         if group is None:

@@ -4,76 +4,36 @@ An upgrade knows names in files and no class, so it holds however the code chang
 """
 
 import ast
+import re
 from collections.abc import Callable
 
 from foldwise.store.records import Json
 
+# Any other name only changes its case, from OutOfFold to out_of_fold.
 _NAMES_IN_FORMAT_2 = {
     "Fitted": "model",
-    "Schema": "schema",
-    "Column": "column",
-    "Target": "target",
-    "Blend": "blend",
-    "Member": "member",
-    "BayesEncoder": "bayes_encoder",
-    "DenseEncoder": "dense_encoder",
-    "LinearEncoder": "linear_encoder",
-    "TreeEncoder": "tree_encoder",
     "WeighedEncoder": "weighted_encoder",
-    "CrossedEncoder": "crossed_encoder",
     "Formula": "arithmetic_feature",
     "Statistic": "crossed_target_encoding",
-    "Calendar": "calendar",
-    "Levels": "levels",
-    "Scaler": "scaler",
     "Summaries": "target_encoding_and_lsa",
-    "Vocabulary": "vocabulary",
-    "Constant": "constant",
-    "LinearModel": "linear_model",
     "MixedBayes": "naive_bayes",
     "AveragedTrees": "forest",
-    "TreeEnsemble": "tree_ensemble",
     "NeighborVote": "nearest_neighbors",
-    "NeighborIndex": "neighbor_index",
     "Clusters": "neighbor_clusters",
     "Calibrated": "kernel_classifier",
     "KernelRegression": "kernel_regressor",
     "Expansion": "kernel_expansion",
     "Kernel": "kernel_function",
     "WeightedVote": "adaboost",
-    "BoostedTrees": "boosted_trees",
     "Loss": "boosting_loss",
-    "Network": "network",
-    "Perceptron": "perceptron",
-    "Embedding": "embedding",
-    "Calibrator": "calibrator",
-    "Conformal": "conformal",
-    "Decision": "decision",
     "Expectation": "expected_outcomes",
-    "Prevalence": "prevalence",
     "Spread": "residual_scale",
     "Comparison": "split_comparison",
-    "Failure": "failure",
-    "Finding": "finding",
-    "OutOfFold": "out_of_fold",
-    "Results": "results",
-    "Setup": "setup",
-    "Ranking": "ranking",
     "Standing": "leaderboard_row",
-    "Background": "background",
-    "Coefficient": "coefficient",
-    "Coefficients": "coefficients",
     "Dependence": "partial_dependence",
-    "Diagnosis": "diagnosis",
-    "Importance": "importance",
-    "Importances": "importances",
-    "Insights": "insights",
-    "LearningCurve": "learning_curve",
     "Rules": "tree_rules",
-    "Segment": "segment",
     "Dots": "plot_points",
     "Picture": "plot_panel",
-    "Regions": "regions",
 }
 _KEYS_IN_FORMAT_2 = {
     "constant": {"response": "prediction"},
@@ -91,7 +51,7 @@ def _from_format_1(tree: Json) -> Json:
             name = "cross_axis" if "origin" in fields else "plot_axis"
         elif name == "Rule":
             name = "tree_rule" if "conditions" in fields else "decision_rule"
-        name = _NAMES_IN_FORMAT_2.get(name, name)
+        name = _NAMES_IN_FORMAT_2.get(name) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
         keys = _KEYS_IN_FORMAT_2.get(name, {})
         fields = {keys.get(key, key): item for key, item in fields.items()}
         if name == "model":
