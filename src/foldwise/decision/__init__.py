@@ -1,3 +1,1 @@
 """From a model's predictions to what a user acts on: calibration, the decision rule and conformal bounds."""
-
-from foldwise.models.decision.record import Decision as Decision  # forward

@@ -8,11 +8,10 @@ import numpy as np
 from foldwise.decision.calibration_set import CalibrationSet
 from foldwise.errors import InputError
 from foldwise.models.decision.rule import DecisionRule
-from foldwise.objectives.metrics import METRICS, Metric, Outcome
+from foldwise.objectives.metrics import Metric, Outcome
 from foldwise.objectives.objective import Objective
 from foldwise.table.target import Target
 
-TUNED = {name: name for name, metric in METRICS.items() if metric.tunes_rule}  # SHIM: call default_rule
 # With many classes, one number is tuned: how far rare classes are favoured. A scale for each class would overfit.
 _FAVOURS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _GRID_THRESHOLDS = 64  # that are scored for a metric with no `threshold_merits`

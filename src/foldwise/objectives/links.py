@@ -5,7 +5,7 @@ predicting does not import SciPy.
 """
 
 from abc import ABC, abstractmethod
-from typing import Literal, Protocol, Self, override
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
@@ -53,11 +53,9 @@ class Link(ABC):
 class IdentityLink(Link):
     name = "identity"
 
-    @override
     def inverse(self, raw: np.ndarray) -> np.ndarray:
         return raw[:, 0]
 
-    @override
     def inverse_block[B: Symbolic](self, raw: B) -> B:
         return raw
 
@@ -65,11 +63,9 @@ class IdentityLink(Link):
 class LogLink(Link):
     name = "log"
 
-    @override
     def inverse(self, raw: np.ndarray) -> np.ndarray:
         return np.exp(raw[:, 0])
 
-    @override
     def inverse_block[B: Symbolic](self, raw: B) -> B:
         return raw.of("exp")
 
@@ -79,7 +75,6 @@ class LogitLink(Link):
 
     name = "logit"
 
-    @override
     def inverse(self, raw: np.ndarray) -> np.ndarray:
         largest = 80.0 if raw.dtype == np.float32 else 700.0  # whose exponential is finite
         odds = np.exp(np.minimum(raw[:, 0], largest))
@@ -87,11 +82,9 @@ class LogitLink(Link):
         np.multiply(np.divide(1.0, odds + 1.0, out=proba[:, 0]), odds, out=proba[:, 1])
         return proba
 
-    @override
     def inverse_block[B: Symbolic](self, raw: B) -> B:
         return expit_block(raw * np.array([-1.0, 1.0]))
 
-    @override
     def log_inverse(self, raw: np.ndarray) -> np.ndarray:
         return -np.logaddexp(0, np.hstack([raw, -raw]))
 
@@ -101,20 +94,17 @@ class SoftmaxLink(Link):
 
     name = "softmax"
 
-    @override
     def inverse(self, raw: np.ndarray) -> np.ndarray:
         odds = raw - raw.max(axis=1, keepdims=True)
         np.exp(odds, out=odds)
         odds /= odds.sum(axis=1, keepdims=True)
         return odds
 
-    @override
     def inverse_block[B: Symbolic](self, raw: B) -> B:
         gaps = raw - raw.graph.reduce(raw, "largest")
         odds = (gaps < -_MAX_EXPORTED_EXPONENT).then(-_MAX_EXPORTED_EXPONENT, gaps).of("exp")
         return odds / raw.graph.reduce(odds, "sum")
 
-    @override
     def log_inverse(self, raw: np.ndarray) -> np.ndarray:
         gaps = raw - raw.max(axis=1, keepdims=True)
         return gaps - np.log(np.exp(gaps).sum(axis=1, keepdims=True))

@@ -6,7 +6,6 @@ The engines have their own compiled gradients, which they pick by a loss's `name
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import override
 
 import numpy as np
 
@@ -58,16 +57,13 @@ class LogLoss(Loss):
     # Added to the surrogate's probabilities: a metric that ranks or decides does not care how confident a mistake was.
     floor: float = 1e-3
 
-    @override
     def link(self, n_outputs: int) -> Link:
         return class_link(n_outputs)
 
-    @override
     def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         proba = prediction[np.arange(len(y)), y].astype(np.float64, copy=False)
         return -np.log(np.minimum(np.maximum(proba, MIN_PROBABILITY), 1 - MIN_PROBABILITY))
 
-    @override
     def surrogate(self, y: np.ndarray, predictions: np.ndarray, shares: np.ndarray) -> Surrogate:
         proba = np.clip(predictions, 0, _MAX_ERROR, out=predictions)
         proba += self.floor
@@ -78,15 +74,12 @@ class LogLoss(Loss):
 class SquaredError(Loss):
     name, metric, degree = "squared_error", "rmse", 2
 
-    @override
     def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         return np.square(y - prediction)
 
-    @override
     def surrogate(self, y: np.ndarray, predictions: np.ndarray, shares: np.ndarray) -> Surrogate:
         return Surrogate(_errors(y, predictions), np.square, lambda e: 2 * e, lambda e: np.full(len(e), 2.0))
 
-    @override
     def to_score(self, mean: float) -> float:
         return float(np.sqrt(max(mean, 0)))
 
@@ -95,11 +88,9 @@ class AbsoluteError(Loss):
     name, metric, degree = "absolute_error", "mae", 1
     quantile = 0.5
 
-    @override
     def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         return np.abs(y - prediction)
 
-    @override
     def surrogate(self, y: np.ndarray, predictions: np.ndarray, shares: np.ndarray) -> Surrogate:
         """The pseudo-Huber loss."""
         errors = _errors(y, predictions)

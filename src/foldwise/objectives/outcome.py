@@ -56,10 +56,6 @@ class Outcome:
         parts = (self.y, weight), (decided, weight), (decided, weight * (decided == self.y))
         return np.array([np.bincount(codes, counted, classes) for codes, counted in parts]) / weight.sum()
 
-    @property
-    def tallies(self) -> np.ndarray:  # SHIM: use class_totals
-        return self.class_totals
-
     @cached_property
     def present_classes(self) -> np.ndarray:
         return np.flatnonzero(np.bincount(self.y))

@@ -81,10 +81,6 @@ class Plan:
     ensembles: bool
     is_named: bool  # whether the user chose the families
 
-    @property
-    def entrants(self) -> list[FamilySpec]:  # SHIM: use specs
-        return self.specs
-
 
 def make_plan(models: Models, problem: Problem) -> Plan:
     """The baseline always runs. The ensemble does by default, or if it is named."""

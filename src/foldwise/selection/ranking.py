@@ -8,8 +8,7 @@ import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.families import BASELINE, family_of
-from foldwise.fitted.leaderboard import ENSEMBLE, Failure, LeaderboardRow
-from foldwise.fitted.leaderboard import Ranking as Ranking  # forward
+from foldwise.fitted.leaderboard import ENSEMBLE, Failure, LeaderboardRow, Ranking
 from foldwise.selection.comparison import corrected_score, tie_margins
 from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.ensemble import make_ensemble

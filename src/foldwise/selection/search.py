@@ -74,10 +74,6 @@ class Search:
     _reserves_used: Counter[str] = field(default_factory=Counter)
 
     @property
-    def contest(self) -> CVContext:  # SHIM: use context
-        return self.context
-
-    @property
     def interrupted(self) -> bool:
         """In the search or in a refit after it."""
         return self.clock.interrupted

@@ -78,8 +78,6 @@ class Trials:
         in_fold = last.prediction[len(self.folds[-1].held_out) :]
         return CVResult(candidate, by_fold, in_fold, self.in_fold_rows, settled, cost, models)
 
-    gathered = combine  # SHIM: call combine
-
     def release(self) -> None:
         self._encodings.clear()
 

@@ -7,7 +7,7 @@ whatever the metric.
 """
 
 from abc import ABC, abstractmethod
-from typing import Literal, override
+from typing import Literal
 
 import numpy as np
 
@@ -134,11 +134,9 @@ class MeanMetric(Metric):
     @abstractmethod
     def row_values(self, outcome: Outcome) -> np.ndarray: ...
 
-    @override
     def compute(self, outcome: Outcome) -> float:
         return outcome.mean(self.row_values(outcome))
 
-    @override
     def score_with_influence(self, outcome: Outcome) -> tuple[float, np.ndarray] | None:
         values = self.row_values(outcome)
         mean = outcome.mean(values)

@@ -1,7 +1,5 @@
 """Metrics of the classes that are decided: functions of the confusion matrix."""
 
-from typing import override
-
 import numpy as np
 
 from foldwise.objectives.intervals import ScoreSample, beta_interval, class_pulls, mean_pull
@@ -22,7 +20,6 @@ class Accuracy(MeanMetric, DecisionMetric):
     pseudo_count = 0.75
     is_percentage = True
 
-    @override
     def row_values(self, outcome: Outcome) -> np.ndarray:
         return outcome.decisions == outcome.y
 
@@ -40,11 +37,9 @@ class FScore(DecisionMetric):
         mix = self.recall_weight * true + (1 - self.recall_weight) * decided
         return np.where(mix > 0, right / mix, 0)
 
-    @override
     def compute(self, outcome: Outcome) -> float:
         return float(self.by_class(outcome).mean())
 
-    @override
     def gradient(self, outcome: Outcome, score: float) -> np.ndarray:
         (true, decided, right), share = outcome.class_totals, self.recall_weight
         classes, mix = self.averaged_classes(outcome), share * true + (1 - share) * decided
@@ -53,7 +48,6 @@ class FScore(DecisionMetric):
         by_mix = -right * inverse**2
         return _row_gradient(outcome, share * by_mix, (1 - share) * by_mix, inverse) / len(classes)
 
-    @override
     def interval_ends(self, sample: ScoreSample) -> np.ndarray:
         # A mean over classes is in doubt mostly by the rarest, so it moves in their range, and with their skew.
         outcome = sample.outcome
@@ -83,7 +77,6 @@ class F1(FScore):
     recall_weight = 0.5
     tunes_rule = True
 
-    @override
     def threshold_merits(self, true_positives: np.ndarray, flagged: np.ndarray) -> np.ndarray:
         return true_positives / (true_positives[-1] + flagged)
 
@@ -92,11 +85,9 @@ class BalancedAccuracy(Recall):
     name = "balanced_accuracy"
     tunes_rule = True
 
-    @override
     def averaged_classes(self, outcome: Outcome) -> np.ndarray:
         return outcome.present_classes
 
-    @override
     def threshold_merits(self, true_positives: np.ndarray, flagged: np.ndarray) -> np.ndarray:
         """The covariance of label and decision."""
         return true_positives - true_positives[-1] * flagged
@@ -107,14 +98,12 @@ class MatthewsCorrelation(DecisionMetric):
     bounds = (-1, 1)
     tunes_rule = True
 
-    @override
     def compute(self, outcome: Outcome) -> float:
         true, decided, right = outcome.class_totals
         if np.count_nonzero(true) < 2 or np.count_nonzero(decided) < 2:
             return np.nan if np.count_nonzero(true) < 2 else 0.0
         return (right.sum() - (true * decided).sum()) / np.sqrt((1 - (true**2).sum()) * (1 - (decided**2).sum()))
 
-    @override
     def gradient(self, outcome: Outcome, score: float) -> np.ndarray:
         true, decided, _ = outcome.class_totals
         if np.count_nonzero(decided) < 2:
@@ -125,11 +114,9 @@ class MatthewsCorrelation(DecisionMetric):
         by_decided = score * decided / decided_variance - true / scale
         return _row_gradient(outcome, by_true, by_decided, np.full(len(true), 1 / scale))
 
-    @override
     def pull(self, outcome: Outcome) -> float:
         return mean_pull(class_pulls(outcome, outcome.y)[outcome.present_classes])
 
-    @override
     def threshold_merits(self, true_positives: np.ndarray, flagged: np.ndarray) -> np.ndarray:
         return (true_positives - true_positives[-1] * flagged) / np.sqrt(np.maximum(flagged * (1 - flagged), 1e-12))
 

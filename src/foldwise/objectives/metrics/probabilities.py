@@ -1,7 +1,6 @@
 """Metrics of class probabilities: the proper scoring rules, and the areas under ROC and precision-recall curves."""
 
 from abc import abstractmethod
-from typing import override
 
 import numpy as np
 
@@ -20,17 +19,14 @@ class MeanLogLoss(MeanMetric):
     bounds = (0, np.inf)
     pseudo_count = 0.1
 
-    @override
     def row_values(self, outcome: Outcome) -> np.ndarray:
         return LOG_LOSS(outcome.y, outcome.prediction)
 
-    @override
     def interval_ends(self, sample: ScoreSample) -> np.ndarray:
         # A mistake too rare to have shown among n rows had a probability of about 1 / n, and so a loss of log n.
         share = self.pull(sample.outcome)
         return log_interval(sample, (0, self.pseudo_count), min_pull=-share * np.log(share))
 
-    @override
     def loss(self, target: Target) -> Loss:
         return LogLoss(floor=1e-15)
 
@@ -41,17 +37,14 @@ class BrierScore(MeanMetric):
     higher_is_better = False
     bounds = (0, 2)
 
-    @override
     def row_values(self, outcome: Outcome) -> np.ndarray:
         errors = outcome.prediction.astype(np.float64)
         errors[np.arange(len(errors)), outcome.y] -= 1
         return np.einsum("ij,ij->i", errors, errors) / (2 if outcome.target.is_binary else 1)
 
-    @override
     def bounds_for(self, target: Target) -> tuple[float, float]:
         return (0, 1) if target.is_binary else self.bounds
 
-    @override
     def surrogate(self, target: Target, y: np.ndarray, predictions: np.ndarray, shares: np.ndarray) -> Surrogate:
         if target.is_binary:
             return SQUARED_ERROR.surrogate(np.ones(len(y)), predictions, shares)
@@ -74,13 +67,11 @@ class CurveArea(Metric):
     def level_gradients(self, curve: Curve) -> tuple[np.ndarray, np.ndarray]:
         """At each level, the derivatives for a row of the class and for another row."""
 
-    @override
     def compute(self, outcome: Outcome) -> float:
         if len(outcome.present_classes) < 2:
             return np.nan
         return min(float(np.mean([self.area(curve) for curve in outcome.curves()])), 1.0)
 
-    @override
     def gradient(self, outcome: Outcome, score: float) -> np.ndarray:
         total = np.zeros(len(outcome.y))
         for curve in outcome.curves():
@@ -90,11 +81,9 @@ class CurveArea(Metric):
             total += gradient
         return total / len(outcome.scored_classes)
 
-    @override
     def pull(self, outcome: Outcome) -> float:
         return mean_pull(class_pulls(outcome, outcome.y)[outcome.scored_classes])
 
-    @override
     def interval_ends(self, sample: ScoreSample) -> np.ndarray:
         # Under a good ranking, a misplaced row is misplaced by a little, and not behind all the others.
         pull, room = self.pull(sample.outcome), 1 - sample.score
@@ -105,12 +94,10 @@ class CurveArea(Metric):
 class RocAuc(CurveArea):
     name, title = "roc_auc", "ROC AUC"
 
-    @override
     def area(self, curve: Curve) -> float:
         above = np.cumsum(curve.positives)
         return float((curve.negatives * ((above - curve.positives / 2) / above[-1])).sum() / curve.negatives.sum())
 
-    @override
     def level_gradients(self, curve: Curve) -> tuple[np.ndarray, np.ndarray]:
         """DeLong's placements: the share of its pairs that a row puts in the right order, less the mean of that."""
         positives, negatives = curve.positives.sum(), curve.negatives.sum()
@@ -119,7 +106,6 @@ class RocAuc(CurveArea):
         area = (curve.positives * below).sum() / positives
         return (below - area) / positives, (above - area) / negatives
 
-    @override
     def pull(self, outcome: Outcome) -> float:
         return float(class_pulls(outcome, outcome.y).max()) if outcome.target.is_binary else super().pull(outcome)
 
@@ -128,12 +114,10 @@ class AveragePrecision(CurveArea):
     name = "average_precision"
     inflation = 8  # Derivatives understate what the first few rows can do to a precision.
 
-    @override
     def area(self, curve: Curve) -> float:
         above = np.cumsum(curve.positives)
         return float((curve.positives * (above / (above + np.cumsum(curve.negatives)))).sum() / curve.positives.sum())
 
-    @override
     def level_gradients(self, curve: Curve) -> tuple[np.ndarray, np.ndarray]:
         """A row changes the precision at its own level and at all lower ones, and a row of the class adds a term."""
         flagged, positives = np.cumsum(curve.positives + curve.negatives), curve.positives.sum()

@@ -1,7 +1,6 @@
 """Metrics of a regression's errors."""
 
 from dataclasses import replace
-from typing import override
 
 import numpy as np
 
@@ -20,15 +19,12 @@ class RootMeanSquaredError(Metric):
     bounds = (0, np.inf)
     pseudo_count = 0.75
 
-    @override
     def compute(self, outcome: Outcome) -> float:
         return np.sqrt(outcome.mean(_squared_errors(outcome)))
 
-    @override
     def gradient(self, outcome: Outcome, score: float) -> np.ndarray:
         return _squared_errors(outcome) / (2 * score or 1)
 
-    @override
     def interval_ends(self, sample: ScoreSample) -> np.ndarray:
         return np.sqrt(heavy_tail_interval(_squared_errors(sample.outcome), sample, self.pseudo_count))
 
@@ -39,15 +35,12 @@ class MeanAbsoluteError(MeanMetric):
     higher_is_better = False
     bounds = (0, np.inf)
 
-    @override
     def row_values(self, outcome: Outcome) -> np.ndarray:
         return ABSOLUTE_ERROR(outcome.y, outcome.prediction)
 
-    @override
     def interval_ends(self, sample: ScoreSample) -> np.ndarray:
         return heavy_tail_interval(self.row_values(sample.outcome), sample, self.pseudo_count)
 
-    @override
     def loss(self, target: Target) -> Loss:
         return ABSOLUTE_ERROR
 
@@ -58,17 +51,14 @@ class RSquared(Metric):
     higher_is_better = True
     bounds = (-np.inf, 1)
 
-    @override
     def compute(self, outcome: Outcome) -> float:
         variance = np.float64(outcome.mean(_squared_deviations(outcome)))
         return float(1 - outcome.mean(_squared_errors(outcome)) / variance) if np.ptp(outcome.y) else np.nan
 
-    @override
     def gradient(self, outcome: Outcome, score: float) -> np.ndarray:
         deviations = _squared_deviations(outcome)
         return ((1 - score) * deviations - _squared_errors(outcome)) / outcome.mean(deviations)
 
-    @override
     def interval_ends(self, sample: ScoreSample) -> np.ndarray:
         # What is left unexplained is a ratio, which a rare row can also lower, by adding to the target's variance.
         score, outcome = sample.score, sample.outcome

@@ -1,1 +1,0 @@
-from foldwise.objectives.metrics import score_intervals as score_intervals  # forward
