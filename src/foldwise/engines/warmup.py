@@ -20,7 +20,7 @@ _PARTS = (
     "neighbors.warmup:warm_up",
     "svm.warmup:warm_up",
     "bayes.warmup:warm_up",
-    "trees.warmup:warm_up_full_trees",
+    "trees.cart.warmup:warm_up",
 )
 _PARTS_AFTER_A_FIT = ("shapley.warmup:warm_up",)
 

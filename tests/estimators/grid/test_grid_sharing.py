@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import foldwise as fw
-from foldwise.engines.trees.cart import grower
+from foldwise.engines.trees.cart import grower, keys
 from foldwise.estimators import bayes, boosting_base
 from foldwise.models.neighbors.index import NeighborIndex
 
@@ -140,9 +140,9 @@ def test_garbage_in_held_out_rows_changes_no_fit(model, grid):
 @pytest.mark.parametrize(
     ("model", "grid", "owner", "name", "per_fold"),
     [
-        (fw.DecisionTreeClassifier(), LIMITS[0], grower, "make_keys", 1),
-        (fw.DecisionTreeClassifier(), LIMITS[0], grower.Grower, "__init__", 2),
-        (fw.RandomForestRegressor(), FOREST[0], grower.Grower, "__init__", 1),
+        (fw.DecisionTreeClassifier(), LIMITS[0], keys, "make_keys", 1),
+        (fw.DecisionTreeClassifier(), LIMITS[0], grower.CartGrower, "__init__", 2),
+        (fw.RandomForestRegressor(), FOREST[0], grower.CartGrower, "__init__", 1),
         (fw.HistGradientBoostingRegressor(), BOOSTING, boosting_base, "bin_table", 2),
         (fw.HistGradientBoostingRegressor(), BOOSTING, boosting_base, "boost", 4),
         (fw.KNeighborsClassifier(), {"n_neighbors": [1, 4, 30]}, NeighborIndex, "search", 1),

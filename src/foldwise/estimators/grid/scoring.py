@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from foldwise.choices import Task
 from foldwise.estimators.grid.stages import RoutedData
 from foldwise.objectives.metrics import METRICS, Outcome
+from foldwise.objectives.tasks import ALL_TASKS, BINARY
 from foldwise.sklearn_private import _BaseScorer, _MultimetricScorer, _PassthroughScorer
 from foldwise.table.target import Target
 
@@ -19,7 +21,7 @@ from foldwise.table.target import Target
 class _FastScorer(NamedTuple):
     metric: str
     reads: str  # values, labels, ranks or probabilities
-    task: str | None = None  # the only kind of classification that it is for
+    tasks: tuple[Task, ...] = ALL_TASKS
     finds_one: bool = False  # whether the positive class is the label 1, and not just the last
     finish: Callable[[float], float] = float
 
@@ -32,10 +34,10 @@ _FAST_SCORERS = {
     "accuracy": _FastScorer("accuracy", "labels"),
     "balanced_accuracy": _FastScorer("balanced_accuracy", "labels"),
     "matthews_corrcoef": _FastScorer("mcc", "labels"),
-    **{name: _FastScorer(name, "labels", "binary", finds_one=True) for name in ("f1", "precision", "recall")},
-    **{f"{name}_macro": _FastScorer(name, "labels", "multiclass") for name in ("f1", "recall")},
-    "roc_auc": _FastScorer("roc_auc", "ranks", "binary"),
-    "average_precision": _FastScorer("average_precision", "ranks", "binary", finds_one=True),
+    **{name: _FastScorer(name, "labels", BINARY, finds_one=True) for name in ("f1", "precision", "recall")},
+    **{f"{name}_macro": _FastScorer(name, "labels", ("multiclass",)) for name in ("f1", "recall")},
+    "roc_auc": _FastScorer("roc_auc", "ranks", BINARY),
+    "average_precision": _FastScorer("average_precision", "ranks", BINARY, finds_one=True),
     "neg_log_loss": _FastScorer("log_loss", "probabilities", finish=lambda loss: -loss),
 }
 _DEFAULTS = {ClassifierMixin.score: "accuracy", RegressorMixin.score: "r2"}
@@ -47,10 +49,7 @@ def only_predicts(scorer: object) -> bool:
     return all(isinstance(one, _BaseScorer | _PassthroughScorer) for one in scorers)
 
 
-@cache
-def _target(classes: int) -> Target:
-    task: Any = {0: "regression", 2: "binary"}.get(classes, "multiclass")
-    return Target("y", task, np.arange(classes), 1 if classes == 2 else None)
+_target = cache(Target.unnamed)
 
 
 class QuickScorer:
@@ -72,7 +71,7 @@ class QuickScorer:
         classes = self._classes
         if not fast or len(classes) == 1 or (fast.reads == "values") != (len(classes) == 0):
             return False
-        return fast.task in (None, _target(len(classes)).task) and not (fast.finds_one and classes[-1] != 1)
+        return _target(len(classes)).task in fast.tasks and not (fast.finds_one and classes[-1] != 1)
 
     @cached_property
     def _y_encoded(self) -> np.ndarray | None:
