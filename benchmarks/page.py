@@ -50,10 +50,10 @@ def _measure(data: pl.DataFrame, threads: int, folder: Path) -> tuple[float, flo
         fw.fit(data, "target", effort="quick", threads=threads).save(folder / "model.fw")
     start = time.perf_counter()
     regions.draw_regions(*drawing.call_args.args)
-    stratified_sample = time.perf_counter() - start
+    drawn = time.perf_counter() - start
     command = [sys.executable, "-c", _WRITE, str(folder / "model.fw"), str(folder / "report.html")]
     page = float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
-    return stratified_sample, page, (folder / "report.html").stat().st_size / 1e6
+    return drawn, page, (folder / "report.html").stat().st_size / 1e6
 
 
 def run(options: Namespace) -> str:

@@ -44,12 +44,12 @@ def shown(page):
 
 def test_switching_models_redraws(visit, models):
     page, names = visit("binary"), [picture.name for picture in models["binary"].fitted.regions.pictures]
-    stratified_sample = set()
+    drawn = set()
     for name in names:
         page.get_by_role("button", name=name, exact=True).click()
         assert shown(page) == [name]
-        stratified_sample.add(page.locator(".picture:visible .plot").screenshot())
-    assert len(stratified_sample) == len(names) == 3
+        drawn.add(page.locator(".picture:visible .plot").screenshot())
+    assert len(drawn) == len(names) == 3
     page.emulate_media(media="print")
     assert shown(page) == names
     page.emulate_media(media="screen")

@@ -11,7 +11,7 @@ import foldwise as fw
 from foldwise.models.finding import Finding
 from foldwise.report import report_page, write_comparison
 from foldwise.report.charts import HEIGHT, WIDTH, Scale, date_ticks, line, round_ticks
-from foldwise.report.curves import classes_view, validated
+from foldwise.report.curves import classes_view, out_of_fold_outcome
 from foldwise.report.wording import number, percent
 
 TASKS = ["binary", "multiclass", "regression"]
@@ -60,7 +60,7 @@ def test_the_roc_curve_encloses_its_score_with_weights(models):
     fitted = models["binary"].fitted
     weight = np.random.default_rng(0).lognormal(size=len(fitted.results.out_of_fold.rows))
     results = replace(fitted.results, out_of_fold=replace(fitted.results.out_of_fold, weight=weight))
-    outcome, positive = validated(replace(fitted, results=results)), fitted.target.positive
+    outcome, positive = out_of_fold_outcome(replace(fitted, results=results)), fitted.target.positive
     chart = classes_view(fitted, outcome, 1)["charts"][0]
     alarms, recall = (chart.up.low + at * (chart.up.high - chart.up.low) for at in points_of(chart.marks[-1].path))
     expected = roc_auc_score(outcome.y == positive, outcome.prediction[:, positive], sample_weight=weight)
@@ -69,7 +69,7 @@ def test_the_roc_curve_encloses_its_score_with_weights(models):
 
 def test_the_confusion_matrix_is_scikit_learns(models):
     model = models["multiclass"]
-    view = classes_view(model.fitted, validated(model.fitted), len(model.oof))
+    view = classes_view(model.fitted, out_of_fold_outcome(model.fitted), len(model.oof))
     np.testing.assert_allclose(
         view["confusion"]["counts"], confusion_matrix(model.oof["truth"], model.oof["prediction"])
     )
@@ -77,7 +77,10 @@ def test_the_confusion_matrix_is_scikit_learns(models):
 
 def test_the_slider_follows_a_prevalence(models):
     moved = models["binary"].with_prevalence(0.05)
-    slider, expected = classes_view(moved.fitted, validated(moved.fitted), 1000)["slider"], moved.summary()["decision"]
+    slider, expected = (
+        classes_view(moved.fitted, out_of_fold_outcome(moved.fitted), 1000)["slider"],
+        moved.summary()["decision"],
+    )
     step = slider["steps"][slider["start"]]
     assert int(step["hits"]) + int(step["misses"]) == 50
     assert step["cost"] == number(expected["expected"]["cost"])

@@ -48,10 +48,8 @@ class _LinearTerms:
 
     def __init__(self, encoder: DenseEncoder, columns: Sequence[Column], sample: Inputs) -> None:
         self._encoder, self._columns, self._sources = encoder, columns, encoder.sources(sample)
-        self._first_category, self._first_text = (
-            len(sample.numbers) + len(sample.dates),
-            len(columns) - len(sample.texts),
-        )
+        self._first_category = len(sample.numbers) + len(sample.dates)
+        self._first_text = len(columns) - len(sample.texts)
         matrix, width = encoder.transform(sample), self._sources.starts[-1]
         self._matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
         means, squares = (np.asarray(one.mean(axis=0))[:width] for one in (matrix, matrix * matrix))
@@ -82,9 +80,8 @@ class _LinearTerms:
             elif source.kind == "levels" and source.inputs in statistics:
                 category = source.inputs[0] - self._first_category
                 has_column = encoder.levels[category].codes(encoder.indicators) >= 0
-                values[:, span] += (
-                    statistics[source.inputs] @ encoder.embedding.target_encodings[category][has_column].T
-                )
+                encodings = encoder.embedding.target_encodings[category][has_column]
+                values[:, span] += statistics[source.inputs] @ encodings.T
         return np.where(self._references >= 0, values - values[:, self._references], values)
 
     def compared(self, term: int) -> tuple[np.ndarray, np.ndarray]:
@@ -130,10 +127,9 @@ def extract_coefficients(fitted: Fitted, rows: Dataset, seed: int) -> Coefficien
     standardised = values * terms.deviations
     largest = np.argsort(-np.abs(standardised), axis=None, kind="stable")
     largest = largest[np.tile(terms.is_shown, len(outputs))[largest]]
-    chosen = zip(*np.unravel_index(largest[:MAX_TERMS], values.shape), strict=True)
-    found = _described(
-        [(outputs[o], int(t), values[o, t], standardised[o, t]) for o, t in chosen], terms, sample, fitted.target
-    )
+    cells = zip(*np.unravel_index(largest[:MAX_TERMS], values.shape), strict=True)
+    chosen = [(outputs[line], int(term), values[line, term], standardised[line, term]) for line, term in cells]
+    found = _described(chosen, terms, sample, fitted.target)
     omitted = max(len(largest) - MAX_TERMS, 0)
     return Coefficients(shown.name, shown.weight, shown.source, _how_to_read(fitted.target), tuple(found), omitted)
 
@@ -227,7 +223,7 @@ def _described(
 
 
 def _clear_sign(cells: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> int:
-    """The sign of the correlation, or 0 if luck could explain it."""
+    """The sign of the correlation, or 0 if chance could explain it."""
     if len(cells) < 3:
         return 0
     shares, outcome = weight / weight.sum(), outcome / (np.abs(outcome).max() or 1.0)

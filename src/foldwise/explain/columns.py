@@ -51,7 +51,7 @@ def mixed(inputs: Inputs, rows: np.ndarray, picks: Mapping[int, np.ndarray]) -> 
 
 
 def spliced(inputs: Inputs, firsts: np.ndarray, seconds: np.ndarray, is_first: np.ndarray) -> Inputs:
-    """Several rows for each pair of rows. `is_first` is (indices, pairs, rows of a pair): whose value each cell has."""
+    """Several rows for each pair of rows. `is_first` is (columns, pairs, rows of a pair): whose value each cell has."""
     ends = np.cumsum([len(inputs.numbers), len(inputs.dates), len(inputs.categories)])
     numbers, dates, categories, texts = np.split(is_first, ends)
 

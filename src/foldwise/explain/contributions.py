@@ -1,4 +1,4 @@
-"""Each column's part in a prediction, on the scale that the user sees.
+"""Shapley values: each column's part in a prediction, on the scale that the user sees.
 
 Every step after a member's own scores (its link, the blend's weights, the calibration) is replaced by a linear map that
 is exact between the base and the row. So the explained output becomes a *direction*, weights on a member's prediction,
@@ -6,7 +6,7 @@ and the member shares out the change along it.
 """
 
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit
@@ -17,26 +17,25 @@ from foldwise.explain.exact import exact_explainer
 from foldwise.explain.importance import by_importance
 from foldwise.explain.sampled import SamplingExplainer
 from foldwise.fitted.record import Fitted
-from foldwise.models.blend import Blend, Member
 from foldwise.runtime.threads import spans
 from foldwise.table.inputs import Inputs
 
 PERMUTATIONS = 16
 WALKS = PERMUTATIONS  # forward
-_TYPICAL_ROWS = 256
+_BACKGROUND_ROWS = 256
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 10_000, 2_000_000
-_SURE = 1e-15
+_MIN_PROBABILITY = 1e-15
 
 
 @dataclass(frozen=True)
 class Contributions:
     """For each row, `bases` plus the sum of `parts` is `totals`."""
 
-    prediction: np.ndarray  # as `Fitted.predict` gives it
+    prediction: np.ndarray  # as `FittedPipeline.predict` gives it
     outputs: np.ndarray  # the class that is explained; 0 for a regression
     bases: np.ndarray
     totals: np.ndarray
-    parts: np.ndarray  # (rows, indices)
+    parts: np.ndarray  # (rows, input columns)
     scale: str  # probability, log_odds or target
     sampled_share: float  # of the blend's weight
 
@@ -46,38 +45,29 @@ class _BlendExplainer:
 
     def __init__(self, fitted: Fitted, permutations: int) -> None:
         blend, blank, background = fitted.blend, fitted.schema.blank_row(), background_of(fitted)
-        typical = background_rows(background, blend.encoders[0], blank, _TYPICAL_ROWS)
+        typical = background_rows(background, blend.encoders[0], blank, _BACKGROUND_ROWS)
         found = [(one, exact_explainer(one, blend.encoders[one.encoder], typical)) for one in blend.members]
         exact = [(member, explainer) for member, explainer in found if explainer]
-        self.exact = _blend_of([member for member, _ in exact], blend) if exact else None
+        others = [member for member, explainer in found if not explainer]
+        self.exact = blend.restricted_to([member for member, _ in exact]) if exact else None
         self.explainers = {id(member.predictor): explainer for member, explainer in exact}
         self.base = sum((member.weight * explainer.base for member, explainer in exact), np.zeros(()))
-        self.permutations, others = None, [member for member, explainer in found if not explainer]
-        self.weight = sum(member.weight for member in others)
+        self.sampler, self.sampled_share = None, sum(member.weight for member in others)
         if others:
             origins = background_rows(background, blend.encoders[0], blank, permutations)
             order = by_importance(fitted, fitted.insights.importances if fitted.insights else None)
-            self.permutations = SamplingExplainer(
-                _blend_of(others, blend), origins, order, column_groups(blank, background.date_leaders)
-            )
-            self.base = self.base + self.weight * self.permutations.base
+            groups = column_groups(blank, background.date_leaders)
+            self.sampler = SamplingExplainer(blend.restricted_to(others), origins, order, groups)
+            self.base = self.base + self.sampled_share * self.sampler.base
 
     def shapley_values(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
         parts = np.zeros((len(inputs), inputs.columns))
         for member, features in self.exact.encoded(inputs) if self.exact else ():
-            shapley_values = self.explainers[id(member.predictor)].shapley_values(features, directions, threads)
-            parts += (1 - self.weight) * member.weight * shapley_values
-        return (
-            parts + self.weight * self.permutations.shapley_values(inputs, directions, threads)
-            if self.permutations
-            else parts
-        )
-
-
-def _blend_of(members: list[Member], blend: Blend) -> Blend:
-    used, total = sorted({member.encoder for member in members}), sum(member.weight for member in members)
-    own = (replace(member, weight=member.weight / total, encoder=used.index(member.encoder)) for member in members)
-    return Blend(tuple(blend.encoders[index] for index in used), tuple(own))
+            own = self.explainers[id(member.predictor)].shapley_values(features, directions, threads)
+            parts += (1 - self.sampled_share) * member.weight * own
+        if self.sampler:
+            parts += self.sampled_share * self.sampler.shapley_values(inputs, directions, threads)
+        return parts
 
 
 # By the identity of a model, for as long as it lives, since a server explains one row at a time.
@@ -100,29 +90,28 @@ def contribute(
     permutations: int = PERMUTATIONS,
 ) -> Contributions:
     """Explain the class `output`: by default a binary task's positive class, or each row's predicted class."""
-    members, prediction, rows = (
-        _explainer(fitted, permutations),
-        fitted.blend.predict(inputs, threads),
-        np.arange(len(inputs)),
-    )
-    seen, is_regression = fitted.decision.adjust(prediction), fitted.target.is_regression
+    explainer, rows = _explainer(fitted, permutations), np.arange(len(inputs))
+    prediction = fitted.blend.predict(inputs, threads)
+    adjusted, is_regression = fitted.decision.adjust(prediction), fitted.target.is_regression
     output = fitted.target.positive if output is None else output
-    outputs = fitted.decision.decide(seen) if output is None and not is_regression else np.full(len(rows), output or 0)
+    outputs = (
+        fitted.decision.decide(adjusted) if output is None and not is_regression else np.full(len(rows), output or 0)
+    )
     if is_regression:
-        bases, totals, directions = np.full(len(rows), members.base[0]), seen, np.ones((len(rows), 1))
+        bases, totals, directions = np.full(len(rows), explainer.base[0]), adjusted, np.ones((len(rows), 1))
     else:
-        bases, totals = fitted.decision.adjust(members.base[None])[0, outputs], seen[rows, outputs]
-        directions = _through_calibration(prediction - members.base, outputs, totals - bases)
+        bases, totals = fitted.decision.adjust(explainer.base[None])[0, outputs], adjusted[rows, outputs]
+        directions = _through_calibration(prediction - explainer.base, outputs, totals - bases)
     if log_odds:
-        bases, totals = np.clip([bases, totals], _SURE, 1 - _SURE)
-        moved, slopes = directions * (prediction - members.base), 1 / (totals * (1 - totals))
+        bases, totals = np.clip([bases, totals], _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
+        moved, slopes = directions * (prediction - explainer.base), 1 / (totals * (1 - totals))
         bases, totals, change = logit(bases), logit(totals), moved.sum(axis=1)
         directions *= np.divide(totals - bases, change, out=slopes, where=np.abs(totals - bases) > 1e-9)[:, None]
     parts = np.empty((len(rows), inputs.columns))
     for span in spans(len(rows), min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns)):
-        parts[slice(*span)] = members.shapley_values(inputs.take(np.arange(*span)), directions[slice(*span)], threads)
+        parts[slice(*span)] = explainer.shapley_values(inputs.take(np.arange(*span)), directions[slice(*span)], threads)
     scale = "target" if is_regression else "log_odds" if log_odds else "probability"
-    return Contributions(seen, outputs, bases, totals, parts, scale, members.weight)
+    return Contributions(adjusted, outputs, bases, totals, parts, scale, explainer.sampled_share)
 
 
 def _through_calibration(steps: np.ndarray, outputs: np.ndarray, changes: np.ndarray) -> np.ndarray:

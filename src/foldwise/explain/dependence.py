@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.explain.columns import input_columns, mixed, values_at
-from foldwise.explain.losses import weights_of
 from foldwise.explain.study import row_cost
 from foldwise.explain.words import cell, output_names, roughly
 from foldwise.fitted.insights import PartialDependence
 from foldwise.fitted.record import Fitted
-from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.schema import Column
 
@@ -51,15 +49,6 @@ def trace_dependence(
     return tuple(
         _curve(fitted, columns[index], values[index], grid, means[owners == index]) for index, grid in grids.items()
     )
-
-
-def trace_leading(
-    fitted: Fitted, rows: Dataset, order: Sequence[int], count: int, work: float, seed: int
-) -> tuple[PartialDependence, ...]:
-    columns = input_columns(fitted.schema)
-    indices = [index for index in order if has_curve(columns[index])][:count]
-    curves = trace_dependence(fitted, rows.inputs, weights_of(rows), indices, work, seed, 1)
-    return tuple(curve for curve in curves if any(min(line) < max(line) for line in curve.responses))
 
 
 def _sampled(weight: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

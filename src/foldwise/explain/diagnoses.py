@@ -41,7 +41,7 @@ def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
     is_clear = gap > 2 * choice.cv_se
     if is_clear and gap > OVERFIT_SHARE * gain and gain > WEAK_SKILL * room:
         headline = "The model overfits: most of what it learned holds only for its training rows."
-        remedies = (*_restraints(fitted, gap), "Add rows.", "Drop columns of no importance.")
+        remedies = (*_overfitting_remedies(fitted, gap), "Add rows.", "Drop columns of no importance.")
         yield Diagnosis("overfitting", True, headline, f"{evidence} Expect the validation score.", remedies)
     elif gain < (WEAK_SKILL if is_flexible else DOUBTED_SKILL) * room and not (is_clear and gap > TIGHT_SHARE * room):
         headline = "The model underfits: it leaves much unexplained even on its training rows."
@@ -52,7 +52,7 @@ def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
         yield Diagnosis("underfitting", gain < WEAK_SKILL * room, headline, evidence, remedies)
 
 
-def _restraints(fitted: Fitted, gap: float) -> Iterator[str]:
+def _overfitting_remedies(fitted: Fitted, gap: float) -> Iterator[str]:
     for one in fitted.results.ranking.leaderboard:
         is_tight = one.train_score is not None and abs(one.train_score - one.cv_mean) < gap / 2
         if one.tied and is_tight and one.family != BASELINE:
@@ -84,10 +84,8 @@ def about_learning(learning: LearningTrend) -> Iterator[Diagnosis]:
 def about_families(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
     """What each family that matters to the blend says of its heaviest member."""
     split, blend = study.folds[-1]
-    settings, classes = (
-        {one.name: one.settings for one in fitted.results.ranking.leaderboard},
-        fitted.target.n_classes,
-    )
+    settings = {one.name: one.settings for one in fitted.results.ranking.leaderboard}
+    classes = fitted.target.n_classes
 
     def held_out(encoder: Encoder, count: int) -> Sample:
         indices, weight = stratified_sample(study.rows, split.held_out, count, np.random.default_rng(study.seed))
@@ -110,16 +108,16 @@ def about_confidence(fitted: Fitted) -> Iterator[Diagnosis]:
         return
     record, decision = fitted.out_of_fold, fitted.decision
 
-    def judge(prediction: np.ndarray) -> tuple[bool, str]:
-        claimed, is_right = prediction.max(axis=1), prediction.argmax(axis=1) == record.y
-        excess, claim = estimate(claimed - is_right, record.weight), estimate(claimed, record.weight).mean
+    def overconfidence(prediction: np.ndarray) -> tuple[bool, str]:
+        confidence, is_right = prediction.max(axis=1), prediction.argmax(axis=1) == record.y
+        excess, claim = estimate(confidence - is_right, record.weight), estimate(confidence, record.weight).mean
         text = f"claims {claim:.0%} on average and is right {claim - excess.mean:.0%} of the time"
         return excess.mean > max(OVERCONFIDENCE, 2.5 * excess.error), text
 
-    was_over, before = judge(record.prediction)
+    was_over, before = overconfidence(record.prediction)
     if not was_over:
         return
-    is_over, after = judge(replace(decision, prevalence=None).adjust(record.prediction))
+    is_over, after = overconfidence(replace(decision, prevalence=None).adjust(record.prediction))
     evidence = f"Out of fold, the likeliest class {before}." + f" Once calibrated, it {after}." * (after != before)
     if is_over:
         remedies = ("Calibrate: calibration='auto'.", "Rank by metric='log_loss', which punishes overconfidence.")

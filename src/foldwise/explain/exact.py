@@ -23,15 +23,15 @@ from foldwise.table.inputs import Inputs
 _KINDS = np.array([forest.MISSING_LEFT, forest.MISSING_RIGHT, forest.LEVELS, forest.LEVELS, forest.LEAF], np.uint8)
 
 
-def survey(trees: TreeEnsemble) -> forest.Surveyed:
+def survey(trees: TreeEnsemble) -> forest.PreparedForest:
     tests = trees.nodes["test"]
     kinds = _KINDS.take(tests & 7)
     parts = tests >> nodes.FLAG_BITS, trees.nodes["child"], trees.nodes["threshold"], trees.values, trees.level_sets
-    return forest.Surveyed.of(forest.Forest(trees.roots, trees.outputs, kinds, *parts), len(trees.start))
+    return forest.PreparedForest.of(forest.FlatForest(trees.roots, trees.outputs, kinds, *parts), len(trees.start))
 
 
 def tree_shap(
-    trees: TreeEnsemble, surveyed: forest.Surveyed, features: np.ndarray, directions: np.ndarray, threads: int = 1
+    trees: TreeEnsemble, prepared: forest.PreparedForest, features: np.ndarray, directions: np.ndarray, threads: int = 1
 ) -> np.ndarray:
     """(rows, columns) Shapley values of `directions · trees.predict(features)`."""
     if features.shape[1] != trees.columns:
@@ -40,7 +40,7 @@ def tree_shap(
     for column, levels in zip(trees.category_columns, trees.levels, strict=True):
         indices = np.searchsorted(levels, binned[:, column])
         binned[:, column] = np.where(levels[indices] == binned[:, column], indices + 1, 0)
-    return shapley_values(surveyed, binned, directions, threads)
+    return shapley_values(prepared, binned, directions, threads)
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,14 @@ def _through_softmax(directions: np.ndarray, start: np.ndarray, end: np.ndarray)
 @dataclass(frozen=True)
 class _TreeExplainer(ExactExplainer):
     trees: TreeEnsemble
-    surveyed: forest.Surveyed
+    prepared: forest.PreparedForest
     divisor: float
 
     def _raw_scores(self, features: Matrix, threads: int) -> np.ndarray:
         return self.trees.predict(features, threads) / self.divisor
 
     def _raw_values(self, features: Matrix, directions: np.ndarray, threads: int) -> np.ndarray:
-        return tree_shap(self.trees, self.surveyed, features, directions / self.divisor, threads) @ self.sources.shares
+        return tree_shap(self.trees, self.prepared, features, directions / self.divisor, threads) @ self.sources.shares
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,9 @@ def exact_explainer(member: Member, encoder: Encoder, background: Inputs) -> Exa
     if form is None or form.link not in (IDENTITY, LOGIT, SOFTMAX):
         return None
     if isinstance(form, TreeScores):
-        surveyed = survey(form.trees)
-        expected = (form.trees.start + surveyed.expected) / form.divisor
-        return _TreeExplainer(encoder.sources(background), expected, form.link, form.trees, surveyed, form.divisor)
+        prepared = survey(form.trees)
+        expected = (form.trees.start + prepared.expected) / form.divisor
+        return _TreeExplainer(encoder.sources(background), expected, form.link, form.trees, prepared, form.divisor)
     if not isinstance(encoder, DenseEncoder):
         return None
     means = np.asarray(encoder.transform(background).mean(axis=0))

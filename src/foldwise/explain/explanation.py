@@ -1,5 +1,7 @@
-"""What `Model.explain` returns."""
+"""What `Model.explain` returns, and its summary as plain text."""
 
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -7,7 +9,7 @@ import polars as pl
 
 from foldwise.explain.columns import input_columns
 from foldwise.explain.contributions import Contributions
-from foldwise.explain.text import as_text
+from foldwise.explain.words import roughly
 from foldwise.fitted import insights
 from foldwise.fitted.insights import Diagnosis, Insights, plain
 from foldwise.store.records import Json
@@ -17,6 +19,10 @@ from foldwise.table.target import Target
 _TYPES: dict[object, pl.DataType] = {str: pl.String(), int: pl.Int64(), tuple[str, ...]: pl.List(pl.String)}
 _ROWS_PRINTED = 10
 ROW_FIELDS = ("prediction", "output", "base", "value", "undecided", "reasons")
+_WIDTH, _BAR = 116, 20
+_LINES, _OUTPUTS = 15, 3
+
+Summary = Mapping[str, Json]
 
 
 @dataclass(frozen=True)
@@ -99,9 +105,8 @@ class Explanation:
         """Everything as plain values, with the first `rows` rows or all: what `foldwise explain --json` prints."""
         found = self.explained.contributions if self.explained else None
         by_row, names = self._by_row(rows), [column.name for column in input_columns(self.schema)]
-        by_row["contributions"] = (
-            [dict(zip(names, row, strict=True)) for row in found.parts[:rows].tolist()] if found else []
-        )
+        parts = found.parts[:rows].tolist() if found else []
+        by_row["contributions"] = [dict(zip(names, row, strict=True)) for row in parts]
         return self.insights.summary() | {
             "importances_from": "data" if self.is_measured_anew else "cross-validation",
             "scale": self.scale,
@@ -117,7 +122,7 @@ class Explanation:
         return known | reasons | {f"contribution_{column.name}": column for column in self.contributions}
 
     def text(self, rows: int | None = _ROWS_PRINTED) -> str:
-        return as_text(self.summary(rows), len(self.explained.reasons) if self.explained else 0)
+        return _as_text(self.summary(rows), len(self.explained.reasons) if self.explained else 0)
 
     def __repr__(self) -> str:
         return self.text()
@@ -135,3 +140,117 @@ class Explanation:
 def _frame(kind: type, records: tuple[object, ...]) -> pl.DataFrame:
     schema = {field.name: _TYPES.get(field.type, pl.Float64()) for field in fields(kind)}
     return pl.DataFrame(plain(records), schema)
+
+
+def _as_text(summary: Summary, rows: int) -> str:
+    """`rows` were explained, of which the summary may hold only the first."""
+    parts = [_importances(summary), _dependence(summary), _coefficients(summary), _rules(summary), _diagnoses(summary)]
+    sections = [
+        "\n".join(_printable(line).rstrip() for line in lines) for lines in (*parts, _row_reasons(summary, rows))
+    ]
+    return "\n\n".join(filter(None, sections)) or "This model holds no insights. Give rows to explain."
+
+
+def _printable(line: str) -> str:
+    """Names from the user's table must not steer a terminal."""
+    return "".join(one if one.isprintable() else repr(one)[1:-1] for one in line)
+
+
+def _wrapped(text: str, indent: int = 2) -> list[str]:
+    lines = textwrap.wrap(_printable(text), _WIDTH - indent, break_long_words=False, break_on_hyphens=False)
+    return [" " * indent + line for line in lines]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The first and the last cells are text, and the rest are numbers."""
+    rows = [[*map(_printable, row)] for row in rows]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    for first, *numbers, last in rows:
+        yield "  " + "  ".join([first.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), last])
+
+
+def _importances(summary: Summary) -> Iterator[str]:
+    if not (found := summary["importances"]):
+        return
+    whose = "of the given rows" if summary["importances_from"] == "data" else "held-out rows"
+    yield f"Importance: the rise in {found['metric']} when a column is shuffled, on {found['rows']:,} {whose}"
+    shown = found["columns"][:_LINES]
+    unit = max((one["mean"] for one in shown), default=0)
+
+    def row(one: Summary) -> tuple[str, ...]:
+        bar = "#" * round(_BAR * one["mean"] / unit) if unit > 0 else ""
+        return one["column"], roughly(one["mean"]), "+/-", roughly(one["spread"]), bar
+
+    yield from _table([row(one) for one in shown])
+    yield "  Each is +/- one standard error. A mean within two of them of 0 may be luck."
+    if more := len(found["columns"]) - len(shown):
+        yield f"  {more:,} more columns matter less."
+    if found["unmeasured"]:
+        yield f"  {found['unmeasured']:,} more did not pass a screen, and were not measured."
+
+
+def _dependence(summary: Summary) -> Iterator[str]:
+    if summary["dependence"]:
+        yield "Partial dependence: the mean prediction when every row is given each value"
+    for curve in summary["dependence"]:
+        lines = sorted(zip(curve["outputs"], curve["responses"], strict=True), key=lambda one: -np.ptp(one[1]))
+        points = [(f"  {output!r}", *map(roughly, line), "") for output, line in lines[:_OUTPUTS]]
+        yield from _table([(curve["column"], *curve["labels"], ""), *points])
+
+
+def _coefficients(summary: Summary) -> Iterator[str]:
+    if not (found := summary["coefficients"]) or not found["terms"]:
+        return
+    yield "Coefficients"
+    yield from _wrapped(f"{found['source']} {found['held_fixed']}")
+    shown = found["terms"][:_LINES]
+    headings = {"value": "value", "standardised": "per deviation", "odds_ratio": "odds ratio", "vif": "VIF"}
+    keys = [key for key in headings if any(term[key] is not None for term in shown)]
+    notes = list(dict.fromkeys(term["note"] for term in shown if term["note"]))
+    has_many = len({term["output"] for term in found["terms"]}) > 1
+    rows = [("", *(headings[key] for key in keys), "")]
+    for term in shown:
+        numbers = ("" if term[key] is None else f"{term[key]:.4g}" for key in keys)
+        mark = f"[{notes.index(term['note']) + 1}]" if term["note"] else ""
+        rows.append((f"{term['output']!r}: " * has_many + term["term"], *numbers, mark))
+    yield from _table(rows)
+    if more := len(found["terms"]) - len(shown) + found["omitted"]:
+        yield f"  {more:,} more terms are smaller."
+    for number, note in enumerate(notes, 1):
+        yield from _wrapped(f"[{number}] {note}")
+
+
+def _rules(summary: Summary) -> Iterator[str]:
+    if not (found := summary["rules"]):
+        return
+    yield "Rules"
+    yield from _wrapped(found["source"])
+    for leaf in found["leaves"]:
+        condition = f"If {' and '.join(leaf['conditions'])}" if leaf["conditions"] else "Always"
+        yield f"  {condition}: {leaf['output']!r} at {roughly(leaf['value'])} ({leaf['share']:.0%} of rows)"
+
+
+def _diagnoses(summary: Summary) -> Iterator[str]:
+    if summary["diagnoses"]:
+        yield "Diagnoses"
+    for diagnosis in summary["diagnoses"]:
+        yield from _wrapped(diagnosis["headline"])
+        yield from _wrapped(diagnosis["evidence"], 4)
+        for number, remedy in enumerate(diagnosis["remedies"], 1):
+            yield from _wrapped(f"{number}. {remedy}", 4)
+
+
+def _row_reasons(summary: Summary, count: int) -> Iterator[str]:
+    if not summary["rows"]:
+        return
+    scale = {"target": "the target's units", "probability": "probability", "log_odds": "log odds"}[summary["scale"]]
+    share = summary["sampled_share"]
+    yield f"Reasons, in {scale} from a base ({f'sampled for {share:.0%} of the model' if share else 'exact'})"
+    for number, row in enumerate(summary["rows"]):
+        change = f"{roughly(row['value'])}, from a base of {roughly(row['base'])}"
+        if summary["scale"] != "target":
+            change = f"{row['prediction']!r}, with {row['output']!r} at {change}"
+        yield f"  Row {number}: {change}"
+        yield from (f"    {reason}" for reason in row["reasons"])
+    if more := count - len(summary["rows"]):
+        yield f"  {more:,} more rows were explained."

@@ -5,13 +5,14 @@ A wide table is screened first, for the columns that members rely on and those t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from foldwise.explain.columns import column_groups, date_leaders, input_columns, mixed
 from foldwise.explain.losses import RowLoss, estimate, stratified_sample
 from foldwise.explain.study import additive_form, row_cost
-from foldwise.families.base import LinearScores
+from foldwise.families.base import LinearScores, TreeScores
 from foldwise.features.screening import associations, outcomes_of
 from foldwise.fitted.insights import Importance, Importances
 from foldwise.fitted.record import Fitted
@@ -33,7 +34,7 @@ _LEVELS_OF_TREES = 5
 
 
 @dataclass(frozen=True)
-class _PermutedSample:
+class _Permutations:
     """One blend's sample of its held-out rows, once for each shuffle."""
 
     blend: Blend
@@ -47,21 +48,21 @@ def measure_importances(
 ) -> Importances:
     """`held_out` has blends, each with the positions of rows that it did not learn from."""
     columns, loss, random = input_columns(fitted.schema), RowLoss.of(fitted), np.random.default_rng(seed)
-    everyone = np.concatenate([positions for positions, _ in held_out])
+    pooled = np.concatenate([positions for positions, _ in held_out])
     predictions = int(work / row_cost(fitted, rows.inputs))
-    affordable = max(_LEAST_COLUMNS, predictions // min(len(everyone), _ROWS_BEFORE_COLUMNS))
+    affordable = max(_LEAST_COLUMNS, predictions // min(len(pooled), _ROWS_BEFORE_COLUMNS))
     is_wide = len(columns) > max(affordable, _ALWAYS_MEASURED)
     measured = _screen_columns(fitted.blend, rows, affordable, seed) if is_wide else np.arange(len(columns))
     indices = np.append(_UNSHUFFLED, measured)
-    count = min(max(predictions // len(indices), _LEAST_ROWS), _MOST_ROWS, len(everyone))
+    count = min(max(predictions // len(indices), _LEAST_ROWS), _MOST_ROWS, len(pooled))
     shuffles = min(max(predictions // (len(indices) * count), 1), _MOST_SHUFFLES)
-    trials = []
+    samples = []
     for among, blend in held_out:
-        positions, weight = stratified_sample(rows, among, -(-count * len(among) // len(everyone)), random)
-        donors = [random.choice(everyone, len(positions), replace=False) for _ in range(shuffles)]
-        trials.append(_PermutedSample(blend, positions, weight, np.array(donors)))
-    losses = _all_losses(trials, rows, indices, loss, threads)
-    weight = np.concatenate([trial.weight for trial in trials])
+        positions, weight = stratified_sample(rows, among, -(-count * len(among) // len(pooled)), random)
+        donors = [random.choice(pooled, len(positions), replace=False) for _ in range(shuffles)]
+        samples.append(_Permutations(blend, positions, weight, np.array(donors)))
+    losses = _all_losses(samples, rows, indices, loss, threads)
+    weight = np.concatenate([sample.weight for sample in samples])
     before, found = estimate(losses[0], weight).mean, []
     for index, after in zip(measured, losses[1:], strict=True):
         rise, error = estimate(after - losses[0], weight)
@@ -72,25 +73,25 @@ def measure_importances(
 
 
 def _all_losses(
-    trials: list[_PermutedSample], rows: Dataset, indices: np.ndarray, loss: RowLoss, threads: int
+    samples: list[_Permutations], rows: Dataset, indices: np.ndarray, loss: RowLoss, threads: int
 ) -> np.ndarray:
-    """(indices, rows of all trials): the mean loss over the shuffles."""
+    """(columns, rows of all samples): the mean loss over the shuffles."""
     leaders = column_groups(rows.inputs, date_leaders(rows.inputs))
 
-    def run(task: tuple[_PermutedSample, np.ndarray]) -> np.ndarray:
-        trial, own = task
-        positions = np.broadcast_to(trial.positions, (len(own), *trial.donors.shape))
+    def run(task: tuple[_Permutations, np.ndarray]) -> np.ndarray:
+        sample, own = task
+        positions = np.broadcast_to(sample.positions, (len(own), *sample.donors.shape))
         shuffled = np.append(leaders, _UNSHUFFLED)[own]
         picks = {
-            index: np.where((shuffled == leaders[index])[:, None, None], trial.donors, positions).ravel()
+            index: np.where((shuffled == leaders[index])[:, None, None], sample.donors, positions).ravel()
             for index in np.flatnonzero(np.isin(leaders, shuffled)).tolist()
         }
-        prediction = trial.blend.predict(mixed(rows.inputs, positions.ravel(), picks), 1)
+        prediction = sample.blend.predict(mixed(rows.inputs, positions.ravel(), picks), 1)
         return loss(rows.y[positions.ravel()], prediction).reshape(positions.shape).mean(axis=1)
 
     at_once = min(_TASK_ROWS, _TASK_CELLS // rows.inputs.columns)
-    cuts = [spans(len(indices), max(1, at_once // trial.donors.size)) for trial in trials]
-    tasks = [(trial, indices[slice(*span)]) for trial, own in zip(trials, cuts, strict=True) for span in own]
+    cuts = [spans(len(indices), max(1, at_once // sample.donors.size)) for sample in samples]
+    tasks = [(sample, indices[slice(*span)]) for sample, own in zip(samples, cuts, strict=True) for span in own]
     results = iter(map_tasks(run, tasks, threads))
     return np.hstack([np.vstack([next(results) for _ in own]) for own in cuts])
 
@@ -103,7 +104,7 @@ def by_importance(fitted: Fitted, importances: Importances | None) -> list[int]:
 
 
 def _screen_columns(blend: Blend, rows: Dataset, count: int, seed: int) -> np.ndarray:
-    """`count` indices, taken in turn from the two rankings."""
+    """`count` columns, taken in turn from the two rankings."""
     inputs = rows.inputs
     sampled = rows.layout.subset(min(max(_SCREEN_CELLS // inputs.columns, _LEAST_SCREEN_ROWS), _MOST_SCREEN_ROWS), seed)
     ranks = np.full(inputs.columns, np.inf)
@@ -114,16 +115,16 @@ def _screen_columns(blend: Blend, rows: Dataset, count: int, seed: int) -> np.nd
 
 
 def _reliance(blend: Blend, like: Inputs) -> np.ndarray:
-    totals, sources = np.zeros(like.columns), {}
+    totals, shares = np.zeros(like.columns), cache(lambda index: blend.encoders[index].sources(like).shares)
     for member in blend.members:
-        if (form := additive_form(member)) is None:
-            continue
-        uses = (
-            np.abs(form.coefficients).sum(axis=0) if isinstance(form, LinearScores) else _splits_near_roots(form.trees)
-        )
-        if member.encoder not in sources:
-            sources[member.encoder] = blend.encoders[member.encoder].sources(like)
-        totals += member.weight * (uses / (uses.sum() or 1)) @ sources[member.encoder].shares
+        match additive_form(member):
+            case LinearScores(coefficients):
+                uses = np.abs(coefficients).sum(axis=0)
+            case TreeScores(trees):
+                uses = _splits_near_roots(trees)
+            case _:
+                continue
+        totals += member.weight * (uses / (uses.sum() or 1)) @ shares(member.encoder)
     return totals
 
 

@@ -8,13 +8,15 @@ from typing import Any
 from foldwise.explain import diagnoses
 from foldwise.explain.background import summarise
 from foldwise.explain.coefficients import extract_coefficients
-from foldwise.explain.dependence import trace_leading
+from foldwise.explain.columns import input_columns
+from foldwise.explain.dependence import has_curve, trace_dependence
 from foldwise.explain.importance import by_importance, measure_importances
 from foldwise.explain.learning_curve import learning_curve_of
+from foldwise.explain.losses import weights_of
 from foldwise.explain.rules import extract_rules
 from foldwise.explain.segments import worst_segments
 from foldwise.explain.study import Study, allowance
-from foldwise.fitted.insights import Insights
+from foldwise.fitted.insights import Insights, PartialDependence
 from foldwise.fitted.record import Fitted
 from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import map_tasks
@@ -40,7 +42,7 @@ def compute_insights(fitted: Fitted, study: Study) -> Insights:
     order = by_importance(fitted, importances)
     parts: dict[str, Callable[[], Any]] = {
         "learning curve": lambda: learning_curve_of(fitted, study, folds, _LEARNING * work),
-        "partial dependence": lambda: trace_leading(fitted, rows, order, CURVES, _DEPENDENCE * work, seed),
+        "partial dependence": lambda: _leading_dependence(fitted, study, order, _DEPENDENCE * work),
         "coefficients": lambda: extract_coefficients(fitted, rows, seed),
         "rules": lambda: extract_rules(fitted, rows, order, seed),
         "worst segments": lambda: worst_segments(fitted, rows, order, seed),
@@ -61,6 +63,13 @@ def compute_insights(fitted: Fitted, study: Study) -> Insights:
 
 
 examine = compute_insights  # forward
+
+
+def _leading_dependence(fitted: Fitted, study: Study, order: list[int], work: float) -> tuple[PartialDependence, ...]:
+    columns, rows = input_columns(fitted.schema), study.rows
+    indices = [index for index in order if has_curve(columns[index])][:CURVES]
+    curves = trace_dependence(fitted, rows.inputs, weights_of(rows), indices, work, study.seed, 1)
+    return tuple(curve for curve in curves if any(min(line) < max(line) for line in curve.responses))
 
 
 def _attempt(name: str, part: Callable[[], Any]) -> Any:

@@ -1,23 +1,22 @@
 """A learning curve, from fits on samples. A member of the model adds a last point, which the folds have fitted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from foldwise.explain.losses import Estimate, RowLoss, estimate, objective_of, stratified_sample
-from foldwise.explain.study import Study, best_of, dense_width, encoding_cost, fit_alone, words_in_row
+from foldwise.explain.study import FoldBlends, Study, best_of, dense_width, encoding_cost, fit_alone, words_in_row
 from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem
 from foldwise.fitted.insights import LearningCurve
 from foldwise.fitted.leaderboard import LeaderboardRow
 from foldwise.fitted.record import Fitted
-from foldwise.folds import Split
 from foldwise.models.blend import Blend
 from foldwise.table.dataset import Dataset
 
 _LEAST_ROWS, _LEAST_ROWS_OF_CLASS = 20, 3
-_MEMBER_STEPS, _OUTSIDER_STEPS = (2, 4, 8, 16), (1, 2, 4, 8)  # from the largest sample to all rows
+_MEMBER_STEPS, _NON_MEMBER_STEPS = (2, 4, 8, 16), (1, 2, 4, 8)  # from the largest sample to all rows
 _SCORED_ROWS, _LEAST_SCORED_ROWS, _TRAINING_ROWS_SCORED = 4_000, 300, 400
 # Loss above its floor falls as rows^-decay: with a decay of 1 for a linear model, and about 1/2 for a flexible one.
 _DECAYS = 1.0, 0.5
@@ -32,9 +31,7 @@ class LearningTrend:
     most_gain: Estimate
 
 
-def learning_curve_of(
-    fitted: Fitted, study: Study, folds: Sequence[tuple[Split, Blend]], work: float
-) -> LearningTrend | None:
+def learning_curve_of(fitted: Fitted, study: Study, folds: FoldBlends, work: float) -> LearningTrend | None:
     """For the first of the leading candidates that `work` can afford, on as many folds as it can."""
     rows = min(len(split.training) for split, _ in folds)
     least = max(_LEAST_ROWS, _LEAST_ROWS_OF_CLASS * fitted.target.n_classes)
@@ -53,7 +50,7 @@ def learning_curve_of(
 
 def _size_grids(rows: int, least: int, is_member: bool) -> Iterator[list[int]]:
     """Sets of sample sizes, from the dearest."""
-    for step in _MEMBER_STEPS if is_member else _OUTSIDER_STEPS:
+    for step in _MEMBER_STEPS if is_member else _NON_MEMBER_STEPS:
         sizes = [rows // step // min(max(step, 2), 3) ** power for power in (2, 1, 0)]
         yield from (kept for kept in (sizes, sizes[is_member:]) if kept[0] >= least)
 
@@ -83,39 +80,26 @@ def _fit_cost(fitted: Fitted, entry: LeaderboardRow, table: Dataset, rows: int) 
 
 
 def _alone(blend: Blend, entry: LeaderboardRow) -> Blend | None:
-    member = next((member for member in blend.members if member.name == entry.name), None)
-    return Blend((blend.encoders[member.encoder],), (replace(member, weight=1.0, encoder=0),)) if member else None
-
-
-def _models(
-    fitted: Fitted, study: Study, fold: tuple[Split, Blend], entry: LeaderboardRow, sizes: list[int]
-) -> Iterator[tuple[np.ndarray, Blend]]:
-    """Each with the positions of its training rows."""
-    training = fold[0].training
-    for size in sizes:
-        used = training[study.rows.layout.take(training).subset(size, study.seed)]
-        yield used, fit_alone(fitted, entry.family, entry.settings, study.rows.take(used), study.seed)
-    if member := _alone(fold[1], entry):
-        yield training, member
+    members = [member for member in blend.members if member.name == entry.name]
+    return blend.restricted_to(members[:1]) if members else None
 
 
 def _measure_curve(
-    fitted: Fitted,
-    study: Study,
-    folds: Sequence[tuple[Split, Blend]],
-    entry: LeaderboardRow,
-    sizes: list[int],
-    scored: int,
+    fitted: Fitted, study: Study, folds: FoldBlends, entry: LeaderboardRow, sizes: list[int], scored: int
 ) -> LearningTrend:
     rows, loss, random = study.rows, RowLoss.of(fitted), np.random.default_rng(study.seed)
     by_fold, weights = [], []
-    for fold in folds:
-        (held, weight), points = stratified_sample(rows, fold[0].held_out, scored, random), []
-        for used, model in _models(fitted, study, fold, entry, sizes):
-            probe, probe_weight = stratified_sample(rows, used, _TRAINING_ROWS_SCORED, random)
-            asked = np.append(probe, held)
-            losses = loss(rows.y[asked], model.predict(rows.inputs.take(asked), 1))
-            points.append([len(used), estimate(losses[: len(probe)], probe_weight).mean, *losses[len(probe) :]])
+    for split, blend in folds:
+        (held, weight), points = stratified_sample(rows, split.held_out, scored, random), []
+        subsets = [split.training[rows.layout.take(split.training).subset(size, study.seed)] for size in sizes]
+        models = [fit_alone(fitted, entry.family, entry.settings, rows.take(used), study.seed) for used in subsets]
+        for used, model in zip([*subsets, split.training], [*models, _alone(blend, entry)], strict=True):
+            if model is None:
+                continue
+            train, train_weight = stratified_sample(rows, used, _TRAINING_ROWS_SCORED, random)
+            scored_rows = np.append(train, held)
+            losses = loss(rows.y[scored_rows], model.predict(rows.inputs.take(scored_rows), 1))
+            points.append([len(used), estimate(losses[: len(train)], train_weight).mean, *losses[len(train) :]])
         by_fold.append(np.array(points))
         weights.append(weight)
     counts, training = np.mean([points[:, :2] for points in by_fold], axis=0).T

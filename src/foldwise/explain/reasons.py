@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -38,10 +39,8 @@ def undecided(fitted: Fitted, inputs: Inputs, prediction: np.ndarray, threads: i
     if fitted.target.is_regression:
         return notes
     names, tests = output_names(fitted.target), [(prediction, "the row lies on the boundary")]
-    member, *others = fitted.blend.members
-    if not others and (
-        votes := family_of(member.family).raw_votes(member.predictor, lambda: fitted.blend.predict(inputs, threads))
-    ):
+    member, predict = fitted.blend.members[0], partial(fitted.blend.predict, inputs, threads)
+    if len(fitted.blend.members) == 1 and (votes := family_of(member.family).raw_votes(member.predictor, predict)):
         tests.append(votes)
     for shares, why in tests:
         for row, decided, rival in _rivals(fitted, shares):
@@ -80,16 +79,13 @@ def in_words(
         }[found.scale]
         way, words = np.sign(found.parts[row, index]), []
         if index >= first_text and row < ROWS_WITH_KEYWORDS:
-            words = _keywords(
-                fitted, inputs.take(np.array([row])), index - first_text, found.outputs[row], way, threads
-            )
+            alone = inputs.take(np.array([row]))
+            words = _keywords(fitted, alone, index - first_text, found.outputs[row], way, threads)
         through = f", most of all through {', '.join(map(level, words))}" if words else ""
         return f"{cause} {'raises' if way > 0 else 'lowers'} {effect}{through}"
 
-    reasons = []
-    for row, (indices, note) in enumerate(
-        zip(np.argsort(-sizes, axis=1, kind="stable")[:, :count], notes, strict=True)
-    ):
+    reasons, largest = [], np.argsort(-sizes, axis=1, kind="stable")[:, :count]
+    for row, (indices, note) in enumerate(zip(largest, notes, strict=True)):
         own = [reason(row, index) for index in indices if sizes[row, index] > least[row]]
         reasons.append(([note] if note else [])[:count] + own[: max(count - bool(note), 0)])
     return reasons

@@ -1,4 +1,4 @@
-"""A shallow tree's leaves as rules: the shipped tree's, or those of a tree that imitates the model."""
+"""A shallow tree's leaves as rules: the shipped tree's, or those of a global surrogate, which imitates the model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +60,7 @@ def extract_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int
 
 
 def _surrogate_tree(fitted: Fitted, sample: Dataset, prediction: np.ndarray, seed: int) -> Blend:
-    """A tree of the responses. One of the labels would spend its few splits on their noise."""
+    """A tree of the predictions. One of the labels would spend its few splits on their noise."""
     if fitted.target.is_regression:
         rows, share_of_impurity = replace(sample, y=prediction), 1.0
     else:  # a row stands for each of its likeliest classes, with that probability as its weight
@@ -132,11 +132,10 @@ class _RuleExtractor:
             ends = [moment(end * DAY) if source.kind == "date" else exactly(end) for end in (low, high)]
             between = f"{ends[0]} < " * (low > -np.inf) + f"{name} <= {ends[1]}"
             text = between if high < np.inf else f"{name} > {ends[0]}"
-        has_gaps = source.kind not in ("statistic", "length") and not all(
-            self.columns[p].complete for p in source.inputs
-        )
+        is_complete = all(self.columns[index].complete for index in source.inputs)
+        has_missing = source.kind not in ("statistic", "length") and not is_complete
         takes_missing = all(bool(node["test"] & MISSING_RIGHT) == right for node, right in path)
-        return text + " (or missing)" * (has_gaps and takes_missing)
+        return text + " (or missing)" * (has_missing and takes_missing)
 
     def _levels(self, encoded: int, index: int, path: _DecisionPath) -> str:
         trees = self.trees

@@ -20,7 +20,7 @@ _ROWS_AT_ONCE, _CELLS_AT_ONCE = 30_000, 4_000_000
 
 
 class SamplingExplainer:
-    def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int], leaders: np.ndarray) -> None:
+    def __init__(self, blend: Blend, origins: Inputs, order: Sequence[int], column_groups: np.ndarray) -> None:
         """One permutation from each of `origins`. `order` starts with the most important column."""
         is_read = np.arange(origins.columns) >= len(origins.numbers)
         for encoder in blend.encoders:
@@ -37,26 +37,23 @@ class SamplingExplainer:
             self._steps[permutation, order] = random.permutation(self._count)[groups]
         # Antithetic sampling: each order is also taken backwards, which cancels most of its variance.
         self._steps[1::2] = self._count - 1 - self._steps[: len(origins) - 1 : 2]
-        self._steps = self._steps[:, leaders]
+        self._steps = self._steps[:, column_groups]
         sharers = np.array([np.bincount(steps, is_read)[steps] for steps in self._steps])
         self._shares = is_read / np.maximum(sharers, 1) / len(origins)
 
     def shapley_values(self, inputs: Inputs, directions: np.ndarray, threads: int) -> np.ndarray:
-        """(rows, indices), which add up to `directions · (prediction - base)`."""
+        """(rows, input columns), which add up to `directions · (prediction - base)`."""
         permutations, pool = len(self._origins), inputs.followed_by(self._origins)
         ends = (self._blend.predict(inputs, threads).reshape(len(inputs), -1) * directions).sum(axis=1)
-        heights = np.empty((len(inputs) * permutations, self._count + 1))  # for each row, its walks
-        heights[:, 0], heights[:, -1] = (directions @ self._starts.T).ravel(), np.repeat(ends, permutations)
+        values = np.empty((len(inputs) * permutations, self._count + 1))  # for each row, its permutations
+        values[:, 0], values[:, -1] = (directions @ self._starts.T).ravel(), np.repeat(ends, permutations)
         between = np.arange(self._count - 1)
         at_once = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // inputs.columns) // self._count)
-        for span in spans(len(heights) * bool(len(between)), at_once):
+        for span in spans(len(values) * bool(len(between)), at_once):
             rows, own = np.divmod(np.arange(*span), permutations)
             has_stepped = self._steps.T.take(own, axis=1)[:, :, None] <= between
-            stops = spliced(pool, rows, len(inputs) + own, has_stepped)
-            prediction = self._blend.predict(stops, threads).reshape(len(rows), len(between), -1)
-            heights[slice(*span), 1:-1] = np.einsum("wso,wo->ws", prediction, directions[rows])
-        gains = np.diff(heights).reshape(len(inputs), permutations, self._count)
-        return sum(
-            (gains[:, permutation, steps] * self._shares[permutation] for permutation, steps in enumerate(self._steps)),
-            np.zeros(()),
-        )
+            coalitions = spliced(pool, rows, len(inputs) + own, has_stepped)
+            prediction = self._blend.predict(coalitions, threads).reshape(len(rows), len(between), -1)
+            values[slice(*span), 1:-1] = np.einsum("wso,wo->ws", prediction, directions[rows])
+        gains = np.diff(values).reshape(len(inputs), permutations, self._count)
+        return sum((gains[:, k, steps] * self._shares[k] for k, steps in enumerate(self._steps)), np.zeros(()))

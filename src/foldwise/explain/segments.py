@@ -1,4 +1,4 @@
-"""The rows that are predicted worst, described by one column at a time."""
+"""Slice finding: the rows that are predicted worst, by one column at a time, with a Bonferroni correction."""
 
 from collections.abc import Iterator, Sequence
 from statistics import NormalDist
@@ -26,9 +26,8 @@ def worst_segments(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: in
     columns, loss, indices = input_columns(fitted.schema), RowLoss.of(fitted), order[:_COLUMNS]
     positions, prediction = out_of_fold_sample(fitted, rows, min(_ROWS, _CELLS // len(indices)), seed)
     losses, weight = loss(rows.y[positions], prediction), weights_of(rows)[positions]
-    parts = np.array(
-        [np.ones(len(weight)), weight, weight * losses, *(weight**2 * losses**power for power in range(3))]
-    )
+    squared = [weight**2 * losses**power for power in range(3)]
+    parts = np.array([np.ones(len(weight)), weight, weight * losses, *squared])
     best, tried = [], 0
     for index in indices:
         values = values_at(rows.inputs, index).take(positions)

@@ -22,22 +22,22 @@ _LEAST, _FOR_EACH_CELL, _FOR_EACH_WORD, _MOST = 70_000, 4.0, 2.0, 750_000
 _ROW, _NUMBER, _OTHER_COLUMN, _WORD, _CLASS = 0.2, 0.012, 0.08, 0.2, 0.01
 _GUEST = 20  # a guess; the leaderboard assumes the worst of them, which would leave too few rows to measure on
 
+type FoldBlends = Sequence[tuple[Split, Blend]]
+
 
 @dataclass(frozen=True)
 class Study:
     """What diagnostics may read while `fit` still has the rows. The test rows are not among it."""
 
     rows: Dataset  # the training rows
-    folds: Sequence[tuple[Split, Blend]]  # one fold or more, each with the chosen candidate as it was fitted there
+    folds: FoldBlends  # one fold or more, each with the chosen candidate as it was fitted there
     seed: int
     threads: int
 
 
 def allowance(inputs: Inputs) -> float:
-    return min(
-        _LEAST + _FOR_EACH_CELL * len(inputs) * inputs.columns + _FOR_EACH_WORD * words_in_row(inputs) * len(inputs),
-        _MOST,
-    )
+    for_row = _FOR_EACH_CELL * inputs.columns + _FOR_EACH_WORD * words_in_row(inputs)
+    return min(_LEAST + for_row * len(inputs), _MOST)
 
 
 def words_in_row(inputs: Inputs) -> float:
@@ -90,7 +90,5 @@ def retraining_note(fitted: Fitted) -> str:
 def dense_width(fitted: Fitted) -> int:
     """About how many columns the table has once categories are one-hot, without its texts."""
     encoder = fitted.blend.encoders[0]
-    indicators = sum(min(len(levels.values), MAX_INDICATORS) for levels in encoder.levels) + sum(
-        encoder.calendar.periods
-    )
-    return len(fitted.schema.columns) - len(encoder.levels) + indicators
+    indicators = sum(min(len(levels.values), MAX_INDICATORS) for levels in encoder.levels)
+    return len(fitted.schema.columns) - len(encoder.levels) + indicators + sum(encoder.calendar.periods)

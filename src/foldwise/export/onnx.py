@@ -102,9 +102,8 @@ class OnnxGraph(TensorGraph):
         return self.node("Concat", self.node("Shape", column), [1], axis=0)
 
     def constant(self, values: np.ndarray) -> Block:
-        return self.block(
-            len(values), "Expand", values[None].astype(np.float64), self._one_column(next(iter(self._types)))
-        )
+        shape = self._one_column(next(iter(self._types)))
+        return self.block(len(values), "Expand", values[None].astype(np.float64), shape)
 
     def take(self, block: Block, indices: np.ndarray) -> Block:
         if np.array_equal(indices, np.arange(block.width)):
@@ -278,6 +277,5 @@ def _tree_group(graph: OnnxGraph, rows: Block, bins: dict[int, str], forest: Fla
     # A leaf of the operator holds one number, so each tree gives the row of its leaf's values.
     used, indices = np.unique(forest.child[leaves], return_inverse=True)
     found = graph.node("Cast", ensemble(len(trees), forest.tree[leaves] - trees[0], indices), to=INT64)
-    return graph.block(
-        len(forest.start), "ReduceSum", graph.node("Gather", forest.values[used], found), [1], keepdims=0
-    )
+    values = graph.node("Gather", forest.values[used], found)
+    return graph.block(len(forest.start), "ReduceSum", values, [1], keepdims=0)

@@ -50,13 +50,11 @@ class Guest(Family):
     def check(self, task: Task) -> None:
         from sklearn.base import is_classifier, is_regressor
 
-        name, is_regression = type(self.estimator).__name__, task in REGRESSION
+        name = type(self.estimator).__name__
+        kind, is_suitable = ("regressor", is_regressor) if task in REGRESSION else ("classifier", is_classifier)
         if isinstance(self.estimator, type):
             raise InputError(f"The guest {self.estimator.__name__} is a class. Give an instance of it.")
-        if not hasattr(self.estimator, "__sklearn_tags__") or not (is_regressor if is_regression else is_classifier)(
-            self.estimator
-        ):
-            kind = "regressor" if is_regression else "classifier"
+        if not hasattr(self.estimator, "__sklearn_tags__") or not is_suitable(self.estimator):
             raise InputError(f"The guest {name} does not suit a {task} task. Give a scikit-learn {kind}.")
 
     def portfolio(self, problem: Problem) -> list[Settings]:
@@ -75,10 +73,8 @@ class Guest(Family):
                 splits = [(fold.training, fold.held_out) for fold in sample.layout.folds(_CALIBRATION_FOLDS, seed)]
                 estimator = _calibrated(estimator, splits, bool(weights))
         estimator.fit(sample.features.copy(), y, **weights)
-        return [
-            Fit(FittedExternalEstimator(estimator, self.estimator, present, sample.classes), settings)
-            for settings in candidates
-        ]
+        predictor = FittedExternalEstimator(estimator, self.estimator, present, sample.classes)
+        return [Fit(predictor, settings) for settings in candidates]
 
 
 def _repeatable(recipe: Estimator, seed: int) -> Estimator:
@@ -109,10 +105,8 @@ def _calibrated(estimator: Estimator, splits: list[tuple[np.ndarray, np.ndarray]
 
 def _weighs_classes(estimator: Estimator) -> bool:
     """Class weights distort probabilities, by an amount that depends on the model."""
-    return any(
-        name.endswith(_CLASS_WEIGHTS) and value not in (None, False, 1)
-        for name, value in estimator.get_params().items()
-    )
+    given = estimator.get_params()
+    return any(name.endswith(_CLASS_WEIGHTS) and value not in (None, False, 1) for name, value in given.items())
 
 
 def _weights(estimator: Estimator, weight: np.ndarray | None) -> dict[str, np.ndarray]:

@@ -1,7 +1,9 @@
 """What ships: fitted candidates with their encoders, and the weights that average their predictions."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -58,6 +60,12 @@ class Blend:
         """For each category, the levels that some encoder has seen, and None for a missing cell."""
         columns = zip(*(self.encoders[group[0]].levels for group in self._encoder_groups), strict=True)
         return [frozenset([None]).union(*(known.values for known in column)) for column in columns]
+
+    def restricted_to(self, members: Sequence[Member]) -> Self:
+        """A blend of some of the members, with their weights scaled up."""
+        used, total = sorted({member.encoder for member in members}), sum(member.weight for member in members)
+        kept = (replace(member, weight=member.weight / total, encoder=used.index(member.encoder)) for member in members)
+        return type(self)(tuple(self.encoders[index] for index in used), tuple(kept))
 
     def _matrices(self, inputs: Inputs) -> Iterator[tuple[list[Member], Matrix]]:
         for group in self._encoder_groups:

@@ -19,14 +19,15 @@ MAX_MODELS = 12
 _MAX_QUERIES = 10
 _CELLS = {1: 512, 2: 120}
 
-ScoreFunction = Callable[[np.ndarray], ArrayLike]
+type ScoreFunction = Callable[[np.ndarray], ArrayLike]
+type LabelledRows = tuple[MatrixLike, ColumnLike]
 
 
 def write_comparison(
     path: PathLike,
     models: Mapping[str, ScoreFunction],
-    training: tuple[MatrixLike, ColumnLike],
-    validation: tuple[MatrixLike, ColumnLike] | None = None,
+    training: LabelledRows,
+    validation: LabelledRows | None = None,
     *,
     columns: Sequence[str] = ("x1", "x2"),
     queries: Mapping[str, Sequence[float]] | None = None,
@@ -36,12 +37,15 @@ def write_comparison(
     """Write one page that switches between fitted classifiers.
 
     Args:
+        path: The HTML file to write.
         models: For each name, a function such as `predict_proba`: from (rows, features) to (rows, classes) scores from
             0 to 1, with the classes in sorted order.
         training: The features, one or two columns of numbers, and the labels.
         validation: Likewise, the rows that the models did not learn from.
         columns: The features' names.
         queries: Points to mark by name. Each picture says what its model answers there.
+        title: The page's heading.
+        introduction: A paragraph under it.
     """
     check_output(path)
     features, labels, held_out = _rows(training, validation)
@@ -81,9 +85,7 @@ def _require(holds: bool, cause: str, wanted: str) -> None:
         raise InputError(f"{cause}. Give {wanted}.")
 
 
-def _rows(
-    training: tuple[MatrixLike, ColumnLike], validation: tuple[MatrixLike, ColumnLike] | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rows(training: LabelledRows, validation: LabelledRows | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The features and labels of both parts, and which rows are held out."""
     wanted = "the same one or two columns of numbers in both parts, and a label for each row"
     parts = [training] if validation is None else [training, validation]

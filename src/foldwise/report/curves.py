@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from foldwise.decision.thresholds import Cuts
 from foldwise.fitted.record import Fitted
@@ -18,12 +19,11 @@ _MAX_BINS, _ROWS_PER_BIN = 10, 40
 _CURVE_POINTS = 400
 
 
-def validated(fitted: Fitted) -> Outcome:
+def out_of_fold_outcome(fitted: Fitted) -> Outcome:
     """Out-of-fold predictions as users would see them, weighted to the base rates in use."""
     record = fitted.out_of_fold
-    return fitted.pipeline.outcome(
-        record.y, fitted.decision.adjust(record.prediction), record.weight / record.weight.max()
-    )
+    weight = record.weight / record.weight.max()
+    return fitted.pipeline.outcome(record.y, fitted.decision.adjust(record.prediction), weight)
 
 
 def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
@@ -40,41 +40,33 @@ def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
 def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
     """ROC and precision-recall curves, each class against the rest."""
     unit, is_binary = Scale.of_shares(""), outcome.target.positive is not None
-    weight = np.asarray(outcome.weight)
-    roc, precision = [Mark(line(unit.position([0, 1]), unit.position([0, 1])), "guide")], []
+
+    def curve(across: ArrayLike, up: ArrayLike, style: str, label: str = "") -> Mark:
+        return Mark(line(unit.position(across), unit.position(up)), style, label)
+
+    def chart(title: str, across: str, up: str, marks: list[Mark], note: str) -> Chart:
+        return Chart(title, replace(unit, title=across), replace(unit, title=up), marks, note)
+
+    weight, roc, precision_recall = np.asarray(outcome.weight), [curve([0, 1], [0, 1], "guide")], []
     for shape, code in enumerate(codes):
         cuts, is_class = Cuts.of(outcome.prediction[:, code]), outcome.y == code
-        hits, others = cuts.total(weight * is_class), cuts.total(weight * ~is_class)
-        recall, alarms, rate = hits / hits[-1], others / others[-1], hits[-1] / weight.sum()
+        tp, fp = cuts.total(weight * is_class), cuts.total(weight * ~is_class)
+        tpr, fpr = tp / tp[-1], fp / fp[-1]
         # Evenly along the ROC curve, so that its length on the page is bounded.
-        kept = np.unique(np.searchsorted(recall + alarms, np.linspace(0, 2, _CURVE_POINTS)).clip(max=len(recall) - 1))
-        recall, alarms, right = recall[kept], alarms[kept], (hits / (hits + others))[kept]
+        kept = np.unique(np.searchsorted(tpr + fpr, np.linspace(0, 2, _CURVE_POINTS)).clip(max=len(tpr) - 1))
+        recall, precision = np.append(0, tpr[kept]), (tp / (tp + fp))[kept]
         style = "line accent" if is_binary else f"line c{shape} d{shape}"
         label = "" if is_binary else short(outcome.target.classes[code], 24)
-        roc.append(Mark(line(unit.position(np.append(0, alarms)), unit.position(np.append(0, recall))), style, label))
-        precision.append(
-            Mark(line(unit.position(np.append(0, recall)), unit.position(np.append(right[0], right))), style, label)
-        )
         if is_binary:
-            precision.insert(0, Mark(line(unit.position([0, 1]), unit.position([rate, rate])), "guide"))
+            precision_recall.append(curve([0, 1], [tp[-1] / weight.sum()] * 2, "guide"))
+        roc.append(curve(np.append(0, fpr[kept]), recall, style, label))
+        precision_recall.append(curve(recall, np.append(precision[0], precision), style, label))
     areas = [number(metric.score(outcome)) for metric in (ROC_AUC, AVERAGE_PRECISION)]
     mean = "" if is_binary else ", as a mean over all classes"
     shown = "" if len(codes) == len(outcome.target.classes) or is_binary else f" The {len(codes)} commonest are drawn."
     return [
-        Chart(
-            "ROC curve",
-            replace(unit, title="false alarm rate"),
-            replace(unit, title="recall"),
-            roc,
-            f"Area {areas[0]}{mean}; guessing gives 0.5.{shown}",
-        ),
-        Chart(
-            "Precision and recall",
-            replace(unit, title="recall"),
-            replace(unit, title="precision"),
-            precision,
-            f"Average precision {areas[1]}{mean}.",
-        ),
+        chart("ROC curve", "false alarm rate", "recall", roc, f"Area {areas[0]}{mean}; guessing gives 0.5.{shown}"),
+        chart("Precision and recall", "recall", "precision", precision_recall, f"Average precision {areas[1]}{mean}."),
     ]
 
 
@@ -91,23 +83,26 @@ def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
     across = Scale.of_shares(f"probability of {subject}", top)
     marks = [Mark(line(across.position([0, top]), across.position([0, top])), "guide")]
     for points, style, label in curves:
-        said, found = across.position(points)
-        marks += [Mark(line(said, found), f"line {style}", label), Mark(markers(said, found, 9), f"dot {style}")]
+        predicted, found = across.position(points)
+        marks += [
+            Mark(line(predicted, found), f"line {style}", label),
+            Mark(markers(predicted, found, 9), f"dot {style}"),
+        ]
     return Chart("Calibration", across, replace(across, title="how often it is true"), marks, note)
 
 
 def _reliability_curve(outcome: Outcome) -> np.ndarray:
     """(2, bins): the mean probability, and the share of rows for which it came true."""
     positive, weight = outcome.target.positive, np.asarray(outcome.weight)
-    claimed = outcome.prediction.argmax(axis=1) if positive is None else np.full(len(weight), positive)
-    said = outcome.prediction[np.arange(len(weight)), claimed]
-    order = np.argsort(said, kind="stable")
-    said, weight, came_true = said[order], weight[order], (claimed == outcome.y)[order]
+    codes = outcome.prediction.argmax(axis=1) if positive is None else np.full(len(weight), positive)
+    predicted = outcome.prediction[np.arange(len(weight)), codes]
+    order = np.argsort(predicted, kind="stable")
+    predicted, weight, is_correct = predicted[order], weight[order], (codes == outcome.y)[order]
     # Bins of equal rows alone would put every bin of a rare class near 0.
-    mass = weight / weight.sum() + weight * said / max((weight * said).sum(), 1e-300)
-    before = (np.cumsum(mass) - mass)[np.searchsorted(said, said)]
-    bins = (before / 2 * np.clip(len(said) // _ROWS_PER_BIN, 2, _MAX_BINS)).astype(int)
-    totals = np.array([np.bincount(bins, weight * values) for values in (1, said, came_true)])
+    mass = weight / weight.sum() + weight * predicted / max((weight * predicted).sum(), 1e-300)
+    before = (np.cumsum(mass) - mass)[np.searchsorted(predicted, predicted)]
+    bins = (before / 2 * np.clip(len(predicted) // _ROWS_PER_BIN, 2, _MAX_BINS)).astype(int)
+    totals = np.array([np.bincount(bins, weight * values) for values in (1, predicted, is_correct)])
     return totals[1:, totals[0] > 0] / totals[0, totals[0] > 0]
 
 
@@ -142,15 +137,15 @@ def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
 
 
 def _step(cells: np.ndarray, rows: int) -> Context:
-    (hits, misses), (alarms, passes) = cells
+    (tp, fn), (fp, tn) = cells
     with np.errstate(invalid="ignore"):
-        recall, precision, alarm_rate = hits / (hits + misses), hits / (hits + alarms), alarms / (alarms + passes)
-    at_alarms, at_recall, at_precision = Scale.of_shares("").position(np.nan_to_num([alarm_rate, recall, precision]))
+        recall, precision, fpr = tp / (tp + fn), tp / (tp + fp), fp / (fp + tn)
+    at_fpr, at_recall, at_precision = Scale.of_shares("").position(np.nan_to_num([fpr, recall, precision]))
     return {
         **dict(zip(("hits", "misses", "alarms", "passes"), map(count, rows * cells.ravel()), strict=True)),
         "recall": percent(recall),
         "precision": percent(precision),
-        "positions": [markers(at_alarms, at_recall, 13), markers(at_recall, at_precision, 13) if hits + alarms else ""],
+        "positions": [markers(at_fpr, at_recall, 13), markers(at_recall, at_precision, 13) if tp + fp else ""],
     }
 
 
@@ -167,6 +162,7 @@ def _confusion(outcome: Outcome, codes: np.ndarray, rows: int) -> Context:
         "counts": shown.tolist(),
         "shares": (shown / counts[codes].sum(axis=1, keepdims=True)).tolist(),
         "mix_ups": [
-            (f"{quoted(labels[true])} taken for {quoted(labels[said])}", counts[true, said]) for true, said in worst
+            (f"{quoted(labels[true])} taken for {quoted(labels[predicted])}", counts[true, predicted])
+            for true, predicted in worst
         ],
     }

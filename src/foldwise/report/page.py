@@ -10,7 +10,7 @@ from foldwise.fitted.options import OmittedOption, restored
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.regions import drawable
 from foldwise.report.charts import Scale
-from foldwise.report.curves import classes_view, validated
+from foldwise.report.curves import classes_view, out_of_fold_outcome
 from foldwise.report.explanations import explanations_view
 from foldwise.report.regions import regions_view
 from foldwise.report.rendering import Context, Page, render
@@ -24,7 +24,7 @@ _ERRORS = 2  # standard errors on each side of a mean
 
 def report_page(fitted: Fitted, rows: bool = True) -> Page:
     """With `rows=False` the page has no dot for any single row."""
-    results, outcome, insights = fitted.results, validated(fitted), fitted.insights or Insights()
+    results, outcome, insights = fitted.results, out_of_fold_outcome(fitted), fitted.insights or Insights()
     validated_rows = len(np.unique(fitted.out_of_fold.rows))
     if fitted.target.is_regression:
         quality = residuals_view(fitted, outcome, rows)

@@ -64,11 +64,7 @@ def scale_of(axis: PlotAxis) -> Scale:
         values, labels = level_ticks(axis.levels)
     else:
         values, labels = (date_ticks if axis.kind == "date" else round_ticks)(axis.low, axis.high)
-    ticks = [
-        (float(position), label)
-        for position, label in zip(axis.position(values), labels, strict=True)
-        if 0 <= position <= 1
-    ]
+    ticks = [(float(at), label) for at, label in zip(axis.position(values), labels, strict=True) if 0 <= at <= 1]
     if axis.has_missing:
         clear = (1 if axis.levels else 2.4) * axis.strip / axis.cells
         ticks = [(axis.strip / axis.cells / 2, "missing"), *(tick for tick in ticks if tick[0] > clear)]
@@ -105,14 +101,14 @@ def _above(surface: np.ndarray, level: float) -> Markup:
 
 
 def _labels(inside: np.ndarray, name: str) -> list[Label]:
-    """The name at the deepest point of the region, found by wearing its edges away."""
+    """The name at the deepest point of the region, found by binary erosion."""
     core, depth = inside, 0
     while True:
         padded = np.pad(core, 1)
-        worn = core & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]
-        if not worn.any():
+        eroded = core & padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2]
+        if not eroded.any():
             break
-        core, depth = worn, depth + 1
+        core, depth = eroded, depth + 1
     if depth < _LEAST_DEPTH * len(inside):
         return []
     cells = np.argwhere(core)
@@ -131,14 +127,16 @@ def _seams(axes: tuple[PlotAxis, ...]) -> Iterator[Markup]:
 def _dots(regions: Regions, up: Scale) -> Iterator[Mark]:
     dots, outcome, is_flat = regions.dots, regions.outcome, len(regions.axes) == 1
     is_crowded = len(dots.outcomes) > FEW_DOTS
-    # Rows that share a cell, or a lane, are shaken apart. The shake is no part of the data.
-    shake = np.random.default_rng(0).uniform(-0.5, 0.5, (2, len(dots.outcomes))) * is_crowded
-    positions = [(dots.cells[k] + 0.5 + shake[k]) / axis.cells for k, axis in enumerate(regions.axes)]
+    # Rows that share a cell, or a lane, are moved apart. The jitter is no part of the data.
+    jitter = np.random.default_rng(0).uniform(-0.5, 0.5, (2, len(dots.outcomes))) * is_crowded
+    positions = [(dots.cells[k] + 0.5 + jitter[k]) / axis.cells for k, axis in enumerate(regions.axes)]
     if is_flat and len(outcome.levels) == 2:
         outwards = 2.0 * dots.outcomes - 1
-        positions.append(up.position(dots.outcomes + _LANE * (outwards * dots.held_out + shake[1])))
+        positions.append(up.position(dots.outcomes + _LANE * (outwards * dots.held_out + jitter[1])))
     elif is_flat:
-        positions.append(outcome.position(dots.outcomes + 0.6 * shake[1]) if outcome.levels else dots.outcomes / SHADES)
+        positions.append(
+            outcome.position(dots.outcomes + 0.6 * jitter[1]) if outcome.levels else dots.outcomes / SHADES
+        )
     across, height = positions
     if outcome.levels:
         kinds, prefix = dots.outcomes.astype(int), "c"

@@ -53,9 +53,8 @@ def _against_predictions(
     if bins >= 2:
         groups = np.array_split(np.argsort(outcome.prediction, kind="stable"), bins)
         middles = across.position([np.median(outcome.prediction[group]) for group in groups])
-        low, median, high = up.position(
-            [_quantiles(values[group], [0.05, 0.5, 0.95], weight[group]) for group in groups]
-        ).T
+        quantiles = [_quantiles(values[group], [0.05, 0.5, 0.95], weight[group]) for group in groups]
+        low, median, high = up.position(quantiles).T
         marks += [Mark(band(middles, low, high), "area accent", "90% of rows")]
         marks += [Mark(line(middles, median), "line accent", "median")]
     marks.insert(0, Mark(markers(across.position(outcome.prediction[dots]), up.position(values[dots]), 5), "speck"))

@@ -65,7 +65,7 @@ def verdict_view(fitted: Fitted, outcome: Outcome) -> Context:
 def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
     results, target, decision = fitted.results, fitted.target, fitted.decision
 
-    def said(metric: str) -> str:
+    def scored(metric: str) -> str:
         if results.test is None:
             return score(METRICS[metric].score(outcome), metric)
         ends = (results.test_intervals or {}).get(metric)
@@ -80,25 +80,25 @@ def _in_plain_words(fitted: Fitted, outcome: Outcome) -> str:
     if target.is_regression:
         spread = outcome.mean(abs(outcome.y - outcome.mean(outcome.y)))
         return (
-            f"{where}, its predictions of {quoted(target.name)} are off by {said('mae')} on average. "
+            f"{where}, its predictions of {quoted(target.name)} are off by {scored('mae')} on average. "
             f"Always answering the mean is off by about {number(spread)}."
         )
     shares = outcome.class_totals[0]
     if target.positive is not None and (decision.rule.aim != "likeliest" or shares[target.positive] < _RARE):
         if (outcome.decisions == target.positive).any():
             return (
-                f"{where}, it finds {said('recall')} of the rows where {quoted(target.name)} is "
+                f"{where}, it finds {scored('recall')} of the rows where {quoted(target.name)} is "
                 f"{quoted(target.classes[target.positive])}, which were {percent(shares[target.positive])} of the "
                 "validated rows. "
-                f"Of the rows that it flags, {said('precision')} are right."
+                f"Of the rows that it flags, {scored('precision')} are right."
             )
         return (
             f"Under its rule it almost never answers {quoted(target.classes[target.positive])}, which is "
             f"{percent(shares[target.positive])} of all rows: give costs, or choose a threshold below. "
-            f"{where}, it ranks rows with a ROC AUC of {said('roc_auc')}."
+            f"{where}, it ranks rows with a ROC AUC of {scored('roc_auc')}."
         )
     return (
-        f"{where}, it gets {quoted(target.name)} right for {said('accuracy')}. Always answering "
+        f"{where}, it gets {quoted(target.name)} right for {scored('accuracy')}. Always answering "
         f"{quoted(target.classes[shares.argmax()])} is right for about {percent(shares.max())}."
     )
 
@@ -135,12 +135,12 @@ def _figures(fitted: Fitted) -> list[Figure]:
 
 
 def _worries(fitted: Fitted) -> list[tuple[str, str]]:
-    def told(finding: Finding) -> str:
+    def described(finding: Finding) -> str:
         return finding.message + " It was dropped." * (finding.kind == "leak" and finding.action == "dropped")
 
     worries = _shortfall(fitted)
     for kind, headline in _WORRYING.items():
-        worries += [(headline, told(one)) for one in fitted.results.setup.findings if one.kind == kind][:2]
+        worries += [(headline, described(one)) for one in fitted.results.setup.findings if one.kind == kind][:2]
     diagnoses = fitted.insights.diagnoses if fitted.insights else ()
     worries += [(opening(one.headline).rstrip("."), one.evidence) for one in diagnoses if one.is_worry]
     if fitted.results.test is None:
@@ -152,14 +152,14 @@ def _worries(fitted: Fitted) -> list[tuple[str, str]]:
 
 
 def _shortfall(fitted: Fitted) -> list[tuple[str, str]]:
-    """A worry if the test score is behind the cross-validated one by more than the luck of both."""
+    """A worry if the test score is behind the cross-validated one by more than the errors of both."""
     results, metric = fitted.results, fitted.results.setup.metric
     tested, ends = (results.test or {}).get(metric), (results.test_intervals or {}).get(metric)
     if tested is None or not ends or fitted.decision.shift is not None:
         return []
     expected, is_higher = results.ranking.cv_corrected, METRICS[metric].higher_is_better
-    luck = math.hypot(tested - ends[is_higher], 2 * results.ranking.choice.cv_se)
-    if (expected - tested if is_higher else tested - expected) <= luck:
+    margin = math.hypot(tested - ends[is_higher], 2 * results.ranking.choice.cv_se)
+    if (expected - tested if is_higher else tested - expected) <= margin:
         return []
     rows = "Later rows differ from earlier ones" if results.setup.split == "time" else "The test rows may differ"
     scores = f"Its {metric_name(metric)} is {score(tested, metric)} there, against {score(expected, metric)}"

@@ -16,7 +16,7 @@ from foldwise.models.graph import FlatTrees
 
 _INDEX_BITS = 16  # a query has fewer columns than half of what these can count
 _FEW_BRANCHES = 40
-# From the text of a index to that of the element there.
+# From the text of an index to that of the element there.
 Array = Callable[[str], str]
 
 
@@ -43,7 +43,7 @@ class ArrayBackend(ABC):
 
     @abstractmethod
     def _traverse(self, roots: np.ndarray, depths: np.ndarray, step: str, needs: list[Expression]) -> str:
-        """A list of where each walker ends, if `step` replaces its `state` until that is negative."""
+        """A list of where each tree's traversal ends, if `step` replaces its `state` until that is negative."""
 
     @abstractmethod
     def _total(self, leaves: str, values: Array) -> str: ...
@@ -77,7 +77,7 @@ class ArrayBackend(ABC):
         return terms
 
     def _side(self, forest: FlatTrees, splits: np.ndarray, row: Array, needs: list[Expression]) -> str:
-        """1 if the walker goes right, and else 0."""
+        """1 if the traversal goes right, and else 0."""
         split, value = f"(state >> {_INDEX_BITS})", row(f"(state & {2**_INDEX_BITS - 1})")
         numbers, branches = int((forest.level_set[splits] < 0).sum()), []
         if numbers:
@@ -113,9 +113,8 @@ class NativeArrays(ArrayBackend):
     def _column(self, values: np.ndarray, needs: list[Expression]) -> str:
         """A string is parsed far faster than an array. As a subquery it is built once, not for each batch of rows."""
         text = self.brackets.replace("*", ",".join(repr(value).removesuffix(".0") for value in values.tolist()))
-        needs.append(
-            self.steps.final(f"(SELECT CAST('{text}' AS {'float8' if values.dtype.kind == 'f' else 'int8'}[]))")
-        )
+        kind = "float8" if values.dtype.kind == "f" else "int8"
+        needs.append(self.steps.final(f"(SELECT CAST('{text}' AS {kind}[]))"))
         return needs[-1].name
 
     def _arrays(self, table: np.ndarray, needs: list[Expression]) -> list[Array]:
@@ -171,7 +170,7 @@ class SQLiteArrays(ArrayBackend):
     least_branches_of_tree = 200
 
     def suit(self, branches: int, spent: int, forest: FlatTrees | None = None) -> bool:
-        if forest is None or forest.outputs.any():  # each output's walk would repeat the blobs
+        if forest is None or forest.outputs.any():  # each output's traversal would repeat the blobs
             return False
         return branches > self.least_branches_of_tree * len(forest.roots) and super().suit(branches, spent, forest)
 

@@ -1,8 +1,8 @@
 """Trees and tables as CASE expressions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import batched, pairwise
 
 import numpy as np
 
@@ -15,13 +15,12 @@ _BIT = "CASE WHEN {{0}} BETWEEN {0} AND {1} THEN CAST(1 AS BIGINT) << CAST({{0}}
 _WAYS = 16  # of each level of a search. Three levels then reach all of a row, and SQLite can parse that many.
 
 
-def search(key: str, pairs: list[tuple[int, str]], otherwise: str) -> str:
+def search(key: str, pairs: Sequence[tuple[int, str]], otherwise: str) -> str:
     """What is paired with the key, in logarithmic time. The keys ascend."""
     if len(pairs) <= _WAYS:
         branches = [f"WHEN {key} = {one} THEN {value}" for one, value in pairs]
     else:
-        size = -(-len(pairs) // _WAYS)
-        parts = [pairs[first : first + size] for first in range(0, len(pairs), size)]
+        parts = batched(pairs, -(-len(pairs) // _WAYS), strict=False)
         branches = [f"WHEN {key} <= {part[-1][0]} THEN {search(key, part, otherwise)}" for part in parts]
     return f"CASE {' '.join(branches)} ELSE {otherwise} END" if pairs else otherwise
 
@@ -64,9 +63,8 @@ def sums(steps: Steps, features: list[Expression], forest: FlatTrees) -> list[li
         texts = writer.trees(outcomes)
         for output in np.unique(forest.outputs):
             own = [texts[tree] for tree in np.flatnonzero(forest.outputs == output)]
-            for first in range(0, len(own), _TREES_PER_COLUMN):
-                text = "\n    + ".join(own[first : first + _TREES_PER_COLUMN])
-                terms[output + offset].append(steps.final(text, *writer.operands))
+            for part in batched(own, _TREES_PER_COLUMN, strict=False):
+                terms[output + offset].append(steps.final("\n    + ".join(part), *writer.operands))
     return terms
 
 

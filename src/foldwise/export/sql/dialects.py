@@ -145,7 +145,7 @@ class SQLite(Dialect):
     fence = " LIMIT -1 OFFSET 0"
     max_columns = 2_000
     max_branches = 1_000_000
-    max_nesting = 11  # before 3.46 the parser's stack has 100 indices, and each level takes six
+    max_nesting = 11  # before 3.46 the parser's stack has 100 slots, and each level takes six
 
     def literal(self, value: float) -> str:
         """SQLite does not always round the shortest spelling back to the same double."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from typing import Literal
 
 import numpy as np
@@ -72,9 +73,8 @@ class SqlGraph(Graph):
             if dialect.holds(text)
         )
         subject = f"lower({level.name})" if any_case else level.name
-        return self._block(
-            [self.steps.final(f"CASE {subject} {branches} ELSE {dialect.literal(float(other))} END", level)]
-        )
+        text = f"CASE {subject} {branches} ELSE {dialect.literal(float(other))} END"
+        return self._block([self.steps.final(text, level)])
 
     def _level(self, column: str) -> Expression:
         """As `table.values.tidied`."""
@@ -185,12 +185,11 @@ class SqlGraph(Graph):
             sums.append(self._reduced([*terms, self._literal(intercept)], "sum"))
         return self._block(sums)
 
-    def _reduced(self, terms: list[Expression], to: Literal["sum", "largest"]) -> Expression:
+    def _reduced(self, terms: Sequence[Expression], to: Literal["sum", "largest"]) -> Expression:
         if len(terms) <= 1:
             return terms[0] if terms else self._literal(0)
         if len(terms) > _TERMS:
-            parts = [self._reduced(terms[first : first + _TERMS], to) for first in range(0, len(terms), _TERMS)]
-            return self._reduced(parts, to)
+            return self._reduced([self._reduced(part, to) for part in batched(terms, _TERMS, strict=False)], to)
         indices = [f"{{{index}}}" for index in range(len(terms))]
         template = f"({' + '.join(indices)})" if to == "sum" else f"{self.dialect.largest}({', '.join(indices)})"
         return self.steps.of(template, *terms)
