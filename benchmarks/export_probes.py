@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
-from foldwise.pipeline.later import batches
+from foldwise.pipeline.new_data import batches
 from foldwise.table.options import Reading
 
 EXTREMES = (np.inf, -np.inf, np.nan, 1e308, -1e308, 5e-324, -5e-324, 1e-200, 0.0, 1e12)

@@ -9,7 +9,7 @@ import foldwise as fw
 from foldwise.explain import contributions
 from foldwise.explain.reasons import top_reasons
 from foldwise.models.linear import LinearModel
-from foldwise.pipeline.later import batches
+from foldwise.pipeline.new_data import batches
 from foldwise.table.options import Reading
 from tests.explain.tables import MARKS, PASSED, STUDENTS, blended, fit, shop, shop_model
 

@@ -12,7 +12,7 @@ from foldwise.explain.coefficients import extract_coefficients, inflation_factor
 from foldwise.explain.losses import stratified_sample
 from foldwise.fitted.insights import Importance, PartialDependence
 from foldwise.models.linear import LinearModel
-from foldwise.pipeline.later import batches
+from foldwise.pipeline.new_data import batches
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 from foldwise.table.options import Reading

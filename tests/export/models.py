@@ -13,7 +13,7 @@ from foldwise.families.base import Sample
 from foldwise.features.fitting import fit_encoder
 from foldwise.models.blend import Blend, Member
 from foldwise.models.decision.record import Decision
-from foldwise.pipeline.later import labelled_rows
+from foldwise.pipeline.new_data import labelled_rows
 from foldwise.table.options import Reading
 from foldwise.table.sources import read_table
 

@@ -15,7 +15,7 @@ from foldwise.families import FAMILIES
 from foldwise.features.fitting import fit_encoder
 from foldwise.models.decision.calibrator import Calibrator
 from foldwise.models.decision.record import Decision, Prevalence
-from foldwise.models.decision.rule import Rule
+from foldwise.models.decision.rule import DecisionRule
 from foldwise.models.encoders import TreeEncoder
 from foldwise.models.encoders.crossed import ArithmeticCross, CrossAxis, CrossedEncoder, TargetEncodedCross
 from tests.export.models import TASKS, assembled, assert_agrees, mixed_model, mixed_table, plain_fit, quick_fit
@@ -188,14 +188,18 @@ DECISIONS = [
         Calibrator(
             "isotonic", np.ones(2), knots=np.array([0.1, 0.3, 0.5, 0.9]), levels=np.array([0.05, 0.2, 0.2, 0.97])
         ),
-        Rule("f1", positive=0, threshold=0.8 - 1e-6),
+        DecisionRule("f1", positive=0, threshold=0.8 - 1e-6),
     ),
-    ("binary", Calibrator("sigmoid", np.array([1.0, 2.5]), 10.0), Rule("f1", positive=1, threshold=0.1)),
-    ("multiclass", Calibrator("temperature", np.ones(4), 0.6, 1e-3), Rule("mcc", scales=np.array([1.0, 5, 2, 1]))),
+    ("binary", Calibrator("sigmoid", np.array([1.0, 2.5]), 10.0), DecisionRule("f1", positive=1, threshold=0.1)),
+    (
+        "multiclass",
+        Calibrator("temperature", np.ones(4), 0.6, 1e-3),
+        DecisionRule("mcc", scales=np.array([1.0, 5, 2, 1])),
+    ),
     (
         "multiclass",
         Calibrator("none", np.ones(4)),
-        Rule("costs", costs=(1 - np.eye(4)) * np.arange(1.0, 17).reshape(4, 4)),
+        DecisionRule("costs", costs=(1 - np.eye(4)) * np.arange(1.0, 17).reshape(4, 4)),
     ),
 ]
 

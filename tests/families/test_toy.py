@@ -17,12 +17,11 @@ from benchmarks.export_runtimes import in_duckdb, in_onnx, largest_gap
 FIT = """
 import json, foldwise as fw
 from foldwise.families.base import Problem
-from foldwise.objectives.objective import Objective
 from foldwise.selection.plan import make_plan
 model = fw.fit("rows.csv", "y", models="toy", effort="quick", folds=3, threads=1)
 model.save("model.fw")
 model.predict_frame("rows.csv").write_parquet("fitted.parquet")
-by_default = repr(make_plan(None, Problem(Objective.of(model.fitted.target), 300, 3, "quick")))
+by_default = repr(make_plan(None, Problem(model.fitted.objective, 300, 3, "quick")))
 print(json.dumps(model.summary() | {"enters_by_default": "'toy'" in by_default}))
 """
 LOAD = """

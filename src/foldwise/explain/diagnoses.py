@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from foldwise.explain.learning_curve import LearningTrend
-from foldwise.explain.losses import estimate, objective_of, stratified_sample
+from foldwise.explain.losses import estimate, stratified_sample
 from foldwise.explain.study import Study, best_of
 from foldwise.explain.words import roughly
 from foldwise.families import BASELINE, FAMILIES, family_of
@@ -26,7 +26,7 @@ NOTABLE_WEIGHT = 0.25
 
 def about_gap(fitted: Fitted) -> Iterator[Diagnosis]:
     """Overfitting or underfitting, from the chosen model's scores on its training rows and in validation."""
-    ranking, metric = fitted.results.ranking, objective_of(fitted).metric
+    ranking, metric = fitted.results.ranking, fitted.objective.metric
     choice, baseline = ranking.choice, best_of(fitted, BASELINE)
     if baseline is None or choice.train_score is None or len(ranking.leaderboard) < 2 or np.isinf(metric.perfect):
         return

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.explain.losses import Estimate, RowLoss, estimate, objective_of, stratified_sample
+from foldwise.explain.losses import Estimate, RowLoss, estimate, stratified_sample
 from foldwise.explain.study import FoldBlends, Study, best_of, dense_width, encoding_cost, fit_alone, words_in_row
 from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem
@@ -72,7 +72,7 @@ def _fit_cost(fitted: Fitted, entry: LeaderboardRow, table: Dataset, rows: int) 
     # A sample that is wider than tall takes another solver, whose kernels the run may not have compiled.
     if FAMILIES[entry.family].has_wide_solver and rows <= width < len(table):
         return np.inf
-    problem = Problem(objective_of(fitted), rows, inputs.columns, "standard", len(inputs.categories), len(inputs.texts))
+    problem = Problem(fitted.objective, rows, inputs.columns, "standard", len(inputs.categories), len(inputs.texts))
     encoding = 1_000 + 0.02 * rows * width + (10_000 + 2 * rows * words) * bool(words)
     crossing = (10_000 + 4 * rows) * problem.outputs * bool(entry.settings.get("crosses"))
     fitting = 1e6 * FAMILIES[entry.family].work(problem, entry.settings)

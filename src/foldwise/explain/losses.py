@@ -7,13 +7,8 @@ import numpy as np
 
 from foldwise.fitted.record import Fitted
 from foldwise.objectives.losses import Loss
-from foldwise.objectives.objective import Objective
 from foldwise.objectives.tasks import has_classes
 from foldwise.table.dataset import Dataset
-
-
-def objective_of(fitted: Fitted) -> Objective:  # SHIM: fitted.objective
-    return Objective.of(fitted.target, fitted.results.setup.metric)
 
 
 @dataclass(frozen=True)
@@ -25,7 +20,7 @@ class RowLoss:
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
-        loss, record = objective_of(fitted).loss, fitted.results.out_of_fold
+        loss, record = fitted.objective.loss, fitted.results.out_of_fold
         return cls(loss, float(np.abs(record.y).max(initial=0) if loss.degree and record else 0) or 1.0)
 
     @property

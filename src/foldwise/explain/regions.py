@@ -6,7 +6,6 @@ import numpy as np
 
 from foldwise.explain.columns import input_columns, values_at
 from foldwise.explain.grid import dots_of, grid_of, level_axis, number_axis, painted
-from foldwise.explain.losses import objective_of
 from foldwise.explain.study import Study
 from foldwise.explain.words import output_names
 from foldwise.families import BASELINE, FAMILIES
@@ -61,7 +60,7 @@ def draw_regions(fitted: Fitted, study: Study) -> Regions | None:
     rows = replace(rows, inputs=inputs_of(fields, len(rows)))
     queries = rows.inputs.followed_by(inputs_of([*map(_field_at, columns, axes, grid)], grid.shape[1]))
     split = rows.layout.hold_out(_VALIDATION_SHARE, study.seed)
-    objective = replace(objective_of(fitted), target=target)
+    objective = replace(fitted.objective, target=target)
     problem = Problem(objective, len(split.training), rows.inputs.columns, "quick")
     plot = _PlotData(rows, split, queries, objective, study.seed, study.rows.inputs.columns)
     outcome = _outcome_axis(target, rows.y)

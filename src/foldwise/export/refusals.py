@@ -6,6 +6,7 @@ from pathlib import Path
 from foldwise.errors import InputError
 from foldwise.families import BASELINE, FAMILIES, family_of
 from foldwise.families.base import ExportFormat
+from foldwise.fitted.leaderboard import ENSEMBLE
 from foldwise.fitted.record import Fitted
 from foldwise.models.graph import Obstacle
 
@@ -51,7 +52,7 @@ def refusal(fitted: Fitted, form: ExportFormat, obstacle: Obstacle, file: Path |
         if one.family in usable and not FAMILIES[one.family].inexact_export(one.settings)
     }
     entries = [one for one in ranking.leaderboard if one.name != ranking.chosen and one.family != BASELINE]
-    models = [*(family for family in usable if family != BASELINE), "ensemble"]
+    models = [*(family for family in usable if family != BASELINE), ENSEMBLE]
     again = f"fit again with --models {','.join(models)}" if file else f"fit again with models={models}"
     if obstacle.is_size and form != "ONNX":
         again = f"export to ONNX, or {again}"

@@ -8,10 +8,10 @@ import numpy as np
 
 from foldwise.families import BASELINE, family_of
 from foldwise.models.blend import Blend, Member
-from foldwise.models.decision.calibrator import LEAST, Calibrator
+from foldwise.models.decision.calibrator import MIN_PROBABILITY, Calibrator
 from foldwise.models.decision.conformal import Conformal
 from foldwise.models.decision.record import Decision
-from foldwise.models.decision.rule import Rule
+from foldwise.models.decision.rule import DecisionRule
 from foldwise.models.encoders.base import GraphInputs
 from foldwise.models.graph import Block, Graph
 from foldwise.models.pipeline import FittedPipeline
@@ -60,10 +60,10 @@ def _adjusted(decision: Decision, prediction: Block) -> Block:
     scores = _scores(decision.calibrator, prediction)
     if decision.shift is not None:
         scores = scores * decision.shift
-    return scores * ((1 - scores.width * LEAST) / scores.graph.reduce(scores, "sum")) + LEAST
+    return scores * ((1 - scores.width * MIN_PROBABILITY) / scores.graph.reduce(scores, "sum")) + MIN_PROBABILITY
 
 
-def _decided(rule: Rule, probabilities: Block) -> Block:
+def _decided(rule: DecisionRule, probabilities: Block) -> Block:
     graph = probabilities.graph
     if rule.threshold is not None:
         assert rule.positive is not None

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from foldwise.decision.thresholds import Cuts
+from foldwise.decision.thresholds import ThresholdSweep
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.regions import MAX_CLASSES
 from foldwise.objectives.metrics import AVERAGE_PRECISION, ROC_AUC, Outcome
@@ -49,7 +49,7 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
 
     weight, roc, precision_recall = np.asarray(outcome.weight), [curve([0, 1], [0, 1], "guide")], []
     for shape, code in enumerate(codes):
-        cuts, is_class = Cuts.of(outcome.prediction[:, code]), outcome.y == code
+        cuts, is_class = ThresholdSweep.of(outcome.prediction[:, code]), outcome.y == code
         tp, fp = cuts.total(weight * is_class), cuts.total(weight * ~is_class)
         tpr, fpr = tp / tp[-1], fp / fp[-1]
         # Evenly along the ROC curve, so that its length on the page is bounded.

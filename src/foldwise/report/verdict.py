@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from foldwise.families import BASELINE, family_of
+from foldwise.families.kept_rows import describe_kept_rows, rows_kept_by
+from foldwise.fitted.leaderboard import ENSEMBLE
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.summary import describe_kept_rows, rows_kept_by
 from foldwise.models.finding import Finding
 from foldwise.objectives.metrics import METRICS, Outcome
 from foldwise.report.rendering import Context
@@ -40,7 +41,7 @@ def verdict_view(fitted: Fitted, outcome: Outcome) -> Context:
     ranking, findings, worries = fitted.results.ranking, fitted.results.setup.findings, _worries(fitted)
     keepers = rows_kept_by(fitted)
     if ranking.beats_baseline:
-        title = "the ensemble" if ranking.choice.family == "ensemble" else family_of(ranking.choice.family).title
+        title = "the ensemble" if ranking.choice.family == ENSEMBLE else family_of(ranking.choice.family).title
         headline = f"Ship {title or short(ranking.chosen)}"
         if any(finding.kind == "leak" and finding.action == "kept" for finding in findings):
             headline = "Check the leak before you ship anything"
