@@ -135,7 +135,7 @@ def test_a_row_is_explained_alike_in_any_batch_and_from_a_file(tmp_path):
 def test_what_is_prepared_goes_with_its_model():
     model = blended(shop_model("binary", "linear"))
     model.explain(shop()[0].head(1))
-    key = id(model.fitted), contributions.WALKS
+    key = id(model.fitted), contributions.PERMUTATIONS
     assert key in contributions._prepared
     del model
     gc.collect()

@@ -18,9 +18,6 @@ def input_columns(schema: Schema) -> list[Column]:
     return list(schema.row_reader.columns)
 
 
-placed_columns = input_columns  # forward
-
-
 def as_dense(matrix: np.ndarray | SparseMatrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 

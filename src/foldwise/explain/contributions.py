@@ -21,7 +21,6 @@ from foldwise.runtime.threads import spans
 from foldwise.table.inputs import Inputs
 
 PERMUTATIONS = 16
-WALKS = PERMUTATIONS  # forward
 _BACKGROUND_ROWS = 256
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 10_000, 2_000_000
 _MIN_PROBABILITY = 1e-15

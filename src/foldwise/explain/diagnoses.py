@@ -99,8 +99,8 @@ def about_families(fitted: Fitted, study: Study) -> Iterator[Diagnosis]:
         member = max(members, key=lambda member: member.weight)
         draw = partial(held_out, blend.encoders[member.encoder])
         model = FoldModel(member.name, settings[member.name], member.predictor, len(split.training), classes, draw)
-        if remark := family.diagnose(model):
-            yield Diagnosis(*remark)
+        if diagnosis := family.diagnose(model):
+            yield diagnosis
 
 
 def about_confidence(fitted: Fitted) -> Iterator[Diagnosis]:

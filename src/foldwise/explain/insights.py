@@ -62,9 +62,6 @@ def compute_insights(fitted: Fitted, study: Study) -> Insights:
     return Insights(importances, dependence or (), coefficients, rules, curve, segments or (), tuple(found), background)
 
 
-examine = compute_insights  # forward
-
-
 def _leading_dependence(fitted: Fitted, study: Study, order: list[int], work: float) -> tuple[PartialDependence, ...]:
     columns, rows = input_columns(fitted.schema), study.rows
     indices = [index for index in order if has_curve(columns[index])][:CURVES]

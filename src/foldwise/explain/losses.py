@@ -70,9 +70,6 @@ def stratified_sample(
     return among[chosen], weight[among[chosen]] / chances[chosen]
 
 
-drawn = stratified_sample  # forward
-
-
 def out_of_fold_sample(fitted: Fitted, rows: Dataset, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The positions of up to `most` rows that have an out-of-fold prediction, and that prediction."""
     record = fitted.out_of_fold

@@ -26,6 +26,7 @@ from foldwise.choices import Device, Effort
 from foldwise.families.parameters import Parameter
 from foldwise.features.fitting import fit_encoder
 from foldwise.features.screening import most_kept
+from foldwise.fitted.insights import Diagnosis
 from foldwise.folds import Layout
 from foldwise.models.encoders import Encoder, Matrix, TreeEncoder
 from foldwise.models.graph import Block, Obstacle
@@ -221,14 +222,7 @@ class FoldModel[P](NamedTuple):
     held_out: Callable[[int], Sample]  # draws about that many validation rows, with weights
 
 
-class Remark(NamedTuple):
-    """A diagnosis that only one family can make."""
-
-    kind: Literal["enough_trees", "support_vectors"]
-    is_worry: bool
-    headline: str
-    evidence: str
-    remedies: tuple[str, ...]  # the most promising first
+Remark = Diagnosis  # SHIM: import Diagnosis from foldwise.fitted.insights in its place
 
 
 class Family(ABC):
@@ -331,7 +325,7 @@ class Family(ABC):
         """If smoothing hides ties: what `predict` gives without it, and why a row is undecided when those are level."""
         return None
 
-    def diagnose(self, model: FoldModel[OwnPredictor]) -> Remark | None:
+    def diagnose(self, model: FoldModel[OwnPredictor]) -> Diagnosis | None:
         """Asked about the family's heaviest member, if the family matters to the blend."""
         return None
 

@@ -88,8 +88,6 @@ class Blend:
                 joint = [member.predictor for member in members if isinstance(member.predictor, JointPredictor)]
                 yield from zip(members, joint[0].predict_together(joint, features, threads), strict=True)
 
-    responses = member_predictions  # SHIM: call member_predictions
-
     def predict(self, inputs: Inputs, threads: int) -> np.ndarray:
         """(rows, classes) probabilities before calibration, or (rows,) values."""
         if len(inputs) > ROWS_AT_ONCE:

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from foldwise.families import family_of
-from foldwise.fitted.summary import describe_settings
+from foldwise.fitted.results import describe_settings
 from foldwise.report import wording
 from foldwise.report.charts import HEIGHT, WIDTH
 from foldwise.store.output import PathLike, check_report, replacing
