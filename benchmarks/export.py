@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 import foldwise as fw
-from benchmarks.export_probes import as_doubles, at_thresholds, with_gaps_and_novelties
+from benchmarks.export_probes import as_doubles, at_thresholds, with_missing_and_unseen
 from benchmarks.export_runtimes import TARGETS, Runtimes, largest_gap, postgres_server
 from benchmarks.report import progress, seconds, setting, table
 from foldwise.export.refusals import exportable_families
@@ -34,7 +34,7 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str]:
 def measure(runtimes: Runtimes, model: fw.Model, data: pl.DataFrame, targets: tuple[str, ...]) -> Iterator[list[Any]]:
     fitted = model.fitted
     rows = as_doubles(fitted, data).sample(min(ROWS, len(data)), seed=0)
-    rows = pl.concat([rows, with_gaps_and_novelties(fitted, rows), at_thresholds(fitted, rows, THRESHOLDS)])
+    rows = pl.concat([rows, with_missing_and_unseen(fitted, rows), at_thresholds(fitted, rows, THRESHOLDS)])
     expected = model.predict_frame(rows)
     members = f"{len(fitted.blend.members)}: {', '.join(sorted({one.family for one in fitted.blend.members}))}"
     for target in targets:

@@ -21,16 +21,16 @@ def as_doubles(fitted, rows):
 def changed(rows, changes):
     """For each (position, column, value), that row with that cell changed."""
     cells = rows[[position for position, _, _ in changes]].to_dict(as_series=False)
-    for place, (_, name, value) in enumerate(changes):
-        cells[name][place] = value
+    for index, (_, name, value) in enumerate(changes):
+        cells[name][index] = value
     return pl.DataFrame(cells, schema=rows.schema)
 
 
-def with_gaps_and_novelties(fitted, rows, extremes=()):
+def with_missing_and_unseen(fitted, rows, extremes=()):
     """Each column missing in turn, each category new, each number extreme, and a row with nothing."""
     values = {"category": (None, "never seen"), "number": (None, *extremes)}
     cells = [(one.name, value) for one in fitted.schema.columns for value in values.get(one.kind, (None,))]
-    return pl.concat([changed(rows, [(place % len(rows), *cell) for place, cell in enumerate(cells)]), rows.clear(1)])
+    return pl.concat([changed(rows, [(index % len(rows), *cell) for index, cell in enumerate(cells)]), rows.clear(1)])
 
 
 def _visits(trees, features):
@@ -40,14 +40,14 @@ def _visits(trees, features):
         features[:, column] = (features[:, column, None] == levels) @ np.arange(1, len(levels) + 1)
     sets, visitors = np.unpackbits(trees.level_sets, axis=1, bitorder="little"), np.full(len(trees.nodes), -1)
     roots, rows = (grid.ravel() for grid in np.meshgrid(trees.roots[:-1], np.arange(len(features))))
-    places = roots
-    while (going := trees.nodes["test"][places] != LEAF).any():
-        roots, rows, places = roots[going], rows[going], places[going]
-        visitors[places], nodes = rows, trees.nodes[places]
+    indices = roots
+    while (going := trees.nodes["test"][indices] != LEAF).any():
+        roots, rows, indices = roots[going], rows[going], indices[going]
+        visitors[indices], nodes = rows, trees.nodes[indices]
         values, by_level = features[rows, nodes["test"] >> FLAG_BITS], nodes["test"] & CATEGORY > 0
         right = np.where(np.isnan(values), nodes["test"] & MISSING_RIGHT, values > nodes["threshold"])
         right[by_level] = sets[nodes["threshold"][by_level].astype(int), values[by_level].astype(int)]
-        places = roots + nodes["child"] + right
+        indices = roots + nodes["child"] + right
     return trees.nodes[visitors >= 0], visitors[visitors >= 0]
 
 

@@ -72,7 +72,7 @@ def test_the_sensors_that_matter_are_found_among_hundreds(family):
     sensors = normal(300, 400)
     model = fit(sensors, sensors[:, [17, 230, 399]] @ [1.2, -1, 1] > 0, [family], metric="roc_auc")
     found, columns = model.fitted.insights.importances, model.fitted.schema.columns
-    assert {one.column for one in found.columns[:3]} == {columns[place].name for place in (17, 230, 399)}
+    assert {one.column for one in found.columns[:3]} == {columns[index].name for index in (17, 230, 399)}
     assert len(found.columns) + found.unmeasured == 400
 
 

@@ -63,12 +63,12 @@ def assembled(fitted, table, *candidates, encoder=None, weighted=False):
     rows, _ = labelled_rows(read_table(table, Reading()), None, fitted.schema, fitted.target, None)
     encoders, members = [], []
     weight = 1.0 + np.arange(len(rows)) % 3 if weighted else None
-    for place, (name, settings) in enumerate(candidates):
+    for index, (name, settings) in enumerate(candidates):
         learned, matrix = encoder(rows, 0) if encoder else fit_encoder(FAMILIES[name].encoder, rows, 0)
         sample = Sample(matrix, learned.categorical(matrix.shape[1]), rows.y, weight, len(fitted.target.classes))
         encoders.append(learned)
-        predictor = FAMILIES[name].fit(sample, [settings], place, 1)[0].predictor
-        members.append(Member(name, name, 1 / len(candidates), place, predictor))
+        predictor = FAMILIES[name].fit(sample, [settings], index, 1)[0].predictor
+        members.append(Member(name, name, 1 / len(candidates), index, predictor))
     return replace(
         fitted.with_pipeline(blend=Blend(tuple(encoders), tuple(members)), decision=Decision()), insights=None
     )

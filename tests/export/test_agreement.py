@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import foldwise as fw
-from benchmarks.export_probes import EXTREMES, as_doubles, at_thresholds, changed, with_gaps_and_novelties
+from benchmarks.export_probes import EXTREMES, as_doubles, at_thresholds, changed, with_missing_and_unseen
 from benchmarks.export_runtimes import TARGETS, largest_gap
 from foldwise.export.refusals import exportable_families
 from foldwise.export.sql.arrays import ArrayBackend, SQLiteArrays
@@ -41,7 +41,7 @@ NETWORK = ("network", {"width": 8, "work": 0.02})
 
 def hard_rows(fitted, table, extremes=EXTREMES):
     rows = as_doubles(fitted, table)
-    return pl.concat([rows[:60], with_gaps_and_novelties(fitted, rows, extremes), at_thresholds(fitted, rows)])
+    return pl.concat([rows[:60], with_missing_and_unseen(fitted, rows, extremes), at_thresholds(fitted, rows)])
 
 
 @cache
@@ -57,7 +57,7 @@ def test_every_family_is_covered():
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("task", TASKS)
-def test_a_blend_agrees_on_gaps_novelties_extremes_and_thresholds(runtimes, task, target):
+def test_a_blend_agrees_on_missing_unseen_extreme_and_threshold_values(runtimes, task, target):
     fitted, rows = blend_of_all(task)
     assert_agrees(runtimes.run(target, fitted, rows), fitted, rows)
 
@@ -177,8 +177,8 @@ def crossed(rows, seed):
 def test_generated_columns_agree_on_every_pair_of_extremes(runtimes, target):
     fitted = mixed_model("regression", ("forest", {"trees": 6, "random_thresholds": True}), encoder=crossed)
     rows, values = as_doubles(fitted, mixed_table("regression")), (*EXTREMES, 0.25, 2.0)
-    sized = changed(rows, [(place, "size", value) for place, value in enumerate(values)])
-    rows = pl.concat([rows, changed(sized, [(place, "count", value) for place in range(12) for value in values])])
+    sized = changed(rows, [(index, "size", value) for index, value in enumerate(values)])
+    rows = pl.concat([rows, changed(sized, [(index, "count", value) for index in range(12) for value in values])])
     assert_agrees(runtimes.run(target, fitted, rows), fitted, rows)
 
 

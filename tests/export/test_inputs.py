@@ -129,8 +129,8 @@ def test_literals_are_exact(runtimes, target):
 def awkward():
     random = np.random.default_rng(0)
     columns = {
-        name: np.array(LEVELS)[random.integers(0, len(LEVELS), 200)] if place % 2 else random.normal(size=200)
-        for place, name in enumerate(NAMES)
+        name: np.array(LEVELS)[random.integers(0, len(LEVELS), 200)] if index % 2 else random.normal(size=200)
+        for index, name in enumerate(NAMES)
     }
     table = pl.DataFrame(columns | {"y": np.array(LEVELS[:7])[random.integers(0, 7, 200)]})
     fitted = assembled(quick_fit(table, ["baseline"]).fitted, table, ("linear", {}), ("tree", {"max_leaves": 12}))

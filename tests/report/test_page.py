@@ -185,7 +185,7 @@ def test_a_line_keeps_its_turns_only():
 def test_ticks_are_few_distinct_and_on_the_axis(ends):
     labels = round_ticks(*ends)[1]
     assert 2 <= len(set(labels)) == len(labels) <= 8
-    assert all(-1e-6 <= place <= 1 + 1e-6 for place, _ in Scale.of("", *ends).ticks)
+    assert all(-1e-6 <= index <= 1 + 1e-6 for index, _ in Scale.of("", *ends).ticks)
 
 
 def test_dates_and_shares_read_well():

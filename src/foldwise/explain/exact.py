@@ -23,15 +23,15 @@ from foldwise.table.inputs import Inputs
 _KINDS = np.array([forest.MISSING_LEFT, forest.MISSING_RIGHT, forest.LEVELS, forest.LEVELS, forest.LEAF], np.uint8)
 
 
-def survey(trees: TreeEnsemble) -> forest.Surveyed:
+def survey(trees: TreeEnsemble) -> forest.PreparedForest:
     tests = trees.nodes["test"]
     kinds = _KINDS.take(tests & 7)
     parts = tests >> nodes.FLAG_BITS, trees.nodes["child"], trees.nodes["threshold"], trees.values, trees.level_sets
-    return forest.Surveyed.of(forest.Forest(trees.roots, trees.outputs, kinds, *parts), len(trees.start))
+    return forest.PreparedForest.of(forest.FlatForest(trees.roots, trees.outputs, kinds, *parts), len(trees.start))
 
 
 def tree_shap(
-    trees: TreeEnsemble, prepared: forest.Surveyed, features: np.ndarray, directions: np.ndarray, threads: int = 1
+    trees: TreeEnsemble, prepared: forest.PreparedForest, features: np.ndarray, directions: np.ndarray, threads: int = 1
 ) -> np.ndarray:
     """(rows, columns) Shapley values of `directions · trees.predict(features)`."""
     if features.shape[1] != trees.columns:
@@ -84,7 +84,7 @@ def _through_softmax(directions: np.ndarray, start: np.ndarray, end: np.ndarray)
 @dataclass(frozen=True)
 class _TreeExplainer(ExactExplainer):
     trees: TreeEnsemble
-    prepared: forest.Surveyed
+    prepared: forest.PreparedForest
     divisor: float
 
     def _raw_scores(self, features: Matrix, threads: int) -> np.ndarray:
