@@ -64,7 +64,7 @@ def test_a_killed_worker_is_a_clear_error_and_the_others_stop(client, kill_a_wor
         time.sleep(0.3)
         kill_a_worker()
 
-    killer = threading.Thread(y=kill_in_training, daemon=True)
+    killer = threading.Thread(target=kill_in_training, daemon=True)
     killer.start()
     with pytest.raises(InputError, match=r"lost the worker tcp://127.0.0.1:\d+ .* no model"):
         train(client, BINARY, ENDLESS)

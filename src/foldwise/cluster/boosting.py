@@ -13,7 +13,7 @@ from foldwise.cluster.connection import Cluster
 from foldwise.cluster.pieces import deal
 from foldwise.cluster.tasks import cancellable, unique_name
 from foldwise.engines.trees.binning import Bins, blank_table
-from foldwise.engines.trees.boosting import BoostingSettings
+from foldwise.engines.trees.boosting import BoostingProblem, BoostingSettings
 from foldwise.engines.trees.boosting.distributed import boost_part
 from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 
@@ -64,6 +64,8 @@ def _boost(
         table = blank_table(bins, np.zeros(len(y), bool))
         np.concatenate(columns, axis=1, out=table.columns[:, : len(y)])
         threads = get_worker().state.nthreads
-        models = [boost_part(table, y, weight, loss, settings, threads, network) for loss, settings in jobs]
+        models = [
+            boost_part(BoostingProblem(table, y, weight, loss), settings, threads, network) for loss, settings in jobs
+        ]
         trained = Trained(models, sum(network.all_gather(len(y))), network.collectives, network.bytes_sent)
     return b"" if rank else pickle.dumps(trained)

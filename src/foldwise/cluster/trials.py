@@ -10,9 +10,9 @@ from distributed import get_worker
 from foldwise.cluster.connection import Cluster
 from foldwise.cluster.tasks import Shared, cancellable
 from foldwise.features import Encoder
+from foldwise.fitted.leaderboard import Failure
 from foldwise.runtime.threads import MAX_THREADS
-from foldwise.selection.plan import Failure
-from foldwise.selection.trials import Attempt, Group, Trials
+from foldwise.selection.trials import CandidateGroup, FoldResult, Trials
 
 
 def units_at_once(threads: int, is_timed: bool) -> int:
@@ -28,13 +28,13 @@ class RemoteTrials(Trials):
         self._cluster, self._shared = cluster, cluster.share(local)
         self._encoders: dict[tuple[int, type, bool], Encoder] = {}
 
-    def run(self, group: Group, number: int, threads: int) -> list[Attempt | Failure]:
+    def run(self, group: CandidateGroup, number: int, threads: int) -> list[FoldResult | Failure]:
         future = self._cluster.submit(group[0].family, partial(_run, self._shared, group, number, threads))
         return [
             self._with_shared_encoder(outcome, number) for outcome in pickle.loads(self._cluster.results([future])[0])
         ]
 
-    def _with_shared_encoder(self, outcome: Attempt | Failure, number: int) -> Attempt | Failure:
+    def _with_shared_encoder(self, outcome: FoldResult | Failure, number: int) -> FoldResult | Failure:
         """A blend stores and applies an encoder once if its members hold the same object."""
         if isinstance(outcome, Failure) or outcome.model is None:
             return outcome
@@ -43,7 +43,7 @@ class RemoteTrials(Trials):
         return replace(outcome, model=(known, predictor))
 
 
-def _run(shared: Shared, group: Group, number: int, threads: int) -> bytes:
+def _run(shared: Shared, group: CandidateGroup, number: int, threads: int) -> bytes:
     """As bytes, because Dask would give arrays back read-only or unaligned, for which kernels compile again."""
     with cancellable():
         outcomes = shared.get().run(group, number, min(threads, get_worker().state.nthreads))

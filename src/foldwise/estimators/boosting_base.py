@@ -15,8 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from foldwise.annotations import MatrixLike
 from foldwise.engines.device import boosting_on, require_device
-from foldwise.engines.trees.binning import BinnedTable
-from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings, fit_many, shared_fits
+from foldwise.engines.trees.boosting import BoostingProblem, BoostingResult, BoostingSettings, fit_many, shared_fits
 from foldwise.errors import InputError
 from foldwise.estimators import targets
 from foldwise.estimators.base import Estimator, Run
@@ -113,8 +112,8 @@ class BaseBoosting(TreeFeatures, Estimator):
         resumes = self.warm_start and self.__sklearn_is_fitted__()
         if resumes and self.max_iter < self.n_iter_:
             raise InputError(f"max_iter={self.max_iter} must be at least n_iter_={self.n_iter_} when warm_start=True.")
-        rows, table, loss = self._prepare(X, y, sample_weight, (X_val, y_val, sample_weight_val), resumes)
-        return self._store(*self._boost(rows, table, loss, [self._settings(loss)], resumes))
+        rows, problem = self._prepare(X, y, sample_weight, (X_val, y_val, sample_weight_val), resumes)
+        return self._store(*self._boost(rows, problem, [self._settings(problem.loss)], resumes))
 
     def get_metadata_routing(self) -> MetadataRequest:
         """The metadata that `fit` and `score` ask for. With auto-requests on, `fit` asks for its validation set."""
@@ -124,7 +123,7 @@ class BaseBoosting(TreeFeatures, Estimator):
 
     def _prepare(
         self, X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None, validation: _Validation, resumes: bool
-    ) -> tuple[BoostingRows, BinnedTable, BoostingLoss]:
+    ) -> tuple[BoostingRows, BoostingProblem]:
         bin_table = boosting_on(self.device)[0]
         if not resumes:
             self._forget("_result")
@@ -144,24 +143,19 @@ class BaseBoosting(TreeFeatures, Estimator):
             threads=self._threads,
             levels=self._result.model.trees.levels if resumes else None,
         )
-        return rows, table, loss
+        return rows, BoostingProblem(table, rows.y, rows.weight, loss)
 
     def _boost(
-        self,
-        rows: BoostingRows,
-        table: BinnedTable,
-        loss: BoostingLoss,
-        settings: list[BoostingSettings],
-        resumes: bool,
+        self, rows: BoostingRows, problem: BoostingProblem, settings: list[BoostingSettings], resumes: bool
     ) -> list[BoostingResult]:
         is_scored = self.do_early_stopping_ and self.scoring != "loss"
         boost = partial(
             boosting_on(self.device)[1],
             warm_start=(self._result, self._raw(rows.features)) if resumes else None,
-            evaluate=self._evaluation_callback(rows, table.is_validation, loss) if is_scored else None,
+            evaluate=self._evaluation_callback(rows, problem) if is_scored else None,
             callback=(lambda done: print(f"[{done}/{self.max_iter}]")) if self.verbose > 1 else None,
         )
-        return fit_many(table, rows.y, rows.weight, loss, settings, self._threads, boost)
+        return fit_many(problem, settings, self._threads, boost)
 
     def _store(self, result: BoostingResult) -> Self:
         self._result, self._link = result, result.model.loss.link
@@ -214,12 +208,12 @@ class BaseBoosting(TreeFeatures, Estimator):
     def _runs(
         self, candidates: Sequence[Self], X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None
     ) -> list[Run]:
-        rows, table, loss = self._prepare(X, y, sample_weight, (None, None, None), resumes=False)
-        settings = [self._like(candidate, 1)._settings(loss) for candidate in candidates]
+        rows, problem = self._prepare(X, y, sample_weight, (None, None, None), resumes=False)
+        settings = [self._like(candidate, 1)._settings(problem.loss) for candidate in candidates]
 
         def fit(indices: list[int], threads: int) -> list[Self]:
             models = [self._like(candidates[index], threads) for index in indices]
-            results = models[0]._boost(rows, table, loss, [settings[index] for index in indices], resumes=False)
+            results = models[0]._boost(rows, problem, [settings[index] for index in indices], resumes=False)
             return [model._store(result) for model, result in zip(models, results, strict=True)]
 
         return [Run(indices, partial(fit, indices)) for indices in shared_fits(settings)]
@@ -259,13 +253,13 @@ class BaseBoosting(TreeFeatures, Estimator):
         return rows, is_validation
 
     def _evaluation_callback(
-        self, rows: BoostingRows, is_validation: np.ndarray, loss: BoostingLoss
+        self, rows: BoostingRows, problem: BoostingProblem
     ) -> Callable[[np.ndarray], tuple[float, float]]:
         """Minus the `scoring` of a sample of the training rows and of the validation rows, from raw scores."""
         from sklearn.metrics import check_scoring
 
         scorer, stand_in = check_scoring(self, self.scoring), copy(self)
-        stand_in._link = loss.link
+        stand_in._link, is_validation = problem.loss.link, problem.table.is_validation
         training = np.random.default_rng(self._seed).permutation(np.flatnonzero(~is_validation))[:_SCORED_TRAINING_ROWS]
         sides = [(chosen, rows.features[chosen]) for chosen in (training, np.flatnonzero(is_validation))]
 

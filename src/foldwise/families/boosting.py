@@ -9,13 +9,14 @@ import numpy as np
 
 from foldwise.engines.device import boosting_on
 from foldwise.engines.trees.binning import BinnedTable
-from foldwise.engines.trees.boosting import BoostingSettings, fit_many
+from foldwise.engines.trees.boosting import BoostingProblem, BoostingSettings, fit_many
 from foldwise.families.base import Fit, Problem, Sample, Setting, Settings, TreeScores
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
 from foldwise.families.tree_settings import TreeFamily
-from foldwise.models.trees.boosted import GAMMA, POISSON, BoostedTrees, BoostingLoss
+from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 from foldwise.models.trees.search import BINS
-from foldwise.table.target import Task
+from foldwise.objectives.losses import ABSOLUTE_ERROR
+from foldwise.objectives.tasks import REGRESSION, Task
 
 MAX_ROUNDS = 3_000
 # A few validation rows can all be classed correctly, and then their loss falls for ever while the model overfits.
@@ -124,7 +125,7 @@ class Boosting(TreeFamily):
             settings["column_share"] = float(f"{share:.2g}")
         if problem.rows <= _FEW_BINS_TO_ROWS and not shape.get("random_thresholds"):
             settings["max_bins"] = _FEW_BINS
-        if problem.metric == "mae":
+        if problem.objective.loss is ABSOLUTE_ERROR:
             settings["loss"] = "absolute_error"
         rate = min(max(self.work(problem, settings) / problem.allowance, _SLOWEST_RATES[problem.effort]), _FASTEST_RATE)
         return settings | {"learning_rate": round(rate, 2)}
@@ -141,7 +142,7 @@ class Boosting(TreeFamily):
         return 2e-3 + rounds * problem.outputs * tree
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
-        return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task == "regression" else {})
+        return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task in REGRESSION else {})
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         boost, fits = boosting_on(sample.device)[1], {}
@@ -150,7 +151,7 @@ class Boosting(TreeFamily):
             rows, table = _shared_bins(sample, binning, seed, threads)
             indices = [index for index, key in enumerate(keys) if key == (binning, loss)]
             settings = [engine_settings(candidates[index], rows, seed) for index in indices]
-            results = fit_many(table, rows.y, rows.weight, loss, settings, threads, boost)
+            results = fit_many(BoostingProblem(table, rows.y, rows.weight, loss), settings, threads, boost)
             for index, result in zip(indices, results, strict=True):
                 found: Settings = {"best_rounds": result.best_rounds} if binning.stops_early else {}
                 fits[index] = Fit(result.first(result.best_rounds).model, candidates[index] | found)
@@ -169,10 +170,7 @@ class Boosting(TreeFamily):
         return settled | {"rounds": round(settled["rounds"] * (growth / (1 - VALIDATION_SHARE)) ** ROUNDS_GROWTH)}
 
     def additive_form(self, predictor: BoostedTrees) -> TreeScores:
-        loss = predictor.loss
-        return TreeScores(
-            predictor.trees, "logit" if loss.classes else "log" if loss.kind in (POISSON, GAMMA) else "identity"
-        )
+        return TreeScores(predictor.trees, predictor.loss.link)
 
     def subsample_settings(self, settings: Settings, share: float) -> Settings:
         """The rounds were chosen for all the rows, so each sample finds its own."""

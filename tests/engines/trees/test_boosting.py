@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from foldwise.engines.trees.binning import bin_table
-from foldwise.engines.trees.boosting import BoostingSettings, boost, fit_many, quantization, workspace
+from foldwise.engines.trees.boosting import BoostingProblem, BoostingSettings, boost, fit_many, quantization, workspace
 from foldwise.engines.trees.boosting.parallelism import BY_CLASSES, BY_COLUMNS, BY_ROWS, Parallelism
 from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.nodes import FLAG_BITS, LEAF
@@ -290,7 +290,9 @@ def test_fits_that_share_their_rounds_equal_separate_ones():
         fitted.append(arguments[4].rounds)
         return boost(*arguments)
 
-    for one, shared in zip(settings, fit_many(table, y, None, SQUARED, settings, boost=counted), strict=True):
+    for one, shared in zip(
+        settings, fit_many(BoostingProblem(table, y, None, SQUARED), settings, boost=counted), strict=True
+    ):
         alone = boost(table, y, None, SQUARED, one)
         assert_same(alone, replace(shared, gains=alone.gains))
     assert fitted == [7, 7]

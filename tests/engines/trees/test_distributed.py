@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from foldwise.engines.trees.binning import apply_bins, bin_table
-from foldwise.engines.trees.boosting import BoostingSettings, boost, losses, workspace
+from foldwise.engines.trees.boosting import BoostingProblem, BoostingSettings, boost, losses, workspace
 from foldwise.engines.trees.boosting.distributed import best_constant, boost_part
 from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.store.records import as_tree
@@ -74,7 +74,7 @@ def assert_same_model(loss, settings, cuts, weighted=False, threads=1):
 
     def fit(rows, network):
         part, own = apply_bins(features[rows], table.bins), None if weight is None else weight[rows]
-        return boost_part(part, y[rows], own, loss, settings, threads + network.rank, network)
+        return boost_part(BoostingProblem(part, y[rows], own, loss), settings, threads + network.rank, network)
 
     assert len(expected.trees.nodes) > 3 * settings.rounds
     assert all(saved(model) == saved(expected) for model in in_parts(fit, cuts))

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from foldwise.engines.device.binning import count_below
 from foldwise.engines.device.launching import DeviceKernel, cuda, device_function, using_device
 from foldwise.engines.device.memory import pieces, read, to_device, zeros
+from foldwise.engines.device.porting import portable
 from foldwise.models.trees.ensemble import TreeEnsemble
-from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, NODE, Trees
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, NODE, Trees, level_goes_right
 from foldwise.models.trees.search import Matrix
 
 # The same bytes, with a promise that lets each field be read in one piece.
 _ALIGNED_NODE = np.dtype(NODE.descr, align=True)
+
+_level_goes_right = portable(level_goes_right)
 
 
 def predict(ensemble: TreeEnsemble, features: np.ndarray) -> np.ndarray:
@@ -30,10 +32,7 @@ def predict(ensemble: TreeEnsemble, features: np.ndarray) -> np.ndarray:
 @device_function
 def _goes_right(trees: Trees, node: np.record, value: float) -> bool:
     if node.test & CATEGORY:
-        levels = trees.levels[count_below(trees.category_columns, np.int64(node.test >> FLAG_BITS))]
-        found = count_below(levels, value)
-        level = found + 1 if levels[found] == value else 0
-        return trees.level_sets[np.int64(node.threshold), level >> 3] >> (level & 7) & 1 != 0
+        return _level_goes_right(trees, node, value)
     return value > node.threshold or (value != value and node.test & MISSING_RIGHT != 0)
 
 

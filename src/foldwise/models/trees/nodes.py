@@ -52,6 +52,14 @@ def count_below(ascending: np.ndarray, value: float) -> int:
     return low
 
 
+@kernel(inline=True)
+def level_goes_right(trees: Trees, node: np.record, value: float) -> bool:
+    levels = trees.levels[count_below(trees.category_columns, node.test >> FLAG_BITS)]
+    found = count_below(levels, value)
+    level = found + 1 if levels[found] == value else 0
+    return trees.level_sets[np.int64(node.threshold), level >> 3] >> (level & 7) & 1 != 0
+
+
 @kernel
 def copy_nodes(source: np.ndarray, leaves_before: int, sets_before: int, target: np.ndarray) -> None:
     for index in range(len(source)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from foldwise.annotations import SparseMatrix
-from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, Trees, count_below
+from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT, Trees, level_goes_right
 from foldwise.runtime.csr import CsrRows, checked_rows
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import get, put
@@ -23,20 +23,12 @@ def predict(trees: Trees, features: SparseMatrix, threads: int) -> np.ndarray:
 
 
 @kernel(inline=True)
-def _level_goes_right(trees: Trees, node: np.record, value: float) -> bool:
-    levels = trees.levels[count_below(trees.category_columns, node.test >> FLAG_BITS)]
-    found = count_below(levels, value)
-    level = found + 1 if levels[found] == value else 0
-    return trees.level_sets[np.int64(node.threshold), level >> 3] >> (level & 7) & 1 != 0
-
-
-@kernel(inline=True)
 def _leaf(trees: Trees, root: int, dense: np.ndarray) -> int:
     node = get(trees.nodes, root)
     while not node.test & LEAF:
         value = get(dense, node.test >> FLAG_BITS)
         if node.test & CATEGORY:
-            node = get(trees.nodes, root + node.child + _level_goes_right(trees, node, value))
+            node = get(trees.nodes, root + node.child + level_goes_right(trees, node, value))
         elif value <= node.threshold:
             node = get(trees.nodes, root + node.child)
         else:

@@ -13,6 +13,7 @@ from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import BoostingResult, BoostingSettings
 from foldwise.engines.trees.boosting.driver import column_gains, to_ensemble
 from foldwise.engines.trees.boosting.gradient_boosting import TrainingHistory
+from foldwise.engines.trees.boosting.settings import BoostingProblem
 from foldwise.engines.trees.boosting.state import NODE, PROGRESS
 from foldwise.errors import InputError
 from foldwise.models.trees.boosted import PINBALL, BoostingLoss
@@ -37,10 +38,11 @@ def boost(
     """As the CPU's `boost`, for a table from the device's `bin_table`. `evaluate` copies the scores each round."""
     if loss.kind == PINBALL:
         raise InputError(f"device='cuda' has no loss={loss.name!r}. Choose another loss, or set device to 'cpu'.")
-    history = TrainingHistory(table, y, weight, loss, settings, warm_start[0] if warm_start else None)
+    problem = BoostingProblem(table, y, weight, loss)
+    history = TrainingHistory(problem, settings, warm_start[0] if warm_start else None)
     rows, grown = len(y), [np.zeros(0, NODE)]
     with using_device():
-        state = allocate(table, y, weight, loss, settings, history.records)
+        state = allocate(problem, settings, history.records)
         raw, grower = state.data.raw, DeviceGrower(state)
         if warm_start is None:
             passes.fill_scores.over(rows, raw, to_device(history.start, "Boosting"), rows)()

@@ -10,14 +10,12 @@ from foldwise.engines.device.binning import count_below
 from foldwise.engines.device.launching import THREADS, device_function
 from foldwise.engines.device.memory import to_device, zeros
 from foldwise.engines.trees import heap
-from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import BoostingSettings
 from foldwise.engines.trees.boosting import state as layout
 from foldwise.engines.trees.boosting.parallelism import BY_ROWS, Parallelism
-from foldwise.engines.trees.boosting.settings import make_params
+from foldwise.engines.trees.boosting.settings import BoostingProblem, make_params
 from foldwise.engines.trees.boosting.state import LANES
 from foldwise.engines.trees.boosting.workspace import group_columns, row_data
-from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.nodes import record
 
 # The nodes that one cycle of launches can split: a whole level, down to this many.
@@ -57,16 +55,10 @@ class DeviceState(NamedTuple):
     losses: np.ndarray  # (THREADS, 2) float64: parts of the training and the validation loss
 
 
-def allocate(
-    table: BinnedTable,
-    y: np.ndarray,
-    weight: np.ndarray | None,
-    loss: BoostingLoss,
-    settings: BoostingSettings,
-    with_loss: bool,
-) -> DeviceState:
-    (columns, padded), rows = table.columns.shape, len(y)
-    params = make_params(table, y, weight, loss, settings, Parallelism(BY_ROWS, 1))
+def allocate(problem: BoostingProblem, settings: BoostingSettings, with_loss: bool) -> DeviceState:
+    table, rows = problem.table, len(problem.y)
+    columns, padded = table.columns.shape
+    params = make_params(problem, settings, Parallelism(BY_ROWS, 1), problem.stats())
     grouped = group_columns(replace(table, columns=np.zeros((columns, 0), np.uint8)), settings, 1, 1)
     param, groups, size = params[0], len(grouped.groups), int(grouped.groups["bins"].sum()) * LANES
     leaves, affordable = int(param["max_leaves"]), HISTOGRAM_BYTES // (size * 8)
@@ -84,7 +76,7 @@ def allocate(
         params,
         zeros(1, layout.PROGRESS),
         grouped._replace(columns=np.empty(0), words=zeros((padded, groups), np.int64)),
-        row_data(table, y, weight, loss, zeros),
+        row_data(problem, zeros),
         DevicePartition(
             zeros((2, rows), np.int32),
             zeros((1, 2 * leaves, 4), np.int64),

@@ -10,11 +10,11 @@ from typing import Protocol
 
 import numpy as np
 
-from foldwise.engines.trees.binning import BinnedTable, Bins
+from foldwise.engines.trees.binning import Bins
 from foldwise.engines.trees.boosting import losses
 from foldwise.engines.trees.boosting.driver import Driver
 from foldwise.engines.trees.boosting.grower import work
-from foldwise.engines.trees.boosting.settings import BoostingSettings, TargetStats
+from foldwise.engines.trees.boosting.settings import BoostingProblem, BoostingSettings, TargetStats
 from foldwise.engines.trees.boosting.state import BoostingState, Phase
 from foldwise.engines.trees.boosting.workspace import allocate
 from foldwise.models.trees.boosted import PINBALL, BoostedTrees, BoostingLoss
@@ -39,22 +39,15 @@ class Communicator(Protocol):
 
 
 def boost_part(
-    table: BinnedTable,
-    y: np.ndarray,
-    weight: np.ndarray | None,
-    loss: BoostingLoss,
-    settings: BoostingSettings,
-    threads: int,
-    network: Communicator,
+    problem: BoostingProblem, settings: BoostingSettings, threads: int, network: Communicator
 ) -> BoostedTrees:
     """As `boost`, for a fixed number of rounds. Every part has rows, and the same bins, loss and settings."""
+    table, y, weight, loss = problem
     if settings.patience is not None or table.is_validation.any():
         raise ValueError("a table in parts cannot stop early")
-    parts, offered = zip(
-        *network.all_gather((TargetStats.of(~table.is_validation, y, weight, loss), threads)), strict=True
-    )
+    parts, offered = zip(*network.all_gather((problem.stats(), threads)), strict=True)
     counts = [part.rows for part in parts]
-    state = allocate(table, y, weight, loss, settings, min(offered), whole_totals(parts))
+    state = allocate(problem, settings, min(offered), whole_totals(parts))
     data = state.data
     state.params["is_distributed"], state.params["first_row"] = True, sum(counts[: network.rank])
     if settings.start is None:

@@ -10,7 +10,7 @@ from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting.driver import Driver
 from foldwise.engines.trees.boosting.grower import work
 from foldwise.engines.trees.boosting.losses import best_constant
-from foldwise.engines.trees.boosting.settings import BoostingSettings
+from foldwise.engines.trees.boosting.settings import BoostingProblem, BoostingSettings
 from foldwise.engines.trees.boosting.state import LOGGED_ROUNDS, Phase
 from foldwise.engines.trees.boosting.workspace import allocate
 from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
@@ -44,22 +44,15 @@ class BoostingResult:
 class TrainingHistory:
     """Where a fit starts, its losses so far, and when it ends, whichever hardware grows the trees."""
 
-    def __init__(
-        self,
-        table: BinnedTable,
-        y: np.ndarray,
-        weight: np.ndarray | None,
-        loss: BoostingLoss,
-        settings: BoostingSettings,
-        earlier: BoostingResult | None,
-    ) -> None:
-        self._loss, self._settings, self._earlier = loss, settings, earlier
+    def __init__(self, problem: BoostingProblem, settings: BoostingSettings, earlier: BoostingResult | None) -> None:
+        table, _, weight, self._loss = problem
+        self._settings, self._earlier = settings, earlier
         sides = ~table.is_validation, table.is_validation
         self._weights = [side.sum() if weight is None else weight.sum(where=side) for side in sides]
         self.records = settings.patience is not None or bool(self._weights[1])
         self._histories: tuple[list[float], list[float]] = ([], [])
         if earlier is None:
-            self.first, self.start = 0, _start(table, y, weight, loss, settings)
+            self.first, self.start = 0, _start(problem, settings)
         else:
             self.first, self.start = earlier.model.rounds, earlier.model.trees.start
             self._histories = (earlier.training_loss[:-1].tolist(), earlier.validation_loss[:-1].tolist())
@@ -111,9 +104,10 @@ def boost(
     `warm_start` is an earlier result to add rounds to, with its raw scores for these rows. `evaluate` takes all rows'
     raw scores, and gives a training and a validation loss to stop early by. `callback` gets the count of rounds done.
     """
-    state = allocate(table, y, weight, loss, settings, threads)
+    problem = BoostingProblem(table, y, weight, loss)
+    state = allocate(problem, settings, threads)
     raw = state.data.raw[:, :, : len(y)].transpose(0, 2, 1)
-    history = TrainingHistory(table, y, weight, loss, settings, warm_start[0] if warm_start else None)
+    history = TrainingHistory(problem, settings, warm_start[0] if warm_start else None)
     raw[:] = warm_start[1] if warm_start else history.start
     done = state.progress["iteration"] = history.first
     records = state.params["with_loss"] = history.records
@@ -149,10 +143,7 @@ def shared_fits(settings: Sequence[BoostingSettings]) -> list[list[int]]:
 
 
 def fit_many(
-    table: BinnedTable,
-    y: np.ndarray,
-    weight: np.ndarray | None,
-    loss: BoostingLoss,
+    problem: BoostingProblem,
     settings: Sequence[BoostingSettings],
     threads: int = 1,
     boost: Callable[..., BoostingResult] = boost,
@@ -163,7 +154,7 @@ def fit_many(
     """
     results: dict[int, BoostingResult] = {}
     for indices in shared_fits(settings):
-        longest = boost(table, y, weight, loss, settings[indices[0]], threads)
+        longest = boost(*problem, settings[indices[0]], threads)
         results |= {index: longest.first(settings[index].rounds) for index in indices}
     return [results[index] for index in range(len(settings))]
 
@@ -185,11 +176,10 @@ def fit_small(
     return boost(table, y, weight, BoostingLoss.of(classes, loss), settings, threads)
 
 
-def _start(
-    table: BinnedTable, y: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss, settings: BoostingSettings
-) -> np.ndarray:
+def _start(problem: BoostingProblem, settings: BoostingSettings) -> np.ndarray:
     if settings.start is not None:
         return np.array(settings.start, np.float64)
+    table, y, weight, loss = problem
     training = ~table.is_validation if table.is_validation.any() else slice(None)
     return best_constant(loss, y[training], None if weight is None else weight[training])
 

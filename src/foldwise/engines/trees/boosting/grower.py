@@ -8,14 +8,7 @@ state, so the kernel can return to Python between any two phases and carry on la
 import numpy as np
 
 from foldwise.engines.trees.boosting import frontier, gradients, histogram, leaves, partition, splitting
-from foldwise.engines.trees.boosting.state import (
-    LOGGED_ROUNDS,
-    BoostingState,
-    Phase,
-    Progress,
-    phase_set,
-    seen_by,
-)
+from foldwise.engines.trees.boosting.state import LOGGED_ROUNDS, BoostingState, Phase, Progress, phase_set, seen_by
 from foldwise.models.trees.boosted import PINBALL
 from foldwise.runtime import team
 from foldwise.runtime.kernels import kernel

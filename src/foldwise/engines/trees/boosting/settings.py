@@ -1,7 +1,7 @@
 """What a caller can choose about boosting, and those hyperparameters in the kernel's terms, at the data's scale."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from foldwise.models.trees.boosted import PINBALL, POISSON, SQUARED, BoostingLos
 _STRIPES_PER_SHARD = 16
 # Where a score is a logarithm, the hessian of a rare outcome is tiny and an unlimited Newton step overshoots wildly.
 _MAX_LOG_STEP = 2.0
-# DataPartition' worth of hessian that pulls each level of a category towards its node's mean when levels are ranked.
+# Rows' worth of hessian that pulls each level of a category towards its node's mean when levels are ranked.
 _LEVEL_SMOOTHING = 10.0
 
 
@@ -51,17 +51,23 @@ class TargetStats(NamedTuple):
     size: float  # of the target, where the gradient has its scale
     hessian_size: float
 
-    @classmethod
-    def of(cls, training: np.ndarray, y: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss) -> Self:
-        size = 1.0
+
+class BoostingProblem(NamedTuple):
+    """What is fitted. `y` (numbers, or class codes) and `weight` have an entry for every row of `table`."""
+
+    table: BinnedTable
+    y: np.ndarray
+    weight: np.ndarray | None
+    loss: BoostingLoss
+
+    def stats(self) -> TargetStats:
+        table, y, weight, loss = self
+        training, size = ~table.is_validation, 1.0
         if loss.kind in (SQUARED, POISSON):
             size = max(float(y.max(where=training, initial=0)), -float(y.min(where=training, initial=0)))
-        return cls(
-            int(training.sum()),
-            1.0 if weight is None else float(weight.mean(where=training)),
-            size,
-            float(y.mean(where=training)) if loss.kind == POISSON else 1.0,
-        )
+        mean_weight = 1.0 if weight is None else float(weight.mean(where=training))
+        hessian_size = float(y.mean(where=training)) if loss.kind == POISSON else 1.0
+        return TargetStats(int(training.sum()), mean_weight, size, hessian_size)
 
 
 def tree_limits(settings: BoostingSettings, rows: int) -> tuple[int, int, int, int]:
@@ -72,27 +78,17 @@ def tree_limits(settings: BoostingSettings, rows: int) -> tuple[int, int, int, i
 
 
 def make_params(
-    table: BinnedTable,
-    y: np.ndarray,
-    weight: np.ndarray | None,
-    loss: BoostingLoss,
-    settings: BoostingSettings,
-    parallelism: Parallelism,
-    stats: TargetStats | None = None,
+    problem: BoostingProblem, settings: BoostingSettings, parallelism: Parallelism, stats: TargetStats
 ) -> np.ndarray:
-    rows, columns = len(y), len(table.columns)
-    training_rows, mean_weight, size, hessian_size = stats or TargetStats.of(~table.is_validation, y, weight, loss)
+    rows, columns, loss = len(problem.y), len(problem.table.columns), problem.loss
+    training_rows, mean_weight, size, hessian_size = stats
     min_leaf_rows, max_depth, possible_leaves, max_leaves = tree_limits(settings, training_rows)
     shards = parallelism.split_by(BY_ROWS)
     count_bits, gradient_shift, dither = quantization.layout(training_rows, min_leaf_rows)
     # Powers of two change no digit.
     weight_unit, size_unit = 2.0 ** -np.frexp(mean_weight)[1], 2.0 ** -np.frexp(size or 1.0)[1]
     runs = -(-rows // RUN)
-    stripes = (
-        parallelism.tasks * max(1, min(_STRIPES_PER_SHARD, runs // (4 * parallelism.tasks)))
-        if shards > 1
-        else parallelism.tasks
-    )
+    stripes = shards * max(1, min(_STRIPES_PER_SHARD, runs // (4 * shards))) if shards > 1 else parallelism.tasks
     groups = -(-columns // LANES)
     values = {
         "loss": loss.kind,

@@ -22,7 +22,7 @@ from foldwise.runtime.kernels import kernel
 
 LANES = 8
 PANEL = 8
-# DataPartition gathered at a time. Enough to repay loading a group's 16 KB of histogram into the first-level cache.
+# Rows gathered at a time. Enough to repay loading a group's 16 KB of histogram into the first-level cache.
 CHUNK = 2048
 # Hot loops read, and prefetch, up to this many entries past the end of their rows.
 OVERRUN = 40
@@ -98,7 +98,7 @@ PROGRESS = _in_whole_lines(
 COLUMN = record(group="i8", lane="i8", bins="i8", categorical="?")
 # `bins` is even, and `numeric` has a bit for each lane that is no category.
 GROUP = record(offset="i8", bins="i8", width="i8", numeric="i8")
-# DataPartition in bins 1 to `bin` go left; for a category, those whose bit in `level_set` is clear.
+# Rows in bins 1 to `bin` go left; for a category, those whose bit in `level_set` is clear.
 SPLIT = record(
     gain="f8", total="i8", left="i8", column="i4", bin="i2", missing_right="?", level_set=("u1", SET_BYTES)
 )  # fmt: skip

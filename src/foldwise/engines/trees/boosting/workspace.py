@@ -9,9 +9,14 @@ from foldwise.engines.trees import heap
 from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import state as layout
 from foldwise.engines.trees.boosting.parallelism import BY_CLASSES, BY_COLUMNS, BY_ROWS, Parallelism, choose_parallelism
-from foldwise.engines.trees.boosting.settings import BoostingSettings, TargetStats, make_params, tree_limits
+from foldwise.engines.trees.boosting.settings import (
+    BoostingProblem,
+    BoostingSettings,
+    TargetStats,
+    make_params,
+    tree_limits,
+)
 from foldwise.engines.trees.boosting.state import CHUNK, LANES, OVERRUN, PANEL, RUN
-from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.search import BINS
 from foldwise.runtime.kernels import aligned_zeros, as_input, kernel
 from foldwise.runtime.memory import put
@@ -27,21 +32,15 @@ _FINISHED_NODES = 1 << 13
 
 
 def allocate(
-    table: BinnedTable,
-    y: np.ndarray,
-    weight: np.ndarray | None,
-    loss: BoostingLoss,
-    settings: BoostingSettings,
-    threads: int,
-    whole: TargetStats | None = None,
+    problem: BoostingProblem, settings: BoostingSettings, threads: int, whole: TargetStats | None = None
 ) -> layout.BoostingState:
     """Where machines share a table, give the `whole`. Those with equal `threads` lay out their histograms alike."""
-    stats = whole or TargetStats.of(~table.is_validation, y, weight, loss)
+    table, stats = problem.table, whole or problem.stats()
     columns, leaves = len(table.columns), tree_limits(settings, stats.rows)[-1]
     group_bins = (np.sort(table.bins.counts)[::-LANES] + 1).tolist()
-    parallelism = choose_parallelism(len(y), columns, group_bins, leaves, loss.outputs, threads)
+    parallelism = choose_parallelism(len(problem.y), columns, group_bins, leaves, problem.loss.outputs, threads)
     parallelism = Parallelism(BY_ROWS, threads) if whole else parallelism
-    params = make_params(table, y, weight, loss, settings, parallelism, stats)
+    params = make_params(problem, settings, parallelism, stats)
     grouped = group_columns(table, settings, parallelism.scanners, threads)
 
     param, tasks, growers = params[0], parallelism.tasks, parallelism.split_by(BY_CLASSES)
@@ -68,7 +67,7 @@ def allocate(
         params,
         progress,
         grouped,
-        row_data(table, y, weight, loss, lambda shape, dtype: aligned_zeros((scorers, *shape), dtype)),
+        row_data(problem, lambda shape, dtype: aligned_zeros((scorers, *shape), dtype)),
         _rows(table, int(param["stripe"]), leaves, parallelism),
         layout.Histograms(
             histograms,
@@ -105,10 +104,9 @@ def _rows(table: BinnedTable, stripe: int, leaves: int, parallelism: Parallelism
     )
 
 
-def row_data(
-    table: BinnedTable, y: np.ndarray, weight: np.ndarray | None, loss: BoostingLoss, zeros: Callable[..., np.ndarray]
-) -> layout.RowData:
+def row_data(problem: BoostingProblem, zeros: Callable[..., np.ndarray]) -> layout.RowData:
     """`zeros(shape, dtype)` makes the arrays that are written to."""
+    table, y, weight, loss = problem
     padded, runs = table.columns.shape[1], -(-len(y) // RUN)
     roles = aligned_zeros(padded, np.uint8)
     roles[: len(y)] = layout.TRAINING
