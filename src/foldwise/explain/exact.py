@@ -23,11 +23,14 @@ from foldwise.table.inputs import Inputs
 _KINDS = np.array([forest.MISSING_LEFT, forest.MISSING_RIGHT, forest.LEVELS, forest.LEVELS, forest.LEAF], np.uint8)
 
 
-def survey(trees: TreeEnsemble) -> forest.PreparedForest:
+def prepare_forest(trees: TreeEnsemble) -> forest.PreparedForest:
     tests = trees.nodes["test"]
     kinds = _KINDS.take(tests & 7)
     parts = tests >> nodes.FLAG_BITS, trees.nodes["child"], trees.nodes["threshold"], trees.values, trees.level_sets
     return forest.PreparedForest.of(forest.FlatForest(trees.roots, trees.outputs, kinds, *parts), len(trees.start))
+
+
+survey = prepare_forest  # forward
 
 
 def tree_shap(
@@ -116,7 +119,7 @@ def exact_explainer(member: Member, encoder: Encoder, background: Inputs) -> Exa
     if form is None or form.link not in (IDENTITY, LOGIT, SOFTMAX):
         return None
     if isinstance(form, TreeScores):
-        prepared = survey(form.trees)
+        prepared = prepare_forest(form.trees)
         expected = (form.trees.start + prepared.expected) / form.divisor
         return _TreeExplainer(encoder.sources(background), expected, form.link, form.trees, prepared, form.divisor)
     if not isinstance(encoder, DenseEncoder):

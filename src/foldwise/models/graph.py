@@ -16,7 +16,7 @@ import numpy as np
 
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
-from foldwise.objectives.links import class_link, expit_block
+from foldwise.objectives.links import expit_block
 
 # Comparisons and `missing` serve only as the conditions of `case`: condition, value, condition, value, ..., otherwise.
 Operation = Literal[
@@ -87,9 +87,6 @@ class Block:
 
     def logistic(self) -> Block:  # SHIM: expit_block(block)
         return expit_block(self)
-
-    def softmax(self) -> Block:  # SHIM: class_link(block.width).inverse_block(block)
-        return class_link(self.width).inverse_block(self)
 
 
 class MixedBlocks(NamedTuple):
