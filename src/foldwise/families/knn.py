@@ -1,25 +1,17 @@
 """Nearest neighbours. Candidates with the same rows and metric share one index, and one search at the largest k."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from foldwise.families.base import (
-    Device,
-    Family,
-    Fit,
-    Problem,
-    Sample,
-    Settings,
-    Trial,
-)
+from foldwise.annotations import MatrixLike
+from foldwise.engines.neighbors.fitting import IndexSettings, fit_many
+from foldwise.families.base import Device, Family, Fit, Problem, Sample, Settings, Trial
 from foldwise.families.parameters import SHARE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder
 from foldwise.models.graph import Block, graph_of
 from foldwise.models.neighbors.index import NeighborIndex
-from foldwise.models.neighbors.predictor import NeighborVote
-from foldwise.models.neighbors.voting import TIE_TOLERANCE
+from foldwise.models.neighbors.predictor import TIE_TOLERANCE, NeighborVote, Weighting
 from foldwise.table.target import Task
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "cosine": 2.0}
@@ -48,40 +40,30 @@ def _searcher(index: NeighborIndex, device: Device) -> NeighborIndex:
     return on_device(index)
 
 
-def _groups(
-    sample: Sample, candidates: Sequence[Settings], seed: int, threads: int
-) -> Iterator[dict[int, NeighborVote]]:
-    """The models that share each index, by their place among the candidates."""
-    places: dict[Any, list[int]] = {}
-    for place, settings in enumerate(candidates):
-        key = settings.get("metric", "euclidean"), settings.get("max_rows"), settings.get("recall")
-        places.setdefault(key, []).append(place)
-    for (metric, max_rows, recall), members in places.items():
+def _index_settings(settings: Settings, seed: int) -> IndexSettings:
+    metric, recall = str(settings.get("metric", "euclidean")), float(settings.get("recall") or 1)
+    exact = IndexSettings("cosine" if metric == "cosine" else "minkowski", _POWERS[metric])
+    return exact._replace(recall=recall, neighbors=_RECALL_AT_NEIGHBORS, seed=seed)
+
+
+def _fit(sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[NeighborVote]:
+    models = {}
+    for max_rows in {one.get("max_rows") for one in candidates}:
+        group = {number: one for number, one in enumerate(candidates) if one.get("max_rows") == max_rows}
         # Ties go to the earlier row, and a table may be sorted by its target.
-        kept = sample.take(np.random.default_rng(seed).permutation(sample.layout.subset(max_rows or 2**62, seed)))
-        index = NeighborIndex(np.asarray(kept.features), _POWERS[metric], metric == "cosine")
-        if recall and recall < 1:
-            from foldwise.engines.neighbors.clustering import approximate
-
-            index = approximate(index, _RECALL_AT_NEIGHBORS, recall, seed, threads)
-        targets = kept.y.astype(np.int64 if sample.classes else np.float64)
-        weights = None if kept.weight is None else kept.weight.astype(np.float64)
-        chosen: dict[int, Any] = {place: candidates[place] for place in members}
-        yield {
-            place: NeighborVote(
-                index,
-                targets,
-                weights,
-                sample.classes,
-                min(settings.get("n_neighbors", 5), len(targets)),
-                settings.get("weights", "uniform"),
-                settings.get("ties") == "all",
-            )
-            for place, settings in chosen.items()
-        }
+        kept = sample.take(np.random.default_rng(seed).permutation(sample.layout.subset(int(max_rows or 2**62), seed)))
+        y = kept.y.astype(np.int64 if sample.classes else np.float64)
+        row_weights = None if kept.weight is None else kept.weight.astype(np.float64)
+        settings = [_index_settings(one, seed) for one in group.values()]
+        fits = fit_many(kept.features, y, sample.classes, settings, threads)
+        for (number, one), fit in zip(group.items(), fits, strict=True):
+            count, ties_vote = min(int(one.get("n_neighbors") or 5), len(y)), one.get("ties") == "all"
+            weights: Weighting = "distance" if one.get("weights") == "distance" else "uniform"
+            models[number] = NeighborVote(*fit, row_weights, sample.classes, count, weights, ties_vote)
+    return [models[number] for number in range(len(candidates))]
 
 
-class Neighbors(Family):
+class NeighborsFamily(Family):
     encoder = DenseEncoder
     complexity = 40
     keeps_rows = True
@@ -93,47 +75,40 @@ class Neighbors(Family):
     wide_kernel_columns = 5  # a scan, in place of a tree
 
     def portfolio(self, problem: Problem) -> list[Settings]:
-        kept = max(
-            _MIN_KEPT_ROWS, int(round(_CELLS[problem.effort] / (problem.rows * max(problem.dense_columns, 1)), -3))
-        )
+        affordable = _CELLS[problem.effort] / (problem.rows * max(problem.dense_columns, 1))
+        kept = max(_MIN_KEPT_ROWS, int(round(affordable, -3)))
         counts = [count for count in _COUNTS[problem.effort] if count <= problem.rows / 3] or [1]
         common: Settings = {"weights": "distance", "max_rows": kept} if kept < problem.rows else {"weights": "distance"}
-        return [
-            {"n_neighbors": count, "metric": metric, **common}
-            for metric in _METRICS[problem.effort]
-            for count in counts
-        ]
+        metrics = _METRICS[problem.effort]
+        return [{"n_neighbors": count, "metric": metric, **common} for metric in metrics for count in counts]
 
-    def work(self, problem: Problem, settings: Any) -> float:
-        searched = min(problem.rows, settings.get("max_rows") or problem.rows)
+    def work(self, problem: Problem, settings: Settings) -> float:
+        searched = min(problem.rows, int(settings.get("max_rows") or problem.rows))
         return 1e-3 + 4e-12 * min(problem.rows, 100_000) * searched * max(problem.dense_columns, 12)
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
         return _PARAMETERS
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        models = {place: one for group in _groups(sample, candidates, seed, threads) for place, one in group.items()}
-        return [Fit(models[place], settings) for place, settings in enumerate(candidates)]
+        return [Fit(*pair) for pair in zip(_fit(sample, candidates, seed, threads), candidates, strict=True)]
 
     def try_out(
-        self, sample: Sample, candidates: Sequence[Settings], queries: Any, seed: int, threads: int
+        self, sample: Sample, candidates: Sequence[Settings], queries: MatrixLike, seed: int, threads: int
     ) -> list[Trial]:
-        trials = {}
-        for group in _groups(sample, candidates, seed, threads):
-            models = list(group.values())
-            responses = NeighborVote.predict_together(
-                models, queries, threads, _searcher(models[0].index, sample.device)
-            )
-            for place, prediction in zip(group, responses, strict=True):
-                trials[place] = Trial(prediction, candidates[place], group[place])
-        return [trials[place] for place in range(len(candidates))]
+        models = _fit(sample, candidates, seed, threads)
+        predictions: dict[NeighborVote, np.ndarray] = {}
+        for index in {model.index for model in models}:
+            group, searcher = [model for model in models if model.index is index], _searcher(index, sample.device)
+            votes = NeighborVote.predict_together(group, queries, threads, searcher)
+            predictions.update(zip(group, votes, strict=True))
+        return [Trial(predictions[model], settings, model) for model, settings in zip(models, candidates, strict=True)]
 
     def translate(self, predictor: NeighborVote, features: Block) -> Block:
         graph, index, count = graph_of(features), predictor.index, predictor.count
         kept, width = len(index.rows), predictor.classes or 1
         outcomes = np.eye(predictor.classes)[predictor.targets] if predictor.classes else predictor.targets[:, None]
-        says = np.ones(kept) if predictor.row_weights is None else predictor.row_weights
-        ballots = np.column_stack([outcomes, np.ones(kept)]) * says[:, None]
+        row_weights = np.ones(kept) if predictor.row_weights is None else predictor.row_weights
+        row_votes = np.column_stack([outcomes, np.ones(kept)]) * row_weights[:, None]
 
         def rooted(reduced: Block) -> Block:
             return graph.block(reduced.width, "Sqrt", reduced) if index.power == 2 else reduced
@@ -141,24 +116,21 @@ class Neighbors(Family):
         def tally(queries: Block) -> Block:
             reduced = _reduced_distances(queries, index.rows, index.power)
             # Of equal values, TopK takes the earlier.
-            least, places = graph.node("TopK", reduced, [count], outputs=2, largest=0)
+            least, indices = graph.node("TopK", reduced, [count], outputs=2, largest=0)
             nearest = rooted(Block(graph, count, least))
             distances = rooted(reduced) if predictor.ties_vote else nearest
             weights = (distances > 0).then(nearest[0] / distances if predictor.weights == "distance" else 1, 1)
             if predictor.ties_vote:
                 weights = (distances > nearest[count - 1] * (1 + TIE_TOLERANCE)).then(0, weights)
-                return graph.block(width + 1, "MatMul", weights, ballots)
-            votes = graph.node("Mul", graph.node("Unsqueeze", weights, [2]), graph.node("Gather", ballots, places))
+                return graph.block(width + 1, "MatMul", weights, row_votes)
+            votes = graph.node("Mul", graph.node("Unsqueeze", weights, [2]), graph.node("Gather", row_votes, indices))
             return graph.block(width + 1, "ReduceSum", votes, [1], keepdims=0)
 
         # Small batches keep the running distances in the cache.
         totals = graph.in_batches(features, 16 * kept + count * width, width + 1, tally)
         shares = totals[:width] / totals[width]
-        return (
-            (shares * count + ballots[:, :width].sum(axis=0) / says.sum()) / (count + 1)
-            if predictor.classes
-            else shares
-        )
+        prior = row_votes[:, :width].sum(axis=0) / row_weights.sum()
+        return (shares * count + prior) / (count + 1) if predictor.classes else shares
 
     def inexact_export(self, settings: Settings) -> str | None:
         """Which neighbours these find depends on details of the engine's search and rounding."""
@@ -167,9 +139,8 @@ class Neighbors(Family):
         return "approximate k-NN" if float(settings.get("recall") or 1) < 1 else None
 
     def raw_votes(self, predictor: NeighborVote, predict: Callable[[], np.ndarray]) -> tuple[np.ndarray, str]:
-        return (
-            predict() * (predictor.count + 1) - predictor.prior
-        ) / predictor.count, "its neighbours' votes are level"
+        shares = (predict() * (predictor.count + 1) - predictor.prior) / predictor.count
+        return shares, "its neighbours' votes are level"
 
 
 def _reduced_distances(queries: Block, rows: np.ndarray, power: float) -> Block:
@@ -185,4 +156,4 @@ def _reduced_distances(queries: Block, rows: np.ndarray, power: float) -> Block:
     return Block(graph, len(rows), graph.loop(queries.width, zeros, step))
 
 
-FAMILY = Neighbors()
+FAMILY = NeighborsFamily()

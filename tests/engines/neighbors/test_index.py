@@ -9,11 +9,10 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances
 
 from foldwise import InputError
-from foldwise.engines.neighbors.unsaved import MeasuredIndex, SparseIndex
-from foldwise.models.neighbors import descent, scan, sieve, tree
-from foldwise.models.neighbors.grid import fit_grid
+from foldwise.engines.neighbors.indexes import PairwiseIndex, SparseIndex
+from foldwise.models.neighbors import ivf, kd_tree
+from foldwise.models.neighbors.brute_force import BruteForce
 from foldwise.models.neighbors.index import Clusters, NeighborIndex
-from foldwise.models.neighbors.lists import make_lists
 from foldwise.runtime.kernels import as_input
 
 TABLES = {
@@ -61,14 +60,14 @@ def test_search_gives_the_naive_answer(kind, power, columns, count):
     st.sampled_from([np.float32, np.float64]),
     st.floats(0, 1),
 )
-def test_the_tree_and_the_certain_answers_of_the_scan_have_the_same_bits(
+def test_the_tree_and_the_certain_answers_of_the_ivf_have_the_same_bits(
     kind, size, columns, asked, power, dtype, share
 ):
     rows, queries = draw(kind, size, columns, asked)
     rows, count = as_input(rows, dtype), max(1, int(share * size))
     expected = naive(rows, queries, count, power)
-    *scanned, certain = scan.search(make_lists(rows, power, None, 1, 1), rows, queries, count, None, 1)
-    descended = descent.search(tree.build(rows, 1), power, queries, count, 1)[:2]
+    *scanned, certain = ivf.search(ivf.build_lists(rows, power, None, 1, 1), rows, queries, count, None, 1)
+    descended = kd_tree.search(kd_tree.build(rows, 1), power, queries, count, 1)[:2]
     for y, by_scan, by_tree in zip(expected, scanned, descended, strict=True):
         np.testing.assert_array_equal(by_tree, y)
         np.testing.assert_array_equal(by_scan[certain], y[certain])
@@ -76,20 +75,18 @@ def test_the_tree_and_the_certain_answers_of_the_scan_have_the_same_bits(
 
 @pytest.mark.parametrize("power", [1.0, 2.0])
 @pytest.mark.parametrize("kind", ["normal", "offset", "tiny", "ties"])
-def test_the_scan_is_certain_on_ordinary_tables(kind, power):
+def test_the_ivf_is_certain_on_ordinary_tables(kind, power):
     rows, queries = draw(kind, 3000, 30)
-    assert scan.search(make_lists(rows, power, None, 1, 1), rows, queries, 5, None, 1)[2].mean() > 0.9
+    assert ivf.search(ivf.build_lists(rows, power, None, 1, 1), rows, queries, 5, None, 1)[2].mean() > 0.9
 
 
 @pytest.mark.parametrize("kind", TABLES)
 @pytest.mark.parametrize(("size", "columns", "count"), [(2100, 6, 50), (60, 700, 3)])
-def test_the_sieve_and_a_measuring_function_give_the_naive_answer(kind, size, columns, count):
+def test_brute_force_and_a_measuring_function_give_the_naive_answer(kind, size, columns, count):
     rows, queries = draw(kind, size, columns)
-    grid, expected = fit_grid(rows, 2), naive(rows, queries, count, 2)
-    np.testing.assert_array_equal(
-        sieve.search(sieve.roughen(rows, 2, grid), grid, 2.0, rows, queries, count, 2), expected
-    )
-    measured = MeasuredIndex(rows, measure=lambda asked, kept: cdist(asked, kept, "chebyshev"))
+    expected = naive(rows, queries, count, 2)
+    np.testing.assert_array_equal(BruteForce(rows, 2.0).search(queries, count, 2), expected)
+    measured = PairwiseIndex(rows, measure=lambda asked, kept: cdist(asked, kept, "chebyshev"))
     np.testing.assert_array_equal(measured.search(queries, count), naive(rows, queries, count, np.inf))
     rows, queries = (part * (np.random.default_rng(0).random(part.shape) < 0.4) for part in (rows, queries))
     for power in (1, 2):
@@ -107,7 +104,7 @@ def test_very_wide_rows_need_no_tree_and_may_outgrow_float32():
 
 def test_a_crowd_of_duplicates_is_not_searched_row_by_row():
     rows, queries = draw("ties", 50_000, 2)
-    assert descent.search(tree.build(rows, 1), 2.0, queries, 5, 1)[2] < 500 * len(queries)
+    assert kd_tree.search(kd_tree.build(rows, 1), 2.0, queries, 5, 1)[2] < 500 * len(queries)
 
 
 @pytest.mark.parametrize("power", [0.5, 1.5, 3.0])
@@ -146,12 +143,12 @@ def test_distances_that_overflow_are_refused(columns):
 
 
 def test_a_broken_record_is_refused():
-    rows, homes = np.zeros((4, 8)), np.zeros(4, np.uint16)
+    rows, labels = np.zeros((4, 8)), np.zeros(4, np.uint16)
     for make in (
         lambda: NeighborIndex(rows.astype(int)),
         lambda: NeighborIndex(rows, 0.0),
-        lambda: Clusters(rows, homes + 4, 1, 1.0),
-        lambda: NeighborIndex(rows, clusters=Clusters(rows, homes[:3], 1, 1.0)),
+        lambda: Clusters(rows, labels + 4, 1, 1.0),
+        lambda: NeighborIndex(rows, clusters=Clusters(rows, labels[:3], 1, 1.0)),
     ):
         with pytest.raises(ValueError, match="wrong"):
             make()

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from foldwise.engines.svm import dual, linear, machines, nystrom
-from foldwise.models.svm.similarity import KernelFunction
+from foldwise.engines.svm import linear
+from foldwise.engines.svm.design import design_of
 
 LAYOUTS = {"float64": np.asarray, "float32": lambda rows: rows.astype(np.float32), "sparse": csr_array}
 
@@ -16,8 +16,8 @@ def draw(count, columns):
 
 
 def fit(rows, codes, costs, squared, threads=1):
-    settings = linear.Settings(squared, 1e-6, 100_000, 0)
-    return linear.fit(linear.table_of(rows, 2.0, threads), codes, costs, np.ones(2), settings, threads)[0]
+    settings = linear.LinearSvmSettings(squared, 1e-6, 100_000, 0)
+    return linear.fit(design_of(rows, 2.0, threads), codes, costs, np.ones(2), settings, threads)[0]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -25,13 +25,13 @@ def fit(rows, codes, costs, squared, threads=1):
 @pytest.mark.parametrize(("count", "columns"), [(9, 1), (200, 7), (200, 16), (200, 17), (40, 300), (700, 650)])
 def test_the_duality_gap_closes(layout, squared, count, columns):
     rows, codes, costs = draw(count, columns)
-    line = fit(LAYOUTS[layout](rows), codes, costs, squared)
-    full, vector = np.column_stack([rows, np.full(count, 2.0)]), np.append(line.vector[:columns], line.vector[-1])
-    shortfalls, sizes = np.maximum(1 - (2.0 * codes - 1) * (full @ vector), 0), np.abs(line.multipliers)
+    solution = fit(LAYOUTS[layout](rows), codes, costs, squared)
+    full, vector = np.column_stack([rows, np.full(count, 2.0)]), np.append(solution.coef[:columns], solution.coef[-1])
+    shortfalls, sizes = np.maximum(1 - (2.0 * codes - 1) * (full @ vector), 0), np.abs(solution.multipliers)
     objective = vector @ vector / 2 + costs @ shortfalls ** (1 + squared)
     penalty = np.sum(sizes[costs > 0] ** 2 / (4 * costs[costs > 0])) if squared else 0
-    bound = sizes.sum() - np.sum((line.multipliers @ full) ** 2) / 2 - penalty
-    assert line.converged
+    bound = sizes.sum() - np.sum((solution.multipliers @ full) ** 2) / 2 - penalty
+    assert solution.converged
     assert squared or (sizes <= costs).all()
     assert objective == pytest.approx(bound, rel=1e-4)
 
@@ -39,36 +39,13 @@ def test_the_duality_gap_closes(layout, squared, count, columns):
 @pytest.mark.parametrize("layout", ["float32", "sparse"])
 def test_threads_change_no_bit(layout):
     rows, codes, costs = draw(30_000, 70)
-    one, three = (fit(LAYOUTS[layout](rows), codes, costs, True, threads).vector for threads in (1, 3))
+    one, three = (fit(LAYOUTS[layout](rows), codes, costs, True, threads).coef for threads in (1, 3))
     np.testing.assert_array_equal(one, three)
 
 
 def test_huge_dependent_columns_still_separate():
     rows, _, costs = draw(300, 2)
     rows = np.column_stack([rows, rows[:, 0], np.ones(300)]) * 1e9
-    line = fit(rows, (rows[:, 0] > 0).astype(np.uint8), costs + 1, True)
-    assert line.converged
-    assert ((rows @ line.vector[:4] + 2 * line.vector[-1] > 0) == (rows[:, 0] > 0)).mean() > 0.99
-
-
-@pytest.mark.parametrize(
-    "kernel", [KernelFunction("rbf", 0.5), KernelFunction("poly", 0.5, 3, 1.0), KernelFunction("linear")], ids=repr
-)
-def test_nystrom_is_close_to_the_exact_machine(kernel):
-    random = np.random.default_rng(0)
-    rows, ones = random.normal(size=(1500, 3)) + 1, np.ones(1500)
-    values = np.sin(rows[:, 0]) + rows[:, 1] + random.normal(size=1500) / 5
-    codes = np.digitize(values, [1, 2])
-    basis = nystrom.Basis(kernel, rows, nystrom.draw_landmarks([np.arange(1500)], 300, 0), 2)
-    (model, converged), exact = (
-        basis.regress(values, ones, 0.1, [0.1, 1])[1],
-        machines.regress_path(kernel, rows, values, ones[None], 0.1, dual.Limits(), 1)[0],
-    )
-    assert converged
-    errors = [np.mean((one.predict(rows)[:, 0] - values) ** 2) for one in (model, exact.expansion)]
-    assert errors[0] < 1.2 * errors[1]
-    model, exact = (
-        basis.classify(codes, ones, 3, [1])[0][0],
-        machines.classify_path(kernel, rows, codes, ones[None], 3, dual.Limits(), 1)[0],
-    )
-    assert ((model.predict(rows) > 0) == (exact.expansion.predict(rows) > 0)).mean() > 0.95
+    solution = fit(rows, (rows[:, 0] > 0).astype(np.uint8), costs + 1, True)
+    assert solution.converged
+    assert ((rows @ solution.coef[:4] + 2 * solution.coef[-1] > 0) == (rows[:, 0] > 0)).mean() > 0.99

@@ -1,1 +1,1 @@
-"""Nearest neighbours: exact and approximate search, votes, and prototypes."""
+"""What k-NN fits: approximate indexes and prototypes. Searches and votes are in `models.neighbors`."""

@@ -3,8 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from foldwise.engines.svm import dual, linear, machines
-from foldwise.models.svm.similarity import KernelFunction
+from foldwise.engines.svm import linear
+from foldwise.engines.svm.design import design_of
+from foldwise.engines.svm.dual import SolverOptions
+from foldwise.engines.svm.fitting import SvmSettings, fit_many
+from foldwise.models.svm.kernel_function import KernelFunction
 
 
 def warm_up() -> None:
@@ -12,9 +15,9 @@ def warm_up() -> None:
     signs = np.sign(rows[:, 0])
     # Each precision, on enough rows for a working set and enough columns for it to keep whole rows.
     for tolerance in (1e-5, 1e-3):
-        limits = dual.Limits(tolerance, max_steps=1)
-        machines.classify_path(KernelFunction("rbf"), rows, signs > 0, np.ones((1, len(rows))), 2, limits, 1)
+        options = SolverOptions(tolerance, max_steps=1)
+        fit_many(rows, signs > 0, np.ones(len(rows)), 2, [SvmSettings(KernelFunction("rbf"), options=options)], 1)
     for matrix in (rows, rows.astype(np.float32), csr_array(rows)):
         for squared in (False, True):
-            settings = linear.Settings(squared, 0.1, 2, 0)
-            linear.fit(linear.table_of(matrix, 1, 1), signs > 0, np.ones(len(rows)), np.ones(2), settings, 1)
+            settings = linear.LinearSvmSettings(squared, 0.1, 2, 0)
+            linear.fit(design_of(matrix, 1, 1), signs > 0, np.ones(len(rows)), np.ones(2), settings, 1)

@@ -5,17 +5,18 @@ column order with no fused operations. So every search method gives the same bit
 the distance to a box never exceeds the distance to a row inside it.
 """
 
-from typing import Any
-
 import numpy as np
 
+from foldwise.annotations import Vector
 from foldwise.runtime.elementary import exp, log
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.vectors import absolute, maximum, select
 
+type Heaps = tuple[np.ndarray, np.ndarray]  # (queries, k): the reduced distances and rows of the nearest so far
+
 
 @kernel(inline=True)
-def extend(power: float, reduced: Any, gap: Any) -> Any:
+def extend(power: float, reduced: Vector, gap: Vector) -> Vector:
     """A reduced distance with one more column's gap."""
     if power == 2:
         return reduced + gap * gap

@@ -1,13 +1,12 @@
-"""The one representation of a fitted kernel model: weighted sums of a query's kernel values with some rows."""
+"""A fitted kernel model is a kernel expansion: f(x) = Σ weight·K(vector, x) + intercept, over its support vectors."""
 
 from dataclasses import fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from foldwise.models.svm import tiles
-from foldwise.models.svm.similarity import KernelFunction
+from foldwise.models.svm.kernel_function import KernelFunction
 from foldwise.runtime.threads import map_tasks, spans
 from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
@@ -38,7 +37,7 @@ class KernelExpansion:
         require_array(self, "outputs", np.int64, *shape, below=len(self.intercepts))
         require(self, "is_single", self.kernel.name == "rbf" or not self.is_single)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
@@ -50,9 +49,9 @@ class KernelExpansion:
         return self.kernel.prepare(self.vectors, self._centre, np.float32 if self.is_single else np.float64)
 
     @cached_property
-    def _groups(self) -> list[tiles.Sources]:
+    def _groups(self) -> list[tiles.RowBatch]:
         ranges = zip(self.starts[:-1], self.starts[1:], strict=True)
-        return [tiles.unstored(np.arange(*ends, dtype=np.int64), self.weights[slice(*ends)]) for ends in ranges]
+        return [tiles.uncached_sources(np.arange(*ends, dtype=np.int64), self.weights[slice(*ends)]) for ends in ranges]
 
     @cached_property
     def coefficients(self) -> np.ndarray:
@@ -62,21 +61,22 @@ class KernelExpansion:
             coefficients[outputs] += np.einsum("vo,vc->oc", group.weights, self.vectors[group.rows] - self._centre)
         return coefficients
 
-    def predict(self, features: np.ndarray, threads: int = 1, lift: np.ndarray | None = None) -> np.ndarray:
-        """(rows, outputs). For the RBF kernel, each row's kernel values can be multiplied by exp(`lift`)."""
+    def predict(self, features: np.ndarray, threads: int = 1, log_scale: np.ndarray | None = None) -> np.ndarray:
+        """(rows, outputs). For the RBF kernel, each row's kernel values can be multiplied by exp(`log_scale`)."""
         if features.ndim != 2 or features.shape[1] != self.vectors.shape[1]:
             raise ValueError(f"The model takes {self.vectors.shape[1]} columns, not shape {features.shape}.")
         if self.kernel.name == "linear":
             return np.einsum("rc,oc->ro", features, self.coefficients) * self.scale + self.intercepts
         scores, prepared, groups = np.empty((len(features), len(self.intercepts))), self._prepared, self._groups
+        data = self.kernel.bind(prepared)
 
         def predict_span(span: tuple[int, int]) -> None:
             queries = self.kernel.prepare(features[slice(*span)], self._centre, prepared.dtype)
-            if lift is not None:
-                queries[:, -1] += lift[slice(*span)]
+            if log_scale is not None:
+                queries[:, -1] += log_scale[slice(*span)]
             panels, sums = tiles.to_panels(queries), np.zeros((len(self.intercepts), len(queries)))
             for outputs, group in zip(self.outputs, groups, strict=True):
-                sums[outputs] += tiles.weighted_sums(self.kernel.form, panels, prepared, group, 1)[:, : len(queries)]
+                sums[outputs] += tiles.weighted_sums(data, panels, group, 1)[:, : len(queries)]
             sums *= self.scale
             np.add(sums.T, self.intercepts, out=scores[slice(*span)])
 

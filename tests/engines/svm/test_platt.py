@@ -1,8 +1,8 @@
 import numpy as np
 from scipy.special import expit
 
-from foldwise.engines.svm.probability import fit_sigmoid
-from foldwise.models.svm.classifier import couple_pairs
+from foldwise.engines.svm.platt import fit_sigmoid
+from foldwise.models.svm.predictor import couple_pairs
 
 
 def test_a_sigmoid_is_recovered_at_any_scale():

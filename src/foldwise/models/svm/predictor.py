@@ -1,4 +1,7 @@
-"""Class probabilities from a one-vs-one SVM, as in LIBSVM: Platt scaling of each pair, then pairwise coupling."""
+"""The SVM predictors that a model file holds.
+
+A classifier's probabilities are made as in LIBSVM: Platt scaling of each pair of classes, then pairwise coupling.
+"""
 
 import numpy as np
 
@@ -43,18 +46,25 @@ class CalibratedSVC:
 
     def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
         """(rows, classes)."""
-        proba = np.empty((features.shape[0], self.classes))
+        proba, (slopes, offsets) = np.empty((features.shape[0], self.classes)), self.sigmoids.T
         tasks = spans(len(proba), _CELLS_PER_TASK // self.classes**2 + 1)
 
         def predict_span(span: tuple[int, int]) -> None:
             scores = self.expansion.predict(features[slice(*span)], max(1, threads // len(tasks)))
-            pair_proba = np.clip(
-                logistic(scores * self.sigmoids[:, 0] + self.sigmoids[:, 1]), MIN_PROBABILITY, 1 - MIN_PROBABILITY
-            )
-            proba[slice(*span)] = (
-                np.hstack([pair_proba, 1 - pair_proba]) if self.classes == 2 else couple_pairs(pair_proba, self.classes)
-            )
+            wins = np.clip(logistic(scores * slopes + offsets), MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+            proba[slice(*span)] = np.hstack([wins, 1 - wins]) if self.classes == 2 else couple_pairs(wins, self.classes)
 
         with one_blas_thread():
             map_tasks(predict_span, tasks, threads)
         return proba
+
+
+@record("kernel_regressor", eq=False)
+class KernelRegression:
+    expansion: KernelExpansion
+
+    def __post_init__(self) -> None:
+        require(self, "expansion", len(self.expansion.intercepts) == 1)
+
+    def predict(self, features: np.ndarray, threads: int = 1) -> np.ndarray:
+        return self.expansion.predict(features, threads)[:, 0]

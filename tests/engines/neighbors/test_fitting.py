@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from foldwise.engines.neighbors.clustering import approximate, prototypes
+from foldwise.engines.neighbors.fitting import IndexSettings, approximate, fit_many, prototypes
 from foldwise.models.neighbors.index import NeighborIndex
 
 
@@ -52,3 +52,12 @@ def test_prototypes_of_duplicates_can_still_fill_a_vote():
     index, kept = prototypes(NeighborIndex(codes[:, None] * 1.0), codes, 2, 50, 5, 0, 1)
     assert np.bincount(kept).tolist() == [5, 5]
     np.testing.assert_allclose(index.rows[:, 0], kept)
+
+
+def test_equal_settings_share_an_index(table):
+    rows, plain = table[0][:500], IndexSettings("minkowski")
+    settings = [plain, IndexSettings("cosine"), IndexSettings("minkowski"), plain._replace(prototypes=50)]
+    (first, y), (cosine, _), (again, _), (reduced, means) = fit_many(rows, rows[:, 0], 0, settings, 1)
+    assert first is again
+    assert cosine.is_cosine and not first.is_cosine
+    assert len(y) == 500 and len(means) == len(reduced.rows) <= 50
