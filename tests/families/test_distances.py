@@ -7,8 +7,10 @@ import pytest
 import foldwise
 from foldwise.families import FAMILIES
 from foldwise.families.base import Predictor, Problem, Sample
+from foldwise.objectives.objective import Objective
 from foldwise.store.archive import load_record, save_record
 from foldwise.store.records import record
+from foldwise.table.target import Target
 
 GRIDS = {
     "knn": [
@@ -79,7 +81,7 @@ def test_held_out_rows_cannot_alter_a_fit(name, classes):
 
 
 def test_large_tables_get_approximations_that_the_settings_name():
-    problem = Problem("binary", "log_loss", 1_000_000, 20, 2, "standard")
+    problem = Problem(Objective.of(Target.unnamed(2)), 1_000_000, 20, "standard")
     assert all(one["max_rows"] <= 20_000 for name in GRIDS for one in FAMILIES[name].portfolio(problem))
     assert {one["solver"] for one in FAMILIES["svm"].portfolio(problem)} == {"nystrom"}
     exact, nystrom = {"C": 1, "solver": "exact"}, {"C": 1, "solver": "nystrom", "landmarks": 9}

@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from foldwise.annotations import MatrixLike
 from foldwise.engines.svm import linear
 from foldwise.engines.svm.design import design_of
-from foldwise.engines.svm.dual import SolverOptions
+from foldwise.engines.svm.dual import SmoOptions
 from foldwise.engines.svm.fitting import FittedSvm, SvmSettings, fit_many
 from foldwise.engines.svm.kernel_functions import AnyKernel, PairwiseKernel, resolve_gamma
 from foldwise.engines.svm.platt import Splits, fit_pair_sigmoids, fit_sigmoid, held_out_scores
@@ -181,8 +181,8 @@ class BaseKernelSVM(Estimator):
         return public_csr(matrix) if self._was_sparse else matrix
 
     def _settings(self, kernel: AnyKernel, epsilon: float = 0.0) -> SvmSettings:
-        steps = SolverOptions.max_steps if self.max_iter < 0 else int(self.max_iter)
-        options = SolverOptions(float(self.tol), int(self.cache_size * 2**20), steps, bool(self.shrinking))
+        steps = SmoOptions.max_steps if self.max_iter < 0 else int(self.max_iter)
+        options = SmoOptions(float(self.tol), int(self.cache_size * 2**20), steps, bool(self.shrinking))
         return SvmSettings(kernel, float(self.C if np.inf > self.C else _LARGEST_C), epsilon, options)
 
     def _store(self, fit: FittedSvm, features: np.ndarray, sign: float) -> None:

@@ -12,7 +12,7 @@ from foldwise.features import DenseEncoder
 from foldwise.models.graph import Block, graph_of
 from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.models.neighbors.predictor import TIE_TOLERANCE, NeighborVote, Weighting
-from foldwise.table.target import Task
+from foldwise.objectives.tasks import Task
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "cosine": 2.0}
 _PARAMETERS = {
@@ -72,7 +72,7 @@ class NeighborsFamily(Family):
     caption = "The nearest training rows vote, so the picture follows them closely."
     overfitting_remedy = "Raise n_neighbors."
     defining_settings = ("metric",)
-    wide_kernel_columns = 5  # a scan, in place of a tree
+    wide_kernel_columns = 5  # the IVF, in place of a k-d tree
 
     def portfolio(self, problem: Problem) -> list[Settings]:
         affordable = _CELLS[problem.effort] / (problem.rows * max(problem.dense_columns, 1))

@@ -1,4 +1,4 @@
-"""Support vector machines. Candidates that differ only in C are one path, on which each starts from the last.
+"""Kernel support vector machines: exact by SMO, or on large tables by the Nyström approximation.
 
 A regression's target is standardised, so C and epsilon are in its standard deviations. A classifier's probabilities
 are calibrated on an inner split.
@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.engines.svm.dual import SolverOptions
+from foldwise.engines.svm.dual import SmoOptions
 from foldwise.engines.svm.fitting import SvmSettings, fit_many
 from foldwise.engines.svm.kernel_functions import resolve_gamma
-from foldwise.families.base import Encoding, Family, Fit, FoldModel, Problem, Remark, Sample, Settings
+from foldwise.families.base import Encoding, Family, Fit, FoldModel, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, FLAG, POSITIVE, Parameter, count_from, one_of
 from foldwise.features import DenseEncoder, WeightedEncoder
+from foldwise.fitted.insights import Diagnosis
 from foldwise.models.graph import Block, graph_of
 from foldwise.models.svm.expansion import KernelExpansion
 from foldwise.models.svm.kernel_function import KernelFunction
 from foldwise.models.svm.predictor import MIN_PROBABILITY, CalibratedSVC, KernelRegression
-from foldwise.table.target import Task
+from foldwise.objectives.links import expit_block
+from foldwise.objectives.tasks import REGRESSION, Task
 
 _MAX_LANDMARKS = 2048
 _PARAMETERS = {
@@ -55,7 +57,7 @@ def _engine_settings(settings: Mapping[str, Any], X: np.ndarray, seed: int) -> S
     gamma = resolve_gamma(settings.get("gamma", "scale"), X) * settings.get("gamma_factor", 1)
     name, degree, coef0 = settings.get("kernel", "rbf"), settings.get("degree", 3), float(settings.get("coef0", 0))
     C, epsilon = float(settings.get("C", 1)), float(settings.get("epsilon", 0.1))
-    options = SolverOptions(max_steps=max(_MIN_STEPS, _STEPS_PER_ROW * len(X)))
+    options = SmoOptions(max_steps=max(_MIN_STEPS, _STEPS_PER_ROW * len(X)))
     landmarks = None if settings["solver"] == "exact" else settings["landmarks"]
     return SvmSettings(KernelFunction(name, gamma, degree, coef0), C, epsilon, options, landmarks, seed)
 
@@ -137,7 +139,7 @@ class SvmFamily(Family):
         return solving + 5e-4 * problem.outputs**2
 
     def parameters(self, task: Task) -> dict[str, Parameter]:
-        return _PARAMETERS | ({"epsilon": AMOUNT} if task == "regression" else {})
+        return _PARAMETERS | ({"epsilon": AMOUNT} if task in REGRESSION else {})
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         completed = [_completed(settings, sample) for settings in candidates]
@@ -161,7 +163,7 @@ class SvmFamily(Family):
             if isinstance(predictor, KernelRegression):
                 return scores
             logits = scores * predictor.sigmoids[:, 0] + predictor.sigmoids[:, 1]
-            wins = logits.logistic().clipped(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+            wins = expit_block(logits).clipped(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
             return graph.join([wins, 1 - wins]) if classes == 2 else _translate_coupling(wins, classes)
 
         cells = features.width + len(predictor.expansion.vectors) + classes**2
@@ -171,7 +173,7 @@ class SvmFamily(Family):
         few: Settings = {"landmarks": _PICTURE_LANDMARKS} if "landmarks" in settings else {}
         return super().picture_settings(settings, problem) | few
 
-    def diagnose(self, model: FoldModel[CalibratedSVC | KernelRegression]) -> Remark | None:
+    def diagnose(self, model: FoldModel[CalibratedSVC | KernelRegression]) -> Diagnosis | None:
         used = min(model.training_rows, int(model.settings.get("max_rows") or model.training_rows))
         vectors = len(model.predictor.expansion.vectors)
         if model.settings.get("solver") != "exact" or vectors < _WORRYING_SUPPORT_SHARE * used:
@@ -182,7 +184,7 @@ class SvmFamily(Family):
         )
         own = "Raise C, if the training score is poor." if model.classes else "Raise epsilon."
         remedies = ("Lower gamma, so that each row reaches further.", own, "Drop columns of no importance.")
-        return Remark("support_vectors", True, "Nearly every row is a support vector.", evidence, remedies)
+        return Diagnosis("support_vectors", True, "Nearly every row is a support vector.", evidence, remedies)
 
 
 def _translate_expansion(expansion: KernelExpansion, queries: Block) -> Block:

@@ -70,16 +70,16 @@ def test_kernel_values(kernel, sources, targets, columns):
 @pytest.mark.parametrize(("count", "columns"), [(2, 1), (15, 40), (17, 2), (257, 3), (1100, 14)])
 def test_the_solution_is_optimal(kernel, regression, count, columns):
     problem = draw(count, columns, regression)
-    assert_optimal(kernel, problem, solve(kernel, problem, dual.SolverOptions(), 1), 1.2e-3)
+    assert_optimal(kernel, problem, solve(kernel, problem, dual.SmoOptions(), 1), 1.2e-3)
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        dual.SolverOptions(cache_bytes=1),
-        dual.SolverOptions(cache_bytes=900_000),
-        dual.SolverOptions(shrinking=False),
-        dual.SolverOptions(1e-7),
+        dual.SmoOptions(cache_bytes=1),
+        dual.SmoOptions(cache_bytes=900_000),
+        dual.SmoOptions(shrinking=False),
+        dual.SmoOptions(1e-7),
     ],
     ids=repr,
 )
@@ -94,7 +94,7 @@ def test_every_solution_on_a_path_is_optimal(count, columns):
     kernel, costs = KernelFunction("rbf", 0.3 / columns), (0.1, 1, 4, 2000)[: 3 + (columns == 5)]
     problems = [draw(count, columns, cost=cost) for cost in costs]
     for cost, problem, solution in zip(
-        costs, problems, solve_path(kernel, problems, dual.SolverOptions(), 1), strict=True
+        costs, problems, solve_path(kernel, problems, dual.SmoOptions(), 1), strict=True
     ):
         assert solution.float32_suffices == (cost < 2000)
         assert_optimal(kernel, problem, solution, 1.2e-3)
@@ -103,7 +103,7 @@ def test_every_solution_on_a_path_is_optimal(count, columns):
 @pytest.mark.parametrize("cache_bytes", [1, 1_200_000, 3_000_000, 200 << 20])
 @pytest.mark.parametrize("name", ["rbf", "precomputed"])
 def test_kernels_that_give_blocks(name, cache_bytes):
-    kernel, problem, options = KERNELS[0], draw(500, 6, regression=True), dual.SolverOptions(cache_bytes=cache_bytes)
+    kernel, problem, options = KERNELS[0], draw(500, 6, regression=True), dual.SmoOptions(cache_bytes=cache_bytes)
     given = problem._replace(rows=csr_array(problem.rows) if name == "rbf" else naive(kernel, *[problem.rows] * 2))
     alone, shared = (solve(PairwiseKernel(name, kernel.gamma), given, options, threads) for threads in (1, 3))
     assert_optimal(kernel, problem, alone, 1.2e-3)
@@ -113,9 +113,9 @@ def test_kernels_that_give_blocks(name, cache_bytes):
 def test_large_multipliers_or_far_rows_get_double_precision():
     kernel, easy, costly = KernelFunction("rbf", 0.5), draw(700, 2), draw(700, 2, cost=2000)
     far = easy._replace(rows=easy.rows + 300 * (np.arange(700) % 2)[:, None])
-    assert solve(kernel, easy, dual.SolverOptions(), 1).float32_suffices
+    assert solve(kernel, easy, dual.SmoOptions(), 1).float32_suffices
     for problem in (costly, far):
-        solution = solve(kernel, problem, dual.SolverOptions(), 1)
+        solution = solve(kernel, problem, dual.SmoOptions(), 1)
         assert not solution.float32_suffices
         assert_optimal(kernel, problem, solution, 1.2e-3)
 
@@ -123,11 +123,11 @@ def test_large_multipliers_or_far_rows_get_double_precision():
 def test_duplicates_with_opposite_labels():
     problem = draw(700, 3)
     problem = problem._replace(rows=problem.rows[np.arange(700) % 5])
-    assert_optimal(KERNELS[0], problem, solve(KERNELS[0], problem, dual.SolverOptions(), 1), 1.2e-3)
+    assert_optimal(KERNELS[0], problem, solve(KERNELS[0], problem, dual.SmoOptions(), 1), 1.2e-3)
 
 
 def test_threads_change_no_bit_and_memory_stays_within_the_cache():
-    kernel, problem, options = KernelFunction("rbf", 0.05), draw(4000, 20), dual.SolverOptions(cache_bytes=4 << 20)
+    kernel, problem, options = KernelFunction("rbf", 0.05), draw(4000, 20), dual.SmoOptions(cache_bytes=4 << 20)
     alone = solve(kernel, problem, options, 1)
     tracemalloc.start()
     shared = solve(kernel, problem, options, 3)
@@ -137,7 +137,7 @@ def test_threads_change_no_bit_and_memory_stays_within_the_cache():
     assert peak < options.cache_bytes + 6 * problem.rows.nbytes
 
 
-@pytest.mark.parametrize("options", [dual.SolverOptions(max_steps=5), dual.SolverOptions(1e-300)], ids=repr)
+@pytest.mark.parametrize("options", [dual.SmoOptions(max_steps=5), dual.SmoOptions(1e-300)], ids=repr)
 def test_it_says_when_it_stopped_short(options):
     solution = solve(KERNELS[0], draw(60, 3), options, 1)
     assert not solution.converged

@@ -53,7 +53,7 @@ def _on_sphere(points: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PairwiseIndex(NeighborIndex):
-    """Every distance is asked of `measure(queries, rows)`, on the caller's thread."""
+    """Every distance comes from `measure(queries, rows)`, on the caller's thread."""
 
     measure: Callable[[MatrixLike, MatrixLike], np.ndarray]
 

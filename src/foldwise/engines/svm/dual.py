@@ -32,7 +32,7 @@ _FLOAT32_ROUNDING = 2.0**-24
 
 
 @dataclass(frozen=True)
-class SolverOptions:
+class SmoOptions:
     tolerance: float = 1e-3
     cache_bytes: int = 200 << 20
     max_steps: int = 2**62
@@ -51,7 +51,7 @@ def _state_of(known: list[np.ndarray], epsilon: float) -> smo.DualState:
 class _Decomposition:
     """The outer loop. It counts the SMO steps of a problem and of its shrunk forms."""
 
-    def __init__(self, options: SolverOptions) -> None:
+    def __init__(self, options: SmoOptions) -> None:
         self._options, self.steps = options, 0
 
     def solve(self, cache: KernelValues, state: smo.DualState, tolerance: float) -> bool:
@@ -130,9 +130,7 @@ def _shuffling_keys(count: int) -> np.ndarray:
 class PathSolver:
     """Solves problems of the `chosen` rows of X, and keeps their kernel values until they prove too coarse."""
 
-    def __init__(
-        self, kernel: AnyKernel, X: MatrixLike, chosen: np.ndarray, options: SolverOptions, threads: int
-    ) -> None:
+    def __init__(self, kernel: AnyKernel, X: MatrixLike, chosen: np.ndarray, options: SmoOptions, threads: int) -> None:
         # Ties go to earlier rows, which in a sorted table would all be alike.
         self._order = _shuffling_keys(X.shape[0])[: len(chosen)].argsort()
         self._kernel, self._X, self._chosen = kernel, X, chosen[self._order]

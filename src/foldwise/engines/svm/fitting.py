@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.annotations import MatrixLike
-from foldwise.engines.svm.dual import DualProblem, DualSolution, PathSolver, SolverOptions
+from foldwise.engines.svm.dual import DualProblem, DualSolution, PathSolver, SmoOptions
 from foldwise.engines.svm.kernel_cache import bytes_wanted
 from foldwise.engines.svm.kernel_functions import AnyKernel, PairwiseExpansion
 from foldwise.engines.svm.nystrom import NystromFeatures
@@ -27,7 +27,7 @@ class SvmSettings(NamedTuple):
     kernel: AnyKernel
     C: float = 1.0
     epsilon: float = 0.1
-    options: SolverOptions = SolverOptions()  # of the exact solver
+    options: SmoOptions = SmoOptions()  # of the exact solver
     landmarks: int | None = None  # for the Nyström approximation, in place of the exact solver
     seed: int = 0  # of the landmarks
 

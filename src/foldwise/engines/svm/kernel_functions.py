@@ -35,9 +35,9 @@ class PairwiseKernel:
     degree: int = 3
     coef0: float = 0.0
 
-    def vectors(self, table: MatrixLike, chosen: np.ndarray) -> MatrixLike:
+    def vectors(self, X: MatrixLike, chosen: np.ndarray) -> MatrixLike:
         """What must be kept of some training rows, to compare others with them."""
-        return chosen if self.name == "precomputed" else table[chosen].astype(np.float64, copy=False)
+        return chosen if self.name == "precomputed" else X[chosen].astype(np.float64, copy=False)
 
     def values_with(self, vectors: MatrixLike) -> Callable[..., np.ndarray]:
         """A function from queries (and `log_scale`; see `KernelExpansion`) to the (vectors, queries) values."""

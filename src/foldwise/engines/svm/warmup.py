@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from foldwise.engines.svm import linear
 from foldwise.engines.svm.design import design_of
-from foldwise.engines.svm.dual import SolverOptions
+from foldwise.engines.svm.dual import SmoOptions
 from foldwise.engines.svm.fitting import SvmSettings, fit_many
 from foldwise.models.svm.kernel_function import KernelFunction
 
@@ -15,7 +15,7 @@ def warm_up() -> None:
     signs = np.sign(rows[:, 0])
     # Each precision, on enough rows for a working set and enough columns for it to keep whole rows.
     for tolerance in (1e-5, 1e-3):
-        options = SolverOptions(tolerance, max_steps=1)
+        options = SmoOptions(tolerance, max_steps=1)
         fit_many(rows, signs > 0, np.ones(len(rows)), 2, [SvmSettings(KernelFunction("rbf"), options=options)], 1)
     for matrix in (rows, rows.astype(np.float32), csr_array(rows)):
         for squared in (False, True):

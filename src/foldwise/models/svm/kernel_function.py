@@ -40,7 +40,7 @@ class KernelFunction:
         return KernelRows(prepared, self.name == "rbf", int(self.degree) if self.name == "poly" else 1)
 
     def centre(self, rows: np.ndarray) -> np.ndarray:
-        """An origin that keeps digits. It leaves an RBF machine as it is, and moves only a linear one's intercept."""
+        """An origin that keeps digits. It leaves an RBF SVM as it is, and moves only a linear one's intercept."""
         if self.name == "poly" or not len(rows):
             return np.zeros(rows.shape[1])
         return rows.sum(axis=0, dtype=np.float64) / len(rows)
