@@ -103,7 +103,7 @@ def test_ctrl_c_in_the_refit_gives_the_fold_models(monkeypatch, threads):
     assert model.evaluate(TABLE)["roc_auc"] > 0.8
 
 
-@pytest.mark.parametrize("size", [240, 300])
+@pytest.mark.parametrize("size", [200, 300])  # a fold, and all rows
 def test_ctrl_c_in_a_later_refit_is_raised(monkeypatch, size):
     model = fit("linear")
     interrupt(monkeypatch, size)
