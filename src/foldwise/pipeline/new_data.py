@@ -1,7 +1,7 @@
 """Reading new data by the saved schema, and counting what is new to it."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -105,7 +105,7 @@ def apply_to(
 
 def read_rows(
     pipeline: FittedPipeline,
-    rows: Sequence[object],
+    rows: Sequence[Mapping[str, object]],
     reading: Reading = _NO_OPTIONS,
     usual_only: bool = False,
 ) -> tuple[Lines, UnseenCategories]:

@@ -46,10 +46,14 @@ _OR_VALUES = "Or one value for each row."
 def _check_folds(name: str, folds: object) -> None:
     from foldwise.selection.validation import MAX_FOLDS
 
-    if name == "repeats":
-        whole_number(1, MAX_FOLDS // 2)(name, folds)
-    elif isinstance(folds, str | Real) and folds != "loo":
+    if isinstance(folds, str | Real) and folds != "loo":
         whole_number(2, MAX_FOLDS, ", 'loo' or a splitter")(name, folds)
+
+
+def _check_repeats(name: str, repeats: object) -> None:
+    from foldwise.selection.validation import MAX_FOLDS
+
+    whole_number(1, MAX_FOLDS // 2)(name, repeats)
 
 
 def _check_share(name: str, share: object) -> None:
@@ -129,7 +133,7 @@ class ValidationOptions:
         ),
     ] = None
     repeats: Annotated[
-        int | None, Option("Of the folds; by default 3 on a small table, and else 1.", check=_check_folds)
+        int | None, Option("Of the folds; by default 3 on a small table, and else 1.", check=_check_repeats)
     ] = None
     test_size: Annotated[float, Option("The share of rows held out; 0 trains on all.", check=_check_share)] = 0.2
 
