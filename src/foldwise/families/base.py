@@ -32,13 +32,12 @@ from foldwise.models.encoders import Encoder, Matrix, TreeEncoder
 from foldwise.models.graph import Block, Obstacle
 from foldwise.models.predictor import Predictor
 from foldwise.models.trees.ensemble import TreeEnsemble
-from foldwise.objectives.links import IDENTITY, LOG, Link, class_link
+from foldwise.objectives.links import IDENTITY, Link
 from foldwise.objectives.objective import Objective
 from foldwise.objectives.tasks import ALL_TASKS, Task
 from foldwise.runtime.threads import map_tasks
 from foldwise.store.records import arrays_in
 from foldwise.table.dataset import Dataset
-from foldwise.table.target import Target
 
 Setting = bool | int | float | str | None
 Settings = dict[str, Setting]
@@ -53,18 +52,8 @@ _COLUMNS_PER_CATEGORY, _COLUMNS_PER_TEXT = 8, 32
 _MICROSECONDS_PER_VALUE, _MICROSECONDS_PER_ROW = 1.5e-5, 0.01
 
 
-class _OldArguments(type):  # SHIM: call Problem(objective, rows, columns, effort, ...); then delete this metaclass
-    def __call__(cls, *given: Any, **named: Any) -> Any:
-        if given and isinstance(given[0], str):
-            names = "task", "metric", "rows", "columns", "classes", "effort", "categories", "texts", "allowance"
-            named |= dict(zip(names, given, strict=False))
-            del named["task"]
-            given = (Objective.of(Target.unnamed(named.pop("classes")), named.pop("metric")),)
-        return super().__call__(*given, **named)
-
-
 @dataclass(frozen=True)
-class Problem(metaclass=_OldArguments):
+class Problem:
     """What a family may know when it proposes candidates."""
 
     objective: Objective
@@ -78,10 +67,6 @@ class Problem(metaclass=_OldArguments):
     @property
     def task(self) -> Task:
         return self.objective.task
-
-    @property
-    def metric(self) -> str:  # SHIM: ask problem.objective.loss
-        return self.objective.metric.name
 
     @property
     def classes(self) -> int:
@@ -178,9 +163,6 @@ class LinearScores:
     intercepts: np.ndarray
     link: Link
 
-    def __post_init__(self) -> None:  # SHIM: give a Link, and delete this
-        _named_link(self, len(self.intercepts))
-
     def translate(self, features: Block) -> Block:
         return features.graph.linear(features, self.coefficients, self.intercepts)
 
@@ -193,9 +175,6 @@ class TreeScores:
     link: Link
     divisor: float = 1.0
 
-    def __post_init__(self) -> None:  # SHIM: give a Link, and delete this
-        _named_link(self, len(self.trees.start))
-
     def translate(self, features: Block) -> Block:
         graph, trees = features.graph, self.trees
         is_pair = self.link is IDENTITY and len(trees.start) == 2
@@ -204,11 +183,6 @@ class TreeScores:
         sums = graph.tree_sums(features, trees)
         scores = sums if self.divisor == 1 else sums / self.divisor
         return graph.join([1 - scores, scores]) if is_pair else scores
-
-
-def _named_link(form: Any, outputs: int) -> None:  # SHIM: delete
-    links: Any = {"identity": IDENTITY, "log": LOG, "logit": class_link(outputs)}
-    object.__setattr__(form, "link", links.get(form.link, form.link))
 
 
 class FoldModel[P](NamedTuple):
@@ -222,7 +196,7 @@ class FoldModel[P](NamedTuple):
     held_out: Callable[[int], Sample]  # draws about that many validation rows, with weights
 
 
-Remark = Diagnosis  # SHIM: import Diagnosis from foldwise.fitted.insights in its place
+Remark = Diagnosis  # forward
 
 
 class Family(ABC):

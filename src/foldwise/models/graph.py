@@ -16,7 +16,6 @@ import numpy as np
 
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import CATEGORY, FLAG_BITS, LEAF, MISSING_RIGHT
-from foldwise.objectives.links import expit_block
 
 # Comparisons and `missing` serve only as the conditions of `case`: condition, value, condition, value, ..., otherwise.
 Operation = Literal[
@@ -84,9 +83,6 @@ class Block:
 
     def filled(self, value: Operand) -> Block:
         return self.of("missing").then(value, self)
-
-    def logistic(self) -> Block:  # SHIM: expit_block(block)
-        return expit_block(self)
 
 
 class MixedBlocks(NamedTuple):
