@@ -167,7 +167,7 @@ class AdaBoostClassifier(TreeClassifier, TreeCollection):
         """Each column's share of the decrease in impurity, averaged over the trees by their weights."""
         if self._fallback is not None:
             return self._fallback.feature_importances_
-        return self._trees.feature_importances()
+        return super().feature_importances_
 
     def _decision(self, shares: np.ndarray) -> np.ndarray:
         """From each class's share of the vote. A vote counts 1 for its class and -1/(K - 1) for each other."""

@@ -10,7 +10,6 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
@@ -21,22 +20,15 @@ from foldwise.engines.trees.cart.forest import as_votes, bootstrap_counts, out_o
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.errors import InputError
-from foldwise.estimators import targets
+from foldwise.estimators import targets, tree_base
 from foldwise.estimators.base import Run
 from foldwise.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from foldwise.estimators.tree_base import (
-    CLASS_CRITERIA,
-    CONSTRAINTS,
-    GROWTH,
-    NUMBER_CRITERIA,
-    TreeClassifier,
-    TreeCollection,
-)
+from foldwise.estimators.tree_base import TreeClassifier, TreeCollection
 from foldwise.models.trees.forest import AveragedTrees
 from foldwise.sklearn_private import Interval, RealNotInt, StrOptions
 
 _CONSTRAINTS = {
-    **CONSTRAINTS,
+    **tree_base.CONSTRAINTS,
     "n_estimators": [Interval(Integral, 1, None, closed="left")],
     "bootstrap": ["boolean"],
     "oob_score": ["boolean", callable],
@@ -49,9 +41,13 @@ _OUT_OF_BAG = (
 )  # fmt: skip
 
 
-class ForestPerOutput(TreeCollection):
+class _Forest(TreeCollection):
     """The engine grows trees on one target, so each column of a wider y gets a forest of its own, in `forests_`."""
 
+    _balances_weights = True
+    _splitter = "best"
+    # The rows, their weights and the size of the bootstrap, which all trees must share to have out-of-bag rows.
+    _bootstrap: tuple[int, np.ndarray | None, int]
     forests_: list[Self]
 
     def __sklearn_tags__(self) -> Tags:
@@ -77,7 +73,7 @@ class ForestPerOutput(TreeCollection):
         return given if isinstance(given, list) else [given] * outputs
 
     def _fit_each(self, X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None) -> None:
-        if issparse(y):
+        if sparse.issparse(y):
             raise InputError("y is sparse. Pass y.toarray().")
         columns = check_array(y, dtype=None, input_name="y").T
         earlier = self.__dict__.get("forests_") if self.warm_start else None
@@ -112,13 +108,6 @@ class ForestPerOutput(TreeCollection):
         shares = np.sum([forest.feature_importances_ for forest in self.forests_], axis=0)
         return shares / (shares.sum() or 1.0)
 
-
-class _Forest(ForestPerOutput):
-    _balances_weights = True
-    _splitter = "best"
-    # The rows, their weights and the size of the bootstrap, which all trees must share to have out-of-bag rows.
-    _bootstrap: tuple[int, np.ndarray | None, int]
-
     def fit(self, X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None = None) -> Self:
         """Grow the trees, or with `warm_start` add to them.
 
@@ -142,9 +131,8 @@ class _Forest(ForestPerOutput):
         if earlier is not None and self.n_estimators < len(earlier):
             raise InputError(f"n_estimators={self.n_estimators} must be at least {len(earlier)} when warm_start=True.")
         if earlier is not None and self.n_estimators == len(earlier):
-            warnings.warn(
-                "A warm start adds no trees unless n_estimators is raised, so nothing is learnt.", stacklevel=2
-            )
+            message = "A warm start adds no trees unless n_estimators is raised, so nothing is learnt."
+            warnings.warn(message, stacklevel=2)
         return self._grow(self._read(X, y, sample_weight, reset=earlier is None), earlier)
 
     def _read(self, X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None, *, reset: bool = True) -> CartData:
@@ -186,7 +174,7 @@ class _Forest(ForestPerOutput):
         return self
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
-        return *GROWTH, "n_estimators", "voting"
+        return *tree_base.GROWTH, "n_estimators", "voting"
 
     def _runs(
         self, candidates: Sequence[Self], X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None
@@ -243,7 +231,7 @@ class _Forest(ForestPerOutput):
     def estimator(self) -> DecisionTreeClassifier | DecisionTreeRegressor:
         """An unfitted tree with this forest's limits."""
         kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
-        shared = {name: getattr(self, name) for name in ("criterion", *CONSTRAINTS)}
+        shared = {name: getattr(self, name) for name in ("criterion", *tree_base.CONSTRAINTS)}
         return kind(splitter=self._splitter, **shared)
 
     @property
@@ -279,7 +267,7 @@ class _Forest(ForestPerOutput):
 class ForestClassifier(TreeClassifier, _Forest):
     _parameter_constraints: ClassVar = {
         **_CONSTRAINTS,
-        "criterion": CLASS_CRITERIA,
+        "criterion": tree_base.CLASS_CRITERIA,
         "class_weight": [dict, list, StrOptions({"balanced", "balanced_subsample"}), None],
         "voting": [StrOptions({"soft", "hard"})],
     }
@@ -298,7 +286,7 @@ class ForestClassifier(TreeClassifier, _Forest):
 
 
 class ForestRegressor(RegressorMixin, _Forest):
-    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "criterion": NUMBER_CRITERIA}
+    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "criterion": tree_base.NUMBER_CRITERIA}
 
     def predict(self, X: MatrixLike) -> np.ndarray:
         """The mean of the trees' predictions. Several outputs have a column each."""

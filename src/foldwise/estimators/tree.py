@@ -17,21 +17,13 @@ from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.pruning import make_pruner
 from foldwise.engines.trees.cart.settings import CartData
 from foldwise.errors import InputError
-from foldwise.estimators.tree_base import (
-    CLASS_CRITERIA,
-    CONSTRAINTS,
-    GROWTH,
-    NUMBER_CRITERIA,
-    TreeClassifier,
-    TreeEstimator,
-    missing_columns,
-    resolve_max_features,
-)
+from foldwise.estimators import tree_base
+from foldwise.estimators.tree_base import TreeClassifier, TreeEstimator, missing_columns, resolve_max_features
 from foldwise.estimators.tree_structure import TreeStructure
 from foldwise.models.trees.forest import AveragedTrees
 from foldwise.sklearn_private import StrOptions
 
-_CONSTRAINTS = {**CONSTRAINTS, "splitter": [StrOptions({"best", "random"})]}
+_CONSTRAINTS = {**tree_base.CONSTRAINTS, "splitter": [StrOptions({"best", "random"})]}
 _IGNORED = {"check_input": metadata_routing.UNUSED}
 _DATA_ATTRIBUTES = ("_codes", "_had_missing", "is_categorical_", "n_features_in_", "n_outputs_", "n_classes_")
 
@@ -63,7 +55,7 @@ class _DecisionTree(TreeEstimator):
         return self.splitter
 
     def _shareable(self, only_predicts: bool) -> tuple[str, ...]:
-        return GROWTH
+        return tree_base.GROWTH
 
     def _hold(self, grown: GrownTrees, data: CartData | None = None) -> Self:
         self._grown, self._predictor = grown, AveragedTrees(grown.trees, 1.0, is_classifier(self))
@@ -215,7 +207,7 @@ class DecisionTreeClassifier(TreeClassifier, _DecisionTree):
 
     _parameter_constraints: ClassVar = {
         **_CONSTRAINTS,
-        "criterion": CLASS_CRITERIA,
+        "criterion": tree_base.CLASS_CRITERIA,
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
     __metadata_request__predict_proba = _IGNORED
@@ -297,7 +289,7 @@ class DecisionTreeRegressor(RegressorMixin, _DecisionTree):
         [2.0, 11.0]
     """
 
-    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "criterion": NUMBER_CRITERIA}
+    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "criterion": tree_base.NUMBER_CRITERIA}
 
     def __init__(
         self,

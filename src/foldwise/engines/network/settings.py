@@ -40,6 +40,22 @@ _EPOCHS_FOR_CLASSES, _EPOCHS_FOR_VALUES, _SHORT_RUN, _FEWEST_STEPS = 60, 120, 80
 _MEMBERS = 3
 _SMALL_BATCH_TO_ROWS = 8000
 _NARROW_TO_CLASSES = 4
+_DROPOUT_POWER, _DECAY_POWER, _CLASSES_POWER = 0.6, 0.25, -0.6
+# Multiples of the learning rate. A layer's weights have it over the root of their inputs.
+_LAST_RATE, _BIAS_RATE, _SCALE_RATE, _INCREMENT_RATE = 3.0, 0.03, 0.15, 4.0
+# Shares of the run: the rate rises, then falls to 0; the penalties rise, so that the signal is found first.
+_WARMUP_SHARE, _RAMP_SHARE = 0.1, 0.2
+_MEASURED_EPOCHS = 20
+# Inputs are dropped less on tables of fewer columns than this, where others cannot stand in for them.
+_REDUNDANT_COLUMNS = 60
+# With more columns than rows any labels are soon memorised, so a low loss is no sign of little noise.
+# Deep networks get less of this penalty, as they go flat sooner.
+_WIDE_POWER, _PENALTY_WHEN_WIDE = 0.7, 1.0
+# Between these numbers of columns the penalty grows, since each column is likely to matter less.
+_FEW_COLUMNS, _MANY_COLUMNS, _COLUMNS_POWER = 12, 120, 0.35
+# Counted with the rows. Without them the penalty would flatten the network on a tiny table, however clear its signal.
+_SPARE_ROWS = 250
+_PHASES, _PRODUCTS_PER_PHASE = 20, 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -96,22 +112,6 @@ class _Regularisation(NamedTuple):
 # For values, a penalty in proportion to the noise is a fixed prior. The numbers come from a search on many tables.
 _FOR_VALUES = _Regularisation(weights=60, scales=0.3, increments=0.05, decay=0, input_dropout=0, power=1.05)
 _FOR_CLASSES = _Regularisation(weights=42, scales=0.4, increments=0.3, decay=24, input_dropout=1, power=0.5)
-_DROPOUT_POWER, _DECAY_POWER, _CLASSES_POWER = 0.6, 0.25, -0.6
-# Multiples of the learning rate. A layer's weights have it over the root of their inputs.
-_LAST_RATE, _BIAS_RATE, _SCALE_RATE, _INCREMENT_RATE = 3.0, 0.03, 0.15, 4.0
-# Shares of the run: the rate rises, then falls to 0; the penalties rise, so that the signal is found first.
-_WARMUP_SHARE, _RAMP_SHARE = 0.1, 0.2
-_MEASURED_EPOCHS = 20
-# Inputs are dropped less on tables of fewer columns than this, where others cannot stand in for them.
-_REDUNDANT_COLUMNS = 60
-# With more columns than rows any labels are soon memorised, so a low loss is no sign of little noise.
-# Deep networks get less of this penalty, as they go flat sooner.
-_WIDE_POWER, _PENALTY_WHEN_WIDE = 0.7, 1.0
-# Between these numbers of columns the penalty grows, since each column is likely to matter less.
-_FEW_COLUMNS, _MANY_COLUMNS, _COLUMNS_POWER = 12, 120, 0.35
-# Counted with the rows. Without them the penalty would flatten the network on a tiny table, however clear its signal.
-_SPARE_ROWS = 250
-_PHASES, _PRODUCTS_PER_PHASE = 20, 1_000_000_000
 
 
 class Schedule:

@@ -33,6 +33,11 @@ from foldwise.runtime.vectors import (
 )
 
 CHANNELS = 4
+_BETA1, _BETA2, _EPSILON = 0.9, 0.95, 1e-8
+_LANE_IDS = tuple(range(LANES))
+# The least gradient. It keeps unused weights and Adam's moments clear of slow subnormal numbers.
+_MIN_GRADIENT = 1e-12
+_MIN_LOGIT = -30.0
 
 
 class EncodedRows(NamedTuple):
@@ -88,13 +93,6 @@ class OptimiserSettings(NamedTuple):
     input_dropout: float
     sharpness: float
     key: int
-
-
-_BETA1, _BETA2, _EPSILON = 0.9, 0.95, 1e-8
-_LANE_IDS = tuple(range(LANES))
-# The least gradient. It keeps unused weights and Adam's moments clear of slow subnormal numbers.
-_MIN_GRADIENT = 1e-12
-_MIN_LOGIT = -30.0
 
 
 @kernel(inner=True)
@@ -198,14 +196,14 @@ def _backward(layout: LayerLayout, state: NetworkState, curved: int) -> None:
         inputs, outputs, weights = layout.widths[layer], layout.widths[layer + 1], layout.weights[layer]
         below, above = layout.units[layer], layout.units[layer + 1]
         shape = (inputs + ROWS, rows, outputs, np.bool_(False))
-        matmul(units, (below, one, stride), deltas, (above, stride), state.gradient, (weights, outputs), shape)
+        matmul((units, below, one), stride, (deltas, above, stride), (state.gradient, weights, outputs), shape)
         wanted = inputs if layer else -(-curved * CHANNELS // LANES) * LANES
         for unit in range(0, wanted, LANES):
             for output in range(outputs):
                 column = gather(parameters, weights + unit * outputs + output, _LANE_IDS, outputs)
                 store(state.transposed, output * (wanted + LANES) + unit, column)
-        transposed, scaled = (np.int64(0), wanted + LANES), (rows, outputs, wanted, np.bool_(True))
-        matmul(deltas, (above, stride, one), state.transposed, transposed, deltas, (below, stride), scaled)
+        transposed, scaled = (state.transposed, np.int64(0), wanted + LANES), (rows, outputs, wanted, np.bool_(True))
+        matmul((deltas, above, stride), one, transposed, (deltas, below, stride), scaled)
     # Scaling an input is scaling its weights, so the gradient of a log scale follows from theirs.
     for unit in range(layout.widths[0]):
         sums = splat(np.float32(0), LANES)

@@ -20,7 +20,7 @@ _SMOOTHING = 0.002
 _BIAS_SPREAD = 0.3
 
 
-class _EncodedTarget(NamedTuple):
+class _Target(NamedTuple):
     y: np.ndarray  # this and the next are as in `EncodedRows`
     smoothing: np.ndarray
     weight: np.ndarray  # with a mean of 1
@@ -68,21 +68,17 @@ def _input_variance(inputs: NetworkInputs, curves: Curves) -> float:
 
 
 def _fit_member(
-    inputs: NetworkInputs,
-    target: _EncodedTarget,
-    settings: NetworkSettings,
-    planned: TrainingPlan,
-    random: np.random.Generator,
+    inputs: NetworkInputs, target: _Target, settings: NetworkSettings, planned: TrainingPlan, rng: np.random.Generator
 ) -> Perceptron:
-    sizes, layout, curves = planned.sizes, LayerLayout.of(planned.sizes), starting_curves(inputs, random)
+    sizes, layout, curves = planned.sizes, LayerLayout.of(planned.sizes), starting_curves(inputs, rng)
     state = NetworkState.zeros(layout, planned.parameters, planned.batch)
     matrices = [layout.matrix(state.parameters, layer)[:, :size] for layer, size in enumerate(sizes[1:])]
     variance = _input_variance(inputs, curves)
-    _initialise(matrices, sizes, variance, random)
+    _initialise(matrices, sizes, variance, rng)
     matrices[-1][-1] = target.biases
     effective_rows = len(target.weight) / np.square(target.weight).mean()
-    schedule = Schedule(settings, planned, float(effective_rows), variance, int(random.integers(2**63)))
-    epochs, rows = EpochSampler(target.weight, random), EncodedRows(inputs.codes, target.y, target.smoothing)
+    schedule = Schedule(settings, planned, float(effective_rows), variance, int(rng.integers(2**63)))
+    epochs, rows = EpochSampler(target.weight, rng), EncodedRows(inputs.codes, target.y, target.smoothing)
     for first, rate_factors, optimiser in schedule.phases():
         checkpoint()
         order = epochs.take(len(rate_factors) * planned.batch)
@@ -97,21 +93,21 @@ def _fit_member(
     return Perceptron((*curved, *inputs.plain), tuple(weights), biases, float(settings.sharpness))
 
 
-def _encode_classes(y: np.ndarray, weight: np.ndarray, classes: int) -> _EncodedTarget:
+def _encode_classes(y: np.ndarray, weight: np.ndarray, classes: int) -> _Target:
     """Half a row more of each class gives one that has no row a small chance."""
     shares = (np.bincount(y, weight, classes) + 0.5) / (len(y) + classes / 2)
     smoothing, loss = (shares * _SMOOTHING).astype(np.float32), float(1 - np.square(shares).sum()) or 1.0
-    return _EncodedTarget(y.astype(np.float32), smoothing, weight, np.log(shares), loss)
+    return _Target(y.astype(np.float32), smoothing, weight, np.log(shares), loss)
 
 
-def _encode_values(y: np.ndarray, weight: np.ndarray) -> _EncodedTarget:
+def _encode_values(y: np.ndarray, weight: np.ndarray) -> _Target:
     unit = np.abs(y).max() or 1.0  # Squares of the target itself could overflow or vanish.
     centre = np.average(y / unit, weights=weight)
     residuals = y / unit - centre
     spread = np.sqrt(np.average(residuals**2, weights=weight)) or 1.0
     standardised = (residuals / spread).clip(-1e6, 1e6).astype(np.float32)
     scaling = tuple(map(float, (centre * unit, spread * unit, y.min(), y.max())))
-    return _EncodedTarget(standardised, np.empty(0, np.float32), weight, np.zeros(1), 1.0, scaling)
+    return _Target(standardised, np.empty(0, np.float32), weight, np.zeros(1), 1.0, scaling)
 
 
 def fit_many(

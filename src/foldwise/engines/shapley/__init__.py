@@ -1,1 +1,1 @@
-"""TreeSHAP: exact Shapley values of sums of trees. `forest.py` has the method."""
+"""TreeSHAP: exact Shapley values of sums of trees."""

@@ -1,18 +1,4 @@
-"""Path-dependent TreeSHAP (Lundberg, Erion and Lee, 2018) as an integral: one pass down a tree, and one back up.
-
-On the way to a leaf of value v, let column j's splits pass a share p_j of the training weight, and let s_j be 1 if they
-all pass the row, else 0: the paper's *zero fraction* and *one fraction*. With g_j(t) = t·s_j + (1 - t)·p_j, the leaf
-adds to φ_i, the SHAP value of column i,
-
-    ∫ v · Π_j g_j(t) · (s_i - p_i) / g_i(t) dt    over t from 0 to 1,
-
-a polynomial, so Gauss-Legendre quadrature is exact. Going down an edge updates the *product* Π g_j at each point.
-Coming back up, the *sum* of v · Π g_j over the leaves below is added to φ of the edge's column, less what the last
-edge on that column will add for the same leaves.
-
-Below, p is `before` above an edge and `share` under it, and `t` is one point or a vector of them. The two factors are
-for a row that passes the edge, and for one that fails its column here first.
-"""
+"""Trees as plain arrays, and what TreeSHAP needs to know of their shape."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -20,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foldwise.annotations import Vector
 from foldwise.runtime.kernels import as_input, kernel
 from foldwise.runtime.memory import get
 from foldwise.runtime.vectors import maximum, minimum
@@ -136,24 +121,6 @@ def _trace_paths(
         paths.points[tree] = (columns + 1) // 2
         max_nodes, most_points = max(max_nodes, stop - root), max(most_points, paths.points[tree])
     return depth, max_nodes, most_points
-
-
-@kernel(inline=True)
-def product_factors(t: Vector, before: float, share: float) -> tuple[Vector, Vector]:
-    inverse = 1 / (t + (1 - t) * before)
-    return (t + (1 - t) * share) * inverse, (1 - t) * share * inverse
-
-
-@kernel(inline=True)
-def phi_factors(t: Vector, weight: Vector, before: float, share: float) -> tuple[Vector, Vector]:
-    earlier = (1 - before) / (t + (1 - t) * before)
-    return weight * ((1 - share) / (t + (1 - t) * share) - earlier), weight * (1 / (t - 1) - earlier)
-
-
-@kernel(inline=True)
-def level_goes_right(forest: FlatForest, split: int, value: float) -> bool:
-    level_set, level = np.int64(get(forest.thresholds, split)) * forest.level_sets.shape[1], np.int64(value)
-    return get(forest.level_sets, level_set + (level >> 3)) >> (level & 7) & 1 != 0
 
 
 Forest = FlatForest  # SHIM: explain/exact.py should use forest.FlatForest

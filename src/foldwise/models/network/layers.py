@@ -50,33 +50,24 @@ class LayerLayout(NamedTuple):
         return block.reshape(-1, self.widths[layer + 1])[: self.widths[layer] + 1]
 
 
-# A matrix inside a flat array: its start, the step between its rows and, for a left factor, that between its columns.
-type Strided = tuple[int, ...]
+# A matrix inside an array: the array, the matrix's start in it, and the step between its rows.
+type Strided = tuple[np.ndarray, int, int]
 
 
 @kernel(inline=True)
-def _tile(
-    left: np.ndarray,
-    a: Strided,
-    right: np.ndarray,
-    b: Strided,
-    out: np.ndarray,
-    c: Strided,
-    depth: int,
-    scales: bool,
-    zeros: Vector,
-) -> None:
+def _tile(left: Strided, left_step: int, right: Strided, out: Strided, depth: int, scales: bool, zeros: Vector) -> None:
+    """`ROWS` rows of the product c = a @ b, as wide as `zeros`."""
+    (a, a_start, a_row), (b, b_start, b_row), (c, to, c_row) = left, right, out
     first = second = third = fourth = zeros
     for step in range(depth):
-        values, at = _load_like(right, b[0] + step * b[1], zeros), a[0] + step * a[2]
-        first = multiply_add(values, get(left, at), first)
-        second = multiply_add(values, get(left, at + a[1]), second)
-        third = multiply_add(values, get(left, at + 2 * a[1]), third)
-        fourth = multiply_add(values, get(left, at + 3 * a[1]), fourth)
-    at = c[0]
+        values, at = _load_like(b, b_start + step * b_row, zeros), a_start + step * left_step
+        first = multiply_add(values, get(a, at), first)
+        second = multiply_add(values, get(a, at + a_row), second)
+        third = multiply_add(values, get(a, at + 2 * a_row), third)
+        fourth = multiply_add(values, get(a, at + 3 * a_row), fourth)
     for sums in (first, second, third, fourth):
-        store(out, at, sums * _load_like(out, at, zeros) if scales else sums)
-        at += c[1]
+        store(c, to, sums * _load_like(c, to, zeros) if scales else sums)
+        to += c_row
 
 
 @intrinsic
@@ -91,29 +82,23 @@ def _load_like(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @kernel(inner=True)
-def matmul(
-    left: np.ndarray,
-    a: Strided,
-    right: np.ndarray,
-    b: Strided,
-    out: np.ndarray,
-    c: Strided,
-    shape: tuple[int, int, int, bool],
-) -> None:
-    """The product of two matrices inside flat arrays, written to a third or, with `scales`, multiplied into it.
+def matmul(left: Strided, left_step: int, right: Strided, out: Strided, shape: tuple[int, int, int, bool]) -> None:
+    """The product of two matrices, written to a third or, with `scales`, multiplied into it.
 
-    `shape` is (rows, depth, columns, scales), with rows a multiple of `ROWS` and columns of `LANES`.
+    `left_step` is between the columns of `left`, which can so be transposed. `shape` is (rows, depth, columns, scales),
+    with rows a multiple of `ROWS` and columns of `LANES`.
     """
     rows, depth, columns, scales = shape
     column = 0
     while column < columns:
         is_wide = _TILE > LANES and column + _TILE <= columns
         for row in range(0, rows, ROWS):
-            at, by, to = (a[0] + row * a[1], a[1], a[2]), (b[0] + column, b[1]), (c[0] + row * c[1] + column, c[1])
+            a, b = (left[0], left[1] + row * left[2], left[2]), (right[0], right[1] + column, right[2])
+            c = out[0], out[1] + row * out[2] + column, out[2]
             if is_wide:
-                _tile(left, at, right, by, out, to, depth, scales, splat(np.float32(0), _TILE))
+                _tile(a, left_step, b, c, depth, scales, splat(np.float32(0), _TILE))
             else:
-                _tile(left, at, right, by, out, to, depth, scales, splat(np.float32(0), LANES))
+                _tile(a, left_step, b, c, depth, scales, splat(np.float32(0), LANES))
         column += _TILE if is_wide else LANES
 
 
@@ -124,8 +109,8 @@ def apply_layer(layout: LayerLayout, layer: int, weights: np.ndarray, units: np.
     start, step = layout.units[layer], np.int64(1)
     for row in range(rows):
         put(units, row * stride + start + inputs, 1)
-    to, shape = (layout.units[layer + 1], stride), (rows, inputs + 1, outputs, np.bool_(False))
-    matmul(units, (start, stride, step), weights, (layout.weights[layer], outputs), units, to, shape)
+    out, shape = (units, layout.units[layer + 1], stride), (rows, inputs + 1, outputs, np.bool_(False))
+    matmul((units, start, stride), step, (weights, layout.weights[layer], outputs), out, shape)
 
 
 @kernel(inline=True)

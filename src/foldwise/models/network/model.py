@@ -25,15 +25,10 @@ _SEARCHES = 16
 
 @kernel
 def _interpolate(
-    features: np.ndarray,
-    columns: np.ndarray,
-    knots: np.ndarray,
-    curves: np.ndarray,
-    out: np.ndarray,
-    start: int,
-    lows: np.ndarray,
+    features: np.ndarray, arrays: tuple[np.ndarray, ...], out: np.ndarray, start: int, lows: np.ndarray
 ) -> None:
     """Rows search a column's knots side by side, as many as `lows` has room for, so that none waits for another."""
+    columns, knots, curves = arrays
     count, channels, stride = curves.shape[1], curves.shape[2], features.shape[1]
     for first in range(0, len(features), len(lows)):
         rows = min(len(lows), len(features) - first)
@@ -91,7 +86,7 @@ def embed(embeddings: tuple[Embedding, ...], features: np.ndarray, out: np.ndarr
     """Write the outputs to the first columns of `out`. `features` is float64, from `as_input`."""
     start, lows = 0, np.empty(_SEARCHES, np.int64)
     for one in embeddings:
-        _interpolate(features, one.columns, one.knots, one.curves, out, start, lows)
+        _interpolate(features, (one.columns, one.knots, one.curves), out, start, lows)
         start += one.width
 
 

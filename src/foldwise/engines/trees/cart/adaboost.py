@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.engines.trees.cart.collection import TreeCollector
 from foldwise.engines.trees.cart.grower import CartGrower
-from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.grown import GrownTrees, TreeCollector
 from foldwise.engines.trees.cart.keys import Presorted
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.engines.trees.cart.state import GrowingTree

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from foldwise.engines.trees.cart.collection import TreeCollector, as_batch
 from foldwise.engines.trees.cart.grower import CartGrower
-from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.grown import GrownTrees, TreeCollector, as_batch
 from foldwise.engines.trees.cart.keys import Presorted
 from foldwise.engines.trees.cart.sampling import draw_counts, make_sampler
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.engines.trees.cart import state
-from foldwise.engines.trees.cart.builder import build_dense, build_sparse
-from foldwise.engines.trees.cart.collection import TreeBatch, as_batch, collect
-from foldwise.engines.trees.cart.finishing import set_thresholds
-from foldwise.engines.trees.cart.keys import HALF, LANES, Keys, Presorted, SparseKeys, class_order
+from foldwise.engines.trees.cart.builder import build_dense, build_sparse, set_thresholds
+from foldwise.engines.trees.cart.grown import TreeBatch, as_batch, collect
+from foldwise.engines.trees.cart.keys import HALF, LANES, AnyKeys, Keys, Presorted, SparseKeys, class_order
 from foldwise.engines.trees.cart.pruning import Pruner, make_pruner
 from foldwise.engines.trees.cart.sampling import make_sampler
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
@@ -51,7 +50,7 @@ def _make_trim(data: CartData, settings: TreeSettings) -> tuple[float, ...]:
     return max_depth, max_nodes, min_samples_split, settings.min_impurity_decrease, 0, 0, data.classes, 0
 
 
-def allow_shortcuts(params: np.record, keys: Keys | SparseKeys, weight: np.ndarray | None) -> None:
+def allow_shortcuts(params: np.record, keys: AnyKeys, weight: np.ndarray | None) -> None:
     """Set which faster paths the table allows. No limit that a trim may change has a say here."""
     params["unweighted"] = weight is None and not params["bootstrap_size"]
     if isinstance(keys, SparseKeys) or keys.has_missing or keys.has_categories:
@@ -130,8 +129,6 @@ class CartGrower:
 
     def _read_batch(self, output: TreeBuffers, index: int, trim: np.record, first: int) -> TreeBatch:
         nodes, roots = output.nodes[index, : trim["written_nodes"]], output.roots[index, : trim["written_trees"] + 1]
-        at_random, seed = self._settings[0].random_thresholds, self._params[0]["seed"]
-        set_thresholds(self._matrix, nodes, roots, first, at_random, seed)
         trees = Trees(
             np.zeros(output.values.shape[2]),
             roots,
@@ -142,6 +139,7 @@ class CartGrower:
             self._category_columns,
             self._levels,
         )
+        set_thresholds(self._matrix, trees, first, self._params)
         return TreeBatch(trees, output.stats[index, : len(nodes)], len(self._keys.categorical))
 
     def _share_subtrees(self, progress: np.ndarray, tree: GrowingTree, output: TreeBuffers, threads: int) -> None:

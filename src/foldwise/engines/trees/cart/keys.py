@@ -26,7 +26,6 @@ from foldwise.runtime.vectors import reinterpret
 LANES, HALF = 8, 4
 LANE_IDS = np.arange(LANES, dtype=np.int32)
 MISSING, TOP = -(2**31), 2**31 - 1
-KEYS_IN_A_LINE = 16
 # Keys, with the margin that stands for missing, and node numbers must fit 31 bits.
 MAX_ROWS, _MAX_ENTRIES = 2**29, 2**31 - 1
 _TASK_VALUES = 1 << 16
@@ -57,6 +56,10 @@ class SparseKeys(NamedTuple):
     has_categories: bool = False
 
 
+type AnyKeys = Keys | SparseKeys
+type Presorted = tuple[AnyKeys, np.ndarray]  # the keys, and the levels of the category columns
+
+
 class _HashScratch(NamedTuple):
     slots: np.ndarray
     distinct: np.ndarray
@@ -69,16 +72,6 @@ class _HashScratch(NamedTuple):
 def flip_negatives(bits: Vector) -> Vector:
     """Turns a float32's bits into an int32 that sorts as it does, and back."""
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
-
-
-@kernel(inline=True)
-def reads_by_column(keys: Keys, rows: int, columns: int) -> bool:
-    """Whether these many rows and columns touch fewer cache lines in that copy of the keys."""
-    all_rows, padded = keys.by_row.shape
-    return columns * min(rows, all_rows // KEYS_IN_A_LINE) < rows * min(columns, -(-padded // KEYS_IN_A_LINE))
-
-
-type Presorted = tuple[Keys | SparseKeys, np.ndarray]  # the keys, and the levels of the category columns
 
 
 def class_order(data: CartData) -> np.ndarray:

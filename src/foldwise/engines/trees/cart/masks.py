@@ -8,7 +8,6 @@ column. A node is then a *set* of bits, a cut is one comparison, and a class's w
 import numpy as np
 
 from foldwise.annotations import Vector
-from foldwise.engines.trees.cart.finishing import gain_too_small
 from foldwise.engines.trees.cart.keys import LANES, MISSING, TOP, Keys
 from foldwise.engines.trees.cart.sampling import draw_columns, put_back_columns, random_cut
 from foldwise.engines.trees.cart.state import BITS, CartScratch, GrowingTree, start_node
@@ -158,14 +157,7 @@ def _nearest_row(keys: Vector, cut: int, scratch: CartScratch) -> int:
 
 @kernel(inline=True)
 def _split_node(
-    params: np.record,
-    progress: np.record,
-    available: int,
-    node: np.record,
-    bits: int,
-    minority: int,
-    firsts: int,
-    scratch: CartScratch,
+    params: np.record, available: int, node: np.record, bits: int, minority: int, firsts: int, scratch: CartScratch
 ) -> int:
     """Give the bits that go left, or 0 if the node is a leaf."""
     if node.impurity == 0 or node.stop - node.start < params.min_samples_split or node.depth >= params.max_depth:
@@ -182,7 +174,7 @@ def _split_node(
     node.low_row, node.high_row = _nearest_row(keys, cut, scratch), _nearest_row(keys ^ -1, ~(cut + 1), scratch)
     node.middle = node.start + count_bits(left & firsts)
     node.missing_right = 2 * node.middle <= node.start + node.stop
-    return 0 if gain_too_small(node.gain, params.min_impurity_decrease, progress.total_weight) else left
+    return 0 if node.gain < scratch.split[0].min_gain else left
 
 
 @kernel(inline=True)
@@ -197,7 +189,7 @@ def grow_on_masks(
     while head < tail:
         bits, node, head = get(sets, _SETS + head), get(tree.nodes, get(sets, _NUMBERS + head)), head + 1
         minority = bits ^ _gini(tree, node, bits, scratch)
-        left = _split_node(params, progress, len(keys.categorical), node, bits, minority, firsts, scratch)
+        left = _split_node(params, len(keys.categorical), node, bits, minority, firsts, scratch)
         if not left:
             bits &= firsts
             for index in range(node.start, node.stop):

@@ -4,15 +4,26 @@ A node's columns are the start of a Fisher-Yates shuffle of `scratch.drawn[0]`. 
 tree and the node, so none depends on the thread or on the order of growth.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from foldwise.annotations import Vector
 from foldwise.engines.trees.cart.keys import LANES, flip_negatives
-from foldwise.engines.trees.cart.state import CartScratch, GrowingTree, RowSampler
+from foldwise.engines.trees.cart.state import CartScratch, GrowingTree
 from foldwise.runtime.kernels import kernel
 from foldwise.runtime.memory import add, get, put
 from foldwise.runtime.randomness import below, derive, scramble
 from foldwise.runtime.vectors import convert, lane, maximum, minimum, reinterpret, splat
+
+
+class RowSampler(NamedTuple):
+    """What a tree's rows are drawn from."""
+
+    by_class: np.ndarray  # (rows,) int64: each row's index in the caller's table
+    weight: np.ndarray  # (rows,) float64, in the caller's order
+    cumulative: np.ndarray  # float64: for a weighted bootstrap, running sums that end at `rows`; else empty
+    guide: np.ndarray  # int64: for each whole number, the first row whose running sum is above it
 
 
 def make_sampler(by_class: np.ndarray, weight: np.ndarray | None, bootstrap: bool) -> RowSampler:

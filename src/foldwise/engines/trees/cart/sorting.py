@@ -84,7 +84,7 @@ def _list_items(split: np.record, keys: np.ndarray, lane: int, lowest: int, span
 def _scan(
     params: np.record, split: np.record, criterion: int, count: int, first_key: int, scratch: CartScratch
 ) -> tuple[float, int]:
-    """The best score and key. Weights are shares of the node's, and the terms are those of `histogram.py`."""
+    """The best score and key. Weights are shares of the node's, and the terms are those of `criterion.py`."""
     totals, scale, parent = scratch.totals, 1 / split.weight, split.parent_score
     least_rows, most_rows = params.min_samples_leaf, split.rows - params.min_samples_leaf
     least = split.min_weight * scale * (1 - 1e-12)

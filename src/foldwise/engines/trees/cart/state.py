@@ -50,23 +50,15 @@ NODE = record(
     key="u8", weight="f8", impurity="f8", value="f8", gain="f8", start="i4", middle="i4", stop="i4", depth="i4",
     child="i4", column="i4", low_row="i4", high_row="i4", missing_right="?",
 )  # fmt: skip
-# The node being split, and its best split so far: keys up to `cut` go left.
+# The node being split, with its number of classes `present`, and its best split so far: keys up to `cut` go left.
 SPLIT_INFO = record(
-    rows="i8", present="i8", criterion="i8", weight="f8", min_weight="f8", parent_score="f8", centre="f8",
-    spread="f8", weight_scale="f8", value_scale="f8", weight_units="i8", value_units="i8", ordering_class="i8",
-    gain="f8", priority="i8", column="i8", cut="i8", missing_right="?", only_counts="?", in_strips="?", best_lane="i8",
+    rows="i8", present="i8", criterion="i8", weight="f8", parent_score="f8", centre="f8", spread="f8",
+    weight_scale="f8", value_scale="f8", weight_units="i8", value_units="i8", ordering_class="i8",
+    min_weight="f8", min_gain="f8", only_counts="?", in_strips="?",
+    gain="f8", priority="i8", column="i8", cut="i8", missing_right="?", best_lane="i8",
 )  # fmt: skip
 # Rows of one key (and class) in a sorted scan. `value` is their centred sum, or their segment.
 ITEM = record(key="i4", rows="i4", weight="f8", value="f8")
-
-
-class RowSampler(NamedTuple):
-    """What a tree's rows are drawn from."""
-
-    by_class: np.ndarray  # (rows,) int64: each row's index in the caller's table
-    weight: np.ndarray  # (rows,) float64, in the caller's order
-    cumulative: np.ndarray  # float64: for a weighted bootstrap, running sums that end at `rows`; else empty
-    guide: np.ndarray  # int64: for each whole number, the first row whose running sum is above it
 
 
 class GrowingTree(NamedTuple):
@@ -94,7 +86,7 @@ class CartScratch(NamedTuple):
     block: np.ndarray  # int32 (2, rows + LANES, LANES): a group's keys, and the same with missing ones filled in
     cells: np.ndarray  # uint16 (rows + LANES, LANES): their cells in the histogram
     histogram: np.ndarray  # int64 (CUTS, LANES)
-    sums: np.ndarray  # int32 (7, CUTS, LANES): see histogram.py
+    sums: np.ndarray  # int32 (7, CUTS, LANES): see criterion.py
     levels: np.ndarray  # float64 (4, BINS): see `rank_levels`
     sorted: np.ndarray  # int64 (2, rows or a sparse table's entries)
     digits: np.ndarray  # int64 (2^RADIX_BITS,)

@@ -11,10 +11,9 @@ from functools import cache
 import numpy as np
 
 from foldwise.engines.trees.cart.adaboost import adaboost
-from foldwise.engines.trees.cart.collection import collect
 from foldwise.engines.trees.cart.forest import grow_forests
 from foldwise.engines.trees.cart.grower import CartGrower
-from foldwise.engines.trees.cart.grown import GrownTrees
+from foldwise.engines.trees.cart.grown import GrownTrees, collect
 from foldwise.engines.trees.cart.keys import Presorted, presort
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.errors import InputError
