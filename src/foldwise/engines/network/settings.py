@@ -33,7 +33,7 @@ COUNTS = ("width", "depth", "members", "knots")
 
 # At work=1, the products for a table of up to this many rows. They grow fourfold for each tenfold in rows.
 _PRODUCTS, _PRODUCTS_TO_ROWS, _GROWTH = 7e9, 3000, 0.6
-# The rest of a step, in products: Adam for each weight; reading and judging a row; a curved column of a row; a knot.
+# The rest of a step, in products: Adam for each weight; a row's input and loss; a curved column of a row; a knot.
 _PER_WEIGHT, _PER_ROW, _PER_CURVE, _PER_KNOT = 16, 1500, 150, 150
 # Longer runs start to memorise, so any further work goes to more members.
 _EPOCHS_FOR_CLASSES, _EPOCHS_FOR_VALUES, _SHORT_RUN, _FEWEST_STEPS = 60, 120, 800, 150

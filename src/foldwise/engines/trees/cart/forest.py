@@ -14,7 +14,6 @@ from foldwise.engines.trees.cart.keys import Presorted
 from foldwise.engines.trees.cart.sampling import draw_counts, make_sampler
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.models.trees.ensemble import TreeEnsemble
-from foldwise.models.trees.forest import AveragedTrees  # noqa: F401  # forward
 from foldwise.runtime.threads import map_tasks, spans
 
 # Small trees are grown several to a call, up to about this many rows in all.

@@ -123,7 +123,7 @@ class CartGrower:
             if index not in pruners:
                 pruners[index] = list(map(make_pruner, map(collect([batches[index]]).tree, range(stop - first))))
             trees = [as_batch(pruner.at(settings.ccp_alpha, settings.relative_alpha)) for pruner in pruners[index]]
-            return trees[0] if len(trees) == 1 else as_batch(collect(trees))
+            return as_batch(collect(trees))
 
         return list(map(pruned, self._trim_of, self._settings))
 

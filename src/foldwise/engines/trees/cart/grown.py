@@ -123,13 +123,14 @@ class TreeBatch(NamedTuple):
     trees: Trees
     stats: np.ndarray
     columns: int
+    source: GrownTrees | None = None  # the same trees, if they have been checked already
 
     def copy(self) -> "TreeBatch":
         return TreeBatch(Trees(*map(_copy, self.trees)), _copy(self.stats), self.columns)
 
 
 def as_batch(grown: GrownTrees) -> TreeBatch:
-    return TreeBatch(grown.trees.arrays, grown.stats, grown.trees.columns)
+    return TreeBatch(grown.trees.arrays, grown.stats, grown.trees.columns, grown)
 
 
 def _copy(array: np.ndarray) -> np.ndarray:
@@ -196,6 +197,8 @@ class TreeCollector:
 
 
 def collect(batches: list[TreeBatch]) -> GrownTrees:
+    if len(batches) == 1 and batches[0].source is not None:
+        return batches[0].source
     collector, first = TreeCollector(sum(len(batch.trees.outputs) for batch in batches)), 0
     for batch in batches:
         collector.add(first, batch)
