@@ -138,7 +138,7 @@ def _by_hand(make: Callable[..., Any], table: Table, path: Penalty, tol: float, 
         if not classes and not table.is_sparse:
             X_training = np.asfortranarray(X_training)
         for step, alpha in enumerate(path.alpha):
-            model.set_params(**({"alpha": alpha} if hasattr(model, "alpha") else {"C": 1 / (alpha * len(training))}))
+            model.set_params(**({"C": 1 / (alpha * len(training))} if hasattr(model, "C") else {"alpha": alpha}))
             found[step] += losses(X_held_out, y[held_out], classes, model.fit(X_training, y[training])).mean() / FOLDS
             if time.perf_counter() - began > limit:
                 raise TimeoutError
