@@ -8,19 +8,10 @@ import numpy as np
 
 from foldwise.engines.trees.cart.settings import TreeSettings
 from foldwise.engines.trees.cart.training import fit_many
-from foldwise.families.base import (
-    MORE_COLUMNS,
-    WORTHWHILE_GAIN,
-    Fit,
-    FoldModel,
-    Problem,
-    Remark,
-    Sample,
-    Settings,
-    TreeScores,
-)
+from foldwise.families.base import MORE_COLUMNS, WORTHWHILE_GAIN, Fit, FoldModel, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import FLAG, SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, class_shares, full_tree_work, tree_settings
+from foldwise.fitted.insights import Diagnosis
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees
 from foldwise.objectives.links import IDENTITY
@@ -81,7 +72,7 @@ class ForestFamily(TreeFamily):
     def additive_form(self, predictor: AveragedTrees) -> TreeScores:
         return TreeScores(predictor.trees, IDENTITY, predictor.divisor)
 
-    def diagnose(self, model: FoldModel[AveragedTrees]) -> Remark | None:
+    def diagnose(self, model: FoldModel[AveragedTrees]) -> Diagnosis | None:
         """The squared error of n trees is that of endless trees plus a single tree's variance over n."""
         forest, count = model.predictor, len(model.predictor.trees.outputs)
         if not (group := min(_TREES_IN_GROUP, count // 2)):
@@ -102,7 +93,7 @@ class ForestFamily(TreeFamily):
             "rows. The trees share the rest, so no number of them averages it away."
         )
         remedies = ("Tune min_leaf_rows and column_share.", "Try boosting, which attacks bias.", MORE_COLUMNS)
-        return Remark("enough_trees", False, "More trees cannot help the forest.", evidence, remedies)
+        return Diagnosis("enough_trees", False, "More trees cannot help the forest.", evidence, remedies)
 
 
 def _leaf_rows(problem: Problem) -> int:

@@ -78,12 +78,14 @@ def test_boosting_predicts_the_scores_that_it_trained_with(training, options):
     features, categorical, target, weight, classes = training
     scores = []
 
-    def judge(raw):
+    def evaluate(raw):
         scores.append(raw.copy())
         return 0.0, 0.0
 
     loss = BoostingLoss("log_loss", classes) if classes else BoostingLoss("squared_error")
-    trees = boost(bin_table(features, categorical), target, weight, loss, options, threads=2, judge=judge).model.trees
+    trees = boost(
+        bin_table(features, categorical), target, weight, loss, options, threads=2, evaluate=evaluate
+    ).model.trees
     assert np.isfinite(scores[-1]).all()
     np.testing.assert_array_equal(trees.predict(features), scores[-1])
     assert naive.leaf_rows(trees, features).min() >= min(options.min_leaf_rows, len(target))

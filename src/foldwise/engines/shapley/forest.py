@@ -121,7 +121,3 @@ def _trace_paths(
         paths.points[tree] = (columns + 1) // 2
         max_nodes, most_points = max(max_nodes, stop - root), max(most_points, paths.points[tree])
     return depth, max_nodes, most_points
-
-
-Forest = FlatForest  # SHIM: explain/exact.py should use forest.FlatForest
-Surveyed = PreparedForest  # SHIM: explain/exact.py should use forest.PreparedForest

@@ -1,6 +1,7 @@
 """The hyperparameters of a tree or an ensemble, and the rows that it is grown on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -34,7 +35,7 @@ class TreeSettings:
     learning_rate: float = 1.0  # AdaBoost's
     seed: int = 0
 
-    @property
+    @cached_property
     def growth(self) -> Self:
         """What decides the shape of each tree before it is pruned."""
         return replace(self, n_estimators=1, ccp_alpha=0.0, relative_alpha=False)

@@ -38,11 +38,12 @@ def fit_many(
     if any(one.method == "adaboost" and one.ccp_alpha for one in settings):
         raise InputError("AdaBoost's trees cannot be pruned. Set ccp_alpha to 0, and limit their depth or leaves.")
     levels = None if warm_start is None else warm_start.trees.levels
-    sort = cache(lambda random_thresholds: presorted or presort(data, random_thresholds, threads, levels))
+    kinds = {one.random_thresholds for one in settings}
+    sorts = {kind: presorted or presort(data, kind, threads, levels) for kind in kinds}
     fitted: dict[int, GrownTrees] = {}
     for group in group_settings(data, settings):
         members = [settings[index] for index in group]
-        leader, keys = members[0], sort(members[0].random_thresholds)
+        leader, keys = members[0], sorts[members[0].random_thresholds]
         if leader.method == "forest":
             grown = grow_forests(data, members, keys, threads, warm_start)
         elif leader.method == "adaboost":
@@ -56,6 +57,8 @@ def fit_many(
 
 def group_settings(data: CartData, settings: Sequence[TreeSettings]) -> list[list[int]]:
     """The indices of the settings that one growth serves, each group led by the one to grow."""
+    if len(settings) == 1:
+        return [[0]]
     can_trim = cache(lambda leader: _trims_are_exact(data, settings[leader]))
 
     def size(index: int) -> tuple[float, ...]:
@@ -67,7 +70,7 @@ def group_settings(data: CartData, settings: Sequence[TreeSettings]) -> list[lis
         leader = settings[group[0]]
         if len(group) >= _MAX_GROUP[leader.method] or leader.n_estimators < other.n_estimators:
             return False
-        return leader.covers(other) if can_trim(group[0]) else leader.growth == other.growth
+        return leader.growth == other.growth or (can_trim(group[0]) and leader.covers(other))
 
     groups: list[list[int]] = []
     for index in sorted(range(len(settings)), key=size, reverse=True):
