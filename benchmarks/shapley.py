@@ -16,7 +16,7 @@ import xgboost
 
 from benchmarks import report
 from benchmarks.race import OURS, entrants, fastest_peer, race
-from foldwise.explain.exact import survey, tree_shap
+from foldwise.explain.exact import prepare_forest, tree_shap
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.nodes import FLAG_BITS, LEAF, NODE, SET_BYTES
 from foldwise.models.trees.search import BINS
@@ -94,9 +94,9 @@ def _runners(
     light = lightgbm.train(settings, lightgbm.Dataset(features, target), count)
     trees, asked = [list(_nodes_of(tree)) for tree in light.dump_model()["tree_info"]], features[:rows]
     ours, other = _ours(trees, columns), _xgboost(trees, features, threads)
-    surveyed = survey(ours) if is_surveyed else None
+    surveyed = prepare_forest(ours) if is_surveyed else None
     return {
-        OURS: lambda: tree_shap(ours, surveyed or survey(ours), asked, np.ones((rows, 1)), threads),
+        OURS: lambda: tree_shap(ours, surveyed or prepare_forest(ours), asked, np.ones((rows, 1)), threads),
         "LightGBM": partial(light.predict, asked, pred_contrib=True, num_threads=threads),
         "XGBoost": lambda: other.predict(xgboost.DMatrix(asked, nthread=threads), pred_contribs=True),
     }

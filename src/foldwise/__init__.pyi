@@ -24,8 +24,7 @@ from .estimators.linear.elastic_net import lasso_path as lasso_path
 from .estimators.linear.least_squares import LinearRegression as LinearRegression
 from .estimators.linear.least_squares import Ridge as Ridge
 from .estimators.linear.logistic import LogisticRegression as LogisticRegression
-from .estimators.linear.logistic_cv import LogisticRegressionCV as LogisticRegressionCV
-from .estimators.linear_svc import LinearSVC as LinearSVC
+from .estimators.linear.logistic import LogisticRegressionCV as LogisticRegressionCV
 from .estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
 from .estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
 from .estimators.neighbors import NearestNeighbors as NearestNeighbors
@@ -33,6 +32,7 @@ from .estimators.network import NetworkClassifier as NetworkClassifier
 from .estimators.network import NetworkRegressor as NetworkRegressor
 from .estimators.svm import SVC as SVC
 from .estimators.svm import SVR as SVR
+from .estimators.svm import LinearSVC as LinearSVC
 from .estimators.tree import DecisionTreeClassifier as DecisionTreeClassifier
 from .estimators.tree import DecisionTreeRegressor as DecisionTreeRegressor
 from .pipeline import Audit as Audit

@@ -8,8 +8,8 @@ import pytest
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
-from foldwise.engines.trees.losses import BoostingLoss
-from foldwise.explain.exact import survey, tree_shap
+from foldwise.explain.exact import prepare_forest, tree_shap
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.nodes import FLAG_BITS, LEAF
 from tests.engines.trees.growing import grow_forest, grow_tree
 from tests.engines.trees.naive import _goes_right
@@ -73,10 +73,10 @@ def fitted_trees(kind):
 def check_against_brute_force(trees, rows):
     directions = np.random.default_rng(0).normal(size=(len(rows), len(trees.start)))
     wanted = [brute_force(trees, row) @ direction for row, direction in zip(rows, directions, strict=True)]
-    found = tree_shap(trees, survey(trees), rows, directions)
+    found = tree_shap(trees, prepare_forest(trees), rows, directions)
     np.testing.assert_allclose(found, wanted, atol=1e-12)
     for few in (slice(start, start + 2) for start in range(0, len(rows), 2)):
-        np.testing.assert_array_equal(tree_shap(trees, survey(trees), rows[few], directions[few]), found[few])
+        np.testing.assert_array_equal(tree_shap(trees, prepare_forest(trees), rows[few], directions[few]), found[few])
 
 
 @pytest.mark.parametrize("kind", ["boosting", "forest", "pruned"])
@@ -95,14 +95,14 @@ def test_repeated_columns_and_awkward_values_match_brute_force(width):
 @pytest.mark.parametrize("kind", ["boosting", "pruned"])
 def test_covers_are_the_training_rows(kind):
     trees = fitted_trees(kind)
-    np.testing.assert_allclose(trees.start + survey(trees).expected, trees.predict(table()[0]).mean(axis=0))
+    np.testing.assert_allclose(trees.start + prepare_forest(trees).expected, trees.predict(table()[0]).mean(axis=0))
 
 
 @pytest.mark.parametrize("rows", [1, 7, 8, 9, 32, 33, 200])
 def test_deep_trees_add_up_in_any_batch_on_any_threads(rows):
     features, categorical, signal, _ = table(1000, 25)
     trees = grow_forest(CartData(features, categorical, signal, None, 0), TreeSettings(), 2).trees
-    surveyed, ones = survey(trees), np.ones((200, 1))
+    surveyed, ones = prepare_forest(trees), np.ones((200, 1))
     values = tree_shap(trees, surveyed, features[:rows], ones[:rows], threads=3)
     np.testing.assert_allclose(values.sum(axis=1) + surveyed.expected, trees.predict(features[:rows])[:, 0], atol=1e-11)
     np.testing.assert_array_equal(values, tree_shap(trees, surveyed, features[:200], ones)[:rows])
@@ -111,7 +111,7 @@ def test_deep_trees_add_up_in_any_batch_on_any_threads(rows):
 def test_a_row_alone_equals_the_batch_on_paths_with_more_points_than_a_vector_holds():
     features = np.eye(30)
     trees = grow_tree(CartData(features, np.zeros(30, bool), 1.5 ** np.arange(30), None, 0), TreeSettings()).trees
-    surveyed, ones = survey(trees), np.ones((30, 1))
+    surveyed, ones = prepare_forest(trees), np.ones((30, 1))
     assert surveyed.paths.points[0] > 8
     alone = [tree_shap(trees, surveyed, row[None], ones[:1])[0] for row in features]
     np.testing.assert_array_equal(alone, tree_shap(trees, surveyed, features, ones))
@@ -123,6 +123,6 @@ def test_damaged_covers_and_no_trees_still_give_numbers(count):
     nodes, rows = trees.nodes.copy(), awkward_rows(trees, count, np.float64)
     nodes["threshold"][nodes["test"] == LEAF] = np.resize([np.nan, np.inf, -1, 0], 18)
     for one in (replace(trees, nodes=nodes), trees.select(np.arange(0))):
-        surveyed = survey(one)
+        surveyed = prepare_forest(one)
         totals = tree_shap(one, surveyed, rows, np.ones((count, 3))).sum(axis=1) + (one.start + surveyed.expected).sum()
         np.testing.assert_allclose(totals, one.predict(rows).sum(axis=1))

@@ -169,7 +169,7 @@ def crossed(rows, seed):
         TargetEncodedCross(axes, cells, np.random.default_rng(0).normal(size=(6, 2))),
         TargetEncodedCross(axes[1:], cells[:2], np.array([[1.0], [-1.0]])),
     )
-    encoder = CrossedEncoder(plain.calendar, plain.levels, (), plain.summaries, matrix.shape[1], crosses)
+    encoder = CrossedEncoder(plain.calendar, plain.levels, (), plain.embedding, matrix.shape[1], crosses)
     return encoder, encoder.transform(rows.inputs)
 
 

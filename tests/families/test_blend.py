@@ -6,7 +6,8 @@ import foldwise as fw
 from foldwise.models.blend import Blend
 from foldwise.models.encoders import Encoder
 from foldwise.models.neighbors.index import NeighborIndex
-from foldwise.table.schema import inputs_of, read_fields
+from foldwise.table.fields import inputs_of
+from foldwise.table.schema import read_fields
 from foldwise.table.sources import read_table
 from tests.fitted.make_fixtures import FORMAT_1, customers
 

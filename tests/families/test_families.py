@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from foldwise.families import FAMILIES
-from foldwise.families.base import Problem, Sample, share_threads
+from foldwise.families.base import Problem, Sample
 from foldwise.features.fitting import fit_encoder
 from foldwise.models.predictor import Predictor
 from foldwise.objectives.objective import Objective
+from foldwise.runtime.threads import share_threads
 from foldwise.store.archive import load_record, save_record
 from foldwise.store.records import record
 from foldwise.table.dataset import Dataset

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.families.base import Family, Fit, LinearScores, Problem, Sample, Settings
-from foldwise.features import DenseEncoder
+from foldwise.models.encoders import DenseEncoder
 from foldwise.objectives.links import SOFTMAX
 from foldwise.objectives.tasks import CLASSIFICATION
 from foldwise.store.checks import require_array

@@ -8,7 +8,7 @@ import pytest
 
 import foldwise as fw
 from benchmarks.decisions import classes, noisy_values
-from foldwise.models.decision.rule import Rule
+from foldwise.models.decision.rule import DecisionRule
 
 QUICK = {"models": ["linear"], "effort": "quick"}
 TARGET = "<b>kind</b>"
@@ -140,8 +140,8 @@ def test_a_decision_for_another_task_is_damage(classifier, regressor):
     own = classifier.fitted.decision
     for fitted, decision in (
         (regressor.fitted, own),
-        (classifier.fitted, replace(own, rule=Rule("costs", 1, costs=np.ones((3, 3))))),
-        (classifier.fitted, replace(own, rule=Rule(positive=0))),
+        (classifier.fitted, replace(own, rule=DecisionRule("costs", 1, costs=np.ones((3, 3))))),
+        (classifier.fitted, replace(own, rule=DecisionRule(positive=0))),
         (classifier.fitted, replace(own, conformal=replace(own.conformal, by_class=(None,) * 3))),
     ):
         with pytest.raises(ValueError, match="does not fit the task"):

@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 import foldwise as fw
 from foldwise.engines.trees import binning
 from foldwise.families import FAMILIES
-from foldwise.features.crosses import Statistic
+from foldwise.features.crosses import TargetEncodedCross
 from foldwise.folds import Split
 from foldwise.selection.plan import Candidate
 from foldwise.selection.trials import Trials
@@ -150,7 +150,7 @@ def test_held_out_rows_cannot_alter_a_fold_with_crosses():
 
     before = fitted()
     numbers[:, fold.held_out], y[fold.held_out] = random.normal(size=(4, 600)) * 100, 1e6
-    assert any(isinstance(cross, Statistic) for cross in before[0].crosses)
+    assert any(isinstance(cross, TargetEncodedCross) for cross in before[0].crosses)
     assert are_equal(before, fitted())
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from foldwise.annotations import TableLike
 from foldwise.extras import require
-from foldwise.table.folders import is_dask_frame
+from foldwise.table.sources import is_dask_frame
 
 if TYPE_CHECKING:
     from foldwise.cluster.connection import Cluster

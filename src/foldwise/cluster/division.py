@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.auditing.arrangement import Arrangement, moments
+from foldwise.auditing.splitting import SplitStrategy, time_order
 from foldwise.cluster.keys import TEST, draws, find_sorted, row_keys
 from foldwise.folds import LEAST_SHARE_OF_LATER_ROWS, Layout, Split
 from foldwise.table.cells import Table
@@ -37,7 +37,7 @@ class Division:
     @classmethod
     def of(
         cls,
-        arrangement: Arrangement,
+        arrangement: SplitStrategy,
         layout: Layout,
         split: Split,
         positions: np.ndarray,
@@ -58,7 +58,7 @@ class Division:
             LEAST_SHARE_OF_LATER_ROWS if time and share else share,
             seed,
             time.column if time else None,
-            moments(time)[split.held_out].min(initial=np.inf) if time else np.inf,
+            time_order(time)[split.held_out].min(initial=np.inf) if time else np.inf,
             group is not None,
             tuple(field.column for field in units),
             keys,
@@ -90,7 +90,7 @@ class Division:
             is_held = np.where(is_alone, is_held, follows)
         sides, time = np.where(is_held, HELD_OUT, TRAINING), None
         if self.time is not None:
-            time = moments(read(self.time))
+            time = time_order(read(self.time))
             by_time = np.where(time >= self.cut, HELD_OUT, TRAINING)
             sides = np.where(is_alone | (sides == by_time), by_time, NEITHER)
         found, indices = find_sorted(self.positions, positions)

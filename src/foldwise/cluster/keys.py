@@ -8,7 +8,8 @@ import polars as pl
 
 from foldwise.runtime.randomness import derive
 from foldwise.table.cells import Table
-from foldwise.table.schema import Column, Field, read_field
+from foldwise.table.fields import read_field
+from foldwise.table.schema import Column, Field
 from foldwise.table.values import as_levels, simplified
 
 # Each use of chance has a stream of its own.
@@ -53,6 +54,3 @@ def find_sorted(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.n
     found = np.flatnonzero(indices < len(ordered))
     found = found[ordered[indices[found]] == keys[found]]
     return found, indices[found]
-
-
-places_in = find_sorted  # forward

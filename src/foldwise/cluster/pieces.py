@@ -20,10 +20,9 @@ from foldwise.cluster.tasks import cancellable, unique_name
 from foldwise.errors import InputError
 from foldwise.runtime.threads import checkpoint
 from foldwise.table.cells import Table
-from foldwise.table.folders import is_folder
 from foldwise.table.formats import read_file
 from foldwise.table.options import Expected, Reading
-from foldwise.table.sources import paths_of, read_batches
+from foldwise.table.sources import is_folder, paths_of, read_batches
 from foldwise.table.target import MAX_CLASSES
 
 # Each batch of a piece, after the positions of its rows in the whole table.

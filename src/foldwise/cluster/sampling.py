@@ -10,15 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from foldwise.auditing.arrays import whole_numbers
 from foldwise.auditing.entities import find_entities
+from foldwise.auditing.statistics import whole_numbers
 from foldwise.cluster.keys import SAMPLE, THINNING, draws, plain_field, value_keys
 from foldwise.cluster.pieces import Batches, Pieces, Reader
 from foldwise.errors import InputError
 from foldwise.table import names
 from foldwise.table.cells import Table, stacked
+from foldwise.table.fields import infer_fields
 from foldwise.table.kinds import Kind
-from foldwise.table.schema import Field, infer_fields
+from foldwise.table.schema import Field
 
 SAMPLE_ROWS, SAMPLE_CELLS = 200_000, 10_000_000
 # A class is sampled more densely where it would otherwise expect fewer rows than this.
@@ -148,6 +149,3 @@ def _rows(table: Table, kept: np.ndarray) -> Table:
 def _joined(parts: Sequence[TableSample]) -> TableSample:
     tables, positions = zip(*parts, strict=True)
     return TableSample(stacked(tables), np.concatenate(positions))
-
-
-Sample = TableSample  # forward

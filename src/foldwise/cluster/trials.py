@@ -9,8 +9,8 @@ from distributed import get_worker
 
 from foldwise.cluster.connection import Cluster
 from foldwise.cluster.tasks import Shared, cancellable
-from foldwise.features import Encoder
 from foldwise.fitted.leaderboard import Failure
+from foldwise.models.encoders import Encoder
 from foldwise.runtime.threads import MAX_THREADS
 from foldwise.selection.trials import CandidateGroup, FoldResult, Trials
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from foldwise.decision.calibration_set import CalibrationSet
 from foldwise.engines.trees.boosting import BoostingSettings, fit_small
-from foldwise.families.base import share_threads
 from foldwise.features.fitting import fit_encoder
 from foldwise.folds import Layout, Split
 from foldwise.models.blend import Blend, Member
 from foldwise.models.decision.conformal import ResidualScale, scale_inputs
 from foldwise.models.encoders import TreeEncoder
 from foldwise.models.trees.boosted import BoostedTrees
+from foldwise.runtime.threads import share_threads
 from foldwise.table.dataset import Dataset
 from foldwise.table.inputs import Inputs
 

@@ -112,6 +112,3 @@ def required_rule(rule: DecisionRule, target: Target, cal_set: CalibrationSet) -
     meeting = np.flatnonzero(margins >= min(MARGIN, margins.max()) - 1e-9)
     threshold = sweep.thresholds[meeting[-1 if rule.aim == "min_precision" else 0]]
     return DecisionRule(rule.aim, target.positive, float(threshold), required=required)
-
-
-Cuts = ThresholdSweep  # forward

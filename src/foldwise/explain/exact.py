@@ -30,9 +30,6 @@ def prepare_forest(trees: TreeEnsemble) -> forest.PreparedForest:
     return forest.PreparedForest.of(forest.FlatForest(trees.roots, trees.outputs, kinds, *parts), len(trees.start))
 
 
-survey = prepare_forest  # forward
-
-
 def tree_shap(
     trees: TreeEnsemble, prepared: forest.PreparedForest, features: np.ndarray, directions: np.ndarray, threads: int = 1
 ) -> np.ndarray:

@@ -21,8 +21,9 @@ from foldwise.objectives.objective import Objective
 from foldwise.objectives.tasks import task_for
 from foldwise.runtime.threads import map_tasks
 from foldwise.table.dataset import Dataset
+from foldwise.table.fields import inputs_of
 from foldwise.table.inputs import Coded, Inputs
-from foldwise.table.schema import Column, Field, inputs_of
+from foldwise.table.schema import Column, Field
 from foldwise.table.target import Target
 
 MAX_ROWS = 1_000

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.engines.trees.cart.adaboost import weighted_votes
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import TreeSettings
@@ -14,7 +15,7 @@ from foldwise.families.parameters import SHARE, Parameter, count_from
 from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, tree_settings
 from foldwise.models.trees.forest import WeightedVote
 from foldwise.objectives.links import SOFTMAX
-from foldwise.objectives.tasks import CLASSIFICATION, Task
+from foldwise.objectives.tasks import CLASSIFICATION
 
 _ROUNDS = {"quick": (30,), "standard": (20, 60), "thorough": (20, 60, 200)}
 _DEFAULTS: Settings = {"rounds": 50, "learning_rate": 0.5, "max_depth": 2}

@@ -22,7 +22,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from foldwise.choices import Device, Effort
+from foldwise.choices import Device, Effort, Task
 from foldwise.families.parameters import Parameter
 from foldwise.features.fitting import fit_encoder
 from foldwise.features.screening import most_kept
@@ -34,8 +34,7 @@ from foldwise.models.predictor import Predictor
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.objectives.links import IDENTITY, Link
 from foldwise.objectives.objective import Objective
-from foldwise.objectives.tasks import ALL_TASKS, Task
-from foldwise.runtime.threads import map_tasks
+from foldwise.objectives.tasks import ALL_TASKS
 from foldwise.store.records import arrays_in
 from foldwise.table.dataset import Dataset
 
@@ -196,9 +195,6 @@ class FoldModel[P](NamedTuple):
     held_out: Callable[[int], Sample]  # draws about that many validation rows, with weights
 
 
-Remark = Diagnosis  # forward
-
-
 class Family(ABC):
     """Candidates that share an encoding and can share work. A candidate is a dict of settings.
 
@@ -302,12 +298,3 @@ class Family(ABC):
     def diagnose(self, model: FoldModel[OwnPredictor]) -> Diagnosis | None:
         """Asked about the family's heaviest member, if the family matters to the blend."""
         return None
-
-
-def share_threads[Item, Result](
-    function: Callable[[Item, int], Result], items: Sequence[Item], threads: int
-) -> list[Result]:
-    """`function(item, its threads)` for each item. Items of a last, partial wave share the threads left idle."""
-    last_wave = len(items) % threads
-    shares = [1] * (len(items) - last_wave) + [threads // max(last_wave, 1)] * last_wave
-    return map_tasks(lambda task: function(*task), zip(items, shares, strict=True), threads)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.engines.bayes.fitting import Categorical, GaussianOfPowers, Multinomial, fit_many
 from foldwise.engines.bayes.statistics import ClassLabels, edges_of
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
@@ -14,7 +15,6 @@ from foldwise.models.encoders import BayesEncoder
 from foldwise.models.encoders.bayes import MixedMatrix
 from foldwise.models.graph import Block, MixedBlocks
 from foldwise.objectives.links import SOFTMAX
-from foldwise.table.target import Task
 
 # Columns that repeat each other are counted as independent evidence; `trust` scales all the evidence down.
 _CANDIDATES: tuple[Settings, ...] = (

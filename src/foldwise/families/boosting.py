@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.engines.device import boosting_on
 from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import BoostingProblem, BoostingSettings, fit_many
@@ -16,7 +17,7 @@ from foldwise.families.tree_settings import TreeFamily
 from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
 from foldwise.models.trees.search import BINS
 from foldwise.objectives.losses import ABSOLUTE_ERROR
-from foldwise.objectives.tasks import REGRESSION, Task
+from foldwise.objectives.tasks import REGRESSION
 
 MAX_ROUNDS = 3_000
 # A few validation rows can all be classed correctly, and then their loss falls for ever while the model overfits.
@@ -228,4 +229,3 @@ def engine_settings(settings: Settings, sample: Sample, seed: int) -> BoostingSe
 
 
 FAMILY = Boosting()
-WATCHED_SHARE = VALIDATION_SHARE  # forward

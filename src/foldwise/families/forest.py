@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.engines.trees.cart.settings import TreeSettings
 from foldwise.engines.trees.cart.training import fit_many
 from foldwise.families.base import MORE_COLUMNS, WORTHWHILE_GAIN, Fit, FoldModel, Problem, Sample, Settings, TreeScores
@@ -15,7 +16,6 @@ from foldwise.fitted.insights import Diagnosis
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees
 from foldwise.objectives.links import IDENTITY
-from foldwise.objectives.tasks import Task
 
 _TREES = {"quick": 50, "standard": 100, "thorough": 300}
 _FEWEST_TREES = 30

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.errors import InputError
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.models.encoders import DenseEncoder
-from foldwise.objectives.tasks import REGRESSION, Task
+from foldwise.objectives.tasks import REGRESSION
 
 _CALIBRATION_FOLDS = 3
 _ROUNDING = 1e-3

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from foldwise.annotations import MatrixLike
+from foldwise.choices import Task
 from foldwise.engines.neighbors.fitting import IndexSettings, fit_many
 from foldwise.families.base import Device, Family, Fit, Problem, Sample, Settings, Trial
 from foldwise.families.parameters import SHARE, Parameter, count_from, one_of
-from foldwise.features import DenseEncoder
+from foldwise.models.encoders import DenseEncoder
 from foldwise.models.graph import Block, graph_of
 from foldwise.models.neighbors.index import NeighborIndex
 from foldwise.models.neighbors.predictor import TIE_TOLERANCE, NeighborVote, Weighting
-from foldwise.objectives.tasks import Task
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "cosine": 2.0}
 _PARAMETERS = {

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.families.base import Family, Fit, LinearScores, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, Parameter
 from foldwise.models.encoders import LinearEncoder
 from foldwise.models.linear import LinearModel
-from foldwise.table.target import Task
 
 _RIDGES = {
     "quick": (30.0, 1.0),

@@ -6,17 +6,17 @@ from operator import add
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.engines.network.inputs import MOST_CURVED
 from foldwise.engines.network.settings import COUNTS, LIMITS, NetworkSettings, plan
 from foldwise.engines.network.steps import CHANNELS
 from foldwise.engines.network.training import fit_many
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import Parameter
-from foldwise.features import DenseEncoder
+from foldwise.models.encoders import DenseEncoder
 from foldwise.models.graph import Block
 from foldwise.models.network.model import Network, Perceptron
 from foldwise.objectives.links import SOFTMAX
-from foldwise.objectives.tasks import Task
 
 # Ordered by about what each added to a blend with boosting and the earlier ones, over many tables.
 _KINDS: list[Settings] = [

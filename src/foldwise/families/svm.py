@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from foldwise.choices import Task
 from foldwise.engines.svm.dual import SmoOptions
 from foldwise.engines.svm.fitting import SvmSettings, fit_many
 from foldwise.engines.svm.kernel_functions import resolve_gamma
 from foldwise.families.base import Encoding, Family, Fit, FoldModel, Problem, Sample, Settings
 from foldwise.families.parameters import AMOUNT, FLAG, POSITIVE, Parameter, count_from, one_of
-from foldwise.features import DenseEncoder, WeightedEncoder
 from foldwise.fitted.insights import Diagnosis
+from foldwise.models.encoders import DenseEncoder, WeightedEncoder
 from foldwise.models.graph import Block, graph_of
 from foldwise.models.svm.expansion import KernelExpansion
 from foldwise.models.svm.kernel_function import KernelFunction
 from foldwise.models.svm.predictor import MIN_PROBABILITY, CalibratedSVC, KernelRegression
 from foldwise.objectives.links import expit_block
-from foldwise.objectives.tasks import REGRESSION, Task
+from foldwise.objectives.tasks import REGRESSION
 
 _MAX_LANDMARKS = 2048
 _PARAMETERS = {

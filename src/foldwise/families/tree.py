@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from foldwise.choices import Task
 from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.training import fit_many
 from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
@@ -10,7 +11,6 @@ from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, class
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees
 from foldwise.objectives.links import IDENTITY
-from foldwise.objectives.tasks import Task
 
 # A leaf's cost in rows' worth of the root's impurity. A split on noise gains a few of these whatever the table's
 # size, so one ladder serves all tables and carries over from a fold to the refit. The top is for splits that pick

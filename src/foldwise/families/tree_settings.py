@@ -8,7 +8,7 @@ import numpy as np
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.families.base import Encoding, Family, Problem, Sample, Settings
 from foldwise.families.parameters import FLAG, count_from
-from foldwise.features import CrossedEncoder
+from foldwise.models.encoders import CrossedEncoder
 from foldwise.models.trees.ensemble import TreeEnsemble
 
 LIMITS = {

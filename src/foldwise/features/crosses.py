@@ -24,9 +24,6 @@ from foldwise.runtime.threads import checkpoint
 from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
 
-Formula = ArithmeticCross  # forward
-Statistic = TargetEncodedCross  # forward
-
 _BOOSTER_ROWS, _BOOSTER_ROUNDS, _BOOSTER_TREES = 12_000, 30, 200
 _OPERANDS, _MAX_ARITHMETIC, _MIN_GAIN_SHARE = 7, 10, 0.005
 _MAX_AXES, _MAX_ENCODINGS, _SHORTLIST, _MAX_OUTCOMES = 16, 8, 24, 4

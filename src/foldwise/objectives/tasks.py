@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldwise.choices import Task as Task  # forward
+from foldwise.choices import Task as Task
 
 # What a family or a metric declares that it serves.
 BINARY: tuple[Task, ...] = ("binary",)

@@ -9,7 +9,6 @@ from foldwise.auditing.duplicates import find_duplicates
 from foldwise.auditing.entities import Entity
 from foldwise.auditing.splitting import SplitStrategy
 from foldwise.errors import InputError
-from foldwise.families.base import share_threads
 from foldwise.families.guest import FittedExternalEstimator, Guest
 from foldwise.fitted.leaderboard import NAMED, Failure, Ranking
 from foldwise.fitted.options import OmittedOption
@@ -22,6 +21,7 @@ from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.intake import role_field
 from foldwise.pipeline.new_data import labelled_rows
 from foldwise.pipeline.recipe import Recipe
+from foldwise.runtime.threads import share_threads
 from foldwise.selection.clock import Clock
 from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.plan import Candidate

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -134,6 +134,15 @@ def map_tasks[Item, Result](function: Callable[[Item], Result], items: Iterable[
         with helpers(drain, min(threads, len(tasks)) - 1):
             drain(0)
     return [results[index] for index in range(len(tasks))]
+
+
+def share_threads[Item, Result](
+    function: Callable[[Item, int], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """`function(item, its threads)` for each item. Items of a last, partial wave share the threads left idle."""
+    last_wave = len(items) % threads
+    shares = [1] * (len(items) - last_wave) + [threads // max(last_wave, 1)] * last_wave
+    return map_tasks(lambda task: function(*task), zip(items, shares, strict=True), threads)
 
 
 def spans(count: int, size: int) -> list[tuple[int, int]]:

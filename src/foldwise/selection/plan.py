@@ -14,7 +14,6 @@ from foldwise.families.base import Family, Problem, Settings
 from foldwise.families.guest import Guest
 from foldwise.families.parameters import FLAG
 from foldwise.fitted.leaderboard import ENSEMBLE
-from foldwise.fitted.leaderboard import Failure as Failure  # forward
 from foldwise.models.encoders import Encoder
 from foldwise.models.predictor import Predictor
 

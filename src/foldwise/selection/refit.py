@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from foldwise.choices import Device
-from foldwise.families.base import share_threads
 from foldwise.fitted.leaderboard import Failure
 from foldwise.models.blend import Blend, Member
 from foldwise.models.encoders import Encoder
-from foldwise.runtime.threads import checkpoint
+from foldwise.runtime.threads import checkpoint, share_threads
 from foldwise.selection.clock import Deadline, within
 from foldwise.selection.encodings import Encodings, plainest
 from foldwise.selection.plan import Candidate, FittedCandidate
@@ -75,6 +74,3 @@ def blend_of(parts: Sequence[tuple[Candidate, float, Sequence[FittedCandidate]]]
             index = list(encoders).index(id(encoder))
             members.append(Member(candidate.name, candidate.family, share / len(models), index, predictor))
     return Blend(tuple(encoders.values()), tuple(members))
-
-
-Model = FittedCandidate  # forward

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from foldwise.families import BASELINE
-from foldwise.families.base import Settings, share_threads
+from foldwise.families.base import Settings
 from foldwise.fitted.leaderboard import Failure
-from foldwise.runtime.threads import checkpoint
+from foldwise.runtime.threads import checkpoint, share_threads
 from foldwise.selection.budget import Budget
 from foldwise.selection.clock import Clock, Deadline, within
 from foldwise.selection.context import CVContext, CVResult

@@ -122,7 +122,3 @@ class Trials:
             kept.append(fold_index)
             held_out += len(self.folds[fold_index].held_out)
         return kept
-
-
-Attempt = FoldResult  # forward
-Group = CandidateGroup  # forward

@@ -39,6 +39,11 @@ _KEYS_IN_FORMAT_2 = {
     "constant": {"response": "prediction"},
     "out_of_fold": {"truth": "y", "response": "prediction"},
     "scaler": {"gappy": "has_missing"},
+    "vocabulary": {"rarity": "idf"},
+    "target_encoding_and_lsa": {"effects": "target_encodings"},
+    "crossed_target_encoding": {"effects": "means"},
+    "neighbor_clusters": {"homes": "labels"},
+    **{f"{kind}_encoder": {"summaries": "embedding"} for kind in ("tree", "crossed", "dense", "linear", "weighted")},
 }
 _MAX_SOURCE, _MAX_RANGE = 2_000, 1_000
 

@@ -15,9 +15,6 @@ from foldwise.store.records import record
 from foldwise.table import scalars
 from foldwise.table.cells import CellError, Piece, Table
 from foldwise.table.fields import Column, Field, read_fields, spelled
-from foldwise.table.fields import infer_fields as infer_fields  # forward
-from foldwise.table.fields import inputs_of as inputs_of  # forward
-from foldwise.table.fields import read_field as read_field  # forward
 from foldwise.table.frames import series_of
 from foldwise.table.inputs import Coded, Inputs, Words
 from foldwise.table.options import Expected, Reading

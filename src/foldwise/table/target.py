@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from foldwise.choices import Task as Task  # forward
+from foldwise.choices import Task as Task
 from foldwise.errors import InputError
 from foldwise.objectives.tasks import task_for
 from foldwise.store.records import record

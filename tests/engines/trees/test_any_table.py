@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
-from foldwise.engines.trees.losses import BoostingLoss
+from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.models.trees.nodes import LEAF
 from tests.engines.trees import naive
 from tests.engines.trees.growing import grow_forest, grow_tree

@@ -8,8 +8,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import foldwise as fw
+from foldwise.engines.trees import binning, boosting
 from foldwise.engines.trees.cart import grower, keys
-from foldwise.estimators import bayes, boosting_base
+from foldwise.estimators import bayes
 from foldwise.models.neighbors.index import NeighborIndex
 
 RANDOM = np.random.default_rng(0)
@@ -143,10 +144,10 @@ def test_garbage_in_held_out_rows_changes_no_fit(model, grid):
         (fw.DecisionTreeClassifier(), LIMITS[0], keys, "make_keys", 1),
         (fw.DecisionTreeClassifier(), LIMITS[0], grower.CartGrower, "__init__", 2),
         (fw.RandomForestRegressor(), FOREST[0], grower.CartGrower, "__init__", 1),
-        (fw.HistGradientBoostingRegressor(), BOOSTING, boosting_base, "bin_table", 2),
-        (fw.HistGradientBoostingRegressor(), BOOSTING, boosting_base, "boost", 4),
+        (fw.HistGradientBoostingRegressor(), BOOSTING, binning, "bin_table", 2),
+        (fw.HistGradientBoostingRegressor(), BOOSTING, boosting, "boost", 4),
         (fw.KNeighborsClassifier(), {"n_neighbors": [1, 4, 30]}, NeighborIndex, "search", 1),
-        (fw.GaussianNB(), {"var_smoothing": [1e-9, 0.5]}, bayes, "spreads_of", 1),
+        (fw.GaussianNB(), {"var_smoothing": [1e-9, 0.5]}, bayes, "fit_many", 1),
     ],
     ids=name_of,
 )

@@ -14,6 +14,3 @@ def warm_up_boosting() -> None:
         model.predict(features)
         model.predict(features[:1])
     generate(np.empty(0, CROSS), bins_of(np.empty(0), 0, 1, 1), np.empty(0), 0, np.empty((0, 0)))
-
-
-from foldwise.engines.trees.cart.warmup import warm_up as warm_up_full_trees  # noqa: E402, F401  # forward

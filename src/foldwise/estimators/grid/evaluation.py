@@ -32,9 +32,8 @@ from foldwise.estimators.grid.stages import (
     grouped,
     transformed,
 )
-from foldwise.families.base import share_threads
 from foldwise.runtime.blas import one_blas_thread
-from foldwise.runtime.threads import spans, thread_count
+from foldwise.runtime.threads import share_threads, spans, thread_count
 from foldwise.sklearn_private import _score
 
 # Folds are prepared until they hold this many cells, and then run together.

@@ -66,6 +66,3 @@ def normalised(scores: np.ndarray) -> np.ndarray:
     scores *= (1 - scores.shape[1] * MIN_PROBABILITY) / np.add.reduce(scores, axis=1, keepdims=True)
     scores += MIN_PROBABILITY
     return scores
-
-
-LEAST = MIN_PROBABILITY  # forward

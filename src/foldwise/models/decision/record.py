@@ -92,6 +92,3 @@ class Decision:
             "expected": None if self.expected is None else self.expected.summary(self.rule.positive),
             "conformal": None if self.conformal is None else self.conformal.summary(),
         }
-
-
-LEAST_RATE = MIN_RATE  # forward

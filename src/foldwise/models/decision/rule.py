@@ -95,6 +95,3 @@ class ExpectedOutcomes:
             "cost": self.cost,
             "constant_costs": self.constant_costs.tolist(),
         }
-
-
-Rule = DecisionRule  # forward

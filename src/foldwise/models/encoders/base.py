@@ -82,14 +82,6 @@ class Encoder(ABC):
             if not (np.diff(self.kept, prepend=-1) > 0).all():
                 raise ValueError("the encoder's kept numbers are not in order")
 
-    @classmethod
-    def learn(cls, rows: Any, seed: int) -> tuple[Self, Matrix]:
-        from foldwise.features.fitting import (
-            EncoderFitter,  # SHIM: delete `learn`; call `fit_encoder(kind, rows, seed)`
-        )
-
-        return EncoderFitter(rows, seed).fit(cls)
-
     def number_indices(self, inputs: Inputs) -> np.ndarray:
         """Of the numbers that it reads, which are its matrix's first columns."""
         return np.arange(len(inputs.numbers)) if self.kept is None else self.kept
@@ -105,8 +97,6 @@ class Encoder(ABC):
     def transform(self, inputs: Inputs, preprocessed: Arrays | None = None) -> Matrix:
         """The matrix for rows that the encoder was not fitted on."""
         return self._transform(keep_numbers(preprocessed or self.preprocess(inputs), self.kept))
-
-    encode = transform  # SHIM: call `transform`
 
     def translate(self, inputs: GraphInputs) -> Block | MixedBlocks:
         """`transform`, as operations of a graph."""

@@ -4,7 +4,7 @@ One kernel makes them all: one at a time, they would take most of a single row's
 """
 
 from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
@@ -82,7 +82,7 @@ class TargetEncodedCross:
 
     axes: tuple[CrossAxis, ...]
     cells: np.ndarray  # ascending: see `cells_of`
-    means: np.ndarray = field(metadata={"key": "effects"})  # (cells, outcomes)
+    means: np.ndarray  # (cells, outcomes)
 
     def __post_init__(self) -> None:
         require_array(self, "cells", np.int64, None)

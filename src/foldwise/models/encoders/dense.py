@@ -1,6 +1,6 @@
 """Standard scaling and one-hot encoding, for linear models, distances, kernels and networks."""
 
-from dataclasses import field, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, compress
 from typing import ClassVar
@@ -31,7 +31,7 @@ class DenseEncoder(Encoder):
 
     embeds_text: ClassVar[bool] = True
 
-    embedding: LinearEmbedding = field(metadata={"key": "summaries"})
+    embedding: LinearEmbedding
     scaler: Scaler
     indicators: int  # the most levels of one category that get a column
 

@@ -1,7 +1,6 @@
 """A few numbers for each category with many levels (target encoding) and for each text (LSA and a ridge score)."""
 
 from collections.abc import Sequence
-from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +19,7 @@ class LinearEmbedding:
     """Linear maps from a level's slot, or a text's terms, to numbers: each category's first, then each text's."""
 
     # For each category: (slots, outcomes), with no outcomes if it has few levels.
-    target_encodings: tuple[np.ndarray, ...] = field(metadata={"key": "effects"})
+    target_encodings: tuple[np.ndarray, ...]
     # For each text: (terms, outcomes + LSA components + selected terms).
     projections: tuple[np.ndarray, ...]
 

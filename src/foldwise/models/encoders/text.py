@@ -1,7 +1,6 @@
 """Texts as TF-IDF of unigrams and bigrams."""
 
 from collections.abc import Sequence
-from dataclasses import field
 
 import numpy as np
 
@@ -18,7 +17,7 @@ class Vocabulary:
 
     words: Levels
     pairs: np.ndarray  # ascending: the first word's slot times the number of words, plus the second's
-    idf: np.ndarray = field(metadata={"key": "rarity"})  # each term's inverse document frequency
+    idf: np.ndarray  # each term's inverse document frequency
 
     def __post_init__(self) -> None:
         require_array(self, "pairs", np.int64, None)

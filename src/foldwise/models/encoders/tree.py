@@ -1,6 +1,5 @@
 """Ordinal encoding, for trees."""
 
-from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -23,9 +22,7 @@ class TreeEncoder(Encoder):
     to 254, most frequent first, with NaN for a missing, unseen or infrequent level.
     """
 
-    embedding: LinearEmbedding = field(metadata={"key": "summaries"})
-
-    summaries = property(lambda self: self.embedding)  # SHIM: use `embedding`
+    embedding: LinearEmbedding
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -43,7 +43,7 @@ class Clusters:
     """The coarse quantizer of an approximate index: a query searches only its `probes` nearest clusters (nprobe)."""
 
     centres: np.ndarray  # (clusters, columns) float64
-    labels: np.ndarray = field(metadata={"key": "homes"})  # (rows,) uint16: each row's cluster
+    labels: np.ndarray  # (rows,) uint16: each row's cluster
     probes: int
     recall: float  # as measured on a sample of the rows
 

@@ -13,6 +13,5 @@
 
 from foldwise.engines.trees.boosting.gradient_boosting import BoostingResult, boost, fit_many, fit_small, shared_fits
 from foldwise.engines.trees.boosting.settings import BoostingProblem, BoostingSettings
-from foldwise.models.trees.boosted import BoostedTrees as BoostedTrees  # forward
 
 __all__ = ["BoostingProblem", "BoostingResult", "BoostingSettings", "boost", "fit_many", "fit_small", "shared_fits"]

@@ -1,1 +1,0 @@
-from foldwise.decision.calibration_set import CalibrationSet as Evidence  # noqa: F401  # forward

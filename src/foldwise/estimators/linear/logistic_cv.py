@@ -1,1 +1,0 @@
-from foldwise.estimators.linear.logistic import LogisticRegressionCV as LogisticRegressionCV  # forward

@@ -1,1 +1,0 @@
-from foldwise.estimators.svm import LinearSVC as LinearSVC  # forward

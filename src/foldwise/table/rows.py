@@ -1,3 +1,0 @@
-"""Moved."""
-
-from foldwise.table.schema import Lines as Lines  # forward
