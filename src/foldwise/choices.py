@@ -8,3 +8,5 @@ SplitKind = Literal["random", "group", "time"]
 Effort = Literal["quick", "standard", "thorough"]
 Preference = Literal["accuracy", "simple", "fast"]  # among tied models
 Device = Literal["cpu", "cuda"]
+
+MIN_COUNT = 5  # unless `store_rows`, the fewest training rows that anything in a model file may describe

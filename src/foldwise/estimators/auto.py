@@ -87,6 +87,7 @@ class AutoClassifier(ClassifierMixin, _Auto):
         folds: A count, "loo", a scikit-learn splitter, or pairs of row positions. By default five.
         repeats: Of the folds; by default 3 on a small table, and else 1.
         test_size: The share of rows held out for the test scores of `model_`.
+        store_rows: Whether the model may hold training rows: rare levels and words, and k-NN or SVM members.
         models: Family names, {family: {setting: values}} or scikit-learn estimators. The baseline always runs.
         effort: How much work the search plans: "quick", "standard" or "thorough".
         time_limit: Seconds for the whole fit. The plan is cut or extended, so runs may differ.
@@ -162,6 +163,7 @@ class AutoRegressor(RegressorMixin, _Auto):
         folds: A count, "loo", a scikit-learn splitter, or pairs of row positions. By default five.
         repeats: Of the folds; by default 3 on a small table, and else 1.
         test_size: The share of rows held out for the test scores of `model_`.
+        store_rows: Whether the model may hold training rows: rare levels and words, and k-NN or SVM members.
         models: Family names, {family: {setting: values}} or scikit-learn estimators. The baseline always runs.
         effort: How much work the search plans: "quick", "standard" or "thorough".
         time_limit: Seconds for the whole fit. The plan is cut or extended, so runs may differ.

@@ -22,7 +22,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from foldwise.choices import Device, Effort, Task
+from foldwise.choices import MIN_COUNT, Device, Effort, Task
 from foldwise.families.parameters import Parameter
 from foldwise.features.fitting import fit_encoder
 from foldwise.features.screening import most_kept
@@ -107,6 +107,7 @@ class Sample:
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
     device: Device = "cpu"  # where the families that have a choice should work
+    min_count: int = MIN_COUNT  # the fewest rows that anything in a predictor may describe
     # What a family worked out from these rows, for its later candidates. `take` starts with none.
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -114,7 +115,7 @@ class Sample:
     def of(cls, rows: Dataset, encoder: Encoder, matrix: Matrix, classes: int, device: Device = "cpu") -> Self:
         """`matrix` is what `encoder` made of `rows`."""
         categorical = encoder.categorical(matrix.shape[1])
-        return cls(matrix, categorical, rows.y, rows.weight, classes, rows.groups, rows.time, device)
+        return cls(matrix, categorical, rows.y, rows.weight, classes, rows.groups, rows.time, device, rows.min_count)
 
     @property
     def layout(self) -> Layout:

@@ -12,7 +12,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from foldwise.annotations import ColumnLike, TableLike
-from foldwise.choices import Device, Effort, Kind, Preference, SplitKind, Task
+from foldwise.choices import MIN_COUNT, Device, Effort, Kind, Preference, SplitKind, Task
 from foldwise.errors import InputError
 from foldwise.pipeline.options import (
     Names,
@@ -66,6 +66,11 @@ def _check_seconds(name: str, seconds: object) -> None:
         raise InputError(f"{name} is {seconds!r}. Give a number of seconds above 0, or leave it out.")
 
 
+def _check_switch(name: str, switch: object) -> None:
+    if switch not in (True, False):  # the text "false" would count as true
+        raise InputError(f"{name} is {switch!r:.60}. Give True or False.")
+
+
 def _check_preference(_: str, preference: object) -> None:
     check_choice("preference", preference, get_args(Preference))
 
@@ -104,7 +109,7 @@ class TableOptions:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ValidationOptions:
-    """Which columns are features, how the rows are split, and what is scored."""
+    """Which columns and levels are features, how the rows are split, and what is scored."""
 
     metric: Annotated[str | None, Option("What candidates are ranked by; log_loss or rmse by default.")] = None
     types: Annotated[
@@ -136,6 +141,17 @@ class ValidationOptions:
         int | None, Option("Of the folds; by default 3 on a small table, and else 1.", check=_check_repeats)
     ] = None
     test_size: Annotated[float, Option("The share of rows held out; 0 trains on all.", check=_check_share)] = 0.2
+    store_rows: Annotated[
+        bool,
+        Option(
+            "Let the model hold training rows: rare levels and words, out-of-fold rows, and k-NN or SVM members.",
+            check=_check_switch,
+        ),
+    ] = False
+
+    @property
+    def min_count(self) -> int:
+        return 1 if self.store_rows else MIN_COUNT
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -32,7 +32,8 @@ from foldwise.store.records import Json
 from foldwise.table.dataset import Dataset
 from foldwise.table.sources import read_table
 
-_REMEMBERED = ("effort", "split", "folds", "repeats", "device")  # the others chose the schema and the candidate
+# The other options chose the schema and the candidate.
+_REMEMBERED = ("effort", "split", "folds", "repeats", "device", "store_rows")
 
 
 @fork_safe
@@ -138,7 +139,7 @@ def _rows(fitted: Fitted, recipe: Recipe) -> Dataset:
     layout = strategy.layout(rows.y, duplicates)
     if not fitted.target.is_regression and not np.ptp(rows.y):
         raise InputError(f"The rows have only one class of {fitted.target.name!r}. Give rows of at least two.")
-    return replace(rows, groups=layout.groups, time=layout.time)
+    return replace(rows, groups=layout.groups, time=layout.time, min_count=recipe.min_count)
 
 
 def _cross_validated(trials: Trials, candidate: Candidate, threads: int) -> CVResult:

@@ -1,10 +1,11 @@
 """Labelled rows: features, target and weights, kept side by side through every split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from foldwise.choices import MIN_COUNT
 from foldwise.errors import InputError
 from foldwise.folds import Layout
 from foldwise.table.cells import Cells
@@ -25,6 +26,7 @@ class Dataset:
     rows: np.ndarray  # each row's position in its source table
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
+    min_count: int = MIN_COUNT  # the fewest of these rows that anything learned from them and stored may describe
 
     @classmethod
     def of(cls, inputs: Inputs, labels: "Labels") -> Self:
@@ -43,8 +45,9 @@ class Dataset:
         """The rows at `positions`."""
         weight = None if self.weight is None else self.weight[positions]
         layout = self.layout.take(positions)
-        return type(self)(
-            self.inputs.take(positions), layout.y, weight, self.rows[positions], layout.groups, layout.time
+        inputs, rows = self.inputs.take(positions), self.rows[positions]
+        return replace(
+            self, inputs=inputs, y=layout.y, weight=weight, rows=rows, groups=layout.groups, time=layout.time
         )
 
     def followed_by(self, other: Self) -> Self:
@@ -57,6 +60,7 @@ class Dataset:
             np.concatenate([self.rows, other.rows]),
             None if self.groups is None else np.append(self.groups, np.asarray(other.groups)),
             None if self.time is None else np.append(self.time, np.asarray(other.time)),
+            self.min_count,
         )
 
 
