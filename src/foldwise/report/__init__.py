@@ -1,7 +1,8 @@
-"""One HTML page from a fitted record, or from models that are fitted already. Nothing is fitted here."""
+"""The verdict on a run, and one HTML page from it or from models that are fitted already. Nothing is fitted here.
 
-from foldwise.report.comparison import write_comparison
-from foldwise.report.page import report_page
-from foldwise.report.rendering import Page
+The names load on first use, so that a summary's verdict imports no templates.
+"""
 
-__all__ = ["Page", "report_page", "write_comparison"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -65,7 +65,7 @@ def _templates() -> Environment:
         "family_of": family_of,
         "script": script,
         "digest": script_digest(script),
-        "style": _asset("page.css"),
+        "style": _asset("page.css") + _asset("pictures.css"),
         "version": version("foldwise"),
         "view_box": f"0 0 {WIDTH} {HEIGHT}",
     }
