@@ -75,6 +75,10 @@ class Population:
         outcome = self.draw(rows, self.kind, random)
         return replace(outcome, weight=random.exponential(size=rows)) if self.kind == "weights" else outcome
 
+    def validated(self, random: np.random.Generator) -> Outcome:
+        """The out-of-fold predictions of the training rows, where a fifth of the table is held out."""
+        return self.sample(4 * self.rows, random)
+
 
 POPULATIONS = {
     "binary": Population(_classified, 200),
@@ -128,14 +132,33 @@ UNTUNED = {
     "Weibull(0.6) errors": Population(partial(_with_errors, stats.weibull_min(0.6).ppf), 150),
     "Weibull(0.8) errors, time": Population(partial(_with_errors, stats.weibull_min(0.8).ppf), 600, "time"),
     "Pareto(4) errors": Population(partial(_with_errors, stats.pareto(4).ppf), 300),
-    "1% of errors 10 times as large": Population(
-        partial(_with_errors, lambda share: ndtri(share) * np.where(share * 1e6 % 1 < 0.01, 10, 1)), 100
-    ),
     "prices": Population(partial(_amounts, lambda means, random: means * random.gamma(6, 1 / 6, len(means))), 200),
     "counts": Population(partial(_amounts, lambda means, random: random.poisson(means)), 100),
     "claims, mostly 0": Population(
         partial(_amounts, lambda means, random: random.gamma(random.poisson(means / 10), 10)), 500
     ),
+}
+
+
+def _with_outliers(
+    share: float, size: float, rows: int, kind: str, random: np.random.Generator, signal: float = 2, wild: bool = False
+) -> Outcome:
+    """A `share` of the errors are `size` times as large: in the target, or if `wild` in the prediction."""
+    values, noise, chance = dependent_noise((rows, 3), kind, random).T
+    mean, extra = signal * values, noise * (size - 1) * (ndtr(chance) < share)
+    return Outcome(Target.unnamed(0), mean + noise + extra * (not wild), mean - extra * wild, None)
+
+
+def _mislabelled(share: float, rows: int, kind: str, random: np.random.Generator) -> Outcome:
+    """A `share` of the labels are flipped, and the model is sure of most rows."""
+    outcome = _classified(rows, kind, random, signal=12)
+    return replace(outcome, y=outcome.y ^ (random.random(rows) < share))
+
+
+# Many of these test sets hold no outlier.
+OUTLIERS = {
+    "1% of errors 10 times as large": Population(partial(_with_outliers, 0.01, 10), 100),
+    "1% of labels flipped": Population(partial(_mislabelled, 0.01), 100),
 }
 
 

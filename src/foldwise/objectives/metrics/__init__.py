@@ -33,6 +33,7 @@ METRICS: dict[str, Metric] = {
 # For code that needs one metric for its own ends, whichever the user chose.
 ROC_AUC, AVERAGE_PRECISION = METRICS["roc_auc"], METRICS["average_precision"]
 ACCURACY, R2 = METRICS["accuracy"], METRICS["r2"]
+MAE, PRECISION, RECALL = METRICS["mae"], METRICS["precision"], METRICS["recall"]
 
 
 def metrics_for(target: Target) -> dict[str, Metric]:
@@ -54,7 +55,9 @@ def score_all(outcome: Outcome) -> dict[str, float | None]:
     return {name: metric.score(outcome) for name, metric in metrics_for(outcome.target).items()}
 
 
-def score_intervals(outcome: Outcome, layout: Layout) -> dict[str, tuple[float, ...] | None]:
+def score_intervals(
+    outcome: Outcome, layout: Layout, validated: Outcome | None = None
+) -> dict[str, tuple[float, ...] | None]:
     """For each metric of the task, the low and high ends of a 95% interval, or None if the rows cannot give one."""
     dependence = Dependence.of(layout, outcome.shares)
     return {name: metric.interval(outcome, dependence) for name, metric in metrics_for(outcome.target).items()}
