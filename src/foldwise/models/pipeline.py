@@ -6,6 +6,7 @@ from foldwise.errors import InputError
 from foldwise.models.blend import Blend
 from foldwise.models.decision.conformal import USUAL_COVERAGE, Conformal
 from foldwise.models.decision.record import Decision
+from foldwise.models.profile import Profile
 from foldwise.objectives.metrics import Outcome, score_all
 from foldwise.store.records import record
 from foldwise.table.inputs import Inputs
@@ -21,11 +22,14 @@ class FittedPipeline:
     target: Target
     blend: Blend
     decision: Decision
+    profile: Profile | None = None  # None in a file of format 1
 
     def __post_init__(self) -> None:
         decision, target = self.decision, self.target
         if not decision.fits(target.n_classes) or decision.rule.positive not in (None, target.positive):
             raise ValueError("the decision does not fit the task")
+        if self.profile is not None and not self.profile.fits(self.schema):
+            raise ValueError("the profile does not fit the columns")
 
     @property
     def conformal(self) -> Conformal:

@@ -199,3 +199,10 @@ def read_whole(
     unseen.count(table, fields)
     unseen.warn()
     return table, fields
+
+
+def read_inputs(
+    pipeline: FittedPipeline, data: TableLike, reading: Reading, *others: str | None
+) -> tuple[Table, list[Field], Inputs]:
+    table, fields = read_whole(pipeline, data, reading, *others)
+    return table, fields, inputs_of(fields, table.height)
