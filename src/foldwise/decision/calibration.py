@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.decision.calibration_set import CalibrationSet
+from foldwise.decision.calibration_set import CalibrationSet, least_entries, spaced
 from foldwise.decision.scaling import TemperatureScaling
 from foldwise.models.decision.calibrator import MIN_PROBABILITY, Calibrator, Method
 
@@ -30,8 +30,8 @@ def methods_for(classes: int) -> list[Method]:
     return methods[: 4 if classes == 2 else 3 if classes <= MAX_OFFSET_CLASSES else 2]
 
 
-def calibrate(cal_set: CalibrationSet, method: Method | None, seed: int) -> Calibrator:
-    """Fit `method`, or with None the one that cross-validation picks."""
+def calibrate(cal_set: CalibrationSet, method: Method | None, seed: int, min_count: int = 1) -> Calibrator:
+    """Fit `method`, or with None the one that cross-validation picks. An isotonic knot rests on `min_count` rows."""
     classes = cal_set.prediction.shape[1]
     plain = Calibrator("none", np.ones(classes))
     if method == "none":
@@ -40,17 +40,18 @@ def calibrate(cal_set: CalibrationSet, method: Method | None, seed: int) -> Cali
         plain = replace(plain, floor=max(MIN_PROBABILITY, ZEROS_COST / (classes * cal_set.weight.sum())))
     if method is None and cal_set.distinct_rows < MIN_ROWS:
         return plain
-    methods = _Methods(_sampled(_without_lone_classes(cal_set), seed), plain)
+    methods = _Methods(_sampled(_without_lone_classes(cal_set), seed), plain, min_count)
     return methods.fitted(method) if method else _chosen(methods, seed)
 
 
 class _Methods:
     """Every method on the same rows."""
 
-    def __init__(self, cal_set: CalibrationSet, plain: Calibrator) -> None:
+    def __init__(self, cal_set: CalibrationSet, plain: Calibrator, min_count: int) -> None:
         if cal_set.prediction.shape[1] == 2:  # sorted once, for every isotonic fit
             cal_set = cal_set.take(np.argsort(cal_set.prediction[:, 1], kind="stable"))
         self.cal_set, self._plain = cal_set, plain
+        self._least = least_entries(min_count, cal_set.appearances)
         self._scaling = TemperatureScaling.of(cal_set.prediction, cal_set.y, cal_set.weight, plain.floor)
         self._solutions: dict[Method, np.ndarray] = {}
 
@@ -85,7 +86,7 @@ class _Methods:
 
     def _isotonic(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cal_set = self.cal_set
-        return _isotonic_knots(cal_set.prediction[:, 1][rows], cal_set.y[rows], cal_set.weight[rows])
+        return _isotonic_knots(cal_set.prediction[:, 1][rows], cal_set.y[rows], cal_set.weight[rows], self._least)
 
 
 def _chosen(methods: _Methods, seed: int) -> Calibrator:
@@ -138,18 +139,20 @@ def _sampled(cal_set: CalibrationSet, seed: int) -> CalibrationSet:
     return replace(sample, weight=sample.weight / proba[drawn])
 
 
-def _isotonic_knots(scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _isotonic_knots(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray]:
     """Knots from 0 to 1 and the probability of class 1 at each, from `scores` in ascending order.
 
-    Lines join the centres of the pooled blocks, so that rows keep their order.
+    Lines join the centres of the pooled blocks, so that rows keep their order. A block has `least` entries or more.
     """
     from scipy.optimize import isotonic_regression  # slow to import, and only two classes need it
 
     by_class = scores[y == 0], scores[y == 1]
     edges = np.concatenate([scores[:1], *(part[:: 1 + len(part) // BINS_PER_CLASS] for part in by_class)])
-    bins = np.add.reduceat([weight, weight * y, weight * scores], np.searchsorted(scores, np.unique(edges)), axis=1)
+    starts = np.searchsorted(scores, np.unique(edges))
+    bins = np.add.reduceat([weight, weight * y, weight * scores], starts, axis=1)
     blocks = isotonic_regression(bins[1] / bins[0], weights=bins[0]).blocks
-    totals, positives, moments = np.add.reduceat(bins, blocks[:-1], axis=1)
+    ends = spaced(np.append(starts, len(scores))[blocks[1:]], least)
+    totals, positives, moments = np.add.reduceat(bins, np.searchsorted(starts, [0, *ends][:-1]), axis=1)
     # Half a pseudo-row of each class keeps a pure block away from 0 and 1.
     levels = (positives + 0.5) / (totals + 1)
     # That draws small blocks towards a half, possibly past their neighbours, so order is restored from the middle out.

@@ -1,5 +1,6 @@
 """Out-of-fold predictions to calibrate on: how much they weigh, how to split them, and how to test a gain on them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -73,3 +74,17 @@ class CalibrationSet:
             deviations = np.bincount(np.unique(self.units, return_inverse=True)[1], deviations)
         variance = (deviations**2).sum() / self.weight.sum() ** 2
         return float(mean * np.sqrt((1 - 1 / len(deviations)) / max(variance, 1e-300)))
+
+
+def least_entries(min_count: int, appearances: np.ndarray) -> int:
+    """How many entries are sure to come from `min_count` distinct rows."""
+    return (min_count - 1) * int(appearances.max()) + 1
+
+
+def spaced(ends: np.ndarray, least: int) -> Iterator[int]:
+    """Of the ascending ends of runs that begin at 0, those left once runs shorter than `least` join a neighbour."""
+    start, last = 0, int(ends[-1])
+    for end in ends.tolist():
+        if end - start >= least <= last - end:
+            yield (start := end)
+    yield last

@@ -9,6 +9,7 @@ from foldwise.models.decision.conformal import USUAL_COVERAGE, Conformal, Residu
 
 # A model keeps the scores at every thousandth of coverage, and these many of the highest.
 STEPS, TOP_SCORES = 1_000, 200
+_MANTISSAS = 128  # a rounded score is at most 1/64 larger
 
 
 def fit_conformal(
@@ -20,6 +21,26 @@ def fit_conformal(
     by_class = tuple(_of_class(cal_set, scores, code) for code in range(classes))
     shared = _ranked(cal_set, scores)
     return replace(shared, in_time=folds_in_time is not None, later_coverage=later, spread=spread, by_class=by_class)
+
+
+def coarsened(conformal: Conformal, of_classes: bool) -> Conformal:
+    """With its scores rounded up, which can only add coverage. An exact one is a row's error or its probability."""
+    scores = _rounded_class_scores(conformal.scores) if of_classes else _rounded_up(conformal.scores)
+    scores = np.maximum.accumulate(np.maximum(scores, conformal.scores))
+    is_last = np.append(np.diff(scores) > 0, True)
+    by_class = tuple(own and coarsened(own, of_classes) for own in conformal.by_class)
+    return replace(conformal, scores=scores[is_last], coverages=conformal.coverages[is_last], by_class=by_class)
+
+
+def _rounded_up(values: np.ndarray) -> np.ndarray:
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.ceil(mantissas * _MANTISSAS) / _MANTISSAS, exponents)
+
+
+def _rounded_class_scores(scores: np.ndarray) -> np.ndarray:
+    """By their distance from the nearest whole number, which is where a sure model's probabilities crowd."""
+    whole = np.rint(scores)
+    return whole + _rounded_up(scores - whole)
 
 
 def _of_class(cal_set: CalibrationSet, scores: np.ndarray, code: int) -> Conformal | None:

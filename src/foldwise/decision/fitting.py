@@ -47,10 +47,11 @@ def decide_values(
     folds_in_time: np.ndarray | None,
     seed: int,
     threads: int,
+    min_count: int = 1,
 ) -> Decision:
     """`positions` are those of the entries' rows in `inputs`."""
     errors = np.abs(cal_set.y - cal_set.prediction)
-    if (found := fit_residual_scale(cal_set, inputs, positions, seed, threads)) is None:
+    if (found := fit_residual_scale(cal_set, inputs, positions, seed, threads, min_count)) is None:
         return Decision(conformal=fit_conformal(cal_set, errors, folds_in_time))
     spread, entries, sizes = found
     folds = None if folds_in_time is None else folds_in_time[entries]

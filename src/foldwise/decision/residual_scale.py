@@ -26,7 +26,7 @@ MIN_SCALE, TOP_QUANTILE = 0.05, 0.99
 
 
 def fit_residual_scale(
-    cal_set: CalibrationSet, inputs: Inputs, positions: np.ndarray, seed: int, threads: int
+    cal_set: CalibrationSet, inputs: Inputs, positions: np.ndarray, seed: int, threads: int, min_count: int
 ) -> tuple[ResidualScale, np.ndarray, np.ndarray] | None:
     """The model, some entries of `cal_set`, and their sizes by models that did not see them; None if it is no help.
 
@@ -41,7 +41,7 @@ def fit_residual_scale(
         return None
     features = scale_inputs(replace(inputs, texts=()).take(positions[entries]), sample.prediction)
     sizes, weight = np.maximum(errors / errors.mean(), MIN_SCALE), sample.weight if np.ptp(sample.weight) else None
-    rows = Dataset(features, sizes, weight, sample.rows, sample.units, sample.time)
+    rows = Dataset(features, sizes, weight, sample.rows, sample.units, sample.time, min_count)
 
     def staged_sizes(fold: Split, threads: int) -> np.ndarray:
         encoder, booster = _fit(rows.take(fold.training), STAGES[-1], seed, threads)

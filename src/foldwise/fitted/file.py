@@ -26,7 +26,7 @@ def save_fitted(fitted: Fitted, path: PathLike) -> None:
                 "Pickle this model, or refit another candidate of the leaderboard and save that."
             )
     check_model(path)
-    save_record(fitted, path)
+    save_record(fitted.as_saved(), path)
 
 
 def load_fitted(path: PathLike) -> Fitted:

@@ -7,12 +7,15 @@ import numpy as np
 
 from foldwise.decision.calibration import calibrate, methods_for
 from foldwise.decision.calibration_set import CalibrationSet
+from foldwise.decision.conformal import coarsened
 from foldwise.decision.fitting import decide_classes, decide_values
+from foldwise.decision.pooling import pool
 from foldwise.decision.stated import base_rates, cost_rule
 from foldwise.decision.thresholds import default_rule
 from foldwise.errors import InputError
 from foldwise.explain.study import Study
-from foldwise.fitted.record import Fitted
+from foldwise.features.profiling import fit_profile
+from foldwise.fitted.record import Fitted, validated_outcome
 from foldwise.fitted.results import OutOfFold, Results, Setup
 from foldwise.models.decision.calibrator import Calibrator
 from foldwise.models.decision.record import MIN_RATE, Decision, Prevalence
@@ -40,8 +43,14 @@ def calibrated(choice: Choice, recipe: Recipe, schema: Schema, setup: Setup) -> 
     folds, repeats = fold_counts(context.folds)
     setup = replace(setup, findings=(*choice.findings(), *setup.findings), folds=folds, repeats=repeats)
     results = Results(setup, "train", choice.source, choice.fits, choice.ranking, out_of_fold, recipe.stored())
-    pipeline = FittedPipeline(schema, context.objective.target, choice.blend(), decision)
-    return Fitted(pipeline, recipe.weight_column, results)
+    blend = choice.blend()
+    pipeline = FittedPipeline(
+        schema, context.objective.target, blend, decision, fit_profile(context.rows, blend.known_levels)
+    )
+    if recipe.store_rows:
+        return Fitted(pipeline, recipe.weight_column, results)
+    pipeline = _without_exact_scores(pipeline)
+    return Fitted(pipeline, recipe.weight_column, results, pooled=pool(out_of_fold, pipeline, context.rows))
 
 
 def diagnosed(fitted: Fitted, choice: Choice, clock: Clock, threads: int) -> Fitted:
@@ -77,16 +86,14 @@ def fit_decision(
     options: DecisionOptions, objective: Objective, training: Dataset, out_of_fold: OutOfFold, seed: int, threads: int
 ) -> Decision:
     """`out_of_fold.rows` are among `training.rows`."""
-    target, position_of = objective.target, np.empty(training.rows.max() + 1, np.int64)
-    position_of[training.rows] = np.arange(len(training))
-    positions = position_of[out_of_fold.rows]
+    target, positions = objective.target, training.positions_of(out_of_fold.rows)
     layout = training.layout.take(positions)
     validated = _calibration_set(out_of_fold, layout.groups, layout.time)
     folds_in_time = None if training.time is None else out_of_fold.folds
     if target.is_regression:
-        return decide_values(validated, training.inputs, positions, folds_in_time, seed, threads)
+        return decide_values(validated, training.inputs, positions, folds_in_time, seed, threads, training.min_count)
     method = next((method for method in methods_for(target.n_classes) if method == options.calibration), None)
-    calibrator = calibrate(validated, method, seed)
+    calibrator = calibrate(validated, method, seed, training.min_count)
     prevalence = Prevalence(_trained_rates(calibrator, training, validated), _real_rates(options.prevalence, target))
     return decide_classes(calibrator, prevalence, _stated_rule(options, objective), target, validated, folds_in_time)
 
@@ -98,10 +105,21 @@ def at_prevalence(fitted: Fitted, prevalence: BaseRates) -> Fitted:
     if decision.calibrator is None or decision.prevalence is None:
         raise InputError("A regression has no classes, so it takes no prevalence. Leave that out.")
     rates = replace(decision.prevalence, real=_real_rates(prevalence, target))
-    folds_in_time = fitted.out_of_fold.folds if fitted.pipeline.conformal.in_time else None
-    validated = _calibration_set(fitted.out_of_fold)
-    moved = decide_classes(decision.calibrator, rates, decision.rule, target, validated, folds_in_time)
-    return fitted.with_pipeline(decision=moved).with_results(test=None, test_intervals=None)
+    record, before = fitted.results.out_of_fold or fitted.validated, fitted.pipeline.conformal
+    folds_in_time = record.folds if before.in_time else None
+    moved = decide_classes(decision.calibrator, rates, decision.rule, target, _calibration_set(record), folds_in_time)
+    if moved.conformal and moved.conformal.later_coverage is None:  # pooled rows have no folds to measure it by
+        moved = replace(moved, conformal=replace(moved.conformal, later_coverage=before.later_coverage))
+    fitted = fitted.with_pipeline(decision=moved).with_results(test=None, test_intervals=None)
+    if fitted.pooled is None:
+        return fitted
+    pooled = replace(fitted.pooled, scores=fitted.pipeline.scores(validated_outcome(record, fitted.pipeline)))
+    return replace(fitted, pipeline=_without_exact_scores(fitted.pipeline), pooled=pooled)
+
+
+def _without_exact_scores(pipeline: FittedPipeline) -> FittedPipeline:
+    conformal = coarsened(pipeline.conformal, of_classes=not pipeline.target.is_regression)
+    return replace(pipeline, decision=replace(pipeline.decision, conformal=conformal))
 
 
 def _stated_rule(options: DecisionOptions, objective: Objective) -> DecisionRule:

@@ -19,7 +19,7 @@ from foldwise.models.decision.conformal import USUAL_COVERAGE
 from foldwise.models.finding import Finding
 from foldwise.models.pipeline import FittedPipeline
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.new_data import Method, apply_to, labels_in, read_whole
+from foldwise.pipeline.new_data import Method, apply_to, labels_in, read_inputs
 from foldwise.pipeline.notebook import audit_html, model_html, model_line
 from foldwise.pipeline.options import method_takes
 from foldwise.pipeline.recipe import BaseRates, ExplainOptions
@@ -28,7 +28,6 @@ from foldwise.runtime.threads import thread_count
 from foldwise.store.output import PathLike
 from foldwise.store.records import Json
 from foldwise.table.dataset import Dataset
-from foldwise.table.fields import inputs_of
 from foldwise.table.options import Reading, ReadOptions
 from foldwise.table.schema import Schema
 from foldwise.table.target import Target
@@ -126,7 +125,10 @@ class Model:
 
     @property
     def oof(self) -> pl.DataFrame:
-        """The chosen candidate's prediction for each validated row, made by the fold that did not train on it."""
+        """The chosen candidate's prediction for each validated row, made by the fold that did not train on it.
+
+        It holds each row's target, so a loaded model has it only if it was fitted with `store_rows=True`.
+        """
         record, pipeline, classes = self.fitted.out_of_fold, self.fitted.pipeline, self.classes
         y = record.y if classes is None else classes[record.y]
         known = {"row": record.rows, "fold": record.folds, "repeat": record.repeats, "truth": y}
@@ -237,7 +239,7 @@ class Model:
         return run_summary(self.fitted)
 
     def save(self, path: PathLike) -> None:
-        """Write the model file. Logs a warning if it holds training rows, as that of k-NN does.
+        """Write the model file. Logs a warning if a member holds training rows, as k-NN does.
 
         Args:
             path: Where to write. An earlier model there is replaced atomically.
@@ -258,6 +260,7 @@ class Model:
         time: ColumnLike = None,
         weight: ColumnLike = None,
         device: Device | None = None,
+        store_rows: bool | None = None,
         threads: int | None = None,
         **reading: Unpack[ReadOptions],
     ) -> "Model":
@@ -271,6 +274,7 @@ class Model:
             time: Likewise.
             weight: Likewise.
             device: "cpu" or "cuda"; that of the fit by default.
+            store_rows: As for `fit`; that of the fit by default.
             threads: Every allowed core by default.
             **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
         """
@@ -278,7 +282,7 @@ class Model:
 
         Reading.of(reading)  # any other keyword is a mistake
         given = {"target": target, "group": group, "time": time, "weight": weight, "device": device, "threads": threads}
-        return Model(refit(self.fitted, data, candidate, {**given, **reading}))
+        return Model(refit(self.fitted, data, candidate, {**given, "store_rows": store_rows, **reading}))
 
     @method_takes(ExplainOptions)
     def explain(self, options: ExplainOptions) -> "Explanation":
@@ -368,9 +372,9 @@ def _evaluate(
     fitted: Fitted, data: TableLike, target: ColumnLike, reading: Reading, threads: int
 ) -> dict[str, float | None]:
     pipeline, name = fitted.pipeline, target if isinstance(target, str) else fitted.target.name
-    table, fields = read_whole(pipeline, data, reading, name, fitted.weight_column)
+    table, fields, inputs = read_inputs(pipeline, data, reading, name, fitted.weight_column)
     labels = labels_in(table, fields, target, fitted.target, fitted.weight_column)
-    rows = Dataset.of(inputs_of(fields, table.height), labels)
+    rows = Dataset.of(inputs, labels)
     outcome = pipeline.outcome(rows.y, pipeline.predict(rows.inputs, threads), rows.weight)
     return pipeline.scores(replace(outcome, weight=rows.weight))  # at the rows' own base rates
 

@@ -275,6 +275,8 @@ class Recipe(DecisionOptions, SearchOptions, AuditRecipe):
                 holds_rows = hint is TableLike or (hint is ColumnLike and not isinstance(value, str))
                 if (data := OmittedOption() if holds_rows else stored(value)) != stored(default):
                     options[name] = data
+        if not isinstance(self.target, str):
+            options["target"] = OmittedOption()
         return options
 
 

@@ -56,7 +56,8 @@ def refit(fitted: Fitted, data: TableLike, candidate: str | None, given: dict[st
     findings = tuple(finding for finding in setup.findings if finding.kind not in ("no_signal", "no_refit"))
     setup = replace(setup, training_rows=len(rows), test_rows=0, findings=findings)
     again = replace(calibrated(choice, recipe, fitted.schema, setup), weight_column=fitted.weight_column)
-    again = again.with_results(options=fitted.results.options, is_refit=True)
+    options = {name: value for name, value in fitted.results.options.items() if name != "store_rows"}
+    again = again.with_results(options=options | ({"store_rows": True} if recipe.store_rows else {}), is_refit=True)
     return again if fitted.insights is None else diagnosed(again, choice, Clock(None), threads)
 
 

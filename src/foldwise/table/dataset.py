@@ -50,6 +50,11 @@ class Dataset:
             self, inputs=inputs, y=layout.y, weight=weight, rows=rows, groups=layout.groups, time=layout.time
         )
 
+    def positions_of(self, rows: np.ndarray) -> np.ndarray:
+        """Where these rows of the source table are, among those here. One that is not here gets another's position."""
+        order = np.argsort(self.rows, kind="stable")
+        return order[np.searchsorted(self.rows[order], rows).clip(max=len(self) - 1)]
+
     def followed_by(self, other: Self) -> Self:
         """These rows, then those of `other`, which must have groups and times if these do."""
         weights = [np.ones(len(part)) if part.weight is None else part.weight for part in (self, other)]
