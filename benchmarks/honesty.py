@@ -2,14 +2,17 @@
 
 import re
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import polars as pl
 
 import foldwise
 from benchmarks import report
 from benchmarks.honesty_cases import (
+    GROUP_ROWS,
     POPULATIONS,
     UNTUNED,
     Population,
@@ -25,6 +28,25 @@ MANY_ROWS = 400_000
 ROWS, NOISE_MODELS = 200, 40
 TEST_SETS, CONTESTS, FITS = 1_500, 200, 24
 SCHEMES = ("5 folds", "repeated", "overlapping", "leave-one-out", "one fold", "groups", "time")
+VERDICT_ROWS, VERDICTS = 600, 200
+# Each makes a target from a standard normal score, so that all can be given the same signal.
+TARGETS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
+    "normal": lambda score, random: score,
+    "Student(1.5)": lambda score, random: score / np.sqrt(random.chisquare(1.5, len(score)) / 1.5),
+    "lognormal(2)": lambda score, random: np.exp(2 * score),
+    "two classes": lambda score, random: score > 0,
+    "5% positive": lambda score, random: score > 1.645,
+}
+# The target, how the rows are split, whether they are weighted, and the metric.
+VERDICT_CASES = [
+    *((target, split, False, None) for target in TARGETS for split in ("random", "time")),
+    ("two classes", "random", False, "roc_auc"),
+    ("two classes", "time", False, "roc_auc"),
+    ("normal", "groups", False, None),
+    ("two classes", "groups", False, None),
+    ("lognormal(2)", "random", True, None),
+    ("two classes", "random", True, None),
+]
 
 
 def _rows_for(scheme: str) -> int:
@@ -59,6 +81,21 @@ def fit_on_noise(metric: str, runs: int, threads: int) -> np.ndarray:
             _claims(foldwise.fit(table, labels, metric=metric, seed=seed, threads=threads, **options).summary())
         )
     return np.mean(claims, axis=0)
+
+
+def verdict(target: str, split: str, is_weighted: bool, metric: str | None, seed: int, explained: float = 0) -> str:
+    """`fit`'s answer on a table whose first column explains this share of the score behind the target."""
+    random = np.random.default_rng(seed)
+    columns = dependent_noise((VERDICT_ROWS, 9), "groups" if split == "groups" else "rows", random)
+    score = np.sqrt(1 - explained) * columns[:, 8] + np.sqrt(explained) * columns[:, 0]
+    table = pl.DataFrame(columns[:, :8]).with_columns(y=TARGETS[target](score, random))
+    options: dict = {"weight": random.lognormal(size=VERDICT_ROWS)} if is_weighted else {}
+    if split == "time":
+        table, options["time"] = table.with_columns(day=pl.row_index().cast(pl.Date)), "day"
+    elif split == "groups":
+        table, options["group"] = table.with_columns(site=pl.row_index() // GROUP_ROWS), "site"
+    model = foldwise.fit(table, "y", metric=metric, seed=seed, effort="quick", diagnostics=False, threads=1, **options)
+    return model.summary()["against_baseline"]
 
 
 def ties(metric: str, scheme: str, runs: int) -> np.ndarray:
@@ -118,6 +155,18 @@ def _noise_table(options: Namespace) -> str:
     return f"- Where chance is 0.5, the best raw score averages {best}, and `cv_corrected` {fair}.\n\n{table}"
 
 
+def _verdict_table(runs: int, explained: float, options: Namespace) -> str:
+    rows, shares = [], []
+    for target, split, is_weighted, metric in VERDICT_CASES:
+        report.progress(f"{target}, {split}")
+        found = Counter(verdict(target, split, is_weighted, metric, seed, explained) for seed in range(runs))
+        shares.append(found["better"] / runs)
+        cells = (f"{found[answer] / runs:.1%}" for answer in ("better", "not_shown", "no_better"))
+        rows.append([target + ", weighted" * is_weighted, split, metric or "default", *cells])
+    table = report.table(["target", "split", "metric", "better", "not shown", "no better"], rows)
+    return f"- Of {runs} tables of each kind, {report.extent(shares, '{:.1%}'.format)} are called better.\n\n{table}"
+
+
 def _ties_table(options: Namespace) -> str:
     metrics = "log_loss", "roc_auc", "accuracy", "rmse"
     found = np.array([[ties(metric, scheme, CONTESTS) for metric in metrics] for scheme in SCHEMES])
@@ -149,6 +198,8 @@ def _isolation(options: Namespace) -> str:
 
 _PARTS: dict[str, Callable[[Namespace], str]] = {
     "Pure noise": _noise_table,
+    "The verdict on noise": partial(_verdict_table, VERDICTS, 0),
+    "The verdict on a modest signal": partial(_verdict_table, VERDICTS // 10, 0.1),
     "Tied: both equal models / the worse one": _ties_table,
     "Coverage of the test interval": partial(_coverage_tables, POPULATIONS),
     "Coverage on other distributions": partial(_coverage_tables, UNTUNED),

@@ -7,6 +7,7 @@ import numpy as np
 from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.models.graph import Block
 from foldwise.models.predictor import Constant
+from foldwise.table.disclosure import microaggregate
 
 
 class Baseline(Family):
@@ -34,7 +35,8 @@ def _best_constant(sample: Sample, settings: Settings) -> np.ndarray | np.floati
         totals = np.bincount(sample.y, sample.weight, minlength=sample.classes)
         return totals / totals.sum()
     if settings.get("median"):
-        return np.quantile(sample.y, 0.5, weights=sample.weight, method="inverted_cdf")
+        median = np.quantile(sample.y, 0.5, weights=sample.weight, method="inverted_cdf")
+        return microaggregate(np.asarray(median), sample.y, sample.min_count)
     return np.average(sample.y, weights=sample.weight)
 
 

@@ -9,6 +9,7 @@ from foldwise.choices import Kind, SplitKind
 from foldwise.fitted.leaderboard import Ranking
 from foldwise.fitted.options import OptionValue
 from foldwise.models.finding import Finding
+from foldwise.objectives.metrics import METRICS
 from foldwise.store.records import record
 
 
@@ -74,6 +75,25 @@ class Results:
     test: dict[str, float | None] | None = None
     test_intervals: dict[str, tuple[float, ...] | None] | None = None  # 95%: low and high, for each metric
     is_refit: bool = False  # made by `Model.refit`, so the ranking and the audit are those of an earlier search
+    test_baseline: dict[str, float | None] | None = None  # the keys of `test`, for the baseline on the same rows
+    baseline_class: int | None = None  # the code of the class that it answered there
+    test_gain_intervals: dict[str, tuple[float, ...] | None] | None = None  # 95%, paired: the metric, and any cost
+
+    def __post_init__(self) -> None:
+        if self.test is None:  # the baseline's scores are void with the model's
+            for name in ("test_baseline", "baseline_class", "test_gain_intervals"):
+                object.__setattr__(self, name, None)
+        elif self.test_baseline is not None and self.test_baseline.keys() != self.test.keys():
+            raise ValueError("the baseline's test scores do not match the model's")
+        if any(ends is not None and len(ends) != 2 for ends in (self.test_gain_intervals or {}).values()):
+            raise ValueError("an interval does not have two ends")
+
+    def test_gain(self, name: str) -> float | None:
+        """How far the model is ahead of the baseline on the test rows, for a key of `test`. Positive is better."""
+        own, baseline = (self.test or {}).get(name), (self.test_baseline or {}).get(name)
+        if own is None or baseline is None:
+            return None
+        return own - baseline if name in METRICS and METRICS[name].higher_is_better else baseline - own
 
 
 def describe_settings(settings: Mapping[str, object]) -> str:

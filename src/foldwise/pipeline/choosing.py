@@ -32,6 +32,7 @@ from foldwise.table.limits import require_memory
 if TYPE_CHECKING:
     from foldwise.cluster.connection import Cluster
 
+NO_SIGNAL = "no_signal"
 _REFIT_OVERTIME = 0.04  # of the time limit
 _CANDIDATES_OF_A_FAMILY = 6
 
@@ -68,7 +69,7 @@ def plan_search(
     candidates = sum(len(spec.grid or range(_CANDIDATES_OF_A_FAMILY)) for spec in plan.specs)
     predictions = sum(len(fold.held_out) for fold in folds) * max(objective.target.n_classes, 1) * candidates
     require_memory(8 * predictions, "The candidates' predictions", "Give fewer folds, classes or candidates")
-    context = CVContext(rows, folds, objective, recipe.prefer, plan.ensembles, seed)
+    context = CVContext(rows, folds, objective, recipe.prefer, plan.ensembles, seed, recipe.store_rows or plan.is_named)
     trials = Trials(rows, folds, objective.target.n_classes, seed, recipe.device)
     budget = Budget(problem, folds, refits, clock, threads)
     if cluster is not None:
@@ -123,14 +124,17 @@ class Choice:
         return OutOfFold(*(part[order] for part in parts))
 
     def findings(self) -> list[Finding]:
-        findings = []
-        if not self.ranking.beats_baseline and len(self.ranking.leaderboard) > 1:
-            message = "No model beats the baseline, which ignores the features."
-            findings.append(Finding("no_signal", (), "none", message))
+        findings = baseline_findings(self.ranking)
         if late := [one.candidate.name for one, _ in self.members if one.candidate.name not in self.refitted]:
             message = f"There was no time to refit {listed(late)} on all training rows, so fold models stand in."
             findings.append(Finding("no_refit", (), "none", message))
         return findings
+
+
+def baseline_findings(ranking: Ranking) -> list[Finding]:
+    if ranking.beats_baseline or len(ranking.leaderboard) == 1:
+        return []
+    return [Finding(NO_SIGNAL, (), "none", ranking.baseline_verdict)]
 
 
 def choose(search: Search, threads: int) -> Choice:

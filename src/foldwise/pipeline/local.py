@@ -9,6 +9,7 @@ from foldwise.folds import Layout
 from foldwise.models.finding import Finding
 from foldwise.objectives.metrics import score_intervals
 from foldwise.objectives.outcome import Outcome
+from foldwise.pipeline.baseline import compared_with_baseline
 from foldwise.pipeline.choosing import Choice, refit_members
 from foldwise.pipeline.new_data import labelled_rows
 from foldwise.pipeline.preparation import AuditedTable
@@ -40,7 +41,8 @@ class LocalTable:
             return fitted
         outcome, layout = self._test_outcome(fitted, self._test)
         scores, intervals = fitted.pipeline.scores(outcome), score_intervals(outcome, layout)
-        return fitted.with_results(test=scores, test_intervals=intervals).with_setup(test_rows=len(outcome.y))
+        fitted = fitted.with_results(test=scores, test_intervals=intervals).with_setup(test_rows=len(outcome.y))
+        return compared_with_baseline(fitted, self.training, outcome, layout)
 
     def retrain_with_test_rows(self, fitted: Fitted, choice: Choice, search: Search) -> Fitted:
         """Only if `retrains`. The model stays as it is, with a finding, unless every member can be fitted."""

@@ -35,8 +35,11 @@ def audit_summary(target: Target, schema: Schema, setup: Setup) -> dict[str, Jso
 def run_summary(fitted: Fitted) -> dict[str, Json]:
     from foldwise.families.kept_rows import rows_kept_by
 
-    results, intervals = fitted.results, fitted.results.test_intervals
-    ends = None if intervals is None else {name: pair and list(pair) for name, pair in intervals.items()}
+    results = fitted.results
+    ends, gain_ends = (
+        None if intervals is None else {name: pair and list(pair) for name, pair in intervals.items()}
+        for intervals in (results.test_intervals, results.test_gain_intervals)
+    )
     return {
         **audit_summary(fitted.target, fitted.schema, results.setup),
         **results.ranking.summary(),
@@ -50,4 +53,8 @@ def run_summary(fitted: Fitted) -> dict[str, Json]:
         "test": None if results.test is None else dict(results.test),
         "test_interval": ends and ends.get(results.setup.metric),
         "test_intervals": ends,
+        "test_baseline": None if results.test_baseline is None else dict(results.test_baseline),
+        "test_gain": results.test_gain(results.setup.metric),
+        "test_gain_interval": gain_ends and gain_ends.get(results.setup.metric),
+        "test_gain_intervals": gain_ends,
     }

@@ -43,10 +43,14 @@ class CVContext:
     prefer: Preference
     ensembles: bool  # whether the ensemble may enter
     seed: int
+    ships_rows: bool = True  # whether a candidate that keeps training rows may ship
 
     @property
     def metric(self) -> Metric:
         return self.objective.metric
+
+    def may_ship(self, result: "CVResult") -> bool:
+        return self.ships_rows or not result.candidate.learner.keeps_rows
 
     @cached_property
     def positions(self) -> np.ndarray:

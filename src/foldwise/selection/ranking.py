@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.families import BASELINE, family_of
-from foldwise.fitted.leaderboard import ENSEMBLE, Failure, LeaderboardRow, Ranking
+from foldwise.fitted.leaderboard import ENSEMBLE, Evidence, Failure, LeaderboardRow, Ranking
 from foldwise.selection.comparison import corrected_score, tie_margins
 from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.ensemble import make_ensemble
+from foldwise.selection.evidence import answer, fold_evidence
 from foldwise.selection.scores import Score, cross_validated, is_finite, standard_errors, training_score
 
 
@@ -23,6 +25,10 @@ class _Scored:
     out_of_bag_result: CVResult
 
     @property
+    def name(self) -> str:
+        return self.result.candidate.name
+
+    @property
     def complexity(self) -> float:
         family = self.result.candidate.family
         return np.inf if family == ENSEMBLE else family_of(family).complexity
@@ -30,41 +36,69 @@ class _Scored:
 
 @np.errstate(over="ignore", invalid="ignore")  # The squares of wild predictions overflow, and fail as infinite.
 def rank(results: Sequence[CVResult], failures: Sequence[Failure], context: CVContext) -> Ranking:
-    """Enter the ensemble, order all by mean score, mark the ties, choose one, and remove its selection bias."""
+    """Enter the ensemble, order all by mean score, mark the ties, choose one, and set it against the baseline.
+
+    Candidates that may not ship get their place on the leaderboard, and play no other part.
+    """
     scored, failed = _admit(results, failures, context)
-    shares: dict[str, float] = {}
-    if context.ensembles and (ensemble := make_ensemble([one.result for one in scored], context)):
-        apparent, out_of_bag = (
-            cross_validated(ensemble.apparent, context),
-            cross_validated(ensemble.out_of_bag, context),
-        )
-        if apparent and out_of_bag:
-            out_of_bag = replace(
-                out_of_bag, mean=apparent.mean + context.variance_inflation * (out_of_bag.mean - apparent.mean)
-            )
-            scored, shares = (
-                [*scored, _Scored(ensemble.apparent, apparent, out_of_bag, ensemble.out_of_bag)],
-                ensemble.shares,
-            )
+    held_back = tuple(one.name for one in scored if not context.may_ship(one.result))
+    ensemble, shares = _ensemble([one.result for one in scored if one.name not in held_back], context)
     sign = context.metric.sign
-    scored.sort(key=lambda one: (-sign * one.apparent.mean, one.complexity))
+    scored = sorted([*scored, *ensemble], key=lambda one: (-sign * one.apparent.mean, one.complexity))
+    may_ship = np.array([one.name not in held_back for one in scored])
+    contenders, first = list(compress(scored, may_ship)), int(may_ship.argmax())
 
-    unbiased = [one.out_of_bag for one in scored]
-    merits = sign * np.array([score.mean for score in unbiased])
-    margins = tie_margins(unbiased, [one.out_of_bag_result for one in scored], int(merits.argmax()), context)
-    tied = merits.max() - merits <= margins
-    tied[0] = True
-    order = _by_preference(scored, context)
-    chosen = int(order[tied[order].argmax()])
+    merits = sign * np.array([one.out_of_bag.mean for one in scored])
+    best = int(np.where(may_ship, merits, -np.inf).argmax())
+    margins = tie_margins([one.out_of_bag for one in scored], [one.out_of_bag_result for one in scored], best, context)
+    tied = merits[best] - merits <= margins
+    tied[: first + 1] = True
 
-    selected_on = unbiased
+    corrected = _corrected(contenders, 0, None, context)
+    evidence = _evidence(contenders[0], corrected, contenders, context)
+    leaderboard, chosen = _leaderboard(scored, tied, context), contenders[0].name
+    ranking = Ranking(leaderboard, tuple(failed), chosen, shares, corrected, context.prefer, held_back, evidence)
+    ranking = ranking.with_answer(answer(evidence))
     if context.prefer == "accuracy":
-        selected_on, margins = [one.apparent for one in scored], np.zeros(len(scored))
+        return ranking
+
+    order, is_open = _by_preference(contenders, context), np.array([row.tied for row in ranking.leaderboard])
+    preferred = int(order[is_open[may_ship][order].argmax()])
+    margins[tied & ~is_open] = 0  # the baseline, once it is beaten, and those behind it
+    corrected = _corrected(contenders, preferred, margins[may_ship], context)
+    evidence = _evidence(contenders[preferred], corrected, contenders, context)
+    ranking = replace(ranking, chosen=contenders[preferred].name, cv_corrected=corrected, evidence=evidence)
+    return ranking.with_answer(answer(evidence))
+
+
+def _ensemble(results: Sequence[CVResult], context: CVContext) -> tuple[list[_Scored], dict[str, float]]:
+    """The ensemble, if it enters, and its members' weights."""
+    if not context.ensembles or (ensemble := make_ensemble(results, context)) is None:
+        return [], {}
+    apparent, out_of_bag = cross_validated(ensemble.apparent, context), cross_validated(ensemble.out_of_bag, context)
+    if apparent is None or out_of_bag is None:
+        return [], {}
+    mean = apparent.mean + context.variance_inflation * (out_of_bag.mean - apparent.mean)
+    return [_Scored(ensemble.apparent, apparent, replace(out_of_bag, mean=mean), ensemble.out_of_bag)], ensemble.shares
+
+
+def _corrected(scored: Sequence[_Scored], chosen: int, margins: np.ndarray | None, context: CVContext) -> float:
+    """The score of the one at `chosen`: the best by its mean, or the most wanted within `margins` of the best."""
+    sign, unbiased = context.metric.sign, [one.out_of_bag for one in scored]
+    if margins is None:
+        selected_on, margins, order = [one.apparent for one in scored], np.zeros(len(scored)), np.arange(len(scored))
+    else:
+        selected_on, order = unbiased, _by_preference(scored, context)
     corrected = corrected_score(selected_on, unbiased, partial(_choose, sign, margins, order), chosen, context)
-    corrected = sign * min(sign * corrected, sign * scored[chosen].apparent.mean)
-    corrected = float(np.clip(corrected, *context.metric.bounds))
-    leaderboard = _leaderboard(scored, tied, context)
-    return Ranking(leaderboard, tuple(failed), leaderboard[chosen].name, shares, corrected, context.prefer)
+    return float(np.clip(sign * min(sign * corrected, sign * scored[chosen].apparent.mean), *context.metric.bounds))
+
+
+def _evidence(chosen: _Scored, corrected: float, scored: Sequence[_Scored], context: CVContext) -> Evidence | None:
+    baseline = next((one for one in scored if one.result.candidate.family == BASELINE), chosen)
+    if baseline is chosen:
+        return None
+    bias = context.metric.sign * (chosen.out_of_bag.mean - corrected)
+    return fold_evidence(chosen.out_of_bag_result, chosen.out_of_bag, baseline.out_of_bag, bias, context)
 
 
 def _admit(
@@ -79,7 +113,7 @@ def _admit(
             failed.append(Failure(name, f"{context.metric.name} is undefined or infinite on its folds"))
         else:
             scored.append(_Scored(result, score, score, result))
-    if not scored:
+    if not any(context.may_ship(one.result) for one in scored):
         reason = next((failure.reason for failure in failed if failure.name == BASELINE), "it did not finish")
         raise InputError(f"No model can be ranked, not even the baseline: {reason}. Change metric or folds.")
     return scored, failed
@@ -88,8 +122,6 @@ def _admit(
 def _by_preference(scored: Sequence[_Scored], context: CVContext) -> np.ndarray:
     """Indices in the leaderboard, the most wanted first. Between equals, the better mean stays ahead."""
     complexity, cost = [one.complexity for one in scored], [one.result.cost for one in scored]
-    if context.prefer == "accuracy":
-        return np.arange(len(scored))
     return np.lexsort((cost, complexity) if context.prefer == "simple" else (complexity, cost))
 
 
@@ -104,7 +136,7 @@ def _leaderboard(scored: Sequence[_Scored], tied: np.ndarray, context: CVContext
     errors = standard_errors([one.apparent for one in scored], context)
     return tuple(
         LeaderboardRow(
-            one.result.candidate.name,
+            one.name,
             one.result.candidate.family,
             one.apparent.mean,
             float(error),

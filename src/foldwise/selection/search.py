@@ -42,6 +42,7 @@ class BudgetWeights:
 
 
 def budget_weights(results: Sequence[CVResult], context: CVContext) -> BudgetWeights:
+    results = [result for result in results if context.may_ship(result)]
     found = ((result.candidate, mean_score(result, context)) for result in results)
     scores = [(candidate, context.metric.sign * score) for candidate, score in found if score is not None]
     if not scores:
