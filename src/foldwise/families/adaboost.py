@@ -12,7 +12,7 @@ from foldwise.engines.trees.cart.settings import TreeSettings
 from foldwise.engines.trees.cart.training import fit_many
 from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import SHARE, Parameter, count_from
-from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, tree_settings
+from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, tree_settings, with_leaf_floor
 from foldwise.models.trees.forest import WeightedVote
 from foldwise.objectives.links import SOFTMAX
 from foldwise.objectives.tasks import CLASSIFICATION
@@ -45,7 +45,7 @@ class AdaBoostFamily(TreeFamily):
         return LIMITS | {"rounds": count_from(1), "learning_rate": SHARE, "max_rows": count_from(2)}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        fits = {}
+        fits, candidates = {}, [with_leaf_floor(settings, sample) for settings in candidates]
         for limit in set(map(_max_rows, candidates)):
             rows = sample.take(sample.layout.subset(limit, seed)) if limit else sample
             group = [index for index, settings in enumerate(candidates) if _max_rows(settings) == limit]

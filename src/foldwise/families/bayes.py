@@ -1,6 +1,7 @@
 """Naive Bayes over mixed columns: normal numbers, categorical codes and multinomial words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Bayes(Family):
         return {"alpha": POSITIVE, "trust": SHARE}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        parts: MixedMatrix = sample.features
+        parts = _without_rows(sample)
         weight = None if sample.weight is None else sample.weight / sample.weight.mean()
         labels = ClassLabels(sample.y, sample.classes, weight)
         alphas = [float(settings.get("alpha") or 1) for settings in candidates]
@@ -73,6 +74,23 @@ class Bayes(Family):
         for index, logs in enumerate(np.split(predictor.level_logs.T, predictor.edges[1:])[:-1]):
             joint = joint + graph.lookup(features.codes[index].filled(-1), np.arange(len(logs)) - 1, logs)
         return SOFTMAX.inverse_block(joint)
+
+
+def _without_rows(sample: Sample) -> MixedMatrix:
+    """A class's statistics of fewer than `min_count` cells would be those cells, so they count as missing."""
+    parts: MixedMatrix = sample.features
+    if sample.min_count == 1:
+        return parts
+    sizes = np.bincount(sample.y)
+    filled = np.repeat(sizes[:, None], parts.numbers.shape[1], axis=1)
+    rows, columns = np.nonzero(np.isnan(parts.numbers))
+    filled -= np.bincount(sample.y[rows] * filled.shape[1] + columns, minlength=filled.size).reshape(filled.shape)
+    if (is_few := (filled > 0) & (filled < sample.min_count)).any():
+        parts = replace(parts, numbers=np.where(is_few[sample.y], np.nan, parts.numbers))
+    if (is_rare := (sizes < sample.min_count)[sample.y, None]).any():
+        terms = None if parts.terms is None else parts.terms.multiply(~is_rare).tocsr()
+        parts = replace(parts, codes=np.where(is_rare, np.int32(-1), parts.codes), terms=terms)
+    return parts
 
 
 FAMILY = Bayes()

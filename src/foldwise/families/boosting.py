@@ -13,11 +13,13 @@ from foldwise.engines.trees.binning import BinnedTable
 from foldwise.engines.trees.boosting import BoostingProblem, BoostingSettings, fit_many
 from foldwise.families.base import Fit, Problem, Sample, Setting, Settings, TreeScores
 from foldwise.families.parameters import AMOUNT, FLAG, SHARE, Parameter, count_from, one_of
-from foldwise.families.tree_settings import TreeFamily
-from foldwise.models.trees.boosted import BoostedTrees, BoostingLoss
+from foldwise.families.tree_settings import TreeFamily, with_leaf_floor
+from foldwise.models.trees.boosted import PINBALL, BoostedTrees, BoostingLoss
+from foldwise.models.trees.nodes import LEAF
 from foldwise.models.trees.search import BINS
 from foldwise.objectives.losses import ABSOLUTE_ERROR
 from foldwise.objectives.tasks import REGRESSION
+from foldwise.table.disclosure import microaggregate
 
 MAX_ROUNDS = 3_000
 # A few validation rows can all be classed correctly, and then their loss falls for ever while the model overfits.
@@ -80,6 +82,7 @@ _ROWS_FOR_LARGER_TREES = 60_000
 _WIDE_COLUMNS = 200
 # On a small share of the rows, a booster loses far more to their scarcity than to a high learning rate.
 _HASTY_SHARE, _HASTY_RATE = 0.25, 0.15
+_QUANTILE_LEAF_BITS = 7
 
 
 class _Binning(NamedTuple):
@@ -146,7 +149,9 @@ class Boosting(TreeFamily):
         return _PARAMETERS | ({"loss": one_of("squared_error", "absolute_error")} if task in REGRESSION else {})
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        boost, fits = boosting_on(sample.device)[1], {}
+        _, boost = boosting_on(sample.device)
+        fits = {}
+        candidates = [with_leaf_floor(settings, sample, BoostingSettings.min_leaf_rows) for settings in candidates]
         keys = [(_Binning.of(settings), loss_of(settings, sample)) for settings in candidates]
         for binning, loss in set(keys):
             rows, table = _shared_bins(sample, binning, seed, threads)
@@ -155,7 +160,9 @@ class Boosting(TreeFamily):
             results = fit_many(BoostingProblem(table, rows.y, rows.weight, loss), settings, threads, boost)
             for index, result in zip(indices, results, strict=True):
                 found: Settings = {"best_rounds": result.best_rounds} if binning.stops_early else {}
-                fits[index] = Fit(result.first(result.best_rounds).model, candidates[index] | found)
+                fits[index] = Fit(
+                    without_targets(result.first(result.best_rounds).model, sample), candidates[index] | found
+                )
         return [fits[index] for index in range(len(candidates))]
 
     def settle(self, by_fold: Sequence[Settings]) -> Settings:
@@ -198,7 +205,7 @@ def _bin(sample: Sample, binning: _Binning, seed: int, threads: int) -> tuple[Sa
         if len(split.training) + len(split.held_out) < rows:
             used = np.union1d(split.training, split.held_out)
             sample, is_validation = sample.take(used), is_validation[used]
-    bin_table = boosting_on(sample.device)[0]
+    bin_table, _ = boosting_on(sample.device)
     return sample, bin_table(
         sample.features,
         sample.categorical,
@@ -207,6 +214,20 @@ def _bin(sample: Sample, binning: _Binning, seed: int, threads: int) -> tuple[Sa
         seed=seed,
         threads=threads,
     )
+
+
+def without_targets(model: BoostedTrees, sample: Sample) -> BoostedTrees:
+    """A quantile is one row's value: so the start becomes a mean of several, and each leaf keeps about two digits."""
+    if model.loss.kind != PINBALL or sample.min_count == 1:
+        return model
+    trees = model.trees
+    start, values = microaggregate(trees.start, sample.y, sample.min_count), trees.values.copy()
+    if model.rounds:  # the first tree makes up for the start
+        first = trees.nodes[: trees.roots[1]]
+        values[first["child"][first["test"] == LEAF]] += trees.start - start
+    fractions, exponents = np.frexp(values)
+    values = np.ldexp(np.ldexp(fractions, _QUANTILE_LEAF_BITS).round(), exponents - _QUANTILE_LEAF_BITS)
+    return replace(model, trees=replace(trees, start=start, values=values))
 
 
 def bins_of(settings: Settings) -> int:

@@ -11,7 +11,15 @@ from foldwise.engines.trees.cart.settings import TreeSettings
 from foldwise.engines.trees.cart.training import fit_many
 from foldwise.families.base import MORE_COLUMNS, WORTHWHILE_GAIN, Fit, FoldModel, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import FLAG, SHARE, Parameter, count_from
-from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, class_shares, full_tree_work, tree_settings
+from foldwise.families.tree_settings import (
+    LIMITS,
+    TreeFamily,
+    cart_data,
+    class_shares,
+    full_tree_work,
+    tree_settings,
+    with_leaf_floor,
+)
 from foldwise.fitted.insights import Diagnosis
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees
@@ -66,6 +74,7 @@ class ForestFamily(TreeFamily):
         return LIMITS | {"trees": count_from(1), "column_share": SHARE, "random_thresholds": FLAG, "crosses": FLAG}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        candidates = [with_leaf_floor(settings, sample) for settings in candidates]
         fitted = fit_many(cart_data(sample), [_for_engine(sample, settings, seed) for settings in candidates], threads)
         return list(map(Fit, [_averaged(grown.trees, sample) for grown in fitted], candidates))
 

@@ -1,6 +1,7 @@
 """Small networks, which learn smooth shapes and sums of many columns that trees can only approach in steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add
 
@@ -15,8 +16,10 @@ from foldwise.families.base import Family, Fit, Problem, Sample, Settings
 from foldwise.families.parameters import Parameter
 from foldwise.models.encoders import DenseEncoder
 from foldwise.models.graph import Block
-from foldwise.models.network.model import Network, Perceptron
+from foldwise.models.network.model import Embedding, Network, Perceptron, embed
 from foldwise.objectives.links import SOFTMAX
+from foldwise.runtime.kernels import as_input
+from foldwise.table.disclosure import microaggregate
 
 # Ordered by about what each added to a blend with boosting and the earlier ones, over many tables.
 _KINDS: list[Settings] = [
@@ -100,7 +103,7 @@ class NetworkFamily(Family):
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
         settings = list(map(_for_engine, candidates))
         networks = fit_many(sample.features, sample.y, sample.weight, sample.classes, settings, seed, threads)
-        return list(map(Fit, networks, candidates))
+        return list(map(Fit, [_without_rows(network, sample) for network in networks], candidates))
 
     def translate(self, predictor: Network, features: Block) -> Block:
         def predict(rows: Block) -> Block:
@@ -113,6 +116,34 @@ class NetworkFamily(Family):
         member = predictor.members[0]
         cells = sum(one.knots.size for one in member.embeddings) + max(map(len, member.weights))
         return features.graph.in_batches(features, cells, predictor.classes or 1, predict)
+
+
+def _without_rows(network: Network, sample: Sample) -> Network:
+    """Knots, and the ends of a regression's range, are single rows' values. Each moves to a mean of several."""
+    if sample.min_count == 1:
+        return network
+    # Members share their knots, and differ in their curves.
+    knots = [_moved_knots(embedding, sample) for embedding in network.members[0].embeddings]
+    members = tuple(replace(one, embeddings=tuple(map(_resampled, one.embeddings, knots))) for one in network.members)
+    if network.classes:
+        return replace(network, members=members)
+    low, high = microaggregate(np.array([network.low, network.high]), sample.y, sample.min_count).tolist()
+    return replace(network, members=members, low=low, high=high)
+
+
+def _moved_knots(embedding: Embedding, sample: Sample) -> np.ndarray:
+    knots = embedding.knots.copy()
+    for index in np.flatnonzero(~np.isin(knots, (0, 1)).all(axis=1)):  # an indicator's 0 and 1 are nobody's
+        knots[index] = microaggregate(knots[index], sample.features[:, embedding.columns[index]], sample.min_count)
+    return knots
+
+
+def _resampled(embedding: Embedding, knots: np.ndarray) -> Embedding:
+    """Its curves, through these knots."""
+    columns, count, channels = embedding.curves.shape
+    outputs = np.empty((count, embedding.width), np.float32)
+    embed((replace(embedding, columns=np.arange(columns)),), as_input(knots.T, np.float64), outputs)
+    return replace(embedding, knots=knots, curves=outputs.reshape(count, columns, channels).transpose(1, 0, 2))
 
 
 def _translated_scores(member: Perceptron, features: Block) -> Block:

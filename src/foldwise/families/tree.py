@@ -7,7 +7,15 @@ from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.training import fit_many
 from foldwise.families.base import Fit, Problem, Sample, Settings, TreeScores
 from foldwise.families.parameters import AMOUNT, Parameter
-from foldwise.families.tree_settings import LIMITS, TreeFamily, cart_data, class_shares, full_tree_work, tree_settings
+from foldwise.families.tree_settings import (
+    LIMITS,
+    TreeFamily,
+    cart_data,
+    class_shares,
+    full_tree_work,
+    tree_settings,
+    with_leaf_floor,
+)
 from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.models.trees.forest import AveragedTrees
 from foldwise.objectives.links import IDENTITY
@@ -42,6 +50,7 @@ class DecisionTreeFamily(TreeFamily):
         return LIMITS | {"pruning": AMOUNT}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
+        candidates = [with_leaf_floor(settings, sample) for settings in candidates]
         fitted = fit_many(cart_data(sample), [tree_settings(settings, seed) for settings in candidates], threads)
         trees = [AveragedTrees(_smoothed(grown, sample), 1.0, bool(sample.classes)) for grown in fitted]
         return list(map(Fit, trees, candidates))

@@ -47,6 +47,12 @@ def cart_data(sample: Sample) -> CartData:
     return CartData(np.asarray(sample.features), sample.categorical, sample.y, sample.weight, sample.classes)
 
 
+def with_leaf_floor(settings: Settings, sample: Sample, default: int = 1) -> Settings:
+    """A smaller leaf than `min_count` would store its few rows' targets, whoever asked for it."""
+    asked = int(settings.get("min_leaf_rows") or default)
+    return settings | {"min_leaf_rows": sample.min_count} if asked < sample.min_count else settings
+
+
 def tree_settings(settings: Settings, seed: int) -> TreeSettings:
     """The engine's settings, from those that the single tree, the forest and AdaBoost name alike."""
     return TreeSettings(
