@@ -112,7 +112,7 @@ def test_target_encodings_find_a_real_effect_and_invent_none():
 
 def test_scores_indicators_and_codes():
     inputs = Inputs.of(4, [[1, 3, np.nan, np.inf]], categories=[coded(["b", "b", "a", None])])
-    rows, new = labelled(inputs, np.arange(4.0)), Inputs.of(1, [[6]], categories=[coded(["c"])])
+    rows, new = labelled(inputs, np.arange(4.0), min_count=1), Inputs.of(1, [[6]], categories=[coded(["c"])])
     encoder, matrix = fit_encoder(DenseEncoder, rows, 0)
     assert matrix.tolist() == [[-1, 0, 1, 0, 0], [1, 0, 1, 0, 0], [0, 1, 0, 1, 0], [1, 0, 0, 0, 1]]
     assert encoder.transform(new).tolist() == [[4, 0, 0, 0, 0]]
@@ -131,7 +131,7 @@ def test_dates_become_recurring_parts_and_gaps():
 
 def test_terms_are_scikit_learns_tf_idf():
     texts = ["Good, very good tea", "not good", "Tea: not good!", "very BAD, not good", "", "bad café", "CAFÉ"]
-    vocabulary = fit_vocabulary(Words.split(texts))
+    vocabulary = fit_vocabulary(Words.split(texts), min_count=1)
     terms = [*vocabulary.words.values, "not good"]
     peer = TfidfVectorizer(vocabulary=terms, ngram_range=(1, 2), sublinear_tf=True).fit_transform(texts)
     np.testing.assert_allclose(vocabulary.transform(Words.split(texts)).toarray(), peer.toarray())

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from foldwise.auditing.statistics import are_years, correlation, ranks, sample_positions, whole_numbers
+from foldwise.choices import MIN_COUNT
 from foldwise.models.encoders.calendar import DAY
 from foldwise.models.finding import Finding
 from foldwise.table import names
+from foldwise.table.disclosure import microaggregate
 from foldwise.table.fields import Field
 from foldwise.table.target import Target
 
@@ -42,8 +44,10 @@ def hint_at_year(fields: Sequence[Field]) -> Iterator[Finding]:
             and are_years(years)
             and (np.ptp(years) < _MAX_YEARS_HINTED or _order_correlation(years[sample_positions(len(years))]))
         ):
+            # The finding is saved, so an outlying year that few rows have is not quoted.
+            first, last = microaggregate(np.array([years.min(), years.max()]), years, MIN_COUNT)
             message = (
-                f"{field.name!r} holds years from {years.min():.0f} to {years.max():.0f}. "
+                f"{field.name!r} holds years from {first:.0f} to {last:.0f}. "
                 "If the model is for later years, the scores of this split may be too good."
             )
             yield Finding("time", (field.name,), "none", message, f"time={field.name!r}")

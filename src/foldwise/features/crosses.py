@@ -1,7 +1,7 @@
 """The search for feature crosses, on the training rows of one fold, guided by a small booster.
 
 Arithmetic crosses compete for that booster's split gain. A target-encoded cross must show that the rows in one of its
-cells share their residuals.
+cells share their residuals. A cell with fewer than `min_count` rows is left out, as it would give their targets away.
 """
 
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ from foldwise.objectives.tasks import has_classes
 from foldwise.runtime.threads import checkpoint
 from foldwise.store.records import fields_of
 from foldwise.table.dataset import Dataset
+from foldwise.table.disclosure import microaggregate
 
 _BOOSTER_ROWS, _BOOSTER_ROUNDS, _BOOSTER_TREES = 12_000, 30, 200
 _OPERANDS, _MAX_ARITHMETIC, _MIN_GAIN_SHARE = 7, 10, 0.005
@@ -52,7 +53,11 @@ def add_crosses(
     # Forward in time a target encoding tells which inner fold a row is in, and a model would read it as a clock.
     if rows.time is None and fit.model.loss.outputs <= _MAX_CLASSES:
         plain = [column for column in leading if column < amounts or categorical[column]]
-        axes = [axis for column in plain[:_MAX_AXES] for axis in _axes(column, columns[column], categorical[column])]
+        axes = [
+            axis
+            for column in plain[:_MAX_AXES]
+            for axis in _axes(column, columns[column], categorical[column], rows.min_count)
+        ]
         encoded += _encoded_crosses(axes[:_MAX_AXES], columns, _residuals(fit.model.predict(matrix), rows), rows, seed)
     crosses: tuple[Cross, ...] = (*arithmetic, *(cross for cross, _ in encoded))
     widened = PackedCrosses(crosses).append_to(columns) if crosses else columns
@@ -103,19 +108,26 @@ def _arithmetic_crosses(
     return [candidates[index] for index in best if earned[index] > _MIN_GAIN_SHARE * gains.sum()]
 
 
-def _axes(column: int, values: np.ndarray, is_code: bool) -> Iterator[CrossAxis]:
-    """Each value by itself if values recur, their whole parts (a date's days), and a few wide bins."""
-    distinct = np.unique(values[np.isfinite(values)])
+def _axes(column: int, values: np.ndarray, is_code: bool, min_count: int) -> Iterator[CrossAxis]:
+    """Each value by itself if values recur, their whole parts (a date's days), and a few wide bins.
+
+    An axis is saved, so its ends are no single row's values.
+    """
+    finite = values[np.isfinite(values)]
+    distinct, counts = np.unique(finite, return_counts=True)
     if len(distinct) < 2 or not np.abs(distinct[[0, -1]]).max() < 1e15:
         return
-    low, span = float(distinct[0]), float(distinct[-1] - distinct[0])
-    finest = float(np.diff(distinct).min())
-    if len(distinct) <= len(values) / 3 and span <= finest * 20 * len(values):
-        yield CrossAxis(column, low - finest / 2, finest, round(span / finest) + 1)
+    finest, common = float(np.diff(distinct).min()), distinct[counts >= min_count]
+    if len(distinct) <= len(values) / 3 and len(common) > 1:
+        low, span = float(common[0]), float(common[-1] - common[0])
+        if span <= finest * 20 * len(values):
+            yield CrossAxis(column, low - finest / 2, finest, round(span / finest) + 1)
+    low, high = microaggregate(distinct[[0, -1]], finite, min_count).tolist()
+    span = high - low
     if finest < 0.5 and _MANY_BINS < span <= len(values) / 3:
         yield CrossAxis(column, float(np.floor(low)), 1.0, int(span) + 2)
     if len(distinct) > _MANY_BINS and not is_code:
-        start, stop = np.quantile(distinct, [0.01, 0.99])
+        start, stop = microaggregate(np.quantile(distinct, [0.01, 0.99]), finite, min_count)
         if (step := float(stop - start) / _COARSE_BINS) > 0:
             yield CrossAxis(column, float(start), step, _COARSE_BINS)
 
@@ -134,13 +146,14 @@ def _residuals(prediction: np.ndarray, rows: Dataset) -> np.ndarray:
     return residuals / (np.sqrt(np.square(residuals).mean()) or 1.0)
 
 
-def _z_score(cells: np.ndarray, residuals: np.ndarray) -> float:
+def _z_score(cells: np.ndarray, residuals: np.ndarray, min_count: float) -> float:
     """How much rows in one cell share their residuals, in standard deviations of what chance gives."""
     total = variance = 0.0
+    is_kept = min_count <= 2 or np.bincount(cells) >= min_count  # a row alone adds nothing
     for values in residuals:
         squares = values * values
         sums, energy, fourth = (np.bincount(cells, part) for part in (values, squares, squares * squares))
-        shrunk = 1 / (energy + _SMOOTHING)
+        shrunk = is_kept / (energy + _SMOOTHING)
         total += ((sums * sums - energy) * shrunk).sum()
         variance += 2 * ((energy * energy - fourth) * shrunk * shrunk).sum()
     return total / np.sqrt(variance) if variance > 0 else 0.0
@@ -157,13 +170,17 @@ def _encoded_crosses(
         for first, second in combinations(axes, 2)
         if first.column != second.column and _MANY_BINS < first.size * second.size <= 2 * len(rows)
     ]
-    screened = slice(None, None, -(-residuals.size // _SCREENED_VALUES))
+    stride = -(-residuals.size // _SCREENED_VALUES)
+    screened, min_screened = slice(None, None, stride), rows.min_count / stride
     thinned = {axis: np.ascontiguousarray(values[screened]) for axis, values in bins.items()}
     unexplained = residuals[:, screened].copy()
     folds = None
     for _ in range(_MAX_ENCODINGS):
         checkpoint()
-        scores = {key: _z_score(cells_of(key, [thinned[axis] for axis in key]), unexplained) for key in candidates}
+        scores = {
+            key: _z_score(cells_of(key, [thinned[axis] for axis in key]), unexplained, min_screened)
+            for key in candidates
+        }
         candidates = sorted((key for key in candidates if scores[key] > _MIN_Z_SCORE), key=lambda key: -scores[key])
         if not candidates:
             return
@@ -172,14 +189,17 @@ def _encoded_crosses(
             folds = np.zeros(len(rows), np.int64)
             for number, fold in enumerate(rows.layout.folds(_INNER_FOLDS, seed)):
                 folds[fold.held_out] = number
-        yield _target_encode(best, cells_of(best, [bins[axis] for axis in best]), residuals, folds)
+        cells = cells_of(best, [bins[axis] for axis in best])
+        if np.bincount(cells).max() < rows.min_count:
+            continue
+        yield _target_encode(best, cells, residuals, folds, rows.min_count)
         cells = cells_of(best, [thinned[axis] for axis in best])
         others = np.bincount(cells)[cells] - 1 + _SMOOTHING
         unexplained -= [(np.bincount(cells, values)[cells] - values) / others for values in unexplained]
 
 
 def _target_encode(
-    axes: tuple[CrossAxis, ...], cells: np.ndarray, residuals: np.ndarray, folds: np.ndarray
+    axes: tuple[CrossAxis, ...], cells: np.ndarray, residuals: np.ndarray, folds: np.ndarray, min_count: int
 ) -> tuple[TargetEncodedCross, np.ndarray]:
     occupied = np.bincount(cells) > 0
     indices = (np.cumsum(occupied) - 1)[cells]
@@ -189,4 +209,7 @@ def _target_encode(
     rows, totals = counts.sum(axis=1, keepdims=True), sums.sum(axis=2, keepdims=True)
     means = np.ascontiguousarray((totals / (rows + _SMOOTHING))[:, :, 0].T)
     from_other_folds = (totals - sums) / (rows - counts + _SMOOTHING)
-    return TargetEncodedCross(axes, np.flatnonzero(occupied), means), from_other_folds.reshape(len(sums), -1)[:, slots]
+    is_kept = rows[:, 0] >= min_count
+    from_other_folds[:, ~is_kept] = 0
+    cross = TargetEncodedCross(axes, np.flatnonzero(occupied)[is_kept], means[is_kept])
+    return cross, from_other_folds.reshape(len(sums), -1)[:, slots]

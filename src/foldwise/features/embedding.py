@@ -41,7 +41,7 @@ def fit_embedding(
 ) -> tuple[LinearEmbedding, list[np.ndarray]]:
     """The maps for new rows, and cross-fitted columns for these rows in the form that its `transform` gives."""
     many = MANY_LEVELS if rows.time is None else MANY_LEVELS_IN_TIME
-    has_many = [len(column.values) > many for column in levels]
+    has_many = [column.cardinality > many and len(column.values) > 1 for column in levels]
     fitter = _CrossFitter(rows, seed) if terms or any(has_many) else None
     target_encodings, projections, blocks = [], [], []
     for column, cells, is_encoded in zip(levels, slots, has_many, strict=True):
@@ -72,16 +72,19 @@ class _CrossFitter:
             self.outcomes = rows.y[None] / (np.abs(rows.y).max() or 1.0)
         self.weight = np.ones(len(rows)) if rows.weight is None else rows.weight / rows.weight.mean()
         count = INNER_FOLDS if rows.time is None else INNER_FOLDS_IN_TIME
-        self.is_in_time = rows.time is not None
+        self.is_in_time, self.min_count = rows.time is not None, rows.min_count
         self.folds = rows.layout.folds(count, seed, earliest_share=1 / (count + 1))
         self.sampled_texts = np.arange(0, len(rows), -(-len(rows) // MAX_TEXTS_FITTED))
 
     def target_encoding(self, slots: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        # A slot with few rows counts for nothing, not even in the mean, or the other slots would add up to its outcome.
+        counted = self.weight * (np.bincount(slots) >= self.min_count)[slots]
+
         def encodings(positions: np.ndarray | slice) -> np.ndarray:
-            cells, weight = slots[positions], self.weight[positions]
+            cells, weight = slots[positions], counted[positions]
             sums = np.array([np.bincount(cells, weight * values[positions], size) for values in self.outcomes]).T
             totals = np.bincount(cells, weight, size)[:, None]
-            return (sums - totals * sums.sum(axis=0) / totals.sum()) / (totals + SMOOTHING)
+            return (sums - totals * sums.sum(axis=0) / (totals.sum() or 1.0)) / (totals + SMOOTHING)
 
         block = np.zeros_like(self.outcomes)
         for fold in self.folds:

@@ -10,7 +10,7 @@ import numpy as np
 
 from foldwise.features.crosses import add_crosses, split_gains
 from foldwise.features.embedding import fit_embedding
-from foldwise.features.preprocessing import fit_calendar, fit_levels, fit_scaler, fit_vocabulary
+from foldwise.features.preprocessing import fit_calendar, fit_scaler, fit_vocabulary, pool_levels
 from foldwise.features.screening import screen
 from foldwise.models.encoders import (
     BayesEncoder,
@@ -40,8 +40,9 @@ class EncoderFitter:
 
     def __init__(self, rows: Dataset, seed: int) -> None:
         self.rows, self.seed, inputs = rows, seed, rows.inputs
-        self.levels = tuple(map(fit_levels, inputs.categories))
-        self.steps = fit_calendar(inputs), self.levels, tuple(map(fit_vocabulary, inputs.texts))  # `Encoder`'s fields
+        self.levels = tuple(pool_levels(column, rows.min_count) for column in inputs.categories)
+        vocabularies = tuple(fit_vocabulary(texts, rows.min_count) for texts in inputs.texts)
+        self.steps = fit_calendar(inputs), self.levels, vocabularies  # `Encoder`'s fields
         self.columns = preprocess(inputs, *self.steps)
         self._results: dict[Hashable, object] = {}
         self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
@@ -87,7 +88,7 @@ def _fit_dense(fitter: EncoderFitter, kept: Kept, kind: type[DenseEncoder] = Den
     numbers = stack([*columns.amounts, *embedded])
     affordable = INDICATOR_CELLS // (len(fitter.rows) * max(1, len(columns.slots)))
     indicators = min(MAX_INDICATORS, max(MIN_INDICATORS, affordable))
-    encoder = kind(*fitter.steps, embedding, fit_scaler(numbers), indicators, kept=kept)
+    encoder = kind(*fitter.steps, embedding, fit_scaler(numbers, fitter.rows.min_count), indicators, kept=kept)
     return encoder, encoder.assemble(columns, numbers)
 
 
@@ -103,7 +104,7 @@ def _fit_weighted(fitter: EncoderFitter, kept: Kept) -> tuple[WeightedEncoder, M
 
 
 def _fit_bayes(fitter: EncoderFitter, kept: Kept) -> tuple[BayesEncoder, Matrix]:
-    scaler = fit_scaler(np.vstack(keep_numbers(fitter.columns, kept).amounts))
+    scaler = fit_scaler(np.vstack(keep_numbers(fitter.columns, kept).amounts), fitter.rows.min_count)
     encoder = BayesEncoder(*fitter.steps, scaler, kept=kept)
     return encoder, encoder.transform(fitter.rows.inputs, fitter.columns)
 

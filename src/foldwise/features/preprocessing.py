@@ -1,11 +1,17 @@
-"""Fitting the steps that read no labels: date parts, levels, TF-IDF and standard scaling."""
+"""Fitting the steps that read no labels: date parts, levels, TF-IDF and standard scaling.
+
+What is fitted is saved, so none of it describes fewer than `min_count` rows.
+"""
+
+from itertools import compress
 
 import numpy as np
 
 from foldwise.models.encoders.calendar import Calendar, date_parts
-from foldwise.models.encoders.levels import Levels
+from foldwise.models.encoders.levels import POOL, Levels
 from foldwise.models.encoders.scaling import Scaler
 from foldwise.models.encoders.text import Vocabulary, count_terms, occurrences
+from foldwise.table.disclosure import mean_of_sorted
 from foldwise.table.inputs import Coded, Inputs, Words
 
 MAX_WORDS = MAX_PAIRS = 20_000
@@ -28,35 +34,66 @@ def fit_levels(column: Coded, min_count: int = 1, max_levels: int | None = None)
     return Levels(tuple(column.values[kept]), np.append(counts[1:][kept], counts[0]).astype(np.int64))
 
 
-def fit_vocabulary(texts: Words) -> Vocabulary:
+def pool_levels(column: Coded, min_count: int) -> Levels:
+    """A category's levels, with the rare ones as one. Too few of those, or of missing cells, count as unseen."""
+    counts = np.bincount(column.codes + 1, minlength=len(column.values) + 1)[1:]
+    is_rare = (counts > 0) & (counts < min_count)
+    if is_rare.any():
+        pooled = np.where(is_rare | (column.values == POOL), len(counts), np.arange(len(counts)))
+        column = Coded(np.append(pooled, -1)[column.codes], np.append(column.values, np.array([POOL], object)))
+    levels = fit_levels(column, min_count)
+    stored = np.where(levels.counts < min_count, 0, levels.counts)
+    return Levels(levels.values, stored, int(is_rare.sum()))
+
+
+def fit_vocabulary(texts: Words, min_count: int) -> Vocabulary:
     rows = len(texts.lengths)
     texts = texts.take(np.arange(0, rows, -(-rows // MAX_VOCABULARY_TEXTS)))
-    words = fit_levels(texts.words, MIN_USES_OF_WORD, MAX_WORDS)
+    words = fit_levels(texts.words, max(MIN_USES_OF_WORD, min_count), MAX_WORDS)
     keys, uses = np.unique(occurrences(words, texts)[1][1], return_counts=True)
     commonest = np.argsort(-uses, kind="stable")[:MAX_PAIRS]
-    pairs = np.sort(keys[commonest[uses[commonest] >= MIN_USES_OF_PAIR]])
+    pairs = np.sort(keys[commonest[uses[commonest] >= max(MIN_USES_OF_PAIR, min_count)]])
     counts = count_terms(words, pairs, texts)
     documents = np.bincount(counts.indices, minlength=counts.shape[1])
-    return Vocabulary(words, pairs, 1 + np.log((1 + counts.shape[0]) / (1 + documents)))
+    # A few rows may have used a term many times. The words of a pair are in at least as many rows as it is.
+    is_kept = documents >= min_count
+    has_word, has_pair = np.split(is_kept, [len(words.values)])
+    first, second = (np.cumsum(has_word) - 1)[np.array(np.divmod(pairs[has_pair], len(has_word)))]
+    words = Levels(tuple(compress(words.values, has_word)), words.counts[np.append(has_word, True)])
+    idf = 1 + np.log((1 + counts.shape[0]) / (1 + documents[is_kept]))
+    return Vocabulary(words, first * len(words.values) + second, idf)
 
 
-def fit_scaler(numbers: np.ndarray) -> Scaler:
+def fit_scaler(numbers: np.ndarray, min_count: int) -> Scaler:
     """From (columns, rows) values."""
     step = max(1, _CELLS_AT_ONCE // numbers.shape[1])
-    blocks = [_moments(numbers[start : start + step]) for start in range(0, len(numbers), step)]
-    missing = np.isnan(numbers)
-    return Scaler(np.hstack([np.empty((4, 0)), *blocks]), missing.any(axis=1) & ~missing.all(axis=1))
+    blocks = [_moments(numbers[start : start + step], min_count) for start in range(0, len(numbers), step)]
+    missing = np.count_nonzero(np.isnan(numbers), axis=1)
+    has_missing = np.minimum(missing, numbers.shape[1] - missing) >= min_count
+    return Scaler(np.hstack([np.empty((4, 0)), *blocks]), has_missing)
 
 
-def _moments(numbers: np.ndarray) -> np.ndarray:
+def _moments(numbers: np.ndarray, min_count: int) -> np.ndarray:
     finite = np.isfinite(numbers)
-    counts = np.maximum(finite.sum(axis=1), 1)
-    values = np.where(finite, numbers, np.nan)
-    lowest, highest = np.nan_to_num([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
+    counts, values = finite.sum(axis=1), np.where(finite, numbers, np.nan)
+    size = min(min_count, numbers.shape[1])
+    lows, highs = _least(values, size), -_least(-values, size)
+    # The mean and a coefficient would give away the few rows that have a value, or that differ from all the others.
+    usual = np.where(counts < min_count, 0.0, lows[:, -1])
+    sharing = np.count_nonzero(values == usual[:, None], axis=1)
+    is_constant = (counts < min_count) | ((sharing >= min_count) & (counts - sharing < min_count))
+    counts = np.maximum(counts, 1)
     # In units of a power of two near the largest value, squares can neither overflow nor vanish.
-    unit = np.ldexp(0.5, np.frexp(np.maximum(-lowest, highest))[1])
+    unit = np.ldexp(0.5, np.frexp(np.maximum(-lows[:, 0], highs[:, 0]))[1])
     values /= unit[:, None]
     mean = values.sum(axis=1, where=finite) / counts
     values -= mean[:, None]
     deviation = np.sqrt(np.square(values, out=values).sum(axis=1, where=finite) / counts) * unit
-    return np.array([lowest, highest, mean * unit, np.where((lowest < highest) & (deviation > 0), deviation, 1.0)])
+    lowest, highest = np.where(is_constant, usual, [mean_of_sorted(lows), mean_of_sorted(highs[:, ::-1])])
+    mean = np.where(is_constant & (min_count > 1), usual, mean * unit)
+    return np.array([lowest, highest, mean, np.where((lowest < highest) & (deviation > 0), deviation, 1.0)])
+
+
+def _least(values: np.ndarray, size: int) -> np.ndarray:
+    """(columns, size), ascending, with 0 where a column runs out of values."""
+    return np.nan_to_num(np.sort(np.partition(values, size - 1, axis=1)[:, :size], axis=1))

@@ -57,7 +57,7 @@ class Blend:
 
     @cached_property
     def known_levels(self) -> list[frozenset[str | None]]:
-        """For each category, the levels that some encoder has seen, and None for a missing cell."""
+        """For each category, the levels that some encoder holds, and None for a missing cell."""
         columns = zip(*(self.encoders[group[0]].levels for group in self._encoder_groups), strict=True)
         return [frozenset([None]).union(*(known.values for known in column)) for column in columns]
 

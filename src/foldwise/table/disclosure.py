@@ -14,7 +14,10 @@ def microaggregate(points: np.ndarray, values: np.ndarray, min_count: int) -> np
     first, last = ordered.searchsorted(points, "left"), ordered.searchsorted(points, "right")
     size = min(min_count, len(ordered))
     starts = np.clip((first + last - size) // 2, 0, len(ordered) - size)
-    windows = ordered[np.add.outer(starts, np.arange(size))]
-    # Dividing first cannot overflow, and the clip undoes its rounding.
-    means = np.clip((windows / size).sum(axis=-1), windows[..., 0], windows[..., -1])
-    return np.where(last - first >= min_count, points, means)
+    return np.where(last - first >= min_count, points, mean_of_sorted(ordered[np.add.outer(starts, np.arange(size))]))
+
+
+def mean_of_sorted(values: np.ndarray) -> np.ndarray:
+    """Along the last axis, which ascends. It cannot overflow, and equal values give exactly that value."""
+    with np.errstate(over="ignore"):
+        return np.clip((values / values.shape[-1]).sum(axis=-1), values[..., 0], values[..., -1])

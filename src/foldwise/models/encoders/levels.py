@@ -8,25 +8,28 @@ from itertools import repeat
 import numpy as np
 
 from foldwise.models.graph import Block, Graph
-from foldwise.store.checks import require_array
+from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
 from foldwise.table.inputs import Coded
 
 MAX_CODES = 255  # what one byte of a binned table can tell apart, besides missing
 MIN_FREQUENCY = 5  # of a level that gets a code, where not all levels can
+POOL = "(rare)"  # the level that stands for those which too few rows have to be stored
 
 
 @record("levels")
 class Levels:
-    """A cell's slot is its position in `values`, or else `missing`, or else `unseen`."""
+    """A cell's slot is its position in `values`, or else `missing`, or else that of the `POOL`, or else `unseen`."""
 
     values: tuple[str, ...]  # most frequent first, then alphabetical
     counts: np.ndarray  # for each value, then for missing cells
+    rare_levels: int = 0  # how many levels of the training rows are not among the values
 
     def __post_init__(self) -> None:
         require_array(self, "counts", np.int64, len(self.values) + 1)
         if len(self._slots) != len(self.values):
             raise ValueError("levels must be distinct")
+        require(self, "rare_levels", self.rare_levels >= 0)
 
     @cached_property
     def _slots(self) -> dict[str, int]:
@@ -40,22 +43,32 @@ class Levels:
     def unseen(self) -> int:
         return len(self.values) + 1
 
+    @cached_property
+    def _unknown(self) -> int:
+        """The slot of a cell that is none of the values. A rare level cannot be told from an unseen one."""
+        return self._slots.get(POOL, self.unseen) if self.rare_levels else self.unseen
+
+    @property
+    def cardinality(self) -> int:
+        """The levels that training rows had."""
+        return len(self.values) + self.rare_levels - (self._unknown != self.unseen)
+
     def slots(self, column: Coded) -> np.ndarray:
         """Each cell's slot."""
         column = column.pruned()
-        found = map(self._slots.get, column.values, repeat(self.unseen))
+        found = map(self._slots.get, column.values, repeat(self._unknown))
         return np.append(np.fromiter(found, np.int32, len(column.values)), np.int32(self.missing))[column.codes]
 
     def first_slot(self, column: Coded) -> int:
         """As `slots`, for the first cell alone."""
-        code, count = column.codes.item(0), len(self.values)
-        return count if code < 0 else self._slots.get(column.values[code], count + 1)
+        code = column.codes.item(0)
+        return len(self.values) if code < 0 else self._slots.get(column.values[code], self._unknown)
 
     def translate(self, graph: Graph, name: str) -> Block:
         """`slots`, for the input of that name."""
         slots = self._slots | {"": self.missing}
         decomposed = {unicodedata.normalize("NFD", value): slot for value, slot in slots.items()}
-        return graph.match(name, slots | decomposed, self.unseen)
+        return graph.match(name, slots | decomposed, self._unknown)
 
     def codes(self, limit: int) -> np.ndarray:
         """For each slot, a number from 0, or -1. The leading levels have one, then missing cells if there were any."""

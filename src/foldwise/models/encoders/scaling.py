@@ -14,10 +14,11 @@ _NEGLIGIBLE = 1e-100
 
 @record("scaler")
 class Scaler:
-    """Standard scores. A missing value is the mean, and an infinity is the most extreme finite training value."""
+    """Standard scores. A missing value is the mean, and an infinity is the lowest or the highest one."""
 
-    moments: np.ndarray  # (4, columns): the lowest, highest, mean and deviation of the finite values
-    has_missing: np.ndarray  # (columns,) bool: whether some training rows, but not all, have no value
+    # (4, columns): of the finite values, the mean of the `min_count` lowest and highest, the mean and the deviation.
+    moments: np.ndarray
+    has_missing: np.ndarray  # (columns,) bool: whether `min_count` training rows have no value, and as many have one
 
     def __post_init__(self) -> None:
         require_array(self, "moments", np.float64, 4, None, finite=True)

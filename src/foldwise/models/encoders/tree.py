@@ -19,7 +19,7 @@ class TreeEncoder(Encoder):
     """A float64 ndarray in column order, with NaN for missing values; infinities stay.
 
     Numbers, date parts, target encodings and embedded text come first. Then each category has a column of codes from 0
-    to 254, most frequent first, with NaN for a missing, unseen or infrequent level.
+    to 254, most frequent first, with NaN for a missing cell and for a level that has no code.
     """
 
     embedding: LinearEmbedding
@@ -34,7 +34,7 @@ class TreeEncoder(Encoder):
     @cached_property
     def _coded_levels(self) -> np.ndarray:
         """(categories, 1): how many levels of each have a code."""
-        limits = (MAX_CODES if len(one.values) <= MAX_CODES else MAX_CODES_AT_HIGH_CARDINALITY for one in self.levels)
+        limits = (MAX_CODES if one.cardinality <= MAX_CODES else MAX_CODES_AT_HIGH_CARDINALITY for one in self.levels)
         return np.array(list(map(Levels.leading, self.levels, limits)), np.int32).reshape(-1, 1)
 
     def assemble(self, columns: Arrays, embedded: list[np.ndarray]) -> np.ndarray:
