@@ -160,6 +160,14 @@ def test_every_leaf_has_enough_rows(name, settings):
     assert min(smallest_leaf(rows)) == 5 > max(smallest_leaf(replace(rows, min_count=1)))
 
 
+def test_a_forest_makes_up_for_larger_leaves_with_more_columns():
+    random = np.random.default_rng(0)
+    rows = labelled(np.arange(40) % 2, numbers=random.normal(size=(100, 40)))
+    grids = {"min_leaf_rows": 1}, {"min_leaf_rows": 1, "column_share": 0.2}, {"min_leaf_rows": 5}
+    found = [fitted("forest", rows, {"trees": 2} | grid, 2)[0].settings.get("column_share") for grid in grids]
+    assert found == [0.5, 0.2, None]
+
+
 def test_boosted_medians_are_no_rows_target():
     rows, settings = planted(), {"rounds": 10, "loss": "absolute_error", "learning_rate": 0.5, "min_leaf_rows": 5}
     rows = labelled(rows.y, numbers=rows.inputs.numbers)

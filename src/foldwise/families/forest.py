@@ -74,7 +74,7 @@ class ForestFamily(TreeFamily):
         return LIMITS | {"trees": count_from(1), "column_share": SHARE, "random_thresholds": FLAG, "crosses": FLAG}
 
     def fit(self, sample: Sample, candidates: Sequence[Settings], seed: int, threads: int) -> list[Fit]:
-        candidates = [with_leaf_floor(settings, sample) for settings in candidates]
+        candidates = [_floored(settings, sample) for settings in candidates]
         fitted = fit_many(cart_data(sample), [_for_engine(sample, settings, seed) for settings in candidates], threads)
         return list(map(Fit, [_averaged(grown.trees, sample) for grown in fitted], candidates))
 
@@ -112,6 +112,19 @@ def _leaf_rows(problem: Problem) -> int:
 
 def _column_share(settings: Settings, columns: int, classes: int) -> float:
     return float(settings.get("column_share") or (columns**-0.5 if classes else _REGRESSION_COLUMN_SHARE))
+
+
+def _floored(settings: Settings, sample: Sample) -> Settings:
+    """Larger leaves leave fewer splits, so by default each chooses among as many times more columns.
+
+    On ten tables, that won back all that the floor had added to the mean loss, in about the time of the smaller leaves.
+    """
+    floored = with_leaf_floor(settings, sample)
+    if floored == settings or "column_share" in settings:
+        return floored
+    growth = sample.min_count / int(settings.get("min_leaf_rows") or 1)
+    share = growth * _column_share(settings, sample.features.shape[1], sample.classes)
+    return floored | {"column_share": float(f"{min(share, 1):.2g}")}
 
 
 def _trees(settings: Settings) -> int:
