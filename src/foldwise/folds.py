@@ -33,6 +33,11 @@ class Layout:
     groups: np.ndarray | None = None  # integers: rows with the same one stay on one side
     time: np.ndarray | None = None  # floats: held-out rows come after all training rows, and ties stay together
 
+    @property
+    def strata(self) -> np.ndarray:
+        """Each row's class, or 0."""
+        return self.y if has_classes(self.y) else np.zeros(len(self.y), np.int8)
+
     def take(self, positions: np.ndarray) -> Self:
         """The layout of the rows at `positions`."""
         groups, time = (None if part is None else part[positions] for part in (self.groups, self.time))
@@ -47,10 +52,13 @@ class Layout:
         chosen = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
         _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
         chosen[starts[np.add.reduceat(chosen, starts) == sizes]] = False
-        held = _by_row(chosen, order, units)
+        return self.holding_out(_by_row(chosen, order, units))
+
+    def holding_out(self, held: np.ndarray) -> Split:
+        """The split by this mask of whole groups, except that those with a class that would not train do."""
         if self.groups is not None and has_classes(self.y):
             untrained = ~np.isin(self.y, self.y[~held])
-            held &= ~np.isin(units, units[untrained])
+            held = held & ~np.isin(self.groups, self.groups[untrained])
         return Split(np.flatnonzero(~held), np.flatnonzero(held))
 
     def folds(self, count: int, seed: int, earliest_share: float = EARLIEST_SHARE) -> list[Split]:
@@ -73,8 +81,7 @@ class Layout:
 
     def _shuffled_units(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's unit (its group, or itself), each unit's stratum, and the units in the order to deal them."""
-        rows = len(self.y)
-        strata = self.y if has_classes(self.y) else np.zeros(rows, np.int8)
+        rows, strata = len(self.y), self.strata
         if self.groups is None:
             units, key = np.arange(rows), strata
         else:

@@ -9,12 +9,14 @@ import numpy as np
 from foldwise.auditing.duplicates import merge_groups
 from foldwise.auditing.entities import Entity, find_entities
 from foldwise.auditing.timeline import find_time, hint_at_year
-from foldwise.choices import SplitKind
+from foldwise.choices import MIN_COUNT, SplitKind
 from foldwise.errors import InputError
 from foldwise.folds import Layout
+from foldwise.models.encoders.calendar import DAY
 from foldwise.models.finding import Finding, keeping
 from foldwise.objectives.tasks import has_classes
 from foldwise.table import names
+from foldwise.table.disclosure import microaggregate
 from foldwise.table.fields import Field
 
 NEW_ENTITY_SHARE = 0.2
@@ -64,12 +66,11 @@ class SplitStrategy:
 
 
 def choose_split(
-    features: Sequence[Field], dropped: Sequence[Field], y: np.ndarray, options: SplitOptions
+    features: Sequence[Field], fields: Sequence[Field], y: np.ndarray, options: SplitOptions
 ) -> SplitStrategy:
-    """A column that the user `dropped` is no feature, but the rows still depend on each other through it."""
+    """`fields` are the features and the columns that the user dropped, through which rows still depend on others."""
     if options.split == "random":
         return SplitStrategy(list(features), [])
-    fields = [*features, *dropped]
     result = SplitStrategy(list(features), [])
     time = options.time or find_time(fields)
     if time is None and options.split == "time":
@@ -106,8 +107,7 @@ def _with_time(before: SplitStrategy, time: Field, y: np.ndarray, options: Split
             features.append(field.having(absolute=False))
         elif field.name in options.keep or not _same_column(field, time):
             features.append(field)
-    span = " to ".join(_format_time(time, end(time.values)) for end in (np.nanmin, np.nanmax))
-    message = f"{time.name!r} runs from {span}"
+    message = f"{time.name!r} runs from {_span(time)}"
     if obstacle:
         message += f", but the split is not by time, because {obstacle}. Later rows may score worse."
         finding = Finding("time", (time.name,), "none", message, f"time={time.name!r}")
@@ -189,5 +189,10 @@ def _same_column(field: Field, other: Field | None) -> bool:
     return other is not None and field.values is other.values
 
 
-def _format_time(time: Field, value: float) -> str:
-    return str(np.datetime64(int(value), "s").astype("datetime64[D]")) if time.kind == "date" else f"{value:.10g}"
+def _span(time: Field) -> str:
+    """The finding is saved, so an end that few rows have gives way to the mean of the outermost."""
+    values = time.values[~time.missing] // DAY if time.kind == "date" else time.values[~time.missing]
+    ends = np.array([values.min(), values.max()])
+    shown = microaggregate(ends, values, MIN_COUNT)
+    words = map(str, shown.astype(np.int64).astype("M8[D]")) if time.kind == "date" else map("{:.10g}".format, shown)
+    return "about " * bool((shown != ends).any()) + " to ".join(words)

@@ -33,6 +33,11 @@ class TypedTable:
     array_columns: tuple[str, ...]
     findings: list[Finding]
 
+    def with_dropped(self, features: list[Field]) -> list[Field]:
+        """In the table's order. That settles which column a split obeys, so dropping it must not change the order."""
+        order = {name: index for index, name in enumerate(self.array_columns)}
+        return sorted([*features, *self.dropped], key=lambda field: order[field.name]) if self.dropped else features
+
 
 def read_typed(recipe: AuditRecipe) -> TypedTable:
     table = read_table(recipe.data, recipe.reading, Expected(recipe.named_columns))

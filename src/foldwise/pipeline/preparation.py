@@ -23,6 +23,7 @@ from foldwise.objectives.objective import Objective
 from foldwise.pipeline.intake import TypedTable, read_typed
 from foldwise.pipeline.quick import AuditBooster
 from foldwise.pipeline.recipe import AuditRecipe
+from foldwise.selection.regrouping import Deal, regrouped_hold_out
 from foldwise.selection.validation import FOLDS, fold_counts, make_folds, obey
 from foldwise.table.dataset import Dataset
 from foldwise.table.fields import inputs_of
@@ -48,12 +49,13 @@ class AuditedTable:
     folds: list[Split]  # of the training rows
     schema: Schema
     setup: Setup
+    min_count: int
 
     def rows(self, positions: np.ndarray) -> Dataset:
         labels, layout = self.typed.labels, self.layout.take(positions)
         inputs = inputs_of([field.take(positions) for field in self.strategy.features], len(positions))
         weight = None if labels.weight is None else labels.weight[positions]
-        return Dataset(inputs, layout.y, weight, labels.rows[positions], layout.groups, layout.time)
+        return Dataset(inputs, layout.y, weight, labels.rows[positions], layout.groups, layout.time, self.min_count)
 
     def without_columns(self) -> "AuditedTable":
         """The columns take as much memory again as the rows that were taken from them."""
@@ -72,23 +74,25 @@ def audit_table(recipe: AuditRecipe) -> AuditedTable:
     features, screened = screen(typed.fields, recipe.kept_columns, recipe.column_types)
     test_size = recipe.held_out_share
     options = SplitOptions(recipe.split, typed.group, typed.time, recipe.kept_columns, test_size)
-    strategy = choose_split(features, typed.dropped, y, options)
+    strategy = choose_split(features, typed.with_dropped(features), y, options)
     _require_features(strategy, screened)
     clusters, layout = _laid_out(strategy, recipe, y)
-    split = _hold_out(layout, test_size, recipe.seed)
+    dealt, split = _hold_out(strategy, y, clusters, test_size, recipe.seed)
 
     # From here on labels are read, but only those of training rows.
     if entity := _hidden_group(strategy, typed, clusters, split, options, recipe.seed):
         strategy = with_group(strategy, [entity], options)
         clusters, layout = _laid_out(strategy, recipe, y)
-        split = _hold_out(layout, test_size, recipe.seed)
+        dealt, split = _hold_out(strategy, y, clusters, test_size, recipe.seed)
     _require_scales(typed, split.training)
     leaks = find_leaks(strategy.features, split.training, y[split.training], target, recipe.kept_columns)
     if leaked := {name for finding in leaks if finding.action == "dropped" for name in finding.columns}:
         strategy = replace(strategy, features=[f for f in strategy.features if f.name not in leaked])
         clusters, layout = _laid_out(strategy, recipe, y)
         split = _rejoined(split, layout)
-    folds = _folds(layout.take(split.training), typed.labels.rows[split.training], target, recipe)
+    is_as_dealt = strategy.time is not None or (clusters is None and np.array_equal(split.held_out, dealt.held_out))
+    deal = None if is_as_dealt else Deal.of(strategy.layout(y), dealt, split)
+    folds = _folds(layout.take(split.training), typed.labels.rows[split.training], deal, target, recipe)
 
     booster = AuditBooster.on_sample(strategy, typed, layout, split.training, objective, recipe)
     findings = [*typed.findings, *screened, *strategy.findings, *leaks]
@@ -115,7 +119,7 @@ def audit_table(recipe: AuditRecipe) -> AuditedTable:
         comparison=booster.comparison() if strategy.kind != "random" or _are_many(clusters) else None,
         findings=tuple(findings),
     )
-    return AuditedTable(typed, objective, strategy, layout, split, folds, schema, setup)
+    return AuditedTable(typed, objective, strategy, layout, split, folds, schema, setup, recipe.min_count)
 
 
 def _require_features(strategy: SplitStrategy, screened: list[Finding]) -> None:
@@ -145,17 +149,25 @@ def _are_many(clusters: np.ndarray | None) -> bool:
     return clusters is not None and np.mean(clusters != np.arange(len(clusters))) >= _NOTABLE_REPEATS
 
 
-def _hold_out(layout: Layout, share: float, seed: int) -> Split:
-    rows = len(layout.y)
+def _hold_out(
+    strategy: SplitStrategy, y: np.ndarray, clusters: np.ndarray | None, share: float, seed: int
+) -> tuple[Split, Split]:
+    """The test split as it is dealt, and with equal rows kept together."""
+    rows, layout = len(y), strategy.layout(y)
     if not share:
-        return Split(np.arange(rows), np.arange(0))
-    split = layout.hold_out(share, seed)
+        return (Split(np.arange(rows), np.arange(0)),) * 2
+    dealt = split = layout.hold_out(share, seed)
+    if clusters is not None and strategy.time is None:
+        layout = strategy.layout(y, clusters)
+        split = regrouped_hold_out(layout, dealt)
+        if not len(split.held_out):  # the few rows that were dealt all had to follow others
+            split = layout.hold_out(share, seed)
     if not len(split.held_out):
         units = "times" if layout.time is not None else "groups" if layout.groups is not None else "rows"
         raise InputError(
             f"There are too few {units} to hold out {share:.1%} of {rows:,} rows. Add some, or hold out 0."
         )
-    return split
+    return dealt, split
 
 
 def _hidden_group(
@@ -172,11 +184,11 @@ def _hidden_group(
     y = typed.labels.y
 
     def training_under(entity: Entity) -> np.ndarray:
-        return replace(strategy, group=entity).layout(y, clusters).hold_out(options.test_size, seed).training
+        return _hold_out(replace(strategy, group=entity), y, clusters, options.test_size, seed)[1].training
 
     # Equal rows agree in every column, so their repeats are no evidence about one.
     training = split.training if clusters is None else split.training[clusters[split.training] == split.training]
-    return find_group_effect([*strategy.features, *typed.dropped], y, training, training_under)
+    return find_group_effect(typed.with_dropped(strategy.features), y, training, training_under)
 
 
 def _rejoined(split: Split, layout: Layout) -> Split:
@@ -187,8 +199,8 @@ def _rejoined(split: Split, layout: Layout) -> Split:
     return Split(np.union1d(split.training, split.held_out[known]), split.held_out[~known])
 
 
-def _folds(layout: Layout, rows: np.ndarray, target: Target, recipe: AuditRecipe) -> list[Split]:
-    folds = make_folds(layout, rows, recipe.folds, recipe.repeats, recipe.seed)
+def _folds(layout: Layout, rows: np.ndarray, deal: Deal | None, target: Target, recipe: AuditRecipe) -> list[Split]:
+    folds = make_folds(layout, rows, recipe.folds, recipe.repeats, recipe.seed, deal)
     if not target.is_regression and np.count_nonzero(np.bincount(layout.y) > 1) < 2:
         raise InputError(
             f"Fewer than two classes of {target.name!r} have two training rows, so a fold would train on one class. "

@@ -58,7 +58,8 @@ class AuditBooster:
         sample = training[_sample(repeats, min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // cost)), seed)]
         features, part = [field.take(sample) for field in strategy.features], layout.take(sample)
         weight = None if weight is None else weight[sample]
-        rows = Dataset(inputs_of(features, len(sample)), part.y, weight, sample, part.groups, part.time)
+        inputs = inputs_of(features, len(sample))
+        rows = Dataset(inputs, part.y, weight, sample, part.groups, part.time, recipe.min_count)
         hidden = [entity.field.take(sample) for entity in strategy.hidden if entity.field.kind != "identifier"]
         entities = None if entities is None else entities[sample]
         return cls(features, hidden, entities, rows, objective, seed, recipe.n_threads)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from foldwise.errors import InputError
 from foldwise.folds import Layout, Split
 from foldwise.objectives.tasks import has_classes
+from foldwise.selection.regrouping import Deal, RegroupedFold
 
 # The user's `folds`: a count, "loo", a splitter of scikit-learn's or pairs of row positions, or None.
 type FoldsLike = Any
@@ -26,8 +28,10 @@ _ALL_FOLDS_ROWS, _FEWEST_SAMPLED_ROWS = 5_000, 50_000
 _LARGEST_HELD_OUT, _LARGEST_TRAINING = 3, 20
 
 
-def make_folds(layout: Layout, rows: np.ndarray, folds: FoldsLike, repeats: int | None, seed: int) -> list[Split]:
-    """`rows` are the positions in the user's table that `layout` describes."""
+def make_folds(
+    layout: Layout, rows: np.ndarray, folds: FoldsLike, repeats: int | None, seed: int, deal: Deal | None = None
+) -> list[Split]:
+    """`rows` are the positions in the user's table that `layout` describes. Counted folds follow any `deal`."""
     if repeats not in (None, 1) and (layout.time is not None or not isinstance(folds, Integral | None)):
         raise InputError("Only a count of shuffled folds can be repeated. Leave out repeats.")
     if isinstance(folds, str):
@@ -37,14 +41,16 @@ def make_folds(layout: Layout, rows: np.ndarray, folds: FoldsLike, repeats: int 
     count = FOLDS if folds is None else int(folds)
     if len(rows) < count:
         raise InputError(f"There are {len(rows)} training rows for {count} folds. Add rows, or use fewer folds.")
-    if len(made := layout.folds(count, seed)) < 2:
+    folds_of = layout.folds if deal is None else partial(deal.folds, layout)
+    if len(made := folds_of(count, seed)) < 2:
         units = "groups" if layout.time is None else "distinct times"
         raise InputError(f"The training rows have too few {units} for two folds. Add rows, or choose another split.")
     if repeats is None:
-        repeats = REPEATS if folds is None and layout.time is None and len(rows) < SMALL_ROWS else 1
+        is_small = len(rows if deal is None else deal.positions) < SMALL_ROWS
+        repeats = REPEATS if folds is None and layout.time is None and is_small else 1
     if count * repeats > MAX_FOLDS:
         raise InputError(f"That makes {count * repeats:,} folds, and the limit is {MAX_FOLDS:,}. Repeat fewer times.")
-    again = ((repeat, layout.folds(count, seed + repeat * 2**32)) for repeat in range(1, repeats))
+    again = ((repeat, folds_of(count, seed + repeat * 2**32)) for repeat in range(1, repeats))
     return made + [replace(fold, repeat=repeat) for repeat, more in again for fold in more]
 
 
@@ -52,6 +58,11 @@ def capped(
     folds: list[Split], layout: Layout, effort: str, affordable_rows: float, is_hurried: bool, seed: int
 ) -> list[Split]:
     """The last folds of a large table, on samples. `affordable_rows` is for the training sets of all folds together."""
+    if regrouped := [fold for fold in folds if isinstance(fold, RegroupedFold)]:
+        dealt = [replace(fold.dealt, repeat=fold.repeat) for fold in regrouped]
+        samples = capped(dealt, regrouped[0].deal.layout, effort, affordable_rows, is_hurried, seed)
+        pairs = zip(regrouped[-len(samples) :], samples, strict=True)
+        return [fold.sampled_like(sample, layout, seed) for fold, sample in pairs]
     enough, size = _VALIDATED_ROWS[effort], np.mean([len(fold.held_out) for fold in folds])
     if has_classes(layout.y):
         # A score rests on the rows outside the commonest class, so a rare outcome needs all the rows there are.
