@@ -33,7 +33,7 @@ METRICS: dict[str, Metric] = {
 # For code that needs one metric for its own ends, whichever the user chose.
 ROC_AUC, AVERAGE_PRECISION = METRICS["roc_auc"], METRICS["average_precision"]
 ACCURACY, R2 = METRICS["accuracy"], METRICS["r2"]
-MAE, PRECISION, RECALL = METRICS["mae"], METRICS["precision"], METRICS["recall"]
+MAE, RMSE, PRECISION, RECALL = METRICS["mae"], METRICS["rmse"], METRICS["precision"], METRICS["recall"]
 
 
 def metrics_for(target: Target) -> dict[str, Metric]:
