@@ -10,7 +10,7 @@ import pytest
 from benchmarks.export_runtimes import TARGETS
 from foldwise import InputError
 from foldwise.export.sql.arrays import SQLiteArrays
-from foldwise.export.sql.dialects import SQLite
+from foldwise.export.sql.dialects import DIALECTS, SQLite
 from foldwise.models.trees.nodes import LEAF, NODE
 from tests.export.models import assembled, assert_agrees, mixed_model, mixed_table, quick_fit
 
@@ -41,12 +41,21 @@ def test_a_path_of_over_a_thousand_splits(runtimes, target):
     assert_agrees(runtimes.run(target, fitted, rows), fitted, rows)
 
 
-def test_sqlite_parses_the_bushiest_tree_that_is_not_refused(runtimes):
-    fitted, rows = full_tree(SQLite.max_nesting), mixed_table("regression")[:50]
+@pytest.mark.parametrize("excess", [0, 1])
+def test_sqlite_parses_the_bushiest_case_and_walks_a_bushier_tree(runtimes, excess):
+    fitted, rows = full_tree(SQLite.max_nesting + excess), mixed_table("regression")[:50]
     query = runtimes.write("sqlite", fitted).read_text("utf-8")
     assert_agrees(runtimes.query("sqlite", f"SELECT * FROM ({query})", rows), fitted, rows)
-    with pytest.raises(InputError, match="12 levels of CASE"):
-        runtimes.write("sqlite", full_tree(SQLite.max_nesting + 1))
+    assert ("walk" in query) == bool(excess)
+
+
+@pytest.mark.parametrize("target", ["sqlite", "postgres"])
+def test_a_model_with_too_many_terms_is_written_as_loops(runtimes, target, monkeypatch):
+    monkeypatch.setattr(DIALECTS[target], "max_branches", 5_000)
+    trees = {"rounds": 100, "max_leaves": 16, "min_leaf_rows": 3}
+    fitted = mixed_model("multiclass", ("network", {"width": 80, "work": 0.02}), ("boosting", trees))
+    rows, query = mixed_table("multiclass")[:30], runtimes.write(target, fitted).read_text("utf-8")
+    assert_agrees(runtimes.query(target, f"SELECT * FROM ({query}) AS scored", rows), fitted, rows, 1e-5)
 
 
 @cache

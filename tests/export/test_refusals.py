@@ -61,9 +61,9 @@ def test_free_text(tmp_path, name):
 
 
 def test_a_model_that_is_too_large_names_a_small_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(SQLite, "max_branches", 100)
-    message = refused(quick_fit(rings(), ["boosting", "forest", "linear"]).fitted, tmp_path / "m.sql", dialect="sqlite")
-    assert "over 100 branches" in message
+    monkeypatch.setattr(SQLite, "max_branches", 50)
+    message = refused(quick_fit(rings(), ["network", "linear"]).fitted, tmp_path / "m.sql", dialect="sqlite")
+    assert "over 50 branches" in message
     assert "candidate='linear" in message
 
 

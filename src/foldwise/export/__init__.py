@@ -3,7 +3,8 @@
 `translation` writes the model once, in the operations of `models.graph`, which `onnx` and `sql` each provide.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from foldwise.errors import InputError
@@ -15,6 +16,7 @@ from foldwise.extras import require
 from foldwise.families.base import ExportFormat
 from foldwise.fitted.record import Fitted
 from foldwise.models.graph import Graph, Obstacle
+from foldwise.models.pipeline import FittedPipeline
 from foldwise.store.output import PathLike, check_output, replacing
 from foldwise.table.schema import Schema
 
@@ -49,12 +51,24 @@ def export(
     try:
         require_no_text(fitted)
         require_families(fitted, form)
-        graph = _onnx_graph(fitted.schema) if form == "ONNX" else SqlGraph(fitted.schema, database, source, carried)
-        content = translate(fitted.pipeline, graph, coverage)
+        if form == "ONNX":
+            content = translate(fitted.pipeline, _onnx_graph(fitted.schema), coverage)
+        else:
+            content = _query(fitted.pipeline, partial(SqlGraph, fitted.schema, database, source, carried), coverage)
     except Obstacle as obstacle:
         raise refusal(fitted, form, obstacle, model_file) from None
     with replacing(path) as stream:
         stream.write(content)
+
+
+def _query(pipeline: FittedPipeline, graph: Callable[[bool], SqlGraph], coverage: float | None) -> bytes:
+    """Written out for speed, unless only the compact form is within the database's limits."""
+    try:
+        return translate(pipeline, graph(False), coverage)
+    except Obstacle as obstacle:
+        if not obstacle.is_size:
+            raise
+    return translate(pipeline, graph(True), coverage)
 
 
 def _onnx_graph(schema: Schema) -> Graph:

@@ -1,4 +1,4 @@
-"""Large trees and tables as arrays of numbers, and each database's short loop that traverses them.
+"""Large trees, tables and matrices as arrays of numbers, and each database's short loops that read them.
 
 A traversal's state is a split's number times 65,536 plus the index of the feature that it tests. A leaf's is minus its
 row of values. Numbers, indices and rows count from 1, and those for numbers come before those for categories.
@@ -6,6 +6,7 @@ row of values. Numbers, indices and rows count from 1, and those for numbers com
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import batched
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from foldwise.models.graph import FlatTrees
 
 _INDEX_BITS = 16  # a query has fewer columns than half of what these can count
 _FEW_BRANCHES = 40
+TERMS = 40  # in one sum or call, since each is a level of the expression's tree
 # From the text of an index to that of the element there.
 Array = Callable[[str], str]
 
@@ -47,6 +49,17 @@ class ArrayBackend(ABC):
 
     @abstractmethod
     def _total(self, leaves: str, values: Array) -> str: ...
+
+    @abstractmethod
+    def products(self, cells: list[Expression], weights: np.ndarray) -> list[Expression]:
+        """The sum of the cells, of which none is NULL, times each row of weights."""
+
+    def _product(self, cells: list[Expression], weights: np.ndarray, index: str, needs: list[Expression]) -> str:
+        """The one of `products` at `index`."""
+        needs += cells
+        pairs = zip(cells, self._arrays(weights.astype(np.float64), needs), strict=True)
+        terms = [f"{cell.column()} * {array(index)}" for cell, array in pairs]
+        return " + ".join(f"({' + '.join(part)})" for part in batched(terms, TERMS, strict=False))
 
     def sums(self, features: list[Expression], forest: FlatTrees) -> list[list[Expression]]:
         """For each output, the terms that add up to it."""
@@ -137,7 +150,6 @@ class DuckDBArrays(NativeArrays):
     brackets = "[*]"
 
     def products(self, cells: list[Expression], weights: np.ndarray) -> list[Expression]:
-        """The sum of the cells, of which none is NULL, times each row of weights."""
         row = self.steps.of(f"[{', '.join(f'{{{index}}}' for index in range(len(cells)))}]", *cells)
         lists = (f"CAST('{line}' AS DOUBLE[])" for line in weights.tolist())
         return [self.steps.final(f"list_inner_product({row.column()}, {line})", row) for line in lists]
@@ -153,6 +165,12 @@ class DuckDBArrays(NativeArrays):
 
 class PostgreSQLArrays(NativeArrays):
     brackets = "{*}"
+
+    def products(self, cells: list[Expression], weights: np.ndarray) -> list[Expression]:
+        needs: list[Expression] = []
+        product = self._product(cells, weights, "unit", needs)
+        sums = self.steps.final(f"ARRAY(SELECT {product} FROM generate_series(1, {len(weights)}) AS unit)", *needs)
+        return [self.steps.of(f"{{0}}[{unit + 1}]", sums) for unit in range(len(weights))]
 
     def _traverse(self, roots: np.ndarray, depths: np.ndarray, step: str, needs: list[Expression]) -> str:
         states = _recursion(f"SELECT unnest({self._column(roots, needs)})", step)
@@ -173,6 +191,12 @@ class SQLiteArrays(ArrayBackend):
         if forest is None or forest.outputs.any():  # each output's traversal would repeat the blobs
             return False
         return branches > self.least_branches_of_tree * len(forest.roots) and super().suit(branches, spent, forest)
+
+    def products(self, cells: list[Expression], weights: np.ndarray) -> list[Expression]:
+        needs: list[Expression] = []
+        product, units = self._product(cells, weights, "value", needs), list(range(1, len(weights) + 1))
+        sums = self.steps.final(f"(SELECT json_group_array({product}) FROM json_each('{units}'))", *needs)
+        return [self.steps.of(f"json_extract({{0}}, '$[{unit - 1}]')", sums) for unit in units]
 
     def _array(self, values: np.ndarray) -> Array:
         kind, spell = ("REAL", self.dialect.literal) if values.dtype.kind == "f" else ("INTEGER", str)

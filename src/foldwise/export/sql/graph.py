@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from foldwise.export.sql import cases
-from foldwise.export.sql.arrays import ARRAY_BACKENDS, DuckDBArrays, NativeArrays
+from foldwise.export.sql.arrays import ARRAY_BACKENDS, TERMS, DuckDBArrays, NativeArrays
 from foldwise.export.sql.dialects import Dialect, PostgreSQL
 from foldwise.export.sql.steps import Expression, Steps
 from foldwise.models.graph import Block, FlatTrees, Graph, Obstacle, Operand, Operation
+from foldwise.models.trees.ensemble import TreeEnsemble
 from foldwise.table.schema import Schema
 
 _TEMPLATES = {
@@ -39,13 +40,17 @@ _GUARDS = {
     "multiply": _SIZES.format("*", "+"),
     "divide": _SIZES.format("/", "-"),
 }
-_TERMS = 40  # in one sum or call, since each is a level of the expression's tree
 _MANY_WEIGHTS = 1_000  # past this many in a matrix, plain terms keep DuckDB's and SQLite's planners busy for seconds
 
 
 class SqlGraph(Graph):
-    def __init__(self, schema: Schema, dialect: Dialect, table: Sequence[str], carried: Sequence[str]) -> None:
-        """`table` is its name, after its database schema if it has one."""
+    def __init__(
+        self, schema: Schema, dialect: Dialect, table: Sequence[str], carried: Sequence[str], is_compact: bool = False
+    ) -> None:
+        """`table` is its name, after its database schema if it has one.
+
+        A compact query loops over arrays for all trees and large matrices, even where that is slower.
+        """
         seen: dict[str, str] = {}
         for name in (column.name for column in schema.columns):
             if (other := seen.setdefault(dialect.folded(name), name)) != name:
@@ -54,7 +59,7 @@ class SqlGraph(Graph):
         self.dialect, self.table, self.carried = dialect, table, carried
         self.steps = Steps(dialect)
         self._arrays = ARRAY_BACKENDS[type(dialect)](self.steps)
-        self._branches = 0
+        self._is_compact, self._branches = is_compact, 0
 
     def number(self, column: str) -> Block:
         cell = self.steps.source(column)
@@ -114,7 +119,7 @@ class SqlGraph(Graph):
         return self._block([cases.lookup(self.steps, key.handle[0], keys, values) for values in table.T])
 
     def curves(self, block: Block, knots: np.ndarray, heights: np.ndarray) -> Block:
-        self._spend(heights.size)
+        self._spend(int(np.count_nonzero(np.diff(knots, prepend=-np.inf))) * heights.shape[-1])
         columns = zip(block.handle, knots, heights, strict=True)
         return self._block([cases.curve(self.steps, one, at, line) for one, at, lines in columns for line in lines.T])
 
@@ -126,9 +131,16 @@ class SqlGraph(Graph):
         branches = [part for index in range(block.width - 1) for part in (block[index].of("equal", largest), index)]
         return self.apply("case", *branches, block.width - 1)
 
+    def tree_sums(self, features: Block, trees: TreeEnsemble) -> Block:
+        sums, outputs = super().tree_sums, range(len(trees.start))
+        if not self._is_compact or isinstance(self._arrays, NativeArrays) or not trees.outputs.any():
+            return sums(features, trees)
+        # Each output's traversal repeats the blobs, so it gets those of its own trees alone.
+        return self.join([sums(features, trees.select(np.flatnonzero(trees.outputs == one)))[one] for one in outputs])
+
     def trees(self, features: Block, forest: FlatTrees) -> Block:
         branches = cases.count_branches(forest)
-        if self._arrays.suit(branches, self._branches, forest):
+        if self._is_compact or self._arrays.suit(branches, self._branches, forest):
             sums = self._arrays.sums(features.handle, forest)
         else:
             self._spend(branches)
@@ -174,7 +186,7 @@ class SqlGraph(Graph):
     def _linear(self, block: Block, weights: np.ndarray, intercepts: np.ndarray) -> Block:
         count, dialect = int(np.count_nonzero(weights)), self.dialect
         is_large = count > _MANY_WEIGHTS and len(weights) > 1
-        if is_large and isinstance(self._arrays, DuckDBArrays):
+        if is_large and (self._is_compact or isinstance(self._arrays, DuckDBArrays)):
             return self._block(self._arrays.products(block.handle, weights)) + intercepts
         self._spend(count)
         spelled = (lambda weight: dialect.bound(dialect.literal(weight))) if is_large else dialect.literal
@@ -188,8 +200,8 @@ class SqlGraph(Graph):
     def _reduced(self, terms: Sequence[Expression], to: Literal["sum", "largest"]) -> Expression:
         if len(terms) <= 1:
             return terms[0] if terms else self._literal(0)
-        if len(terms) > _TERMS:
-            return self._reduced([self._reduced(part, to) for part in batched(terms, _TERMS, strict=False)], to)
+        if len(terms) > TERMS:
+            return self._reduced([self._reduced(part, to) for part in batched(terms, TERMS, strict=False)], to)
         indices = [f"{{{index}}}" for index in range(len(terms))]
         template = f"({' + '.join(indices)})" if to == "sum" else f"{self.dialect.largest}({', '.join(indices)})"
         return self.steps.of(template, *terms)
