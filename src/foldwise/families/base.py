@@ -211,7 +211,7 @@ class Family(ABC):
     unscreened_at: tuple[Effort, ...] = ()  # the efforts at which it also gets every column of a very wide table
 
     # For the model file and export:
-    keeps_rows = False  # whether its predictors hold training rows
+    keeps_rows = False  # whether its predictors hold training rows, so that they ship only when asked for
     export_formats: tuple[ExportFormat, ...] = ()  # those that `translate` serves
     may_be_large = False  # whether its exports can pass a database's limits
 

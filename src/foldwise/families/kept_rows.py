@@ -16,5 +16,9 @@ def describe_kept_rows(members: list[str], as_flag: bool = False) -> str:
     """A line for whoever is about to share the file."""
     safe = [name for name, family in FAMILIES.items() if not family.keeps_rows and set(family.tasks) == set(ALL_TASKS)]
     models = [*(name for name in safe if name != BASELINE), ENSEMBLE]
-    cure = f"--models {','.join(models)}" if as_flag else f"models={models}"
-    return f"The model file holds training rows that can be decoded, in {listed(members)}. For none, fit with {cure}."
+    cure = (
+        f"without --store-rows and with --models {','.join(models)}"
+        if as_flag
+        else f"without store_rows and with models={models}"
+    )
+    return f"The model file holds training rows that can be decoded, in {listed(members)}. For none, fit {cure}."

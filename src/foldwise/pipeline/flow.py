@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _INTERRUPTED = "The run was interrupted, so it may lack a better model or diagnoses."
 
 
+# Callers pass the fields of `Recipe` as arguments, and `takes` gathers them.
 @fork_safe
 @takes(Recipe)
 def fit(recipe: Recipe) -> Model:
@@ -57,12 +58,15 @@ def fit(recipe: Recipe) -> Model:
         check_decision_options(recipe, table.audited.objective)
 
         # Cross-validate candidates, encoding inside each fold. Rank them, and refit the best on the training rows.
-        search = plan_search(table.audited, table.training, table.recipe, clock, 1 + table.retrains, cluster)
+        refits = 2 if table.retrains else 1
+        search = plan_search(table.audited, table.training, table.recipe, clock, refits, cluster)
         search.run()
         choice = _despite_ctrl_c(clock, lambda: choose(search, recipe.n_threads))
 
         # Calibrate and set the decision rule, from out-of-fold predictions.
         fitted = _despite_ctrl_c(clock, lambda: calibrated(choice, recipe, table.audited.schema, table.audited.setup))
+
+        # Only for a table that stays on a cluster: boost again, on the rows that the search did not see.
         fitted = table.train_on_cluster(fitted, choice)
 
         # Score the test rows once.
