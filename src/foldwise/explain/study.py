@@ -3,8 +3,10 @@
 The budget is in estimated microseconds of one core, and not on the clock, so that a seed repeats the results exactly.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from foldwise.families import FAMILIES, family_of
 from foldwise.families.base import LinearScores, Sample, Settings, TreeScores
@@ -33,6 +35,8 @@ class Study:
     folds: FoldBlends  # one fold or more, each with the chosen candidate as it was fitted there
     seed: int
     threads: int
+    splits: Sequence[Split] = ()  # every fold, whether or not it kept its model
+    predictions: Mapping[str, Sequence[np.ndarray]] = field(default_factory=dict)  # each member's, on each of `splits`
 
 
 def allowance(inputs: Inputs) -> float:
