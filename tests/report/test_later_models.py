@@ -1,14 +1,10 @@
 """The report on a model that was moved to another prevalence or refitted, and the files that it must spare."""
 
-import html
-import re
-
 import numpy as np
 import polars as pl
 import pytest
 
 import foldwise as fw
-from foldwise.cli import main
 from foldwise.report.wording import number
 from tests.report.test_page import page_of, words_of
 
@@ -20,48 +16,16 @@ def fit(**options):
     return fw.fit(DATA, "y", **{"models": ["linear", "tree"], "effort": "quick", "diagnostics": False} | options)
 
 
-def recipe_of(page):
-    return html.unescape(re.search(r"<pre><code>(.*?)model\.report", page, re.S)[1])
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: fit(prevalence=0.1),
-        lambda: fit(prevalence=0.1).with_prevalence(0.3),
-        lambda: fit(prevalence=0.1).with_prevalence(None),
-        lambda: fit(test_size=0),
-        lambda: fit().refit(DATA[::2]),
-        lambda: fit(test_size=0).refit(DATA[::2]),
-        lambda: fit().refit(DATA[::2], candidate="baseline").with_prevalence(0.2),
-    ],
-)
-def test_the_recipe_gives_the_model_again(make, tmp_path):
-    model, names = make(), {"data": DATA, "rows": DATA[::2]}
-    exec(recipe_of(page_of(model.fitted, tmp_path)), names)
-    np.testing.assert_allclose(names["model"].predict_proba(DATA), model.predict_proba(DATA))
-
-
-def test_the_recipe_of_a_command_has_only_the_flags_that_were_given(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    DATA.write_csv("data.csv")
-    with pytest.raises(SystemExit):
-        main(["fit", "data.csv", "--target", "y", "--models", "baseline", "--report", "report.html"])
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert re.findall(r"(\w+)=", recipe_of(page)) == ["models"]
-    assert "ignores every column" in page and "nothing to worry" not in page and "1 candidate in" in page
-
-
 def test_the_verdict_compares_at_one_prevalence(tmp_path):
     words = words_of(page_of(fit(prevalence=0.25).fitted, tmp_path))
-    assert "weighted to the prevalence that was given, it gets" in words and "right for about 75.0%" in words
+    assert "weighted to the prevalence that was given, it gets" in words and "against 75.0% for always" in words
     assert "own prevalence" in words and "as the test scores are" in words
 
 
 def test_the_verdict_gives_the_cost_beside_the_best_single_answer(tmp_path):
     model = fit(costs={"fp": 1, "fn": 5})
-    expected = model.summary()["decision"]["expected"]
-    said = f"cost of {number(expected['cost'])} a row, against {number(min(expected['constant_costs']))}"
+    test, baseline = model.summary()["test"], model.summary()["test_baseline"]
+    said = f"cost {number(test['cost'])} a row, against {number(baseline['cost'])} for always answering “True”"
     assert said in words_of(page_of(model.fitted, tmp_path))
 
 

@@ -8,10 +8,11 @@ import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import foldwise as fw
+from foldwise.fitted.record import validated_outcome
 from foldwise.models.finding import Finding
 from foldwise.report import report_page, write_comparison
 from foldwise.report.charts import HEIGHT, WIDTH, Scale, date_ticks, line, round_ticks
-from foldwise.report.curves import classes_view, out_of_fold_outcome
+from foldwise.report.curves import classes_view
 from foldwise.report.wording import number, percent
 
 TASKS = ["binary", "multiclass", "regression"]
@@ -31,6 +32,10 @@ def words_of(page):
 def points_of(path):
     numbers = np.array(re.findall(r"-?\d+", path), float).reshape(-1, 2).cumsum(axis=0)
     return numbers[:, 0] / WIDTH, 1 - numbers[:, 1] / HEIGHT
+
+
+def outcome_of(fitted):
+    return validated_outcome(fitted.validated, fitted.pipeline)
 
 
 def quick(columns, target, **options):
@@ -60,7 +65,7 @@ def test_the_roc_curve_encloses_its_score_with_weights(models):
     fitted = models["binary"].fitted
     weight = np.random.default_rng(0).lognormal(size=len(fitted.results.out_of_fold.rows))
     results = replace(fitted.results, out_of_fold=replace(fitted.results.out_of_fold, weight=weight))
-    outcome, positive = out_of_fold_outcome(replace(fitted, results=results)), fitted.target.positive
+    outcome, positive = outcome_of(replace(fitted, results=results, pooled=None)), fitted.target.positive
     chart = classes_view(fitted, outcome, 1)["charts"][0]
     alarms, recall = (chart.up.low + at * (chart.up.high - chart.up.low) for at in points_of(chart.marks[-1].path))
     expected = roc_auc_score(outcome.y == positive, outcome.prediction[:, positive], sample_weight=weight)
@@ -69,16 +74,28 @@ def test_the_roc_curve_encloses_its_score_with_weights(models):
 
 def test_the_confusion_matrix_is_scikit_learns(models):
     model = models["multiclass"]
-    view = classes_view(model.fitted, out_of_fold_outcome(model.fitted), len(model.oof))
+    view = classes_view(model.fitted, outcome_of(model.fitted), len(model.oof))
     np.testing.assert_allclose(
         view["confusion"]["counts"], confusion_matrix(model.oof["truth"], model.oof["prediction"])
     )
 
 
+def test_many_classes_have_a_list_of_pairs_in_place_of_a_matrix(tmp_path):
+    random = np.random.default_rng(0)
+    codes, names = np.arange(950) % 19, [f"a disease with a rather long name, number {code}" for code in range(19)]
+    places = 10 * np.maximum(codes, 1) + random.normal(size=950)  # the first two lie together
+    model = fw.fit(places[:, None], np.take(names, codes), models="bayes", effort="quick", folds=2, diagnostics=False)
+    page = page_of(model.fitted, tmp_path)
+    pairs = re.findall(r'<tr><td>([^<]*)</td><td>([^<]*)</td><td class="number"><b>(\d+)', page)
+    mistakes = model.oof.filter(pl.col("truth") != pl.col("prediction")).group_by("truth", "prediction").len()
+    assert {(true, answer, int(rows)) for true, answer, rows in pairs} == set(mistakes.rows())
+    assert "matrix many" not in page and len(set(re.findall(r'class="line (c\d+)', page))) == 4
+
+
 def test_the_slider_follows_a_prevalence(models):
     moved = models["binary"].with_prevalence(0.05)
     slider, expected = (
-        classes_view(moved.fitted, out_of_fold_outcome(moved.fitted), 1000)["slider"],
+        classes_view(moved.fitted, outcome_of(moved.fitted), 1000)["slider"],
         moved.summary()["decision"],
     )
     step = slider["steps"][slider["start"]]
@@ -88,7 +105,7 @@ def test_the_slider_follows_a_prevalence(models):
 
 def test_the_verdict_does_not_ship_noise_or_a_kept_leak(tmp_path):
     a, noise = np.random.default_rng(0).normal(size=(2, 200))
-    assert "Ship nothing yet" in page_of(quick({"a": a}, noise), tmp_path)
+    assert "<h1>Do not ship" in page_of(quick({"a": a}, noise), tmp_path)
     leaky = quick({"a": a, "fee": np.where(noise > 0, a, np.nan)}, noise > 0, keep="fee")
     assert "Check the leak before you ship" in page_of(leaky, tmp_path)
 
@@ -102,7 +119,7 @@ def test_the_verdict_does_not_ship_a_dominant_column(tmp_path):
 @pytest.mark.parametrize("kind", ["own_folds", "no_refit"])
 def test_doubtful_folds_and_a_missing_refit_are_worries(models, kind, tmp_path):
     page = page_of(models["regression"].fitted.with_finding(Finding(kind, (), "none", "The evidence.")), tmp_path)
-    assert "The evidence." in re.search(r'<div class="worries">.*?</div>', page, re.S)[0]
+    assert "The evidence." in re.search(r'<div class="worries.*?</div>', page, re.S)[0]
 
 
 _RANDOM = np.random.default_rng(0)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from foldwise.fitted.leaderboard import LeaderboardRow, Ranking
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.models.finding import listed
@@ -60,27 +61,35 @@ def cell_progress() -> Iterator[None]:
 
 def model_line(fitted: Fitted) -> str:
     target, ranking = fitted.target, fitted.results.ranking
-    rivals = sum(row.tied and row.name != ranking.chosen for row in ranking.leaderboard)
+    rivals = sum(_standing(row, ranking) == "tied" for row in ranking.leaderboard)
     tie = f", tied with {rivals} other{'s' * (rivals > 1)}," if rivals and ranking.choice.tied else ""
     return f"<foldwise.Model: {ranking.chosen}{tie} for {target.name!r} ({target.task}), {_scores(fitted)}>"
 
 
 def model_html(fitted: Fitted) -> str:
     from foldwise.families import BASELINE
+    from foldwise.report.verdict import verdict_of
 
     target, setup, ranking = fitted.target, fitted.results.setup, fitted.results.ranking
     rows = [
-        [row.name, _score(row.cv_mean), _score(row.cv_se), "chosen" if row is ranking.choice else "tied" * row.tied]
+        [row.name, _score(row.cv_mean), _score(row.cv_se), _standing(row, ranking)]
         for index, row in enumerate(ranking.leaderboard)
         if index < _SHOWN_CANDIDATES or row is ranking.choice or row.family == BASELINE
     ]
-    verdict = ranking.verdict
+    details = ranking.verdict
     if ends := (fitted.results.test_intervals or {}).get(setup.metric):
-        verdict += f" The test score's 95% interval is {_score(ends[0])} to {_score(ends[1])}."
+        details += f" The test score's 95% interval is {_score(ends[0])} to {_score(ends[1])}."
     if (threshold := fitted.decision.rule.threshold) is not None:
-        verdict += f" It answers {target.classes[target.positive].item()!r} above a probability of {threshold:.4g}."
+        details += f" It answers {target.classes[target.positive].item()!r} above a probability of {threshold:.4g}."
     heading = f"for {target.name!r} ({target.task}): {_scores(fitted)}"
-    return _cell("Model", heading, ["model", setup.metric, "standard error", ""], rows, setup, verdict)
+    headings = ["model", f"cross-validated {setup.metric}", "standard error", ""]
+    return _cell("Model", heading, headings, rows, setup, verdict=verdict_of(fitted), details=details)
+
+
+def _standing(row: LeaderboardRow, ranking: Ranking) -> str:
+    if row is ranking.choice:
+        return "chosen"
+    return "held back" if row.name in ranking.held_back else "tied" * row.tied
 
 
 def audit_html(target: Target, setup: Setup) -> str:
@@ -93,14 +102,14 @@ def audit_html(target: Target, setup: Setup) -> str:
     return _cell("Audit", heading, ["type", "columns"], rows, setup)
 
 
-def _cell(name: str, heading: str, headings: list[str], rows: list[list[str]], setup: Setup, verdict: str = "") -> str:
+def _cell(name: str, heading: str, headings: list[str], rows: list[list[str]], setup: Setup, **more: object) -> str:
     from jinja2 import Environment, PackageLoader
 
     findings = [[one.kind, one.action, one.message, one.overrule] for one in setup.findings]
     template = Environment(loader=PackageLoader("foldwise.pipeline"), autoescape=True, trim_blocks=True).get_template(
         "cell.html"
     )
-    return template.render(name=name, heading=heading, verdict=verdict, headings=headings, rows=rows, findings=findings)
+    return template.render(name=name, heading=heading, headings=headings, rows=rows, findings=findings, **more)
 
 
 def _score(value: float) -> str:

@@ -7,37 +7,41 @@ from numpy.typing import ArrayLike
 
 from foldwise.decision.thresholds import ThresholdSweep
 from foldwise.fitted.record import Fitted
-from foldwise.fitted.regions import MAX_CLASSES
 from foldwise.objectives.metrics import AVERAGE_PRECISION, ROC_AUC, Outcome
 from foldwise.report.charts import Chart, Mark, Scale, line, markers
 from foldwise.report.rendering import Context
-from foldwise.report.wording import count, number, percent, quoted, short
+from foldwise.report.wording import count, number, percent, short
 
-_MAX_MATRIX_CLASSES = 12
-_MAX_MIX_UPS = 5
+_FEW_CLASSES = 4  # so many curves can be told apart, and so many long labels fit over a matrix
+_MAX_MATRIX_CLASSES, _MAX_MATRIX_LETTERS = 10, 40  # of all labels together
+_MAX_MIX_UPS = 10
+_PRINTED_THRESHOLDS = (0.05, 0.1, 0.3, 0.5, 0.7, 0.9)
 _MAX_BINS, _ROWS_PER_BIN = 10, 40
 _CURVE_POINTS = 400
 
 
-def out_of_fold_outcome(fitted: Fitted) -> Outcome:
-    """Out-of-fold predictions as users would see them, weighted to the base rates in use."""
-    record = fitted.out_of_fold
-    weight = record.weight / record.weight.max()
-    return fitted.pipeline.outcome(record.y, fitted.decision.adjust(record.prediction), weight)
-
-
 def classes_view(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
-    target = fitted.target
-    commonest = np.argsort(-outcome.class_totals[0], kind="stable")[: np.count_nonzero(outcome.class_totals[0])]
-    codes = np.sort(commonest[:MAX_CLASSES]) if target.positive is None else np.array([target.positive])
-    charts = [*_ranking_charts(outcome, codes)] if len(commonest) > 1 else []
-    view: Context = {"charts": [*charts, _calibration_chart(fitted, outcome)]}
-    if target.positive is None:
-        return view | {"confusion": _confusion(outcome, np.sort(commonest[:_MAX_MATRIX_CLASSES]), rows)}
-    return view | {"slider": _slider(fitted, outcome, rows)}
+    shares, positive = _confusion_shares(fitted, outcome), fitted.target.positive
+    present = np.flatnonzero(shares.sum(axis=1))
+    if positive is None:
+        missed = (shares.sum(axis=1) - shares.diagonal())[present]
+        codes = np.sort(present[np.argsort(-missed, kind="stable")[:_FEW_CLASSES]])
+        view: Context = {"confusion": _confusion(fitted.target.classes, rows * shares, present)}
+    else:
+        codes, view = np.array([positive]), {"slider": _slider(fitted, outcome, shares, rows)}
+    charts = _ranking_charts(fitted, outcome, codes) if len(present) > 1 else []
+    return view | {"charts": [*charts, _calibration_chart(fitted, outcome)]}
 
 
-def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
+def _confusion_shares(fitted: Fitted, outcome: Outcome) -> np.ndarray:
+    """(true class, answer) under the rule in use. `outcome` may be pooled, so the decision's own count comes first."""
+    expected, classes = fitted.decision.expected, fitted.target.n_classes
+    if expected is not None and expected.confusion is not None:
+        return expected.confusion
+    return np.bincount(outcome.y * classes + outcome.decisions, outcome.shares, classes**2).reshape(classes, -1)
+
+
+def _ranking_charts(fitted: Fitted, outcome: Outcome, codes: np.ndarray) -> list[Chart]:
     """ROC and precision-recall curves, each class against the rest."""
     unit, is_binary = Scale.of_shares(""), outcome.target.positive is not None
 
@@ -56,17 +60,20 @@ def _ranking_charts(outcome: Outcome, codes: np.ndarray) -> list[Chart]:
         kept = np.unique(np.searchsorted(tpr + fpr, np.linspace(0, 2, _CURVE_POINTS)).clip(max=len(tpr) - 1))
         recall, precision = np.append(0, tpr[kept]), (tp / (tp + fp))[kept]
         style = "line accent" if is_binary else f"line c{shape} d{shape}"
-        label = "" if is_binary else short(outcome.target.classes[code], 24)
+        label = "" if is_binary else short(outcome.target.classes[code])
         if is_binary:
             precision_recall.append(curve([0, 1], [tp[-1] / weight.sum()] * 2, "guide"))
         roc.append(curve(np.append(0, fpr[kept]), recall, style, label))
         precision_recall.append(curve(recall, np.append(precision[0], precision), style, label))
-    areas = [number(metric.score(outcome)) for metric in (ROC_AUC, AVERAGE_PRECISION)]
+    areas = [number(fitted.validated_scores.get(metric.name)) for metric in (ROC_AUC, AVERAGE_PRECISION)]
     mean = "" if is_binary else ", as a mean over all classes"
-    shown = "" if len(codes) == len(outcome.target.classes) or is_binary else f" The {len(codes)} commonest are drawn."
+    is_whole = is_binary or len(codes) == len(outcome.target.classes)
+    shown = "" if is_whole else f" The {len(codes)} classes with the most misses are drawn."
+    roc_note = f"The nearer the top left corner, the better. Area {areas[0]}{mean}; guessing gives 0.5.{shown}"
+    note = f"Catching more cases brings more false alarms. Average precision {areas[1]}{mean}."
     return [
-        chart("ROC curve", "false alarm rate", "recall", roc, f"Area {areas[0]}{mean}; guessing gives 0.5.{shown}"),
-        chart("Precision and recall", "recall", "precision", precision_recall, f"Average precision {areas[1]}{mean}."),
+        chart("ROC curve", "false alarm rate", "cases caught", roc, roc_note),
+        chart("Precision and recall", "cases caught", "flags that are right", precision_recall, note),
     ]
 
 
@@ -75,7 +82,7 @@ def _calibration_chart(fitted: Fitted, outcome: Outcome) -> Chart:
     curves = [(_reliability_curve(outcome), "accent", "")]
     note = "On the dashed line, a probability means what it says."
     if calibrator is not None and calibrator.method != "none" and fitted.decision.shift is None:
-        before = _reliability_curve(replace(outcome, prediction=fitted.out_of_fold.prediction))
+        before = _reliability_curve(replace(outcome, prediction=fitted.validated.prediction))
         curves = [(before, "faint d2", "before calibration"), (curves[0][0], "accent", f"{calibrator.method}, in use")]
         note += " The calibration was fitted on these rows."
     top = min(1.0, 1.2 * max(float(np.max(points)) for points, _, _ in curves)) or 1.0
@@ -106,7 +113,7 @@ def _reliability_curve(outcome: Outcome) -> np.ndarray:
     return totals[1:, totals[0] > 0] / totals[0, totals[0] > 0]
 
 
-def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
+def _slider(fitted: Fitted, outcome: Outcome, confusion: np.ndarray, rows: int) -> Context:
     """Every figure at each threshold, as text, so that the script only has to show it."""
     rule, positive = fitted.decision.rule, int(fitted.target.positive or 0)
     own, weight = outcome.prediction[:, positive], np.asarray(outcome.weight)
@@ -121,6 +128,8 @@ def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
     for row, code in enumerate(order):
         below = np.cumsum(np.bincount(passed, weight * (outcome.y == code), len(thresholds) + 1))
         shares[:, row] = np.c_[below[-1] - below[:-1], below[:-1]] / weight.sum()
+    start = int(np.searchsorted(thresholds, in_use))
+    shares[start] = confusion[np.ix_(order, order)]
     costs = 1 - np.eye(2) if rule.costs is None else rule.costs[np.ix_(order, order)]
     show_cost = percent if rule.costs is None else number
     steps = [
@@ -129,7 +138,8 @@ def _slider(fitted: Fitted, outcome: Outcome, rows: int) -> Context:
     ]
     return {
         "steps": steps,
-        "start": int(np.searchsorted(thresholds, in_use)),
+        "start": start,
+        "printed": sorted({start, *np.searchsorted(thresholds, _PRINTED_THRESHOLDS).tolist()}),
         "classes": fitted.target.classes[order].tolist(),
         "costs": None if rule.costs is None else costs,
         "constant_costs": [show_cost(cost) for cost in shares[0].sum(axis=1) @ costs],
@@ -149,20 +159,19 @@ def _step(cells: np.ndarray, rows: int) -> Context:
     }
 
 
-def _confusion(outcome: Outcome, codes: np.ndarray, rows: int) -> Context:
-    """The matrix of the classes with these codes, and the commonest mistakes among all classes."""
-    labels, weight = outcome.target.classes, np.asarray(outcome.weight)
-    pairs = outcome.y * len(labels) + outcome.decisions
-    counts = np.bincount(pairs, rows * weight / weight.sum(), len(labels) ** 2).reshape(len(labels), -1)
-    mistakes = (counts - np.diag(np.diag(counts))).ravel()
-    worst = [divmod(pair, len(labels)) for pair in np.argsort(-mistakes)[:_MAX_MIX_UPS] if mistakes[pair] >= 0.5]
-    shown = counts[np.ix_(codes, codes)]
+def _confusion(labels: np.ndarray, counts: np.ndarray, present: np.ndarray) -> Context:
+    """The commonest mistakes, and the whole matrix if it can be read."""
+    mistakes, totals = (counts - np.diag(counts.diagonal())).ravel(), counts.sum(axis=1)
+    worst = [pair for pair in np.argsort(-mistakes, kind="stable")[:_MAX_MIX_UPS] if mistakes[pair] >= 0.5]
+    pairs = [divmod(pair, len(labels)) for pair in worst]
+    letters = sum(len(str(label)) for label in labels)
+    fits = len(labels) <= _FEW_CLASSES or (len(labels) <= _MAX_MATRIX_CLASSES and letters <= _MAX_MATRIX_LETTERS)
     return {
-        "labels": labels[codes].tolist(),
-        "counts": shown.tolist(),
-        "shares": (shown / counts[codes].sum(axis=1, keepdims=True)).tolist(),
-        "mix_ups": [
-            (f"{quoted(labels[true])} taken for {quoted(labels[predicted])}", counts[true, predicted])
-            for true, predicted in worst
-        ],
+        "labels": labels.tolist() if fits else [],
+        "counts": counts.tolist() if fits else [],
+        "mix_ups": [(labels[true], labels[answer], counts[true, answer], totals[true]) for true, answer in pairs],
+        "mistakes": mistakes.sum(),
+        "listed": mistakes[worst].sum(),
+        "never_missed": np.count_nonzero(counts.diagonal()[present] >= totals[present]),
+        "never_caught": labels[present[counts.diagonal()[present] == 0]].tolist(),
     }

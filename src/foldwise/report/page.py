@@ -1,31 +1,36 @@
-"""The report on a run: its sections, the leaderboard on one scale, and the calls that give the model again."""
+"""The report on a run: its sections, and the leaderboard on one scale."""
 
+from collections.abc import Mapping
 from statistics import median
 
 import numpy as np
+from markupsafe import escape
 
+from foldwise.families.kept_rows import describe_kept_rows, rows_kept_by
 from foldwise.fitted.insights import Insights
-from foldwise.fitted.leaderboard import NAMED, Ranking
-from foldwise.fitted.options import OmittedOption, restored
-from foldwise.fitted.record import Fitted
+from foldwise.fitted.leaderboard import Ranking
+from foldwise.fitted.record import Fitted, validated_outcome
 from foldwise.fitted.regions import drawable
 from foldwise.report.charts import Scale
-from foldwise.report.curves import classes_view, out_of_fold_outcome
+from foldwise.report.curves import classes_view
 from foldwise.report.explanations import explanations_view
+from foldwise.report.figures import validated_count
 from foldwise.report.regions import regions_view
 from foldwise.report.rendering import Context, Page, render
+from foldwise.report.reproduce import reproduction
 from foldwise.report.residuals import residuals_view
-from foldwise.report.verdict import verdict_view
+from foldwise.report.verdict import verdict_of
 
 _MAX_ROWS = 20
 _STRAGGLING = 4
 _ERRORS = 2  # standard errors on each side of a mean
 
 
-def report_page(fitted: Fitted, rows: bool = True) -> Page:
-    """With `rows=False` the page has no dot for any single row."""
-    results, outcome, insights = fitted.results, out_of_fold_outcome(fitted), fitted.insights or Insights()
-    validated_rows = len(np.unique(fitted.out_of_fold.rows))
+def report_page(fitted: Fitted, rows: bool = True, files: Mapping[str, str] | None = None) -> Page:
+    """With `rows=False` the page has no dot for any single row. `files` are from `file_names`."""
+    results, insights = fitted.results, fitted.insights or Insights()
+    outcome = validated_outcome(fitted.validated, fitted.pipeline)
+    validated_rows, keepers = validated_count(fitted), rows_kept_by(fitted)
     if fitted.target.is_regression:
         quality = residuals_view(fitted, outcome, rows)
     else:
@@ -39,15 +44,17 @@ def report_page(fitted: Fitted, rows: bool = True) -> Page:
         "decision": fitted.decision,
         "insights": insights,
         "rows": rows,
+        "files": files,
         "validated_rows": validated_rows,
-        "is_weighted": bool(np.ptp(fitted.out_of_fold.weight)),
+        "is_weighted": bool(np.ptp(fitted.validated.weight)),
         "drawable": len(drawable(fitted.schema)),
-        "verdict": verdict_view(fitted, outcome),
+        "verdict": verdict_of(fitted),
+        "kept_rows": describe_kept_rows(keepers) if keepers else "",
         "regions": fitted.regions and regions_view(fitted.regions, rows),
         "board": leaderboard_view(results.ranking),
         "quality": quality,
         "reasons": explanations_view(insights, fitted.target),
-        "recipe": recipe_view(fitted),
+        "code": escape(reproduction(fitted, rows, files or {})),  # as markup, which is never cut short
     }
     return render("report.html", context)
 
@@ -65,24 +72,3 @@ def leaderboard_view(ranking: Ranking) -> Context:
     values += [entry.train_score for entry in near if entry.train_score is not None]
     typical = median(abs(entry.cv_mean) for entry in near)
     return {"leading": leading, "scale": Scale.around("", values), "errors": _ERRORS, "typical": typical / 2}
-
-
-def recipe_view(fitted: Fitted) -> Context:
-    results, later = fitted.results, []
-    if results.is_refit:
-        ranking = results.ranking
-        later.append(f".refit(rows{f', candidate={ranking.chosen!r}' if ranking.prefer == NAMED else ''})")
-    if (prevalence := _prevalence(fitted)) != restored(results.options.get("prevalence")) and results.test is None:
-        later.append(f".with_prevalence({prevalence})")
-    options = {
-        name: name if isinstance(one, OmittedOption) else repr(restored(one)) for name, one in results.options.items()
-    }
-    return {"target": repr(fitted.target.name), "options": options, "later": later}
-
-
-def _prevalence(fitted: Fitted) -> list[float] | float | None:
-    prevalence, positive = fitted.decision.prevalence, fitted.target.positive
-    if prevalence is None or prevalence.real is None:
-        return None
-    shares = [float(f"{share:.12g}") for share in prevalence.real]
-    return shares if positive is None else shares[positive]

@@ -34,6 +34,7 @@ function slideThreshold(decider) {
   };
   slider.addEventListener("input", show);
   reset.addEventListener("click", restore);
+  addEventListener("beforeprint", restore); // paper shows the rule in use, and a table of others
   slider.hidden = false;
   show();
 }
