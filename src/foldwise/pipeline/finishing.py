@@ -58,7 +58,8 @@ def diagnosed(fitted: Fitted, choice: Choice, clock: Clock, threads: int) -> Fit
     from foldwise.explain.insights import compute_insights
     from foldwise.explain.regions import draw_regions
 
-    study = Study(choice.context.rows, choice.fold_blends(), choice.context.seed, threads)
+    context, predictions = choice.context, {one.candidate.name: one.by_fold for one, _ in choice.members}
+    study = Study(context.rows, choice.fold_blends(), context.seed, threads, context.folds, predictions)
     with within(clock.overtime(_DIAGNOSTICS_OVERTIME)):
         checkpoint()
         fitted = replace(fitted, insights=compute_insights(fitted, study))
