@@ -1,5 +1,6 @@
 """Output files: checked before the work starts, and replaced whole or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ from foldwise.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TABLE_SUFFIXES = (
     ".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xls", ".jsonl", ".ndjson", ".arrow", ".feather", ".gz", ".zip",
 )  # fmt: skip
@@ -75,7 +77,13 @@ def _explaining_failure(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _refusal(path, error.strerror or str(error)) from error
+        raise write_refusal(repr(os.fspath(path)), error, "choose another path") from error
+
+
+def write_refusal(what: str, error: OSError, cure: str) -> InputError:
+    """What a user is told of a write that failed."""
+    cure = f"Free some space, or {cure}" if error.errno in _OUT_OF_SPACE else cure[0].upper() + cure[1:]
+    return InputError(f"Cannot write {what}: {error.strerror or error}. {cure}.")
 
 
 def _refusal(path: PathLike, cause: str, cure: str = "Choose another path") -> InputError:

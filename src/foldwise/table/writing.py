@@ -1,9 +1,11 @@
 """Tables out, batch by batch, as Parquet or as CSV that is safe to open in a spreadsheet."""
 
-from collections.abc import Iterable, Mapping
+import io
+from collections.abc import Buffer, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 import polars as pl
 
@@ -51,12 +53,36 @@ def _write_parquet(batches: Iterable[Batch], stream: BinaryIO, folder: Path) -> 
     with TemporaryDirectory(prefix=".foldwise-", dir=folder) as waiting:
         parts = []
         for number, batch in enumerate(batches):
-            pl.DataFrame(dict(batch)).write_parquet(part := Path(waiting) / str(number))
+            with (part := Path(waiting) / str(number)).open("wb") as file, _Relay(file).relaying() as relay:
+                pl.DataFrame(dict(batch)).write_parquet(relay)
             parts.append(pl.scan_parquet(part, glob=False, hive_partitioning=False))
+        with _Relay(stream).relaying() as relay:
+            pl.concat(parts, how="vertical_relaxed").sink_parquet(relay)
+
+
+class _Relay(io.BytesIO):
+    """Passes Polars' writes on, and keeps the failure of one, which Polars would report as a fault of the format."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._failure: OSError | None = None
+
+    def write(self, content: Buffer) -> int:
         try:
-            pl.concat(parts, how="vertical_relaxed").sink_parquet(stream)
+            return self._stream.write(content)
+        except OSError as error:
+            self._failure = error
+            raise
+
+    @contextmanager
+    def relaying(self) -> Iterator[Self]:
+        try:
+            yield self
         except pl.exceptions.PolarsError as error:
             raise InputError(f"Cannot write Parquet: {error}. Write a .csv file.") from error
+        finally:
+            if self._failure:
+                raise self._failure
 
 
 def _escaped(column: pl.Series) -> pl.Series:
