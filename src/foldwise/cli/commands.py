@@ -115,6 +115,7 @@ def refit(
     time: Renamed = None,
     weight: Renamed = None,
     device: Annotated[str | None, Option(help="cpu or cuda.  [default: that of the fit]")] = None,
+    store_rows: Annotated[bool | None, Option(help="Let the model hold training rows.  [default: as the fit]")] = None,
     as_json: AsJson = False,
     **options: FlagValue,
 ) -> None:
@@ -127,7 +128,7 @@ def refit(
     outputs.check([model, data])
     options |= {"target": target, "group": group, "time": time, "weight": weight, "device": device}
     with reporting():
-        again = pipeline.load(model).refit(data, candidate, **options)
+        again = pipeline.load(model).refit(data, candidate, store_rows=store_rows, **options)
         outputs.write(again)
     if as_json:
         print_json(again.summary())
