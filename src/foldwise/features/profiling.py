@@ -24,8 +24,8 @@ _TRIMMED_SHARE = 0.01  # at each end
 _LEAST_STEPS = 30  # of the grid that the bounds are rounded to, between them
 _EXTREME_RANK = 5  # of the value from which a fence is extrapolated
 _REACH = 3.0
+_MAX_SHRINKAGE = 300  # a fence this many times below the median size would catch only chance
 _HELD_OUT_SHARE = 0.2
-_ADVANCING_SHARE = 0.25  # of the latest rows, beyond the bounds of the earlier ones
 
 
 def fit_profile(rows: Dataset, known_levels: KnownLevels) -> Profile:
@@ -67,19 +67,24 @@ def _unknown_share(column: Coded, known: frozenset[str | None], held_out: np.nda
 def _fit_limits(rows: Dataset, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     bounds, fences = limits = np.tile(NO_LIMITS, (2, 1, len(amounts)))
     numbers, absolute = len(rows.inputs.numbers), rows.inputs.absolute
-    latest = _held_out(rows) if rows.time is not None else np.zeros(len(rows), bool)
     for index, values in enumerate(amounts):
         is_date = numbers <= index < numbers + len(absolute)
         if is_date and not absolute[index - numbers]:  # only its recurring parts are features, so any year will do
             continue
         limits[:, :, index] = _limits_of(values, DAY if is_date else 0, rows.min_count)
-        if latest.any():
-            # A column that advances with time has left its range in every fold, and the scores allow for that.
-            low, high, _ = _limits_of(values[~latest], DAY if is_date else 0, rows.min_count)[0]
-            falls, rises = (np.mean(beyond[latest]) >= _ADVANCING_SHARE for beyond in (values < low, values > high))
-            bounds[:, index] = np.where([falls, rises, falls], fences[:, index], bounds[:, index])
+        if rows.time is not None and _is_clock(values, rows.time):  # later rows are what the model is for
+            bounds[1, index] = fences[1, index] = np.inf
     limits[:, 2, numbers:] = 0  # dates have no unit to change
     return bounds, fences
+
+
+def _is_clock(values: np.ndarray, time: np.ndarray) -> bool:
+    """Whether the values rise with the time and never fall: the time itself, a year or a running number."""
+    known = np.isfinite(values) & np.isfinite(time)
+    values, time = values[known], time[known]
+    if not len(values) or not values[time.argmin()] < values[time.argmax()]:
+        return False
+    return bool((np.diff(values[np.lexsort((values, time))]) >= 0).all())
 
 
 def _limits_of(values: np.ndarray, least_step: float, min_count: int) -> list[list[float]]:
@@ -99,6 +104,8 @@ def _limits_of(values: np.ndarray, least_step: float, min_count: int) -> list[li
     far_low = np.floor(min(low - span, lower[-1] - _reach(*lower)) / step) * step
     far_high = np.ceil(max(high + span, upper[-1] + _reach(*upper)) / step) * step
     far_least = min(least - math.log(_REACH), smaller[-1] - _REACH * (smaller[-1] - smaller[0]))
+    if far_least < smaller[-1] - math.log(_MAX_SHRINKAGE):
+        far_least = -np.inf
     found = [[low, high, _rounded_down(np.exp(least))], [far_low, far_high, _rounded_down(np.exp(far_least))]]
     return found if np.isfinite(found).all() else [NO_LIMITS.ravel().tolist()] * 2
 

@@ -1,12 +1,14 @@
 """The whole predictor, from typed columns to a decision. It holds nothing that a run measured."""
 
+from functools import cached_property
+
 import numpy as np
 
 from foldwise.errors import InputError
 from foldwise.models.blend import Blend
 from foldwise.models.decision.conformal import USUAL_COVERAGE, Conformal
 from foldwise.models.decision.record import Decision
-from foldwise.models.profile import Profile
+from foldwise.models.profile import Profile, RowScreen
 from foldwise.objectives.metrics import Outcome, score_all
 from foldwise.store.records import record
 from foldwise.table.inputs import Inputs
@@ -16,7 +18,10 @@ from foldwise.table.target import Target
 
 @record("pipeline")
 class FittedPipeline:
-    """`schema` reads the columns, `blend` encodes them and predicts, and `decision` calibrates and picks a class."""
+    """`schema` reads the columns, `blend` encodes them and predicts, and `decision` calibrates and picks a class.
+
+    `profile` is what later rows are checked against.
+    """
 
     schema: Schema
     target: Target
@@ -30,6 +35,15 @@ class FittedPipeline:
             raise ValueError("the decision does not fit the task")
         if self.profile is not None and not self.profile.fits(self.schema):
             raise ValueError("the profile does not fit the columns")
+
+    @cached_property
+    def reference(self) -> Profile:
+        """The profile, or what little the schema says in its place."""
+        return self.profile or Profile.of_schema(self.schema)
+
+    @cached_property
+    def row_screen(self) -> RowScreen:
+        return RowScreen(self.schema.row_reader, self.blend.known_levels, self.reference)
 
     @property
     def conformal(self) -> Conformal:

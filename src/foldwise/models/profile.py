@@ -6,7 +6,6 @@ has shrunk. The *bounds* hold nearly all training rows. The *fences* lie so far 
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,15 +13,17 @@ import numpy as np
 from foldwise.models.encoders.calendar import gap_pairs
 from foldwise.store.checks import require, require_array
 from foldwise.store.records import fields_of, record
+from foldwise.table.fields import FieldValues
 from foldwise.table.inputs import Coded, Inputs
-from foldwise.table.schema import Schema
+from foldwise.table.schema import RowReader, Schema
+from foldwise.table.values import is_marker
 
 type KnownLevels = Sequence[frozenset[str | None]]  # as `Blend.known_levels`
 
 NO_LIMITS = np.array([[-np.inf], [np.inf], [0.0]])
 # What other systems write for a missing value. The first are suspect anywhere, and the others outside the bounds.
-SENTINELS = frozenset([-999.0, -9_999.0, -99_999.0, -999_999.0])
-_ALL_SENTINELS = np.array([*SENTINELS, -99, -9, -1, 999, 9_999, 99_999, 999_999])
+_SENTINELS = frozenset([-999.0, -9_999.0, -99_999.0, -999_999.0])
+_ALL_SENTINELS = np.array([*_SENTINELS, -99, -9, -1, 999, 9_999, 99_999, 999_999])
 # A value is counted as the first of these that it is.
 SENTINEL, FAR, OUTSIDE = STRAYS = range(3)
 
@@ -75,14 +76,43 @@ class Profile:
         sizes = len(trained.blank), len(trained.unknown), len(trained.valued)
         return sizes == (row.columns, len(row.categories), len(amounts_of(row)))
 
-    @cached_property
-    def safe_limits(self) -> list[tuple[float, float, float]]:
-        """For each amount, limits within which only `SENTINELS` stray far."""
-        sentinels, (low, high, _) = _ALL_SENTINELS[:, None], self.bounds
-        below = np.where(sentinels < low, np.nextafter(sentinels, np.inf), -np.inf).max(axis=0)
-        above = np.where(sentinels > high, np.nextafter(sentinels, -np.inf), np.inf).min(axis=0)
-        limits = np.maximum(below, self.fences[0]), np.minimum(above, self.fences[1]), self.fences[2]
-        return list(zip(*(limit.tolist() for limit in limits), strict=True))
+
+class RowScreen:
+    """Tells in a microsecond or two that a row has nothing that no training row had."""
+
+    def __init__(self, reader: RowReader, known_levels: KnownLevels, profile: Profile) -> None:
+        first, columns = reader.first_category, list(enumerate(reader.columns))
+        may_be_blank = (profile.trained.blank > 0).tolist()
+        dates = [index for index, column in columns if column.kind == "date"]
+        self._gaps = [(dates[a], dates[b]) for a, b in gaps_of([reader.columns[index].absolute for index in dates])]
+        self._first = first
+        # The fences, drawn in to leave out the sentinels that are outside the bounds.
+        sentinels, (low, high, _), (far_low, far_high, least) = _ALL_SENTINELS[:, None], profile.bounds, profile.fences
+        lows = np.where(sentinels < low, np.maximum(sentinels + 1e-6, far_low), far_low).max(axis=0).tolist()
+        highs = np.where(sentinels > high, np.minimum(sentinels - 1e-6, far_high), far_high).min(axis=0).tolist()
+        blanks = may_be_blank[:first] + [True] * len(self._gaps)
+        self._limits = list(zip(lows, highs, least.tolist(), blanks, strict=True))
+        is_closed = (profile.trained.unknown == 0).tolist()
+        self._levels = [(index, known) for index, known in enumerate(known_levels, first) if is_closed[index - first]]
+        self._filled = [index for index, _ in columns[first:] if not may_be_blank[index]]
+        self._booleans = [index for index, column in columns if column.kind == "boolean" and may_be_blank[index]]
+
+    def passes(self, cells: Sequence[object], line: Sequence[FieldValues]) -> bool:
+        """`line` is what a `RowReader` made of `cells`."""
+        amounts = [*line[: self._first], *(line[b] - line[a] for a, b in self._gaps)] if self._gaps else line
+        for value, (low, high, least, may_be_blank) in zip(amounts, self._limits):  # noqa: B905
+            if low <= value <= high:
+                if value < least and value and (value > -least or value in _SENTINELS):
+                    return False
+            elif value == value or not may_be_blank:
+                return False
+        for index, known in self._levels:
+            if line[index] not in known:
+                return False
+        for index in self._filled:
+            if line[index] is None:
+                return False
+        return not self._booleans or all(line[i] == line[i] or is_marker(cells[i]) for i in self._booleans)
 
 
 def gaps_of(absolute: Sequence[bool]) -> list[tuple[int, int]]:
@@ -115,10 +145,11 @@ def count_strays(
     amounts: np.ndarray, bounds: np.ndarray, fences: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`Tally.strays` and `Tally.valued`, and as (2, STRAYS, amounts) the lowest and the highest of each kind."""
-    suspects = np.flatnonzero(_are_beyond(amounts, bounds[:, :, None]) | (amounts <= max(SENTINELS)))
+    suspects = np.flatnonzero(_are_beyond(amounts, bounds[:, :, None]) | (amounts <= max(_SENTINELS)))
     values, columns = amounts.take(suspects), suspects // amounts.shape[1]
-    is_outside = _are_beyond(values, bounds[:, columns])
-    is_sentinel = (values == _ALL_SENTINELS[:, None]).any(axis=0)
+    low, high, _ = limits = bounds[:, columns]
+    matches, is_outside = values == _ALL_SENTINELS[:, None], _are_beyond(values, limits)
+    is_sentinel = matches.any(axis=0) & ((values < low) | (values > high) | (values <= max(_SENTINELS)))
     kinds = np.where(is_sentinel, SENTINEL, np.where(_are_beyond(values, fences[:, columns]), FAR, OUTSIDE))
     kept, shape = is_outside | is_sentinel, (len(STRAYS), len(amounts))
     cells, values = (kinds * len(amounts) + columns)[kept], values[kept]

@@ -1,4 +1,4 @@
-"""Reading new data by the saved schema, and counting what is new to it."""
+"""Reading new data by the saved schema, and checking it against the training rows."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ import polars as pl
 
 from foldwise.annotations import ColumnLike, TableLike
 from foldwise.models.pipeline import FittedPipeline
+from foldwise.pipeline.drift import MIN_ROWS, DriftCheck
 from foldwise.pipeline.forked import fork_safe
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
@@ -30,65 +31,13 @@ type Method = Callable[[FittedPipeline, Inputs, int], np.ndarray]  # such as `Fi
 logger = logging.getLogger(__name__)
 
 
-class UnseenCategories:
-    """Counts categories that no training row had, and missing values in columns that had none."""
+def _drift_check(pipeline: FittedPipeline) -> DriftCheck:
+    return DriftCheck(pipeline.schema.row_reader.columns, pipeline.blend.known_levels, pipeline.reference)
 
-    def __init__(self, pipeline: FittedPipeline) -> None:
-        self._reader, self._known = pipeline.schema.row_reader, pipeline.blend.known_levels
-        self._rows = 0
-        self._new: dict[str, tuple[int, object]] = {}  # a count and an example
-        self._missing: dict[str, int] = {}
 
-    def count(self, table: Table, fields: Sequence[Field]) -> None:
-        self._rows += table.height
-        known = dict(zip(self._reader.names[self._reader.first_category :], self._known, strict=False))
-        for field in fields:
-            name, new, blank = field.name, np.arange(0), int(np.count_nonzero(field.missing))
-            if field.kind == "category":
-                is_known = np.array([*map(known[name].__contains__, field.values.values), True])
-                new = np.flatnonzero(~is_known[field.values.codes])
-            elif field.kind == "boolean" and blank:
-                new = unreadable(simplified(table.column(name)), pl.Series(field.values, nan_to_null=True)).to_numpy()
-                blank -= len(new)
-            if len(new):
-                self._add_new(name, len(new), table.columns[name][int(new[0])])
-            if blank and field.column.complete:
-                self._missing[name] = self._missing.get(name, 0) + blank
-
-    def count_rows(self, cells: Lines, values: Lines) -> None:
-        """As `count`, for what a `RowReader` gave."""
-        self._rows += len(values)
-        columns, first = self._reader.columns, self._reader.first_category
-        for given, line in zip(cells, values, strict=True):
-            if not all(map(frozenset.__contains__, self._known, line[first:])):
-                for index, known in enumerate(self._known, first):
-                    if line[index] not in known:
-                        self._add_new(columns[index].name, 1, given[index])
-            for index in [index for index, value in enumerate(line) if value is None or value != value]:
-                column = columns[index]
-                if column.kind == "boolean" and not is_marker(given[index]):
-                    self._add_new(column.name, 1, given[index])
-                elif column.complete:
-                    self._missing[column.name] = self._missing.get(column.name, 0) + 1
-
-    def _add_new(self, name: str, count: int, example: object) -> None:
-        before, first = self._new.get(name, (0, example))
-        self._new[name] = before + count, first
-
-    def messages(self) -> list[str]:
-        """These quote cells, so they are for whoever sent the rows."""
-        if not self._new and not self._missing:
-            return []
-        new = "Column {!r} has new categories, such as {!r:.60}, in {} of {} rows. They count as unknown."
-        missing = "Column {!r} is missing in {} of {} rows, but never was in training."
-        return [
-            *(new.format(name, example, count, self._rows) for name, (count, example) in self._new.items()),
-            *(missing.format(name, count, self._rows) for name, count in self._missing.items()),
-        ]
-
-    def warn(self) -> None:
-        for message in self.messages():
-            logger.warning("%s", message)
+def _warn(messages: Sequence[str]) -> None:
+    for message in messages:
+        logger.warning("%s", message)
 
 
 def apply_to(
@@ -98,8 +47,8 @@ def apply_to(
     options = Reading.of(reading) if reading else _NO_OPTIONS
     if (rows := rows_of(data)) is None:
         return _apply_to_table(pipeline, method, data, thread_count(threads), options)
-    values, unseen = read_rows(pipeline, rows, options)
-    unseen.warn()
+    values, warnings = read_rows(pipeline, rows, options)
+    _warn(warnings)
     return method(pipeline, pipeline.schema.row_reader.inputs(values), thread_count(threads))
 
 
@@ -108,9 +57,12 @@ def read_rows(
     rows: Sequence[Mapping[str, object]],
     reading: Reading = _NO_OPTIONS,
     usual_only: bool = False,
-) -> tuple[Lines, UnseenCategories]:
-    """The values of rows given as dicts. With `usual_only`, a spelling that is slow to read raises `Unusual`."""
-    reader, unseen = pipeline.schema.row_reader, UnseenCategories(pipeline)
+) -> tuple[Lines, list[str]]:
+    """The values of rows given as dicts, and the warnings about them.
+
+    With `usual_only`, a spelling that is slow to read raises `Unusual`.
+    """
+    reader = pipeline.schema.row_reader
     cells = reader.cells(rows)
     try:
         values = None if reading.decimal or reading.date_order else reader.values(cells)
@@ -119,8 +71,32 @@ def read_rows(
             raise
         values = None
     values = values or _unusual_values(pipeline.schema, cells, reading)
-    unseen.count_rows(cells, values)
-    return values, unseen
+    if len(values) < MIN_ROWS and all(map(pipeline.row_screen.passes, cells, values)):
+        return values, []
+    return values, _warnings_about_rows(pipeline, cells, values)
+
+
+def _warnings_about_rows(pipeline: FittedPipeline, cells: Lines, values: Lines) -> list[str]:
+    reader, check = pipeline.schema.row_reader, _drift_check(pipeline)
+    words = {
+        index: [
+            row for row, line in enumerate(values) if line[index] != line[index] and not is_marker(cells[row][index])
+        ]
+        for index, column in enumerate(reader.columns)
+        if column.kind == "boolean"
+    }
+    check.count(reader.inputs(values), lambda index, row: cells[row][index], words)
+    return check.messages()
+
+
+def _checked_inputs(pipeline: FittedPipeline, check: DriftCheck, table: Table, fields: Sequence[Field]) -> Inputs:
+    names, inputs, words = pipeline.schema.row_reader.names, inputs_of(fields, table.height), {}
+    for field in fields:
+        if field.kind == "boolean" and field.missing.any():
+            read = pl.Series(field.values, nan_to_null=True)
+            words[names.index(field.name)] = unreadable(simplified(table.column(field.name)), read).to_list()
+    check.count(inputs, lambda index, row: table.columns[names[index]][row], words)
+    return inputs
 
 
 @fork_safe
@@ -144,17 +120,15 @@ def batches(
 ) -> Iterator[tuple[Table, Inputs]]:
     """Each batch of `data`, as it was read and as the model takes it."""
     columns: Sequence[Column] = ()
-    unseen = UnseenCategories(pipeline)
+    check = _drift_check(pipeline)
     for table in read_batches(data, reading, pipeline.schema.expected(*carried)):
         if not columns:
             columns = spelled(table, pipeline.schema.columns)
         else:  # earlier rows have been answered, so a spelling that they settled cannot change
             found = spelled(table, columns)
             columns = [old if old.spelling else new for old, new in zip(columns, found, strict=True)]
-        fields = read_fields(table, columns)
-        unseen.count(table, fields)
-        yield table, inputs_of(fields, table.height)
-    unseen.warn()
+        yield table, _checked_inputs(pipeline, check, table, read_fields(table, columns))
+    _warn(check.messages())
 
 
 def labelled_rows(
@@ -190,19 +164,18 @@ def labels_in(
     return read_labels(target, cells, weights, spelling)
 
 
-def read_whole(
-    pipeline: FittedPipeline, data: TableLike, reading: Reading, *others: str | None
-) -> tuple[Table, list[Field]]:
-    """All of `data` at once, and its features. `others` are further columns that the caller will look for."""
-    table = read_table(data, reading, pipeline.schema.expected(*others))
-    fields, unseen = read_fields(table, spelled(table, pipeline.schema.columns)), UnseenCategories(pipeline)
-    unseen.count(table, fields)
-    unseen.warn()
-    return table, fields
-
-
 def read_inputs(
     pipeline: FittedPipeline, data: TableLike, reading: Reading, *others: str | None
 ) -> tuple[Table, list[Field], Inputs]:
-    table, fields = read_whole(pipeline, data, reading, *others)
-    return table, fields, inputs_of(fields, table.height)
+    """All of `data` at once, and its features. `others` are further columns that the caller will look for."""
+    table, check = read_table(data, reading, pipeline.schema.expected(*others)), _drift_check(pipeline)
+    fields = read_fields(table, spelled(table, pipeline.schema.columns))
+    inputs = _checked_inputs(pipeline, check, table, fields)
+    _warn(check.messages())
+    return table, fields, inputs
+
+
+def read_whole(
+    pipeline: FittedPipeline, data: TableLike, reading: Reading, *others: str | None
+) -> tuple[Table, list[Field]]:
+    return read_inputs(pipeline, data, reading, *others)[:2]

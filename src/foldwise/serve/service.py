@@ -29,8 +29,7 @@ class Service:
 
     def read(self, request: PredictRequest, usual_only: bool = False) -> tuple[Lines, list[str]]:
         """The rows' values, and the warnings about them."""
-        values, unseen = read_rows(self._pipeline, request.rows, usual_only=usual_only)
-        return values, unseen.messages()
+        return read_rows(self._pipeline, request.rows, usual_only=usual_only)
 
     def predict(self, values: Lines) -> Answer:
         """The parts of an answer that have an item for each row."""
