@@ -1,15 +1,16 @@
 """From audited rows to the chosen model: plan the search, rank its candidates, and refit the best."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from foldwise.choices import Effort
-from foldwise.families import BASELINE
+from foldwise.families import BASELINE, FAMILIES
 from foldwise.families.base import Problem
-from foldwise.fitted.leaderboard import Failure, Ranking
+from foldwise.fitted.leaderboard import Evidence, Failure, Ranking
 from foldwise.fitted.results import OutOfFold
 from foldwise.folds import Split
 from foldwise.models.blend import Blend
@@ -20,7 +21,8 @@ from foldwise.pipeline.recipe import Recipe
 from foldwise.selection.budget import Budget, affordable_rows, effort_within
 from foldwise.selection.clock import Clock
 from foldwise.selection.context import CVContext, CVResult
-from foldwise.selection.plan import make_plan
+from foldwise.selection.evidence import answer, fold_evidence, pooled
+from foldwise.selection.plan import Candidate, make_plan
 from foldwise.selection.ranking import rank
 from foldwise.selection.refit import FittedCandidate, Refitter, blend_of
 from foldwise.selection.search import Search
@@ -76,7 +78,18 @@ def plan_search(
         from foldwise.cluster.trials import RemoteTrials, units_at_once
 
         trials, threads = RemoteTrials(cluster, trials), units_at_once(threads, clock.is_limited)
-    return Search(plan, context, trials, budget, clock, threads)
+    return Search(plan, context, trials, budget, clock, threads, audited.folds)
+
+
+def _spare_folds(folds: Sequence[Split], context: CVContext) -> list[Split]:
+    """Those that a large table's search does without, on samples no larger than its own."""
+    kept, layout = context.folds, context.rows.layout
+
+    def sampled(positions: np.ndarray, like: np.ndarray) -> np.ndarray:
+        return positions[layout.take(positions).subset(len(like), context.seed)]
+
+    spare = [fold for fold in folds[: -len(kept)] if fold.repeat == folds[-1].repeat]
+    return [Split(sampled(one.training, kept[0].training), sampled(one.held_out, kept[0].held_out)) for one in spare]
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,7 @@ class Choice:
     validated: list[CVResult]  # every candidate that ran
     members: Members
     refitted: dict[str, FittedCandidate]  # a member that is not here is the mean of its fold models
+    spare_fits: int = 0  # of members on the folds that the search did without
 
     @property
     def source(self) -> Literal["refit", "folds"]:
@@ -96,7 +110,7 @@ class Choice:
     @property
     def fits(self) -> int:
         candidates = sum(result.candidate.family != BASELINE for result in self.validated)
-        return candidates * len(self.context.folds) + len(self.refitted)
+        return candidates * len(self.context.folds) + len(self.refitted) + self.spare_fits
 
     def blend(self) -> Blend:
         def models(result: CVResult) -> list[FittedCandidate]:
@@ -145,9 +159,35 @@ def choose(search: Search, threads: int) -> Choice:
         members = [(one, shares[one.candidate.name]) for one in search.results if one.candidate.name in shares]
         models, failures = refit_members(search, members, search.context.rows, threads)
         if not failures:
-            return Choice(search.context, ranking, search.results, members, models)
+            return _settled(Choice(search.context, ranking, search.results, members, models), search, threads)
         search.failed += [failures[name] for name in sorted(failures)]
         search.results = [one for one in search.results if one.candidate.name not in failures]
+
+
+def _settled(choice: Choice, search: Search, threads: int) -> Choice:
+    """If the search's folds leave the verdict open, the chosen model alone is also validated on the spare ones."""
+    ranking, clock = choice.ranking, search.clock
+    if ranking.beats_baseline or ranking.evidence is None or clock.is_limited or clock.interrupted:
+        return choice
+    if not (folds := _spare_folds(search.offered, choice.context)):
+        return choice
+    context = replace(choice.context, folds=folds)
+    trials = Trials(context.rows, folds, search.trials.classes, search.trials.seed, search.trials.device)
+    members = [(trials.validate(result.candidate, threads), share) for result, share in choice.members]
+    if len(finished := [(one, share) for one, share in members if isinstance(one, CVResult)]) < len(members):
+        return choice
+    evidence = pooled(ranking.evidence, blend_evidence(finished, trials, context))
+    ranking = replace(ranking, evidence=evidence).with_answer(answer(evidence))
+    return replace(choice, ranking=ranking, spare_fits=len(members) * len(folds))
+
+
+def blend_evidence(members: Members, trials: Trials, context: CVContext) -> Evidence | None:
+    """For members that were chosen before they were validated by `trials`, so that there is no bias to remove."""
+    settings = FAMILIES[BASELINE].portfolio(problem_of(context.rows, context.objective, "quick"))[0]
+    baseline = trials.validate(Candidate(BASELINE, BASELINE, settings), 1)
+    by_fold = [sum(share * one.by_fold[fold] for one, share in members) for fold in range(len(context.folds))]
+    blend = replace(members[0][0], by_fold=list(map(np.asarray, by_fold)))
+    return None if isinstance(baseline, Failure) else fold_evidence(blend, baseline, 0, context)
 
 
 def refit_members(

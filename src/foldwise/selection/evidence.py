@@ -5,12 +5,14 @@ metric itself (Diebold and Mariano, 1995). A test of ranks or of trimmed losses 
 
 - The model is ahead of the baseline.
 - It is ahead of its own predictions, dealt to other rows. Under heavy tails the training mean is a poor constant, which
-  a model can beat with no help from the features; shuffling keeps that kind of lead and removes any other.
+  a model can beat with no help from the features; shuffled, it keeps that lead and loses any other. For a real signal
+  this gap is about twice as wide as the first, so it can be held to a stricter level at little cost in power.
 
 The folds and the test rows are strata, so a gain that differs between them is not taken for noise.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,46 +20,56 @@ from scipy.special import stdtrit
 
 from foldwise.fitted.leaderboard import BETTER, NO_BETTER, NOT_SHOWN, Answer, Evidence, Gain
 from foldwise.objectives.dependence import Dependence
+from foldwise.objectives.intervals import TAIL
 from foldwise.objectives.metrics import Metric
 from foldwise.objectives.outcome import Outcome
 from foldwise.selection.context import CVContext, CVResult
-from foldwise.selection.scores import Score, cross_validated
+from foldwise.selection.scores import cross_validated
 
-LEVEL = 0.025  # one-sided, so that a 95% interval of the gain leaves out 0
+BASELINE_LEVEL, SHUFFLED_LEVEL = 0.05, 0.01  # one-sided
+# A shuffle adds noise of its own. Where rows are few, and so is the work, several are averaged.
+_MOST_SHUFFLES, _SHUFFLED_ROWS = 8, 20_000
 _ROUNDING = 1e-9  # of the score
 
 type Assessed = tuple[float, np.ndarray]  # a score, and each row's influence on it
 
 
-def fold_evidence(result: CVResult, score: Score, baseline: Score, bias: float, context: CVContext) -> Evidence | None:
-    """`bias` is how far `score` is flattered by the choice among candidates. None if the metric is undefined."""
-    prediction = np.concatenate(result.by_fold)[_donors(context.weight, context.seed)]
-    shuffled = cross_validated(replace(result, by_fold=[prediction[span] for span in context.spans]), context)
-    if shuffled is None:
+def fold_evidence(result: CVResult, baseline: CVResult, bias: float, context: CVContext) -> Evidence | None:
+    """`bias` is how far the score of `result` is flattered by its having been chosen."""
+    prediction = np.concatenate(result.by_fold)
+    dealt = (prediction[donors] for donors in _shuffles(context.weight, context.seed))
+    shuffled = (replace(result, by_fold=[one[span] for span in context.spans]) for one in dealt)
+    scores = (cross_validated(one, context) for one in (result, baseline, *shuffled))
+    evidence = _evidence([one and (one.mean, one.influence) for one in scores], context.metric, context.dependence)
+    if evidence is None:
         return None
-
-    def over(rival: Score) -> Gain:
-        sign, dependence = context.metric.sign, context.dependence
-        gain = paired_gain((score.mean, score.influence), (rival.mean, rival.influence), sign, dependence)
-        return replace(
-            gain,
-            estimate=gain.estimate - bias,
-            standard_error=gain.standard_error * float(np.sqrt(context.variance_inflation)),
-        )
-
-    return Evidence(len(context.dependence.rows), over(baseline), over(shuffled))
+    over_baseline, over_shuffled = (
+        replace(gain, estimate=gain.estimate - bias) for gain in (evidence.over_baseline, evidence.over_shuffled)
+    )
+    # All of a gain over shuffled predictions may be noise that was learned, which is what the inflation is for.
+    error = over_shuffled.standard_error * math.sqrt(context.variance_inflation)
+    return Evidence(evidence.rows, over_baseline, replace(over_shuffled, standard_error=error))
 
 
 def held_out_evidence(
     outcome: Outcome, baseline: Outcome, metric: Metric, dependence: Dependence, seed: int
 ) -> Evidence | None:
     """Of rows that played no part in the choice. None if they are too few, or leave the metric undefined."""
-    donors = outcome.take(_donors(outcome.shares, seed))
-    shuffled = replace(outcome, prediction=donors.prediction, decided=donors.decided)
-    own, constant, dealt = (metric.score_with_influence(one) for one in (outcome, baseline, shuffled))
-    if own is None or constant is None or dealt is None or len(dependence.units) < 2:
+    if len(dependence.units) < 2:
         return None
-    return Evidence(len(outcome.y), *(paired_gain(own, rival, metric.sign, dependence) for rival in (constant, dealt)))
+    dealt = map(outcome.take, _shuffles(outcome.shares, seed))
+    shuffled = (replace(outcome, prediction=one.prediction, decided=one.decided) for one in dealt)
+    return _evidence([metric.score_with_influence(one) for one in (outcome, baseline, *shuffled)], metric, dependence)
+
+
+def _evidence(scores: Sequence[Assessed | None], metric: Metric, dependence: Dependence) -> Evidence | None:
+    """From the model's score, the baseline's, and that of each shuffle."""
+    if len(defined := [score for score in scores if score is not None]) < len(scores):
+        return None
+    own, baseline, *shuffles = defined
+    shuffled = float(np.mean([one[0] for one in shuffles])), np.mean([one[1] for one in shuffles], axis=0)
+    gains = (paired_gain(own, rival, metric.sign, dependence) for rival in (baseline, shuffled))
+    return Evidence(len(dependence.rows), *gains)
 
 
 def paired_gain(own: Assessed, rival: Assessed, sign: int, dependence: Dependence) -> Gain:
@@ -66,8 +78,8 @@ def paired_gain(own: Assessed, rival: Assessed, sign: int, dependence: Dependenc
     return Gain(float(sign * (own[0] - rival[0])), float(error), float(dependence.degrees_of_freedom))
 
 
-def gain_interval(gain: Gain) -> tuple[float, float]:
-    reach = float(stdtrit(gain.degrees_of_freedom, 1 - LEVEL)) * gain.standard_error
+def gain_interval(gain: Gain, tail: float = TAIL) -> tuple[float, float]:
+    reach = float(stdtrit(gain.degrees_of_freedom, 1 - tail)) * gain.standard_error
     return gain.estimate - reach, gain.estimate + reach
 
 
@@ -75,27 +87,33 @@ def answer(folds: Evidence | None, test: Evidence | None = None) -> Answer:
     """`folds` is None if the baseline itself ships. Test rows on which it clearly wins overrule the folds."""
     if folds is None or (test is not None and gain_interval(test.over_baseline)[1] < 0):
         return NO_BETTER
-    strata = [folds] if test is None else [folds, test]
-    rows = [stratum.rows for stratum in strata]
-    over_baseline = _pooled([stratum.over_baseline for stratum in strata], rows)
-    over_shuffled = _pooled([stratum.over_shuffled for stratum in strata], rows)
-    if min(gain_interval(over_baseline)[0], gain_interval(over_shuffled)[0]) > 0:
+    both = pooled(folds, test)
+    leads = gain_interval(both.over_baseline, BASELINE_LEVEL)[0], gain_interval(both.over_shuffled, SHUFFLED_LEVEL)[0]
+    if min(leads) > 0:
         return BETTER
-    is_ahead = over_baseline.estimate > 0 or any(gain_interval(stratum.over_baseline)[0] > 0 for stratum in strata)
-    return NOT_SHOWN if is_ahead else NO_BETTER
+    is_ahead_somewhere = any(gain_interval(one.over_baseline)[0] > 0 for one in (folds, test) if one)
+    return NOT_SHOWN if both.over_baseline.estimate > 0 or is_ahead_somewhere else NO_BETTER
 
 
-def _pooled(gains: Sequence[Gain], rows: Sequence[int]) -> Gain:
-    """The mean over all rows, with the Welch-Satterthwaite degrees of freedom."""
-    shares = np.array(rows) / sum(rows)
-    errors = shares * [gain.standard_error for gain in gains]
-    error = float(np.hypot.reduce(errors))
-    freedom = 1 / np.sum((errors / error) ** 4 / [gain.degrees_of_freedom for gain in gains]) if error else 1
-    return Gain(float(shares @ [gain.estimate for gain in gains]), error, float(freedom))
+def pooled(first: Evidence, second: Evidence | None) -> Evidence:
+    """The means over the rows of both, with the Welch-Satterthwaite degrees of freedom."""
+    if second is None:
+        return first
+    rows = first.rows + second.rows
+    shares = np.array([first.rows, second.rows]) / rows
+
+    def mean(*gains: Gain) -> Gain:
+        errors = shares * [gain.standard_error for gain in gains]
+        error = math.hypot(*errors)
+        freedom = 1 / np.sum((errors / error) ** 4 / [gain.degrees_of_freedom for gain in gains]) if error else 1
+        return Gain(float(shares @ [gain.estimate for gain in gains]), error, float(freedom))
+
+    over_baseline = mean(first.over_baseline, second.over_baseline)
+    return Evidence(rows, over_baseline, mean(first.over_shuffled, second.over_shuffled))
 
 
-def _donors(weight: np.ndarray, seed: int) -> np.ndarray:
+def _shuffles(weight: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     """For each row, another whose prediction it takes. They are drawn by weight, with systematic resampling."""
-    totals = np.cumsum(weight)
-    points = (np.random.default_rng([seed, len(weight)]).permutation(len(weight)) + 0.5) / len(weight)
-    return np.searchsorted(totals, points * totals[-1])
+    rows, totals, random = len(weight), np.cumsum(weight), np.random.default_rng([seed, len(weight)])
+    donors = np.searchsorted(totals, (np.arange(rows) + 0.5) / rows * totals[-1])
+    return (random.permutation(donors) for _ in range(min(_MOST_SHUFFLES, math.ceil(_SHUFFLED_ROWS / rows))))

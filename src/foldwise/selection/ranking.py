@@ -14,7 +14,7 @@ from foldwise.selection.comparison import corrected_score, tie_margins
 from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.ensemble import make_ensemble
 from foldwise.selection.evidence import answer, fold_evidence
-from foldwise.selection.scores import Score, cross_validated, is_finite, standard_errors, training_score
+from foldwise.selection.scores import Score, cross_validated, is_finite, mean_score, standard_errors, training_score
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,7 @@ def rank(results: Sequence[CVResult], failures: Sequence[Failure], context: CVCo
     tied = merits[best] - merits <= margins
     tied[: first + 1] = True
 
-    corrected = _corrected(contenders, 0, None, context)
-    evidence = _evidence(contenders[0], corrected, contenders, context)
+    corrected, evidence = _corrected(contenders, 0, None, context), _evidence(contenders, 0, context)
     leaderboard, chosen = _leaderboard(scored, tied, context), contenders[0].name
     ranking = Ranking(leaderboard, tuple(failed), chosen, shares, corrected, context.prefer, held_back, evidence)
     ranking = ranking.with_answer(answer(evidence))
@@ -66,7 +65,7 @@ def rank(results: Sequence[CVResult], failures: Sequence[Failure], context: CVCo
     preferred = int(order[is_open[may_ship][order].argmax()])
     margins[tied & ~is_open] = 0  # the baseline, once it is beaten, and those behind it
     corrected = _corrected(contenders, preferred, margins[may_ship], context)
-    evidence = _evidence(contenders[preferred], corrected, contenders, context)
+    evidence = _evidence(contenders, preferred, context)
     ranking = replace(ranking, chosen=contenders[preferred].name, cv_corrected=corrected, evidence=evidence)
     return ranking.with_answer(answer(evidence))
 
@@ -93,12 +92,18 @@ def _corrected(scored: Sequence[_Scored], chosen: int, margins: np.ndarray | Non
     return float(np.clip(sign * min(sign * corrected, sign * scored[chosen].apparent.mean), *context.metric.bounds))
 
 
-def _evidence(chosen: _Scored, corrected: float, scored: Sequence[_Scored], context: CVContext) -> Evidence | None:
-    baseline = next((one for one in scored if one.result.candidate.family == BASELINE), chosen)
-    if baseline is chosen:
+def _evidence(scored: Sequence[_Scored], chosen: int, context: CVContext) -> Evidence | None:
+    """The selection bias is that of taking the best of the models that lead the baseline. None if `chosen` does not.
+
+    Those behind it are left out. One wild prediction puts a model there, and every draw that misses that row may pick
+    it. That is a risk of choosing, which `cv_corrected` counts, but it says nothing of the model that was chosen.
+    """
+    baseline = next((index for index, one in enumerate(scored) if one.result.candidate.family == BASELINE), 0)
+    if chosen >= baseline:
         return None
-    bias = context.metric.sign * (chosen.out_of_bag.mean - corrected)
-    return fold_evidence(chosen.out_of_bag_result, chosen.out_of_bag, baseline.out_of_bag, bias, context)
+    result, corrected = scored[chosen].out_of_bag_result, _corrected(scored[: baseline + 1], 0, None, context)
+    sign, score = context.metric.sign, mean_score(result, context) or 0.0
+    return fold_evidence(result, scored[baseline].result, max(sign * (score - corrected), 0), context)
 
 
 def _admit(

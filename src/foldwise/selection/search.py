@@ -11,6 +11,7 @@ from itertools import product
 from foldwise.families import BASELINE
 from foldwise.families.base import Settings
 from foldwise.fitted.leaderboard import Failure
+from foldwise.folds import Split
 from foldwise.runtime.threads import checkpoint, share_threads
 from foldwise.selection.budget import Budget
 from foldwise.selection.clock import Clock, Deadline, within
@@ -69,6 +70,7 @@ class Search:
     budget: Budget
     clock: Clock
     threads: int
+    offered: Sequence[Split] = ()  # all the folds, of which a large table is searched on the last few
     results: list[CVResult] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
     _proposed: Counter[str] = field(default_factory=Counter)
@@ -163,6 +165,7 @@ class Search:
             group, began = groups[index], self.clock.elapsed()
             if not fold_index:
                 logger.info("Cross-validating %s", group[0].name if len(group) == 1 else group[0].family)
+            # Under a time limit, an opening group after the first two is skipped on every fold if it would not fit.
             if group[0].family == BASELINE or not self.clock.is_limited:
                 outcomes[index][fold_index] = self.trials.run(group, fold_index, threads)
             elif not skipped.setdefault(

@@ -10,6 +10,7 @@ from foldwise.choices import Device
 from foldwise.families.base import Settings
 from foldwise.fitted.leaderboard import Failure
 from foldwise.folds import Split
+from foldwise.runtime.threads import share_threads
 from foldwise.selection.context import CVResult
 from foldwise.selection.encodings import Encoded, Encodings
 from foldwise.selection.plan import Candidate, FittedCandidate
@@ -34,7 +35,7 @@ class FoldResult:
 
 
 class Trials:
-    """Units may run in any order and on any thread. The last fold matters most, since in time it has the most rows."""
+    """Runs units, in any order and on any thread. The last fold matters most, since in time it has the most rows."""
 
     def __init__(self, rows: Dataset, folds: Sequence[Split], classes: int, seed: int, device: Device = "cpu") -> None:
         self.rows, self.folds, self.classes, self.seed = rows, folds, classes, seed
@@ -78,6 +79,13 @@ class Trials:
         in_fold = last.prediction[len(self.folds[-1].held_out) :]
         return CVResult(candidate, by_fold, in_fold, self.in_fold_rows, settled, cost, models)
 
+    def validate(self, candidate: Candidate, threads: int) -> CVResult | Failure:
+        """One candidate on every fold, outside any search."""
+        outcomes = share_threads(
+            lambda fold, share: self.run([candidate], fold, share)[0], range(len(self.folds)), threads
+        )
+        return self.combine(candidate, outcomes)
+
     def release(self) -> None:
         self._encodings.clear()
 
@@ -85,6 +93,7 @@ class Trials:
         encoder, sample, queries = encoded
         assert queries is not None
         settings = [candidate.settings for candidate in group]
+        # `learner` is the candidate's `Family`, and `try_out` is its `fit` followed by `predict`.
         trials = group[0].learner.try_out(sample, settings, queries, self.seed, threads)
         shape = (queries.shape[0], self.classes) if self.classes else queries.shape[:1]
         if any(trial.prediction.shape != shape for trial in trials):
