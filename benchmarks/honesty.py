@@ -13,6 +13,7 @@ import foldwise
 from benchmarks import report
 from benchmarks.honesty_cases import (
     GROUP_ROWS,
+    OUTLIERS,
     POPULATIONS,
     UNTUNED,
     Population,
@@ -119,12 +120,12 @@ def ties(metric: str, scheme: str, runs: int) -> np.ndarray:
 
 def coverage(case: Population, runs: int, many_rows: int = MANY_ROWS) -> dict[str, float]:
     """For each metric, the share of test sets whose interval holds the same model's score on a great many rows."""
-    random = np.random.default_rng(0)
+    random, training = np.random.default_rng(0), np.random.default_rng(1)
     y = score_all(case.sample(many_rows, random))
     covered: dict[str, list[bool]] = {metric: [] for metric in y}
     for _ in range(runs):
-        outcome = case.sample(case.rows, random)
-        for metric, ends in score_intervals(outcome, layout_of(outcome.y, case.kind)).items():
+        outcome, validated = case.sample(case.rows, random), case.validated(training)
+        for metric, ends in score_intervals(outcome, layout_of(outcome.y, case.kind), validated).items():
             covered[metric].append(ends is not None and ends[0] <= y[metric] <= ends[1])
     return {metric: float(np.mean(found)) for metric, found in covered.items()}
 
@@ -203,6 +204,7 @@ _PARTS: dict[str, Callable[[Namespace], str]] = {
     "Tied: both equal models / the worse one": _ties_table,
     "Coverage of the test interval": partial(_coverage_tables, POPULATIONS),
     "Coverage on other distributions": partial(_coverage_tables, UNTUNED),
+    "Coverage under rare outliers": partial(_coverage_tables, OUTLIERS),
     "A separate test table": _isolation,
 }
 

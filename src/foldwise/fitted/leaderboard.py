@@ -185,6 +185,8 @@ class Ranking:
 
     def _choice_in_words(self) -> list[str]:
         if self.prefer == NAMED:
+            if self.choice is self.baseline:  # which is tied by the answer, whatever the search found
+                return [f"{self.chosen} was asked for by name."]
             position = "tied for best" if self.choice.tied else f"behind {self.leaderboard[0].name} by more than luck"
             return [f"{self.chosen} was asked for by name. In the search it was {position}."]
         tied, allowed = self._contenders, " that may ship" * bool(self.passed_over)

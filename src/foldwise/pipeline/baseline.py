@@ -14,7 +14,7 @@ from foldwise.objectives.dependence import Dependence
 from foldwise.objectives.metrics import METRICS
 from foldwise.objectives.outcome import Outcome
 from foldwise.pipeline.choosing import NO_SIGNAL, baseline_findings, problem_of
-from foldwise.selection.evidence import answer, gain_interval, held_out_evidence, paired_gain
+from foldwise.selection.evidence import gain_interval, held_out_evidence, judged, paired_gain
 from foldwise.table.dataset import Dataset
 from foldwise.table.target import Target
 
@@ -33,7 +33,7 @@ def compared_with_baseline(fitted: Fitted, training: Dataset, outcome: Outcome, 
     if rule.costs is not None:
         gains["cost"] = _saving(outcome, baseline, rule.costs, dependence)
 
-    ranking = ranking.with_answer(answer(ranking.evidence, evidence))
+    ranking = judged(ranking, ranking.evidence, evidence)
     others = (finding for finding in setup.findings if finding.kind != NO_SIGNAL)
     return fitted.with_setup(findings=(*baseline_findings(ranking), *others)).with_results(
         ranking=ranking,

@@ -21,7 +21,7 @@ from foldwise.pipeline.recipe import Recipe
 from foldwise.selection.budget import Budget, affordable_rows, effort_within
 from foldwise.selection.clock import Clock
 from foldwise.selection.context import CVContext, CVResult
-from foldwise.selection.evidence import answer, fold_evidence, pooled
+from foldwise.selection.evidence import fold_evidence, judged, pooled
 from foldwise.selection.plan import Candidate, make_plan
 from foldwise.selection.ranking import rank
 from foldwise.selection.refit import FittedCandidate, Refitter, blend_of
@@ -176,8 +176,7 @@ def _settled(choice: Choice, search: Search, threads: int) -> Choice:
     members = [(trials.validate(result.candidate, threads), share) for result, share in choice.members]
     if len(finished := [(one, share) for one, share in members if isinstance(one, CVResult)]) < len(members):
         return choice
-    evidence = pooled(ranking.evidence, blend_evidence(finished, trials, context))
-    ranking = replace(ranking, evidence=evidence).with_answer(answer(evidence))
+    ranking = judged(ranking, pooled(ranking.evidence, blend_evidence(finished, trials, context)))
     return replace(choice, ranking=ranking, spare_fits=len(members) * len(folds))
 
 

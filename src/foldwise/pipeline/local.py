@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from foldwise.fitted.record import Fitted
+from foldwise.features.profiling import fit_profile
+from foldwise.fitted.record import Fitted, validated_outcome
 from foldwise.folds import Layout
 from foldwise.models.finding import Finding
 from foldwise.objectives.metrics import score_intervals
@@ -40,7 +41,8 @@ class LocalTable:
         if self._test is None:
             return fitted
         outcome, layout = self._test_outcome(fitted, self._test)
-        scores, intervals = fitted.pipeline.scores(outcome), score_intervals(outcome, layout)
+        validated = validated_outcome(fitted.out_of_fold, fitted.pipeline)
+        scores, intervals = fitted.pipeline.scores(outcome), score_intervals(outcome, layout, validated)
         fitted = fitted.with_results(test=scores, test_intervals=intervals).with_setup(test_rows=len(outcome.y))
         return compared_with_baseline(fitted, self.training, outcome, layout)
 
@@ -51,7 +53,8 @@ class LocalTable:
         models, failures = refit_members(search, choice.members, rows, self.recipe.n_threads)
         if len(models) < len(choice.members):
             return not_retrained(fitted, next((failure.reason for failure in failures.values()), None))
-        fitted = fitted.with_pipeline(blend=replace(choice, refitted=models).blend())
+        blend = replace(choice, refitted=models).blend()
+        fitted = fitted.with_pipeline(blend=blend, profile=fit_profile(rows, blend.known_levels))
         return fitted.with_results(refit="all", source="refit", fits=fitted.results.fits + len(models))
 
     def _test_outcome(self, fitted: Fitted, test: Dataset) -> tuple[Outcome, Layout]:

@@ -19,7 +19,8 @@ from foldwise.engines.trees.binning import Bins, apply_bins, bin_table
 from foldwise.errors import InputError
 from foldwise.families import BASELINE
 from foldwise.families.base import Encoding, Sample
-from foldwise.families.boosting import MAX_ROUNDS, VALIDATION_SHARE, bins_of, engine_settings, loss_of
+from foldwise.families.boosting import MAX_ROUNDS, VALIDATION_SHARE, bins_of, engine_settings, loss_of, without_targets
+from foldwise.features.profiling import fit_profile
 from foldwise.fitted.leaderboard import ENSEMBLE
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Layout
@@ -159,7 +160,11 @@ class ShardedTable(LocalTable):
         if search.interrupted:
             return not_retrained(fitted)
         boosted, rows = self._boosted(fitted, choice, with_test_rows=True)
-        return boosted.with_results(refit="all" if rows else "train")
+        if not rows:
+            return boosted.with_results(refit="train")
+        assert self._test is not None
+        profile = fit_profile(self.training.followed_by(self._test), boosted.blend.known_levels)
+        return boosted.with_pipeline(profile=profile).with_results(refit="all")
 
     def _boosted(self, fitted: Fitted, choice: Choice, with_test_rows: bool) -> tuple[Fitted, int | None]:
         """With its boosters trained on the workers, and on how many rows, if any. The encoders stay the sample's."""
@@ -182,7 +187,8 @@ class ShardedTable(LocalTable):
             jobs = [_job(member, sample, 1 / sample_share(self.pieces), seed) for member in members]
             with cluster.sharing(binning) as shared:
                 result = boost_sharded(cluster, self.pieces.map(partial(_bin_piece, shared)), table.bins, jobs)
-            models |= {one.candidate.name: (encoder, model) for one, model in zip(members, result.models, strict=True)}
+            for member, model in zip(members, result.models, strict=True):
+                models[member.candidate.name] = encoder, without_targets(model, sample)
             rows = result.rows
         choice = replace(choice, refitted=choice.refitted | models)
         fitted = fitted.with_results(source=choice.source, fits=fitted.results.fits + len(models))

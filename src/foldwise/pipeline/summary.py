@@ -34,6 +34,7 @@ def audit_summary(target: Target, schema: Schema, setup: Setup) -> dict[str, Jso
 
 def run_summary(fitted: Fitted) -> dict[str, Json]:
     from foldwise.families.kept_rows import rows_kept_by
+    from foldwise.report.verdict import verdict_of
 
     results = fitted.results
     ends, gain_ends = (
@@ -43,6 +44,7 @@ def run_summary(fitted: Fitted) -> dict[str, Json]:
     return {
         **audit_summary(fitted.target, fitted.schema, results.setup),
         **results.ranking.summary(),
+        **verdict_of(fitted).summary(),
         "members": [{"name": one.name, "family": one.family, "weight": one.weight} for one in fitted.blend.members],
         "rows_kept_by": rows_kept_by(fitted),
         "refit": results.refit,

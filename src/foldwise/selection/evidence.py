@@ -18,7 +18,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import stdtrit
 
-from foldwise.fitted.leaderboard import BETTER, NO_BETTER, NOT_SHOWN, Answer, Evidence, Gain
+from foldwise.fitted.leaderboard import BETTER, NO_BETTER, NOT_SHOWN, Answer, Evidence, Gain, Ranking
 from foldwise.objectives.dependence import Dependence
 from foldwise.objectives.intervals import TAIL
 from foldwise.objectives.metrics import Metric
@@ -83,8 +83,15 @@ def gain_interval(gain: Gain, tail: float = TAIL) -> tuple[float, float]:
     return gain.estimate - reach, gain.estimate + reach
 
 
-def answer(folds: Evidence | None, test: Evidence | None = None) -> Answer:
-    """`folds` is None if the baseline itself ships. Test rows on which it clearly wins overrule the folds."""
+def judged(ranking: Ranking, folds: Evidence | None, test: Evidence | None = None) -> Ranking:
+    """With the answer that this evidence for its chosen model gives."""
+    if ranking.choice is ranking.baseline:
+        return replace(ranking, evidence=None).with_answer(NO_BETTER)
+    return replace(ranking, evidence=folds).with_answer(_answer(folds, test))
+
+
+def _answer(folds: Evidence | None, test: Evidence | None) -> Answer:
+    """`folds` is None for a model that trails the baseline. Test rows on which it clearly trails overrule the folds."""
     if folds is None or (test is not None and gain_interval(test.over_baseline)[1] < 0):
         return NO_BETTER
     both = pooled(folds, test)

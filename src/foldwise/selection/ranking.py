@@ -13,7 +13,7 @@ from foldwise.fitted.leaderboard import ENSEMBLE, Evidence, Failure, Leaderboard
 from foldwise.selection.comparison import corrected_score, tie_margins
 from foldwise.selection.context import CVContext, CVResult
 from foldwise.selection.ensemble import make_ensemble
-from foldwise.selection.evidence import answer, fold_evidence
+from foldwise.selection.evidence import fold_evidence, judged
 from foldwise.selection.scores import Score, cross_validated, is_finite, mean_score, standard_errors, training_score
 
 
@@ -54,10 +54,10 @@ def rank(results: Sequence[CVResult], failures: Sequence[Failure], context: CVCo
     tied = merits[best] - merits <= margins
     tied[: first + 1] = True
 
-    corrected, evidence = _corrected(contenders, 0, None, context), _evidence(contenders, 0, context)
+    corrected = _corrected(contenders, 0, None, context)
     leaderboard, chosen = _leaderboard(scored, tied, context), contenders[0].name
-    ranking = Ranking(leaderboard, tuple(failed), chosen, shares, corrected, context.prefer, held_back, evidence)
-    ranking = ranking.with_answer(answer(evidence))
+    ranking = Ranking(leaderboard, tuple(failed), chosen, shares, corrected, context.prefer, held_back)
+    ranking = judged(ranking, _evidence(contenders, 0, context))
     if context.prefer == "accuracy":
         return ranking
 
@@ -65,9 +65,8 @@ def rank(results: Sequence[CVResult], failures: Sequence[Failure], context: CVCo
     preferred = int(order[is_open[may_ship][order].argmax()])
     margins[tied & ~is_open] = 0  # the baseline, once it is beaten, and those behind it
     corrected = _corrected(contenders, preferred, margins[may_ship], context)
-    evidence = _evidence(contenders, preferred, context)
-    ranking = replace(ranking, chosen=contenders[preferred].name, cv_corrected=corrected, evidence=evidence)
-    return ranking.with_answer(answer(evidence))
+    ranking = replace(ranking, chosen=contenders[preferred].name, cv_corrected=corrected)
+    return judged(ranking, _evidence(contenders, preferred, context))
 
 
 def _ensemble(results: Sequence[CVResult], context: CVContext) -> tuple[list[_Scored], dict[str, float]]:
