@@ -29,22 +29,18 @@ def print_json(value: Summary) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_scores(scores: Mapping[str, float | None], intervals: Summary | None = None) -> None:
+def print_scores(scores: Mapping[str, float | None]) -> None:
     for name, value in scores.items():
-        ends = (intervals or {}).get(name)
-        print(f"  {name:<19}{_number(value)}" + (f"  ({_number(ends[0])} to {_number(ends[1])})" if ends else ""))
+        print(f"  {name:<19}{_number(value)}")
 
 
 def print_summary(summary: Summary, saved_to: Path | None, report: Path | None) -> None:
     """Names and labels from the user's table go through `repr` and plain `print`, so they stay text."""
     metric = summary["metric"]
-    if not summary["beats_baseline"] and len(summary["leaderboard"]) > 1:
-        _print_paragraph(summary["verdict"])
-        print()
     print_audit(summary)
     print(f"\nCross-validated {metric} ({METRICS[metric].direction}; = marks those tied for best)")
     shown = _leading(summary)
-    Console(markup=False, highlight=False, emoji=False).print(_leaderboard(shown))
+    _print_table(_leaderboard(shown, summary["held_back"]))
     if hidden := len(summary["leaderboard"]) - len(shown):
         print(f" and {hidden} more, which --json lists")
     for failure in summary["failed"]:
@@ -54,12 +50,9 @@ def print_summary(summary: Summary, saved_to: Path | None, report: Path | None) 
     _print_choice(summary)
     _print_decision(summary)
     _print_important(summary)
-    if summary["test"] is None:
-        print("\nNo rows were held out, so there is no test score.")
-    else:
-        rows = summary["rows"]["test"]
-        print(f"\nTest scores with 95% intervals, on {rows:,} rows that played no part in the choice")
-        print_scores(summary["test"], summary["test_intervals"])
+    if summary["test"] is not None:
+        _print_test(summary)
+    _print_verdict(summary)
     _print_files(summary, saved_to, report)
 
 
@@ -67,8 +60,30 @@ def print_refit(summary: Summary, saved_to: Path, report: Path | None) -> None:
     _print_paragraph(summary["verdict"])
     _print_choice(summary)
     _print_decision(summary)
-    print(f"\nIt learned from all {summary['rows']['train']:,} rows, so there is no test score.")
+    print(f"\nIt learned from all {summary['rows']['train']:,} rows.")
+    _print_verdict(summary)
     _print_files(summary, saved_to, report)
+
+
+def _print_test(summary: Summary) -> None:
+    print(f"\nTest scores, on {summary['rows']['test']:,} rows that played no part in the choice")
+    table = _table([""], ["model", "95% interval", "baseline"])
+    for name, value in summary["test"].items():
+        ends = (summary["test_intervals"] or {}).get(name) or ()
+        table.add_row(name, _number(value), " to ".join(map(_number, ends)), _number(summary["test_baseline"][name]))
+    _print_table(table)
+
+
+def _print_verdict(summary: Summary) -> None:
+    """Last, so that it is what stays on the screen."""
+    print()
+    _print_paragraph(summary["headline"])
+    _print_paragraph(summary["performance"])
+    for heading, blocks in ("What to worry about", True), ("Keep in mind", False):
+        if worries := [worry for worry in summary["worries"] if worry["blocks"] == blocks]:
+            print(f"\n{heading}")
+            for worry in worries:
+                _print_entry("  -", f"{worry['title']}. {worry['evidence']}", indent=4)
 
 
 def _print_important(summary: Summary) -> None:
@@ -111,7 +126,8 @@ def _print_choice(summary: Summary) -> None:
     mixed = ", ".join(f"{share:.1%} {name}" for name, share in shares.most_common())
     settings = mixed if chosen["family"] == ENSEMBLE else describe_settings(chosen["settings"])
     _print_paragraph(f"Chosen: {chosen['name']}" + (f" ({settings})" if settings else ""))
-    print(f"With the luck of selection removed, its {summary['metric']} is {_number(summary['cv_corrected'])}.")
+    corrected = f"cross-validated {summary['metric']} in the search is {_number(summary['cv_corrected'])}"
+    print(f"With the luck of selection removed, its {corrected}.")
 
 
 def print_audit(summary: Summary) -> None:
@@ -169,7 +185,7 @@ def _calibration(calibration: Summary) -> str:
         return method
     if method == "none":
         return "none, as no method clearly helps"
-    return f"{method}, which takes the log loss from {losses['none']:.4g} to {losses[method]:.4g}"
+    return f"{method}, which takes the validated log loss from {losses['none']:.4g} to {losses[method]:.4g}"
 
 
 def _rule(rule: Summary, positive: object) -> str:
@@ -188,14 +204,14 @@ def _rule(rule: Summary, positive: object) -> str:
 def _print_expected(expected: Summary, labels: Sequence[str], has_costs: bool) -> None:
     if len(labels) <= _MAX_SHOWN_CLASSES:
         width = 2 + max(8, *map(len, labels))
-        print("\nExpected share of rows, by true class (down) and answer (across)")
+        print("\nShare of the validated rows, by true class (down) and answer (across)")
         print(" " * (width + 2) + "".join(label.rjust(width) for label in labels))
         for label, shares in zip(labels, expected["confusion"], strict=True):
             print(f"  {label:<{width}}" + "".join(f"{share:>{width}.3%}" for share in shares))
     if None not in (expected["precision"], expected["recall"]):
         print(f"  Precision {expected['precision']:.3f}, recall {expected['recall']:.3f}")
     constants = sorted(zip(expected["constant_costs"], labels, strict=True))[:_MAX_SHOWN_CLASSES]
-    print("\nExpected cost for each row" if has_costs else "\nExpected share of mistakes")
+    print(f"\n{'Cost for each row' if has_costs else 'Share of mistakes'}, on the validated rows")
     for cost, name in [(expected["cost"], "this rule"), *((cost, f"always {label}") for cost, label in constants)]:
         print(f"  {name:<{_LABEL_WIDTH + 9}}{cost:.4g}")
 
@@ -209,16 +225,30 @@ def _print_entry(label: str, text: str, indent: int = 14) -> None:
     wrapper = textwrap.TextWrapper(
         width, label.ljust(indent), " " * indent, break_long_words=False, break_on_hyphens=False
     )
-    print(wrapper.fill(text))
+    # The verdict quotes labels as they are, and a terminal would obey their control characters.
+    print(wrapper.fill("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)))
 
 
-def _leaderboard(rows: list[Summary]) -> Table:
-    table = Table("", "model", box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in ("mean", "standard error", "on training rows", "µs a row"):
+def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
+    """From the headings of its columns of each kind."""
+    table = Table(*names, box=box.SIMPLE_HEAD, show_edge=False)
+    for heading in numbers:
         table.add_column(heading, justify="right")
+    return table
+
+
+def _print_table(table: Table) -> None:
+    Console(markup=False, highlight=False, emoji=False).print(table)
+
+
+def _leaderboard(rows: list[Summary], held_back: Sequence[str]) -> Table:
+    table = _table(["", "model"], ["mean", "standard error", "on training rows", "µs a row"])
     for row in rows:
         scores = (_number(row[key]) for key in ("cv_mean", "cv_se", "train_score"))
-        table.add_row("=" * row["tied"], row["name"], *scores, f"{row['prediction_cost']:.3g}")
+        mark, name = (
+            ("", f"{row['name']} (held back)") if row["name"] in held_back else ("=" * row["tied"], row["name"])
+        )
+        table.add_row(mark, name, *scores, f"{row['prediction_cost']:.3g}")
     return table
 
 
