@@ -69,10 +69,11 @@ def pytest_runtest_makereport(item, call):
     report = yield
     report.module = item.path.stem
     if report.failed and call.excinfo:
-        lines = [frame.lineno + 1 for frame in call.excinfo.traceback if frame.path == item.path]
-        error = re.sub(r"\s+", " ", call.excinfo.exconly())
+        frames = [frame for frame in call.excinfo.traceback if frame.path == item.path]
+        line, statement = (frames[-1].lineno + 1, frames[-1].statement) if frames else (0, "")
+        error = re.sub(r"\s+", " ", f"{call.excinfo.exconly()} in the statement {statement}")
         report.kind, report.reason = explain(item.originalname, error)
-        report.details = f"{report.module}::{item.name}, line {lines[-1] if lines else 0}: {error[:300]}"
+        report.details = f"{report.module}::{item.name}, line {line}: {error[:300]}"
     elif report.passed and call.when == "call":
         report.kind = "passed" if hasattr(item, "fitted_ours") else "fitted none of ours"
     elif report.skipped:

@@ -86,7 +86,7 @@ def test_quick_scores_equal_scikit_learns(model, grid, y, weight, monkeypatch):
     names = [
         name
         for name, fast in scoring._FAST_SCORERS.items()
-        if (fast.reads == "values") == (not task) and fast.task in (None, task)
+        if (fast.reads == "values") == (not task) and (task or "regression") in fast.tasks
     ]
     monkeypatch.setattr(evaluation, "_score", None)
     options = {"refit": names[0], "return_train_score": True, "error_score": "raise"}
