@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import stats
 from scipy.signal import lfilter
-from scipy.special import expit, log_ndtr, ndtr, ndtri, softmax
+from scipy.special import expit, log_ndtr, ndtr, softmax
 
 from foldwise.folds import Layout, Split
 from foldwise.objectives.metrics import Outcome
@@ -116,7 +116,7 @@ def _amounts(draw: Callable[..., np.ndarray], rows: int, kind: str, random: np.r
     return Outcome(Target.unnamed(0), 1.0 * draw(means, random), means, None)
 
 
-# No constant of the intervals was set on these.
+# The constants of the intervals were set on the cases above, and only those for outliers on these too.
 UNTUNED = {
     "binary, 3% positive": Population(partial(_classified, signal=2, lead=6.5), 500),
     "binary, 20% positive": Population(partial(_classified, signal=1.2, lead=2.2), 80),
@@ -158,6 +158,13 @@ def _mislabelled(share: float, rows: int, kind: str, random: np.random.Generator
 # Many of these test sets hold no outlier.
 OUTLIERS = {
     "1% of errors 10 times as large": Population(partial(_with_outliers, 0.01, 10), 100),
+    "1% of errors 100 times as large": Population(partial(_with_outliers, 0.01, 100), 100),
+    "0.2% of errors 30 times as large": Population(partial(_with_outliers, 0.002, 30), 500),
+    "1% 10 times as large, weak model": Population(partial(_with_outliers, 0.01, 10, signal=0.3), 100),
+    "1% 10 times as large, in the prediction": Population(partial(_with_outliers, 0.01, 10, wild=True), 100),
+    "1% 10 times as large, weights": Population(partial(_with_outliers, 0.01, 10), 200, "weights"),
+    "1% 10 times as large, groups": Population(partial(_with_outliers, 0.01, 10), 200, "groups"),
+    "1% 10 times as large, time": Population(partial(_with_outliers, 0.01, 10), 200, "time"),
     "1% of labels flipped": Population(partial(_mislabelled, 0.01), 100),
 }
 

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.honesty_cases import POPULATIONS, layout_of
+from benchmarks.honesty_cases import OUTLIERS, POPULATIONS, layout_of
 from foldwise.folds import Layout
 from foldwise.objectives.metrics import Outcome, score_all, score_intervals
 from foldwise.table.target import Target
@@ -65,6 +67,35 @@ def test_a_heavier_tail_reaches_further_with_the_same_worst_error():
         return _intervals(outcome)["rmse"][1] / score_all(outcome)["rmse"]
 
     assert reach(7, 5, 4, 3, 2) > 1.2 * reach()
+
+
+@pytest.mark.parametrize(
+    ("name", "metrics"),
+    [("1% of errors 10 times as large", ["rmse", "mae", "r2"]), ("1% of labels flipped", ["log_loss"])],
+)
+def test_intervals_cover_the_truth_under_rare_outliers(name, metrics):
+    case, random = OUTLIERS[name], np.random.default_rng(0)
+    truth, covered = score_all(case.sample(200_000, random)), []
+    for _ in range(500):
+        outcome = case.sample(case.rows, random)
+        found = score_intervals(outcome, Layout(outcome.y), case.validated(random))
+        covered.append([found[metric][0] <= truth[metric] <= found[metric][1] for metric in metrics])
+    assert np.mean(covered, axis=0).min() >= 0.9
+
+
+def test_training_rows_widen_an_interval_only_if_they_hold_an_outlier():
+    case, random = POPULATIONS["normal errors"], np.random.default_rng(0)
+    outcome, validated = case.sample(case.rows, random), case.validated(random)
+    alone = _intervals(outcome)
+    assert score_intervals(outcome, Layout(outcome.y), validated) == alone
+    widened = score_intervals(outcome, Layout(outcome.y), replace(validated, y=np.r_[30, validated.y[1:]]))
+    assert widened["rmse"][0] == alone["rmse"][0] and widened["rmse"][1] > 2 * alone["rmse"][1]
+    assert widened["r2"][0] < 0.5 < alone["r2"][0]
+
+
+def test_one_outlier_does_not_make_a_poor_r2_certain():
+    outcome = POPULATIONS["normal errors"].sample(200, np.random.default_rng(0))
+    assert _intervals(replace(outcome, y=np.r_[1e4, outcome.y[1:]]))["r2"][1] > 0.7
 
 
 def test_recall_over_many_classes_has_the_interval_of_balanced_accuracy():

@@ -9,7 +9,8 @@ SciPy is imported on first use, as loading a model imports the metrics.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +19,10 @@ from foldwise.objectives.outcome import Outcome
 
 TAIL = 0.025
 # An unseen error lies this many steps of the tail beyond the worst one. A step is capped, as most errors may be 0.
-_STEPS_BEYOND, _LONGEST_STEP = 1.5, 1.5
+_STEPS_BEYOND, _LONGEST_STEP = 1.0, 1.5
+# A training row is an outlier if it pulls the score this many times as far as any scored row. Such rows are few, and
+# their sizes vary widely, so their true weight may be many times what the training rows show.
+_OUTLIER_RATIO, _OUTLIER_WEIGHT = 5, 16
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,28 @@ def heavy_tail_interval(errors: np.ndarray, sample: ScoreSample, pseudo_count: f
     step = np.fmin(np.log(largest[1:] / largest[0]).mean(), _LONGEST_STEP)
     pull = units.sums(influence).max() * np.exp(_STEPS_BEYOND * step)
     return log_interval(ScoreSample(outcome, dependence, loss, influence), (0, pseudo_count), pull)
+
+
+def with_unseen_outliers(
+    outcome: Outcome, validated: Outcome, scored: Callable[[Outcome], tuple[float, np.ndarray] | None]
+) -> Iterator[Outcome]:
+    """For each direction, the scored rows, joined by any `validated` ones that pull the score far beyond them all.
+
+    No interval from a sample alone can allow for a kind of row that the sample lacks. `scored` gives the influences.
+    """
+    rows, others = len(outcome.y), len(validated.y)
+    decided = None if outcome.decided is None else np.append(outcome.decided, validated.decisions)
+    weight = np.append(outcome.shares * rows, validated.shares * others)
+    y, prediction = np.append(outcome.y, validated.y), np.concatenate([outcome.prediction, validated.prediction])
+    pooled = Outcome(outcome.target, y, prediction, weight, decided)
+    if (found := scored(pooled)) is None:
+        return
+    # Influences are measured from the mean, which outliers move, and pulls from the median.
+    upwards = found[1] - np.nanmedian(found[1] / weight) * weight
+    weighted = replace(pooled, weight=np.append(outcome.shares, _OUTLIER_WEIGHT * validated.shares))
+    for pulls in (upwards, -upwards):
+        if len(outliers := np.flatnonzero(pulls > _OUTLIER_RATIO * max(pulls[:rows].max(), 0))):
+            yield weighted.take(np.append(np.arange(rows), outliers))
 
 
 def beta_interval(

@@ -58,6 +58,9 @@ def score_all(outcome: Outcome) -> dict[str, float | None]:
 def score_intervals(
     outcome: Outcome, layout: Layout, validated: Outcome | None = None
 ) -> dict[str, tuple[float, ...] | None]:
-    """For each metric of the task, the low and high ends of a 95% interval, or None if the rows cannot give one."""
-    dependence = Dependence.of(layout, outcome.shares)
-    return {name: metric.interval(outcome, dependence) for name, metric in metrics_for(outcome.target).items()}
+    """For each metric of the task, the low and high ends of a 95% interval, or None if the rows cannot give one.
+
+    `validated` has the out-of-fold predictions of the training rows, which show outliers that the scored rows lack.
+    """
+    dependence, metrics = Dependence.of(layout, outcome.shares), metrics_for(outcome.target)
+    return {name: metric.interval(outcome, dependence, validated) for name, metric in metrics.items()}

@@ -13,7 +13,7 @@ import numpy as np
 
 from foldwise.choices import Task
 from foldwise.objectives.dependence import Dependence
-from foldwise.objectives.intervals import ScoreSample, beta_interval, student_interval
+from foldwise.objectives.intervals import ScoreSample, beta_interval, student_interval, with_unseen_outliers
 from foldwise.objectives.losses import Loss, Surrogate, default_loss
 from foldwise.objectives.outcome import Outcome
 from foldwise.table.target import Target
@@ -90,13 +90,25 @@ class Metric(ABC):
         return np.divide(changes * (1 - shares), shares, out=changes, where=shares > 0)[cells]
 
     @np.errstate(all="ignore")
-    def interval(self, outcome: Outcome, dependence: Dependence) -> tuple[float, float] | None:
-        """The ends of a 95% confidence interval, or None if the rows cannot give one."""
+    def interval(
+        self, outcome: Outcome, dependence: Dependence, validated: Outcome | None = None
+    ) -> tuple[float, float] | None:
+        """The ends of a 95% confidence interval, or None if the rows cannot give one.
+
+        One row can move an unbounded score by any amount, so its interval allows for the outliers among `validated`.
+        """
         if len(dependence.units) < 2 or (scored := self.score_with_influence(outcome)) is None:
             return None
         sample = ScoreSample(outcome, dependence, *scored)
-        low, high = ends = np.clip(self.interval_ends(sample), *self.bounds_for(outcome.target))
-        return (float(min(low, sample.score)), float(max(high, sample.score))) if np.isfinite(ends).all() else None
+        bounds = self.bounds_for(outcome.target)
+        ends = np.clip(self.interval_ends(sample), *bounds)
+        if not np.isfinite(ends).all():
+            return None
+        scores = [*ends, sample.score]
+        if validated is not None and np.isinf(bounds).any():
+            joined = with_unseen_outliers(outcome, validated, self.score_with_influence)
+            scores += [score for score in map(self.score, joined) if score is not None]
+        return float(min(scores)), float(max(scores))
 
     def interval_ends(self, sample: ScoreSample) -> np.ndarray:
         """By default a beta interval between two bounds, and otherwise Student's."""

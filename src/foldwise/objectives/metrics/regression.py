@@ -34,6 +34,7 @@ class MeanAbsoluteError(MeanMetric):
     tasks = REGRESSION
     higher_is_better = False
     bounds = (0, np.inf)
+    pseudo_count = 0.65
 
     def row_values(self, outcome: Outcome) -> np.ndarray:
         return ABSOLUTE_ERROR(outcome.y, outcome.prediction)
@@ -64,11 +65,15 @@ class RSquared(Metric):
         score, outcome = sample.score, sample.outcome
         unexplained = replace(sample, score=1 - score, influence=-sample.influence)
         ends = 1 - log_interval(unexplained, (self.pseudo_count, self.pseudo_count))
+        errors = _squared_errors(outcome)
         if 0 < score < 1:
             # The errors may be anywhere in their own interval, while the variance that is explained stays.
-            errors = _squared_errors(outcome)
             ratios = heavy_tail_interval(errors, sample, RootMeanSquaredError.pseudo_count) / outcome.mean(errors)
             ends = np.append(ends, score / (score + (1 - score) * ratios))
+        if ((parts := errors * outcome.shares) > parts.sum() / 2).any():
+            # One outlier in the target makes up most of both sums. Their ratio is then near 1, and only seems sure.
+            without = self.score(outcome.take(parts < parts.max()))
+            ends = np.append(ends, score if without is None else without)
         return np.array([ends.min(), ends.max()])
 
 
