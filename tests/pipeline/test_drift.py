@@ -99,13 +99,14 @@ def test_ordinary_batches_are_quiet_though_rare_levels_look_new(model, warnings_
 
 def test_the_screen_passes_no_row_that_the_whole_check_would_stop(model):
     pipeline, row = model.fitted.pipeline, customers(1, 3).row(0, named=True)
-    numbers = [None, 0, 1e-9, -1e-9, 0.3, -1, -9, -99, -999, -9_999, 999, 9_999, 1e9, -1e9, np.inf, 50]
+    numbers = [None, 0, 1e-9, -1e-9, 0.3, -1, -9, -99, -999, -9_999, 999, 9_999, 1e9, -1e9, np.inf, 50, 130]
     changes = [{name: value} for name in ("amount", "balance", "claims", "age") for value in numbers]
     changes += [{name: value} for name in ("plan", "town", "paper") for value in (None, "other")]
     for change in [*changes, {"joined": None}, {"joined": "2999-01-01"}]:
-        values, warnings = new_data.read_rows(pipeline, [row | change])
-        cells = pipeline.schema.row_reader.cells([row | change])
-        assert warnings == new_data._warnings_about_rows(pipeline, cells, values), change
+        for rows in ([row | change], [row | change] * 12, [row | change] * 3 + [row] * 9):
+            values, warnings = new_data.read_rows(pipeline, rows)
+            cells = pipeline.schema.row_reader.cells(rows)
+            assert warnings == new_data._warnings_about_rows(pipeline, cells, values), change
 
 
 def test_every_way_of_predicting_warns_once(model, warnings_of, tmp_path, capsys):

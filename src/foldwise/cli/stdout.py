@@ -17,6 +17,8 @@ from foldwise.store.output import write_refusal
 
 
 class _WholeWriter(io.BufferedIOBase):
+    name = "<stdout>"
+
     def __init__(self, stream: BinaryIO | None) -> None:
         """`stream` is None if the process was started with its output closed."""
         self._stream = stream
@@ -53,7 +55,8 @@ def checked_stdout() -> Iterator[None]:
         given.flush()
     stream = None if given is None else getattr(given.buffer, "raw", given.buffer)
     # A label need not fit the terminal's encoding.
-    text = io.TextIOWrapper(_WholeWriter(stream), given and given.encoding, "backslashreplace", write_through=True)
+    encoding = None if given is None else given.encoding
+    text = io.TextIOWrapper(_WholeWriter(stream), encoding, "backslashreplace", write_through=True)
     with redirect_stdout(text):
         try:
             yield

@@ -14,6 +14,7 @@ from foldwise.models.encoders.calendar import DAY
 from foldwise.models.finding import listed
 from foldwise.models.profile import (
     FAR,
+    MIN_ROWS,
     OUTSIDE,
     SENTINEL,
     KnownLevels,
@@ -29,7 +30,6 @@ from foldwise.table.fields import Column
 from foldwise.table.inputs import Inputs
 
 _FALSE_ALARM_RATE = 1e-4  # of a batch of independent rows, over all its columns
-MIN_ROWS = 4  # that are evidence of something that training rows also showed
 _MIN_ODDS_RATIO = 4.0
 _MIN_EXCESS, _MIN_EXCESS_OUTSIDE = 0.05, 0.25  # shares of the rows that would have been ordinary
 # What no training row showed can still be ordinary in this share of a batch, or in this many of as many rows.
@@ -164,7 +164,7 @@ class DriftCheck:
         least_novel = min(_MIN_EXCESS, max(_MIN_NOVEL_SHARE, _MIN_NOVEL_ROWS / total)) * rows
         # Where many columns had a few such rows in training, new rows will bring more such columns (Good and Turing).
         # About half of those had just one.
-        chance = rows * (np.count_nonzero((trained > 0) & (trained <= MIN_COUNT)) + prior) / 2 / total
+        chance = rows * (int(np.count_nonzero((trained > 0) & (trained <= MIN_COUNT))) + prior) / 2 / total
 
         def is_excessive(count: int, usual: int) -> bool:
             if usual:
@@ -175,7 +175,6 @@ class DriftCheck:
 
     def _is_more(self, count: int, rows: int, trained: int, trained_rows: int, is_outside: bool = False) -> bool:
         """Whether the batch's share is above that of training by enough to matter, and by a G-test."""
-        count, rows, trained, trained_rows = float(count), float(rows), float(trained), float(trained_rows)
         if count < MIN_ROWS or trained >= trained_rows:
             return False
         share, usual = count / rows, trained / trained_rows

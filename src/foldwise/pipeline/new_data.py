@@ -8,7 +8,7 @@ import polars as pl
 
 from foldwise.annotations import ColumnLike, TableLike
 from foldwise.models.pipeline import FittedPipeline
-from foldwise.pipeline.drift import MIN_ROWS, DriftCheck
+from foldwise.pipeline.drift import DriftCheck
 from foldwise.pipeline.forked import fork_safe
 from foldwise.runtime.threads import thread_count
 from foldwise.table.cells import Table
@@ -71,9 +71,7 @@ def read_rows(
             raise
         values = None
     values = values or _unusual_values(pipeline.schema, cells, reading)
-    if len(values) < MIN_ROWS and all(map(pipeline.row_screen.passes, cells, values)):
-        return values, []
-    return values, _warnings_about_rows(pipeline, cells, values)
+    return values, [] if pipeline.row_screen.passes(cells, values) else _warnings_about_rows(pipeline, cells, values)
 
 
 def _warnings_about_rows(pipeline: FittedPipeline, cells: Lines, values: Lines) -> list[str]:
