@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 TASKS = ["binary", "multiclass", "regression"]
+CLIPPED = """labels => labels.filter(label => {
+    const {left, right} = label.getBoundingClientRect();
+    return left < 0 || right > innerWidth || label.scrollWidth > label.clientWidth + 1
+        || label.scrollHeight > label.clientHeight + 2;
+}).map(label => label.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +94,17 @@ def test_markup_stays_text_and_the_page_fits_a_phone(visit, markup, task):
     assert page.locator("img, [onerror]").count() == 0 and page.locator("script").count() == 1
     assert page.evaluate("window.ran") is None
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator(".title:visible, .ticks span:visible").evaluate_all(CLIPPED) == []
+
+
+def test_paper_shows_the_rule_in_use_and_a_table_in_place_of_the_slider(visit):
+    page = visit("binary")
+    page.locator("#threshold").fill("90")
+    assert not page.locator(".on-paper").is_visible()
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert not page.locator("#threshold").is_visible() and page.locator("[data-figure=threshold]").inner_text() == "0.2"
+    assert "0.2 in use" in page.locator(".on-paper").inner_text()
 
 
 def test_dark_mode_is_dark_but_not_on_paper(visit):

@@ -88,7 +88,7 @@ def tested_rows(fitted: Fitted) -> str:
 
 
 def _constant(fitted: Fitted, code: int | None) -> str:
-    return "one fixed guess" if code is None else f"always answering {quoted(fitted.target.classes[code])}"
+    return "guessing one value for every row" if code is None else f"always answering {quoted(fitted.target.classes[code])}"
 
 
 def seeks_cases(fitted: Fitted) -> bool:
@@ -137,7 +137,7 @@ def leading_figures(fitted: Fitted, scores: PairedScores) -> list[Figure]:
     rows = scores.rows + ", at the given prevalence" * (fitted.decision.shift is not None)
 
     def figure(label: str, name: str, detail: str) -> Figure:
-        return Figure(label, scores.said(name), detail + scores.likely(name, "; likely {}"), rows)
+        return Figure(label, scores.said(name), detail + scores.likely(name, ". On new rows, likely {}"), rows)
 
     if fitted.target.is_regression:
         error = figure("Typical error", MAE.name, f"the average miss, in the units of {quoted(fitted.target.name)}")

@@ -85,9 +85,12 @@ def _about_baseline(fitted: Fitted) -> Iterator[Worry]:
 
 def _about_findings(fitted: Fitted) -> Iterator[Worry]:
     for (kind, action), (title, headline) in _FINDINGS.items():
-        found = [one for one in fitted.results.setup.findings if (one.kind, one.action) == (kind, action)]
-        for finding in found[:_MOST_OF_A_KIND]:
-            yield Worry(title, finding.message + " It was dropped." * (action == "dropped"), headline)
+        found = [one.message for one in fitted.results.setup.findings if (one.kind, one.action) == (kind, action)]
+        said = [message + " It was dropped." * (action == "dropped") for message in found[:_MOST_OF_A_KIND]]
+        if len(found) > len(said):
+            said.append(f"The findings list {len(found) - len(said):,} more.")
+        if said:
+            yield Worry(title, " ".join(said), headline)
 
 
 def _about_test_rows(fitted: Fitted) -> Iterator[Worry]:
