@@ -1,7 +1,10 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+
+from foldwise.report import report_page
 
 TASKS = ["binary", "multiclass", "regression"]
 CLIPPED = """labels => labels.filter(label => {
@@ -26,9 +29,9 @@ def visit(browser, models, tmp_path):
     """Open a report. Any console message, error or request for anything but the file fails the test."""
     contexts, troubles = [], []
 
-    def open_report(task, **options):
+    def open_report(task, fitted=None, **options):
         path = tmp_path / f"{task}.html"
-        models[task].report(path)
+        report_page(fitted or models[task].fitted).save(path)
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()
         page.on("console", lambda message: troubles.append(message.text))
@@ -63,7 +66,7 @@ def test_switching_models_redraws(visit, models):
 
 
 def test_the_slider_gives_the_counts_and_cost_of_each_threshold(visit, models, markup):
-    page, oof = visit("binary"), models["binary"].oof
+    page, oof = visit("binary", replace(models["binary"].fitted, pooled=None)), models["binary"].oof
     chance, true = oof[f"proba_{markup}"].to_numpy(), (oof["truth"] == markup).to_numpy()
 
     def figure(name):

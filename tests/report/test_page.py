@@ -92,6 +92,16 @@ def test_many_classes_have_a_list_of_pairs_in_place_of_a_matrix(tmp_path):
     assert "matrix many" not in page and len(set(re.findall(r'class="line (c\d+)', page))) == 4
 
 
+def test_the_slider_of_pooled_rows_is_exact_in_use_and_close_elsewhere(models):
+    pooled = models["binary"].fitted
+    rows, counts = len(np.unique(pooled.validated.rows)), []
+    for fitted in (pooled, replace(pooled, pooled=None)):
+        steps = classes_view(fitted, outcome_of(fitted), rows)["slider"]["steps"]
+        counts.append({step["threshold"]: np.array([int(step["hits"]), int(step["alarms"])]) for step in steps})
+    gaps = {at: abs(counts[0][at] - counts[1][at]).sum() for at in counts[0].keys() & counts[1].keys()}
+    assert gaps["0.2"] == 0 and max(gaps.values()) < 10  # only the group that a threshold cuts can differ
+
+
 def test_the_slider_follows_a_prevalence(models):
     moved = models["binary"].with_prevalence(0.05)
     slider, expected = (

@@ -88,7 +88,11 @@ def tested_rows(fitted: Fitted) -> str:
 
 
 def _constant(fitted: Fitted, code: int | None) -> str:
-    return "guessing one value for every row" if code is None else f"always answering {quoted(fitted.target.classes[code])}"
+    return (
+        "guessing one value for every row"
+        if code is None
+        else f"always answering {quoted(fitted.target.classes[code])}"
+    )
 
 
 def seeks_cases(fitted: Fitted) -> bool:

@@ -10,7 +10,7 @@ from foldwise.fitted.record import Fitted
 from foldwise.models.decision.conformal import USUAL_COVERAGE
 from foldwise.objectives.metrics import ACCURACY, MAE, METRICS, PRECISION, RECALL, RMSE
 from foldwise.report.figures import COST, PairedScores, cases, seeks_cases, tested_rows, validated_rows
-from foldwise.report.wording import opening, percent, score
+from foldwise.report.wording import opening, percent, quoted, score
 
 _MOST_OF_A_KIND = 2
 _FEW_CAUGHT, _MOST_CAUGHT = 0.1, 0.5  # recall, under a rule that nobody chose
@@ -143,6 +143,7 @@ def _could_be_luck(fitted: Fitted, name: str) -> bool:
 def _about_answers(fitted: Fitted, scores: PairedScores) -> Iterator[Worry]:
     """A model can beat the baseline by its metric, and still give answers that are of no use."""
     if not fitted.results.ranking.beats_baseline:
+        yield from filter(None, [_silent_rule(fitted, scores)])  # that it gains nothing has been said
         return
     if fitted.target.is_regression:
         if _is_behind(scores, MAE.name):
@@ -151,7 +152,7 @@ def _about_answers(fitted: Fitted, scores: PairedScores) -> Iterator[Worry]:
         return
     # The page shows the rule on the validated rows too, so it has to hold on both.
     for paired in (scores, *([PairedScores.validated(fitted)] if scores.is_tested else [])):
-        if worry := _useless_rule(fitted, paired):
+        if worry := _silent_rule(fitted, paired) or _useless_rule(fitted, paired):
             yield worry
             return
     rule, recall = fitted.decision.rule, scores.model.get(RECALL.name)
@@ -168,12 +169,15 @@ def _about_answers(fitted: Fitted, scores: PairedScores) -> Iterator[Worry]:
         yield Worry("It misses most cases", _few_caught(fitted, scores))
 
 
+def _silent_rule(fitted: Fitted, scores: PairedScores) -> Worry | None:
+    target, recall = fitted.target, scores.model.get(RECALL.name)
+    if not target.is_binary or recall is None or recall > _FEW_CAUGHT * (fitted.decision.rule.aim == "likeliest"):
+        return None
+    title = f"It almost never answers {quoted(target.classes[target.positive])} when it should"
+    return Worry(title, _few_caught(fitted, scores), _CHECK_RULE)
+
+
 def _useless_rule(fitted: Fitted, scores: PairedScores) -> Worry | None:
-    rule, recall = fitted.decision.rule, scores.model.get(RECALL.name)
-    is_default = rule.aim == "likeliest"
-    if fitted.target.is_binary and recall is not None and recall <= _FEW_CAUGHT * is_default:
-        label = "never answers" if recall == 0 else "almost never answers"
-        return Worry(f"It {label} with the class that is sought", _few_caught(fitted, scores), _CHECK_RULE)
     if _is_behind(scores, COST):
         evidence = f"On the {scores.rows} it costs {scores.said(COST)} a row, {scores.against(COST)}."
         return Worry("The rule saves nothing", evidence, _CHECK_RULE)
@@ -185,6 +189,8 @@ def _useless_rule(fitted: Fitted, scores: PairedScores) -> Worry | None:
 
 def _few_caught(fitted: Fitted, scores: PairedScores) -> str:
     caught = f"On the {scores.rows} it catches {scores.said(RECALL.name)} of {cases(fitted)}."
+    if fitted.decision.rule.costs is not None:
+        return f"{caught} At these costs a flag is seldom worth it, so check them."
     return f"{caught} To catch more, give what a miss and a false alarm cost, or the recall that you need."
 
 
