@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import ClassVar, Self
 
 import numpy as np
@@ -18,10 +17,11 @@ from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.errors import InputError
 from foldwise.estimators import targets
+from foldwise.estimators.base import COUNT, POSITIVE
 from foldwise.estimators.tree import DecisionTreeClassifier
 from foldwise.estimators.tree_base import CONSTRAINTS, TreeClassifier, TreeCollection, tree_settings
 from foldwise.objectives.links import softmax
-from foldwise.sklearn_private import HasMethods, Interval
+from foldwise.sklearn_private import HasMethods
 
 # A subclass may fit in a way of its own.
 _PLAIN_TREES = (DecisionTreeClassifier, tree.DecisionTreeClassifier, tree.ExtraTreeClassifier)
@@ -76,8 +76,8 @@ class AdaBoostClassifier(TreeClassifier, TreeCollection):
 
     _fallback: BaseEstimator | None = None  # scikit-learn's, where that did the boosting
     _parameter_constraints: ClassVar = {
-        "n_estimators": [Interval(Integral, 1, None, closed="left")],
-        "learning_rate": [Interval(Real, 0, None, closed="neither")],
+        "n_estimators": [COUNT],
+        "learning_rate": [POSITIVE],
         **{name: CONSTRAINTS[name] for name in ("random_state", "categorical_features", "n_jobs")},
         "estimator": [HasMethods(["fit", "predict"]), None],
     }

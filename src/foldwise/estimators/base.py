@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import cache
+from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 from numpy.random import RandomState
@@ -13,7 +14,13 @@ from sklearn.utils import Tags
 
 from foldwise.annotations import MatrixLike
 from foldwise.runtime.threads import thread_count
-from foldwise.sklearn_private import validate_parameter_constraints
+from foldwise.sklearn_private import Interval, validate_parameter_constraints
+
+# Ranges that many parameters have.
+COUNT = Interval(Integral, 1, None, closed="left")
+AMOUNT = Interval(Real, 0, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+SHARE = Interval(Real, 0, 1, closed="both")
 
 
 @cache

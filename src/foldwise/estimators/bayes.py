@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import ClassVar, Self
 
 import numpy as np
@@ -24,13 +24,11 @@ from foldwise.engines.bayes.fitting import (
 from foldwise.engines.bayes.statistics import ClassLabels
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Run
+from foldwise.estimators.base import AMOUNT, COUNT, Run
 from foldwise.estimators.matrices import MatrixEstimator, read_matrix
 from foldwise.models.bayes.blocks import BlockedRows, blocked_rows, flags
 from foldwise.models.bayes.posterior import CHOICE, JOINT, LOG_PROBABILITY, PROBABILITY, posterior
-from foldwise.sklearn_private import Interval
 
-_AMOUNT = Interval(Real, 0, None, closed="left")
 _LEAST_ALPHA = 1e-10
 
 
@@ -52,7 +50,7 @@ class _NaiveBayes(ClassifierMixin, MatrixEstimator):
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, classes: np.ndarray | None, resumes: bool
     ) -> tuple[BlockedRows, ClassLabels, np.ndarray]:
         features = read_matrix(self, X, reset=not resumes)
-        y, weight = targets.read_labels(self, y, features), targets.read_weights(sample_weight, features)
+        y, weight = targets.read_target(self, y, features), targets.read_weights(sample_weight, features)
         classes, codes = targets.encode_labels(y) if classes is None else (classes, targets.known_labels(classes, y))
         return blocked_rows(features, self._threads), ClassLabels(codes, len(classes), weight), classes
 
@@ -192,7 +190,7 @@ class GaussianNB(_NaiveBayes):
 
     _parameter_constraints: ClassVar = {
         "priors": ["array-like", None],
-        "var_smoothing": [_AMOUNT],
+        "var_smoothing": [AMOUNT],
         "n_jobs": [Integral, None],
     }
 
@@ -226,7 +224,7 @@ class GaussianNB(_NaiveBayes):
 
 class _DiscreteNB(_NaiveBayes):
     _parameter_constraints: ClassVar = {
-        "alpha": [_AMOUNT, "array-like"],
+        "alpha": [AMOUNT, "array-like"],
         **{name: ["boolean"] for name in ("force_alpha", "fit_prior")},
         "class_prior": ["array-like", None],
         "n_jobs": [Integral, None],
@@ -330,7 +328,7 @@ class BernoulliNB(_DiscreteNB):
         [[0.86, 0.14]]
     """
 
-    _parameter_constraints: ClassVar = _DiscreteNB._parameter_constraints | {"binarize": [_AMOUNT, None]}
+    _parameter_constraints: ClassVar = _DiscreteNB._parameter_constraints | {"binarize": [AMOUNT, None]}
 
     def __init__(
         self,
@@ -378,8 +376,8 @@ class CategoricalNB(_DiscreteNB):
     """
 
     _parameter_constraints: ClassVar = _DiscreteNB._parameter_constraints | {
-        "alpha": [_AMOUNT],
-        "min_categories": [Interval(Integral, 1, None, closed="left"), "array-like", None],
+        "alpha": [AMOUNT],
+        "min_categories": [COUNT, "array-like", None],
     }
 
     def __init__(

@@ -1,7 +1,6 @@
 """Histogram gradient boosting, under scikit-learn's names."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from numbers import Real
 from typing import ClassVar
 
 import numpy as np
@@ -11,9 +10,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from foldwise.annotations import MatrixLike
 from foldwise.errors import InputError
 from foldwise.estimators import targets
+from foldwise.estimators.base import SHARE
 from foldwise.estimators.boosting_base import CONSTRAINTS, BaseBoosting, BoostingRows
 from foldwise.models.trees.boosted import BoostingLoss
-from foldwise.sklearn_private import Interval, StrOptions
+from foldwise.sklearn_private import StrOptions
 
 
 class HistGradientBoostingClassifier(ClassifierMixin, BaseBoosting):
@@ -121,7 +121,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseBoosting):
     def _rows(
         self, features: np.ndarray, y: MatrixLike, sample_weight: ArrayLike | None, *, learn: bool
     ) -> BoostingRows:
-        labels = targets.read_labels(self, y, features)
+        labels = targets.read_target(self, y, features)
         if learn:
             self.classes_, codes = targets.encode_labels(labels)
         else:
@@ -230,7 +230,7 @@ class HistGradientBoostingRegressor(RegressorMixin, BaseBoosting):
     _parameter_constraints: ClassVar = {
         **CONSTRAINTS,
         "loss": [StrOptions({"squared_error", "absolute_error", "quantile", "poisson", "gamma"})],
-        "quantile": [Interval(Real, 0, 1, closed="both"), None],
+        "quantile": [SHARE, None],
     }
 
     def __init__(

@@ -18,22 +18,20 @@ from foldwise.engines.device import boosting_on, require_device
 from foldwise.engines.trees.boosting import BoostingProblem, BoostingResult, BoostingSettings, fit_many, shared_fits
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator, Run
+from foldwise.estimators.base import AMOUNT, COUNT, POSITIVE, Estimator, Run
 from foldwise.estimators.features import TreeFeatures
 from foldwise.models.trees.boosted import BoostingLoss
 from foldwise.sklearn_private import Interval, RealNotInt, StrOptions, _check_monotonic_cst, _fit_context
 
 _EARLY_STOPPING_FROM_ROWS = 10_001
 _SCORED_TRAINING_ROWS = 10_000
-_NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
-_COUNT = Interval(Integral, 1, None, closed="left")
 CONSTRAINTS = {
-    "learning_rate": [Interval(Real, 0, None, closed="neither")],
-    "max_iter": [_COUNT],
+    "learning_rate": [POSITIVE],
+    "max_iter": [COUNT],
     "max_leaf_nodes": [Interval(Integral, 2, None, closed="left"), None],
-    "max_depth": [_COUNT, None],
-    "min_samples_leaf": [_COUNT],
-    "l2_regularization": _NOT_NEGATIVE,
+    "max_depth": [COUNT, None],
+    "min_samples_leaf": [COUNT],
+    "l2_regularization": [AMOUNT],
     "max_features": [Interval(RealNotInt, 0, 1, closed="right")],
     "max_bins": [Interval(Integral, 2, 255, closed="both")],
     "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
@@ -42,14 +40,14 @@ CONSTRAINTS = {
     "warm_start": ["boolean"],
     "early_stopping": [StrOptions({"auto"}), "boolean"],
     "scoring": [str, callable, None],
-    "validation_fraction": [Interval(RealNotInt, 0, 1, closed="neither"), _COUNT, None],
-    "n_iter_no_change": [_COUNT],
-    "tol": _NOT_NEGATIVE,
+    "validation_fraction": [Interval(RealNotInt, 0, 1, closed="neither"), COUNT, None],
+    "n_iter_no_change": [COUNT],
+    "tol": [AMOUNT],
     "verbose": ["verbose"],
     "random_state": ["random_state"],
-    "l1_regularization": _NOT_NEGATIVE,
-    "min_gain": _NOT_NEGATIVE,
-    "min_hessian": _NOT_NEGATIVE,
+    "l1_regularization": [AMOUNT],
+    "min_gain": [AMOUNT],
+    "min_hessian": [AMOUNT],
     "subsample": [Interval(Real, 0, 1, closed="right")],
     "random_thresholds": ["boolean"],
     "start_score": [Interval(Real, None, None, closed="neither"), "array-like", None],

@@ -21,7 +21,7 @@ from foldwise.engines.trees.cart.grown import GrownTrees
 from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.errors import InputError
 from foldwise.estimators import targets, tree_base
-from foldwise.estimators.base import Run
+from foldwise.estimators.base import COUNT, Run
 from foldwise.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from foldwise.estimators.tree_base import TreeClassifier, TreeCollection
 from foldwise.models.trees.forest import AveragedTrees
@@ -29,12 +29,12 @@ from foldwise.sklearn_private import Interval, RealNotInt, StrOptions
 
 _CONSTRAINTS = {
     **tree_base.CONSTRAINTS,
-    "n_estimators": [Interval(Integral, 1, None, closed="left")],
+    "n_estimators": [COUNT],
     "bootstrap": ["boolean"],
     "oob_score": ["boolean", callable],
     "verbose": ["verbose"],
     "warm_start": ["boolean"],
-    "max_samples": [None, Interval(RealNotInt, 0, None, closed="neither"), Interval(Integral, 1, None, closed="left")],
+    "max_samples": [None, Interval(RealNotInt, 0, None, closed="neither"), COUNT],
 }
 _OUT_OF_BAG = (
     "_out_of_bag", "oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_", "tree_correlation_"

@@ -73,7 +73,7 @@ class KernelVoteClassifier(ClassifierMixin, Estimator):
             sample_weight: A factor on each row's vote, 0 or more.
         """
         features = for_comparing(read_finite(self, X, reset=True, keeps_sparse=True))
-        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
+        self.classes_, codes = targets.read_classes(self, y, features)
         weights, classes = read_weights(sample_weight, features), len(self.classes_)
         self.gamma_ = resolve_gamma(self.gamma, features, weights)
         factors = weigh_classes(self.class_weight, self.classes_, codes, weights)

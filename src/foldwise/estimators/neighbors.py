@@ -19,7 +19,7 @@ from foldwise.engines.device import require_device
 from foldwise.engines.neighbors.fitting import IndexSettings, fit_many
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator, Run
+from foldwise.estimators.base import COUNT, Estimator, Run
 from foldwise.estimators.finite import for_comparing, in_layout, public_csr, read_finite
 from foldwise.models.neighbors.index import NeighborBatch, NeighborIndex
 from foldwise.models.neighbors.predictor import VoteSettings, vote, without_self
@@ -41,11 +41,10 @@ _NAMES = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 _OTHER_METRICS = {*_VALID_METRICS, "precomputed"} - {"nan_euclidean", "wminkowski"}
 # SciPy would estimate these from each batch of queries, so a row's neighbours would depend on the rest of its batch.
 _NEEDED_PARAMETERS = {"mahalanobis": "VI", "seuclidean": "V"}
-_COUNT = Interval(Integral, 1, None, closed="left")
 _CONSTRAINTS = {
-    "n_neighbors": [_COUNT, None],
+    "n_neighbors": [COUNT, None],
     "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
-    "leaf_size": [_COUNT],
+    "leaf_size": [COUNT],
     "p": [Interval(Real, 0, None, closed="right"), None],
     "metric": [StrOptions({"minkowski", "p", *_POWERS, *_OTHER_METRICS}), callable],
     "metric_params": [dict, None],
@@ -340,7 +339,7 @@ class BaseKNeighbors(BaseNeighbors):
         **_CONSTRAINTS,
         "weights": [StrOptions({"uniform", "distance"}), callable, None],
         "ties": [StrOptions({"first", "all"})],
-        "prototypes": [_COUNT, None],
+        "prototypes": [COUNT, None],
     }
 
     def __init__(

@@ -108,7 +108,7 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
             sample_weight: How often each row is drawn, on any scale. Rows of weight 0 are ignored.
         """
         features = read_finite(self, X, reset=True)
-        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
+        self.classes_, codes = targets.read_classes(self, y, features)
         return self._train(features, codes, sample_weight, len(self.classes_))
 
     def predict_proba(self, X: MatrixLike) -> np.ndarray:

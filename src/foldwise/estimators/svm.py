@@ -27,7 +27,7 @@ from foldwise.engines.svm.platt import Splits, fit_pair_sigmoids, fit_sigmoid, h
 from foldwise.engines.svm.primal import LinearSolution
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator, Run
+from foldwise.estimators.base import AMOUNT, POSITIVE, Estimator, Run
 from foldwise.estimators.finite import for_comparing, in_layout, public_csr, read_finite
 from foldwise.models.svm.kernel_function import KernelFunction
 from foldwise.models.svm.predictor import CalibratedSVC
@@ -41,8 +41,7 @@ from foldwise.sklearn_private import (
     _ovr_decision_function,
 )
 
-_POSITIVE = [Interval(Real, 0, None, closed="neither")]
-GAMMA = [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")]
+GAMMA = [StrOptions({"scale", "auto"}), AMOUNT]
 CLASS_WEIGHT = [StrOptions({"balanced"}), dict, None]
 _CALIBRATION_FOLDS = 5
 
@@ -56,8 +55,8 @@ _CONSTRAINTS = {
     "gamma": GAMMA,
     "coef0": [Interval(Real, None, None, closed="neither")],
     "shrinking": ["boolean"],
-    "tol": _POSITIVE,
-    "cache_size": _POSITIVE,
+    "tol": [POSITIVE],
+    "cache_size": [POSITIVE],
     "verbose": ["verbose"],
     "max_iter": [Interval(Integral, -1, None, closed="left")],
     "n_jobs": [Integral, None],
@@ -316,7 +315,7 @@ class SVC(ClassifierMixin, BaseKernelSVM):
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, models: Callable[[], list[Self]]
     ) -> list[Self]:
         features = self._read(X, reset=True)
-        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
+        self.classes_, codes = targets.read_classes(self, y, features)
         self.class_weight_, self._calibrated = weigh_classes(self.class_weight, self.classes_, codes), None
         weights, classes, kernel = read_weights(sample_weight, features), len(self.classes_), self._kernel(features)
         path, weighted = models(), weights * self.class_weight_[codes]
@@ -443,7 +442,7 @@ class SVR(RegressorMixin, BaseKernelSVM):
         [4.0, 5.8]
     """
 
-    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "epsilon": [Interval(Real, 0, None, closed="left")]}
+    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "epsilon": [AMOUNT]}
 
     def __init__(
         self,
@@ -530,11 +529,11 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
         "penalty": [StrOptions({"l1", "l2"})],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
         "dual": ["boolean", StrOptions({"auto"})],
-        "tol": _POSITIVE,
-        "C": _POSITIVE,
+        "tol": [POSITIVE],
+        "C": [POSITIVE],
         "multi_class": [StrOptions({"ovr"})],
         "fit_intercept": ["boolean"],
-        "intercept_scaling": _POSITIVE,
+        "intercept_scaling": [POSITIVE],
         "class_weight": CLASS_WEIGHT,
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -576,7 +575,7 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, Estimator):
         if is_l1 and not squared:
             raise InputError("penalty='l1' does not go with loss='hinge'. Use loss='squared_hinge'.")
         features = read_finite(self, X, reset=True, keeps_sparse=True)
-        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
+        self.classes_, codes = targets.read_classes(self, y, features)
         weights, seed = read_weights(sample_weight, features), targets.draw_seed(self.random_state)
         _require_two_classes(codes, weights)
         factors = weigh_classes(self.class_weight, self.classes_, codes, weights)

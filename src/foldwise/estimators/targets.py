@@ -22,7 +22,7 @@ def count_outputs(y: MatrixLike) -> int:
     return shape[1] if len(shape) == 2 else 1
 
 
-def read_target(estimator: BaseEstimator, y: MatrixLike, features: np.ndarray, *, numeric: bool) -> np.ndarray:
+def read_target(estimator: BaseEstimator, y: MatrixLike, features: np.ndarray, *, numeric: bool = False) -> np.ndarray:
     if y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     # On a small table scikit-learn's checks take longer than the fit, so input that needs none skips them.
@@ -44,8 +44,8 @@ def read_target(estimator: BaseEstimator, y: MatrixLike, features: np.ndarray, *
     return y
 
 
-def read_labels(estimator: BaseEstimator, y: MatrixLike, features: MatrixLike) -> np.ndarray:
-    return read_target(estimator, y, features, numeric=False)
+def read_classes(estimator: BaseEstimator, y: MatrixLike, features: MatrixLike) -> tuple[np.ndarray, np.ndarray]:
+    return encode_labels(read_target(estimator, y, features))
 
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

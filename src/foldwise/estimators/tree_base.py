@@ -18,7 +18,7 @@ from foldwise.engines.trees.cart.settings import CartData, TreeSettings
 from foldwise.engines.trees.cart.training import fit_many, group_settings
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Estimator, Run
+from foldwise.estimators.base import AMOUNT, COUNT, Estimator, Run
 from foldwise.estimators.features import TreeFeatures
 from foldwise.estimators.matrices import kept_sparse
 from foldwise.models.trees import walk
@@ -26,18 +26,16 @@ from foldwise.models.trees.forest import AveragedTrees
 from foldwise.models.trees.search import as_matrix
 from foldwise.sklearn_private import Interval, RealNotInt, StrOptions
 
-_COUNT = Interval(Integral, 1, None, closed="left")
-_NOT_NEGATIVE = [Interval(Real, 0, None, closed="left")]
 CONSTRAINTS = {
-    "max_depth": [_COUNT, None],
+    "max_depth": [COUNT, None],
     "min_samples_split": [Interval(Integral, 2, None, closed="left"), Interval(RealNotInt, 0, 1, closed="right")],
-    "min_samples_leaf": [_COUNT, Interval(RealNotInt, 0, 1, closed="neither")],
+    "min_samples_leaf": [COUNT, Interval(RealNotInt, 0, 1, closed="neither")],
     "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
-    "max_features": [_COUNT, Interval(RealNotInt, 0, 1, closed="right"), StrOptions({"sqrt", "log2"}), None],
+    "max_features": [COUNT, Interval(RealNotInt, 0, 1, closed="right"), StrOptions({"sqrt", "log2"}), None],
     "random_state": ["random_state"],
     "max_leaf_nodes": [Interval(Integral, 2, None, closed="left"), None],
-    "min_impurity_decrease": _NOT_NEGATIVE,
-    "ccp_alpha": _NOT_NEGATIVE,
+    "min_impurity_decrease": [AMOUNT],
+    "ccp_alpha": [AMOUNT],
     "monotonic_cst": [None],
     "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
     "n_jobs": [Integral, None],

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -21,17 +21,14 @@ from foldwise.engines.linear.least_squares import LeastSquares
 from foldwise.engines.linear.problem import LinearFit, LinearProblem, LogisticProblem, RegressionProblem, unlabelled
 from foldwise.errors import InputError
 from foldwise.estimators import targets
-from foldwise.estimators.base import Run
+from foldwise.estimators.base import AMOUNT, Run
 from foldwise.estimators.matrices import MatrixEstimator, read_matrix
 from foldwise.runtime.threads import thread_count
-from foldwise.sklearn_private import Interval, _check_y
+from foldwise.sklearn_private import _check_y
 
 if TYPE_CHECKING:
     import polars as pl
 
-AMOUNT = Interval(Real, 0, None, closed="left")
-SHARE = Interval(Real, 0, 1, closed="both")
-COUNT = Interval(Integral, 1, None, closed="left")
 CONSTRAINTS = {"fit_intercept": ["boolean"], "tol": [AMOUNT], "n_jobs": [Integral, None]}
 
 

@@ -15,11 +15,9 @@ from foldwise.engines.linear.elastic_net import alpha_grid, fits_along, largest_
 from foldwise.engines.linear.fitting import LinearSettings, fit_many
 from foldwise.engines.linear.problem import LinearFit, RegressionProblem, SolverOptions
 from foldwise.errors import InputError
+from foldwise.estimators.base import AMOUNT, COUNT, SHARE
 from foldwise.estimators.linear.base import (
-    AMOUNT,
     CONSTRAINTS,
-    COUNT,
-    SHARE,
     LinearRegressor,
     PenalisedLinear,
     drop_unweighted,

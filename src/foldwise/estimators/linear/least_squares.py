@@ -13,10 +13,9 @@ from foldwise.engines.linear.fitting import LinearSettings, fit_many
 from foldwise.engines.linear.least_squares import LeastSquares, OrdinaryFit
 from foldwise.engines.linear.problem import LinearFit, SolverOptions
 from foldwise.errors import InputError
+from foldwise.estimators.base import AMOUNT, COUNT
 from foldwise.estimators.linear.base import (
-    AMOUNT,
     CONSTRAINTS,
-    COUNT,
     LinearRegressor,
     PenalisedLinear,
     read_strengths,

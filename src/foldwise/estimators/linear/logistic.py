@@ -22,11 +22,9 @@ from foldwise.engines.linear.logistic.unpenalised import standard_errors
 from foldwise.engines.linear.problem import LinearFit, LogisticProblem, SolverOptions
 from foldwise.errors import InputError
 from foldwise.estimators import targets
+from foldwise.estimators.base import AMOUNT, COUNT, SHARE
 from foldwise.estimators.linear.base import (
-    AMOUNT,
     CONSTRAINTS,
-    COUNT,
-    SHARE,
     LinearEstimator,
     PenalisedLinear,
     drop_unweighted,
@@ -72,7 +70,7 @@ class _Logistic(ClassifierMixin, LinearEstimator):
         if _is_given(self.intercept_scaling) and self.intercept_scaling != 1:
             raise InputError("intercept_scaling is not supported: the intercept is never penalised. Leave it at 1.")
         features = self._read_features(X)
-        self.classes_, codes = targets.encode_labels(targets.read_labels(self, y, features))
+        self.classes_, codes = targets.read_classes(self, y, features)
         if len(self.classes_) < 2:
             raise InputError(f"y has only one class, {self.classes_[0]!r}. Give rows of at least 2 classes.")
         weight = targets.read_weights(sample_weight, features)
