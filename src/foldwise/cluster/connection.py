@@ -1,23 +1,31 @@
 """The client's side of a cluster: connecting, sharing a value with all workers, and waiting without hanging."""
 
+import asyncio
 import logging
-import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, LocalCluster
 
-from foldwise.cluster.tasks import BroadcastPlugin, ClusterError, NamedPlugin, Shared, WorkerLost, unique_name
+from foldwise.cluster.tasks import (
+    POLL_SECONDS,
+    BroadcastPlugin,
+    ClusterError,
+    NamedPlugin,
+    Shared,
+    WorkerLost,
+    unique_name,
+)
 from foldwise.errors import InputError
 from foldwise.runtime.threads import checkpoint
 
 # How long a cluster may have no worker before we give up on it.
 WORKERLESS_SECONDS = 60.0
-_POLL_SECONDS, _LIVENESS_SECONDS = 0.1, 1.0
+_LIVENESS_SECONDS = 1.0
 # Results are the same only where these are.
 _PACKAGES = ("foldwise", "numba", "numpy", "polars")
 _LOOPBACK = "127.0.0.1"
@@ -73,7 +81,7 @@ class Cluster:
                 if time.monotonic() > deadline:
                     raise ClusterError(f"The cluster has had no worker for {WORKERLESS_SECONDS:g} s. Start some.")
                 checkpoint()
-                time.sleep(_POLL_SECONDS)
+                time.sleep(POLL_SECONDS)
         return dict(sorted(found.items()))
 
     def require_equal_versions(self) -> None:
@@ -120,39 +128,39 @@ class Cluster:
             return self.client.submit(function, *arguments, key=unique_name(name), **options)
 
     def results(self, futures: Sequence[Future], needed: Collection[str] = ()) -> list[Any]:
-        """Wait for all, or for the first error. The workers in `needed` cannot be replaced."""
+        """Wait for all, or for the first error. The workers in `needed` cannot be replaced.
+
+        Dask's own wait never ends if a finished result is lost and no worker can make it again, so we watch over it.
+        """
         try:
-            self._wait(futures, needed)
+            gathering = self.client.gather(list(futures), asynchronous=True)
+            loop = self.client.loop.asyncio_loop  # type: ignore[union-attr]
+            gathered = asyncio.run_coroutine_threadsafe(gathering, loop)
+            while not wait([gathered], POLL_SECONDS).done and not any(future.cancelled() for future in futures):
+                checkpoint()
+                self._require_alive(needed)
+            if any(future.cancelled() for future in futures):
+                raise ClusterError("The scheduler was lost or restarted, and cancelled the work. Run it again.")
+            if needed and gathered.exception():
+                time.sleep(POLL_SECONDS)  # the cause may be reported just after its effects
             with _reachable():
                 errors = [future.exception() for future in futures if future.status == "error"]
                 for error in sorted(errors, key=lambda error: isinstance(error, WorkerLost)):
                     raise error
-                return list(self.client.gather(list(futures)))
+                return list(gathered.result())
         except KilledWorker as error:
             raise ClusterError("Several workers died on the same task. Give them more memory.") from error
         finally:
             for future in futures:
                 future.release()  # which stops those that still run, at their next checkpoint
 
-    def _wait(self, futures: Sequence[Future], needed: Collection[str]) -> None:
-        changed, waiting = threading.Event(), list(futures)
-        for future in futures:
-            future.add_done_callback(lambda _: changed.set())
-        while waiting := [future for future in waiting if future.status != "finished"]:
-            if any(future.status == "error" for future in waiting):
-                time.sleep(_POLL_SECONDS * bool(needed))  # the cause may be reported just after its effects
-                return
-            if any(future.cancelled() for future in waiting):
-                raise ClusterError("The scheduler was lost or restarted, and cancelled the work. Run it again.")
-            changed.wait(_POLL_SECONDS)
-            changed.clear()
-            checkpoint()
-            if time.monotonic() - self._last_liveness_check > _LIVENESS_SECONDS:
-                self._last_liveness_check = time.monotonic()
-                with _reachable():
-                    for address in sorted(set(needed) - self.client.nthreads().keys()) if needed else ():
-                        raise WorkerLost.to(address)
-                self.workers()
+    def _require_alive(self, needed: Collection[str]) -> None:
+        if time.monotonic() - self._last_liveness_check > _LIVENESS_SECONDS:
+            self._last_liveness_check = time.monotonic()
+            with _reachable():
+                if needed and (lost := set(needed) - self.client.nthreads().keys()):
+                    raise WorkerLost.to(min(lost))
+            self.workers()
 
 
 @contextmanager

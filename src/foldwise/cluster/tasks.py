@@ -15,6 +15,7 @@ from distributed import Reschedule, WorkerPlugin, get_worker
 from foldwise.errors import InputError
 from foldwise.runtime.threads import stopping
 
+POLL_SECONDS = 0.1  # the longest that any wait goes without a checkpoint
 _unpacking = threading.Lock()
 
 

@@ -28,23 +28,24 @@ class RemoteTrials(Trials):
         self._cluster, self._shared = cluster, cluster.share(local)
         self._encoders: dict[tuple[int, type, bool], Encoder] = {}
 
-    def run(self, group: CandidateGroup, number: int, threads: int) -> list[FoldResult | Failure]:
-        future = self._cluster.submit(group[0].family, partial(_run, self._shared, group, number, threads))
+    def run(self, group: CandidateGroup, fold_index: int, threads: int) -> list[FoldResult | Failure]:
+        future = self._cluster.submit(group[0].family, partial(_run, self._shared, group, fold_index, threads))
         return [
-            self._with_shared_encoder(outcome, number) for outcome in pickle.loads(self._cluster.results([future])[0])
+            self._with_shared_encoder(outcome, fold_index)
+            for outcome in pickle.loads(self._cluster.results([future])[0])
         ]
 
-    def _with_shared_encoder(self, outcome: FoldResult | Failure, number: int) -> FoldResult | Failure:
+    def _with_shared_encoder(self, outcome: FoldResult | Failure, fold_index: int) -> FoldResult | Failure:
         """A blend stores and applies an encoder once if its members hold the same object."""
         if isinstance(outcome, Failure) or outcome.model is None:
             return outcome
         encoder, predictor = outcome.model
-        known = self._encoders.setdefault((number, type(encoder), encoder.kept is None), encoder)
+        known = self._encoders.setdefault((fold_index, type(encoder), encoder.kept is None), encoder)
         return replace(outcome, model=(known, predictor))
 
 
-def _run(shared: Shared, group: CandidateGroup, number: int, threads: int) -> bytes:
+def _run(shared: Shared, group: CandidateGroup, fold_index: int, threads: int) -> bytes:
     """As bytes, because Dask would give arrays back read-only or unaligned, for which kernels compile again."""
     with cancellable():
-        outcomes = shared.get().run(group, number, min(threads, get_worker().state.nthreads))
+        outcomes = shared.get().run(group, fold_index, min(threads, get_worker().state.nthreads))
     return bytes(cloudpickle.dumps(outcomes))
