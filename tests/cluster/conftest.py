@@ -1,7 +1,9 @@
 """One real cluster for all these tests: two worker processes on loopback, which are restarted when killed."""
 
 import os
+import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -35,3 +37,21 @@ def kill_a_worker(client):
             time.sleep(0.01)
 
     return kill
+
+
+@pytest.fixture(scope="session")
+def security(tmp_path_factory):
+    """Dask's TLS settings, with one new certificate for every role."""
+    distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    folder = tmp_path_factory.mktemp("tls")
+    key, cert = str(folder / "key.pem"), str(folder / "cert.pem")
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-keyout", key, "-out", cert]
+    subprocess.run(["openssl", *request], check=True, capture_output=True)
+    files = {
+        f"tls_{role}_{kind}": path
+        for role in ("client", "scheduler", "worker")
+        for kind, path in (("key", key), ("cert", cert))
+    }
+    return distributed.Security(require_encryption=True, tls_ca_file=cert, **files)

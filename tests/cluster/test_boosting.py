@@ -1,4 +1,5 @@
 import asyncio
+import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from foldwise import InputError
 from foldwise.cluster import cluster_for
 from foldwise.engines.trees.binning import bin_table
 from foldwise.engines.trees.boosting import BoostingSettings, boost
+from foldwise.engines.trees.boosting.distributed import all_gather
 from foldwise.models.trees.boosted import BoostingLoss
 from tests.engines.trees.test_distributed import make, saved
 
@@ -72,25 +74,41 @@ def test_a_killed_worker_is_a_clear_error_and_the_others_stop(client, kill_a_wor
     assert any(not _training(client) or time.sleep(0.05) for _ in range(600))
 
 
-@pytest.mark.parametrize("count", [1, 3, 4, 7])
-def test_any_number_of_workers_add_and_gather(count):
+def test_a_result_that_dies_with_its_worker_is_a_clear_error(client, kill_a_worker, monkeypatch):
+    """It dies after it has finished and before it is fetched, and its task may run nowhere else."""
+    address, gather = max(client.nthreads()), client.gather
+
+    def kill_and_gather(futures, **options):
+        assert futures[0].exception() is None  # which waits for the task
+        kill_a_worker()
+        return gather(futures, **options)
+
+    monkeypatch.setattr(client, "gather", kill_and_gather)
+    with cluster_for(client, 1) as cluster, pytest.raises(InputError, match="lost the worker"):
+        cluster.results([cluster.submit("pinned", int, workers=[address])], needed=[address])
+
+
+@pytest.mark.parametrize(("count", "protocol"), [(1, "tcp"), (3, "tcp"), (4, "tcp"), (7, "tcp"), (3, "tls")])
+def test_any_number_of_workers_add_and_gather(count, protocol, request):
     """Workers in this process are enough here, and they still talk over TCP."""
     distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
     from foldwise.cluster.communicator import Rendezvous, communicator
 
     def connect_peers(addresses, rank):
         with communicator("rendezvous", addresses, rank) as network:
+            assert all(isinstance(peer, ssl.SSLSocket) == (protocol == "tls") for peer in network._peers.values())
             return (
                 network.all_reduce(np.array([[1, 2**rank]])).tolist(),
-                network.all_gather(str(rank)),
+                all_gather(network, np.array([-0.1 * rank])).tobytes(),
                 network.all_reduce(np.array([0.1 * rank])),
             )
 
     async def run():
-        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        security = request.getfixturevalue("security") if protocol == "tls" else None
+        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": protocol, "security": security}
         async with (
             distributed.Scheduler(port=0, **local) as scheduler,
-            distributed.Client(scheduler.address, asynchronous=True, set_as_default=False) as client,
+            distributed.Client(scheduler.address, security=security, asynchronous=True, set_as_default=False) as client,
         ):
             workers = [await distributed.Worker(scheduler.address, nthreads=1, **local) for _ in range(count)]
             await client.register_plugin(Rendezvous("rendezvous"))
@@ -107,4 +125,4 @@ def test_any_number_of_workers_add_and_gather(count):
 
     found = asyncio.run(run())
     for sums, gathered, floats in found:
-        assert (sums, gathered, floats) == ([[count, 2**count - 1]], [*map(str, range(count))], found[0][2])
+        assert (sums, gathered, floats) == ([[count, 2**count - 1]], (-0.1 * np.arange(count)).tobytes(), found[0][2])

@@ -26,7 +26,7 @@ Job = tuple[BoostingLoss, BoostingSettings]
 class Trained:
     models: list[BoostedTrees]
     rows: int
-    collectives: int  # the first worker's all-reduces and all-gathers
+    collectives: int  # the first worker's all-reduces
     bytes_sent: int  # by that worker
 
 
@@ -45,8 +45,8 @@ def boost_sharded(cluster: Cluster, chunks: Sequence[Future], bins: Bins, jobs: 
             )
             for rank, (address, shard) in enumerate(shards.items())
         ]
-        trained: Trained = pickle.loads(cluster.results(futures, needed=addresses)[0])
-    return trained
+        models, collectives, bytes_sent = pickle.loads(cluster.results(futures, needed=addresses)[0])
+    return Trained(models, sum(counts), collectives, bytes_sent)
 
 
 def _count(chunk: Chunk) -> int:
@@ -67,5 +67,5 @@ def _boost(
         models = [
             boost_part(BoostingProblem(table, y, weight, loss), settings, threads, network) for loss, settings in jobs
         ]
-        trained = Trained(models, sum(network.all_gather(len(y))), network.collectives, network.bytes_sent)
-    return b"" if rank else pickle.dumps(trained)
+    # For the client, over Dask's own comms. As bytes, for the reason that `trials._run` gives.
+    return b"" if rank else pickle.dumps((models, network.collectives, network.bytes_sent))

@@ -1,60 +1,96 @@
-"""All-reduce and all-gather between the workers of one fit, over Dask's comms, without the scheduler.
+"""All-reduce between the workers of one fit, over sockets of their own, without the scheduler.
 
 Workers pair up by recursive doubling: in step k each swaps what it has with the one whose rank differs in bit k. Those
 beyond the largest power of two first hand their value to a partner, and get the result from it.
 
-The comms belong to an event loop in the task's own thread, so that a message wakes no other thread.
+A message is a fixed header and an array's bytes. All workers make the same calls, so the receiver knows what the header
+must be, and reads into a buffer that it has sized itself. Nothing that arrives is decoded.
 """
 
 import asyncio
-import pickle
+import secrets
+import socket
+import struct
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import closing, contextmanager
-from contextvars import Context
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import numpy as np
-from distributed import Worker, get_worker, rpc
-from distributed.comm import connect, listen, parse_address, unparse_host_port
+from distributed import Worker, get_worker
+from distributed.comm import parse_address
 
-from foldwise.cluster.tasks import ClusterError, NamedPlugin, WorkerLost, plugin
-from foldwise.runtime.threads import checkpoint
+from foldwise.cluster.sockets import Credentials, Transfer, check_deadline, complete, receive, send
+from foldwise.cluster.tasks import POLL_SECONDS, ClusterError, NamedPlugin, WorkerLost, plugin
 
 # How long a worker waits for the others to start their tasks.
 RENDEZVOUS_SECONDS = 600.0
-_POLL_SECONDS = 0.1
-
-type Comm = Any  # Dask's TCP or TLS comm, whose `stream` is Tornado's
+_HEADER = struct.Struct("!Q4sQ")  # the number of the all-reduce, the dtype, and the bytes that follow
+# This much is copied behind the header, so that a small message takes one system call.
+_JOINED_BYTES = 1 << 16
 
 
 class Rendezvous(NamedPlugin):
-    """Tells the other workers of one fit where this one's task listens, once it does."""
+    """Brings one fit's secret to the workers, and tells them where each other's tasks listen, over Dask's own comms."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        # As a task's argument, the secret would be printed in Dask's logs.
+        self.name, self.secret = name, secrets.token_bytes(32)
+        self.address: tuple[str, int] | None = None
 
     def setup(self, worker: Worker) -> None:
-        self.address: Future[str] = Future()
-        worker.handlers[self.name] = self._answer
-
-    async def _answer(self) -> str:
-        return await asyncio.wrap_future(self.address)
+        worker.handlers[self.name] = lambda: self.address
 
     def teardown(self, worker: Worker) -> None:
         worker.handlers.pop(self.name, None)
-        if not self.address.done():
-            self.address.set_result("")
+
+    def address_of(self, peer: str, worker: Worker, deadline: float) -> tuple[str, int]:
+        """Where the task of the worker `peer` listens, once it does."""
+
+        async def ask() -> tuple[str, int]:
+            pause = 0.001
+            while not (address := await getattr(worker.rpc(peer), self.name)()):
+                await asyncio.sleep(pause := min(2 * pause, POLL_SECONDS))
+            return address[0], address[1]
+
+        answer = asyncio.run_coroutine_threadsafe(ask(), worker.loop.asyncio_loop)  # type: ignore[attr-defined]
+        try:
+            while not wait([answer], POLL_SECONDS).done:
+                check_deadline(deadline)
+            return answer.result()
+        finally:
+            answer.cancel()
 
 
 @contextmanager
-def communicator(rendezvous: str, addresses: Sequence[str], rank: int) -> Iterator["DaskCommunicator"]:
-    """However the block ends, this worker hangs up. So after an error, all the others fail in turn."""
-    with closing(asyncio.SelectorEventLoop()) as loop, closing(DaskCommunicator(loop, addresses, rank)) as network:
-        network.connect_peers(plugin(rendezvous), get_worker())
-        yield network
+def communicator(name: str, addresses: Sequence[str], rank: int) -> Iterator["SocketCommunicator"]:
+    """However the block ends, this worker hangs up. So after an error, all the others fail in turn.
+
+    Of each pair the higher rank calls the lower. A worker listens after its own calls, and only until all have come.
+    """
+    rendezvous: Rendezvous = plugin(name)
+    worker, credentials = get_worker(), Credentials(rendezvous.secret, rank, time.monotonic() + RENDEZVOUS_SECONDS)
+    scheme = parse_address(worker.address)[0]
+    is_encrypted = scheme in ("tls", "wss") or worker.security.require_encryption
+    others = sorted({step.other for step in _steps(rank, len(addresses))})
+    with ExitStack() as opened:
+        peers = {}
+        for other in (other for other in others if other < rank):
+            tls = worker.connection_args["ssl_context"] if is_encrypted else None
+            try:
+                address = rendezvous.address_of(addresses[other], worker, credentials.deadline)
+                peers[other] = opened.enter_context(credentials.call(address, other, tls))
+            except OSError as error:
+                raise WorkerLost.to(addresses[other]) from error
+        if callers := [other for other in others if other > rank]:
+            tls = worker.security.get_listen_args("worker")["ssl_context"] if is_encrypted else None
+            host = "127.0.0.1" if scheme == "inproc" else worker.ip
+            with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+                rendezvous.address = listener.getsockname()[:2]
+                accepted = credentials.accept(listener, callers, tls)
+            peers |= {other: opened.enter_context(peer) for other, peer in accepted.items()}
+        yield SocketCommunicator(peers, addresses, rank)
 
 
 class _Step(NamedTuple):
@@ -74,125 +110,47 @@ def _steps(rank: int, workers: int) -> list[_Step]:
     return steps
 
 
-class DaskCommunicator:
+class SocketCommunicator:
     """The engine's `Communicator`."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, addresses: Sequence[str], rank: int) -> None:
-        self.rank, self.bytes_sent, self.collectives = rank, 0, 0
-        self._loop, self._addresses = loop, addresses
-        self._steps, self._inbox = _steps(rank, len(addresses)), np.empty(0, np.uint8)
-        self._comms: dict[int, asyncio.Future[Comm]] = defaultdict(loop.create_future)
-        loop.call_soon(self._tick)
-
-    def connect_peers(self, rendezvous: Rendezvous, worker: Worker) -> None:
-        self._run(self._connect_peers(rendezvous, worker), RENDEZVOUS_SECONDS)
-
-    def close(self) -> None:
-        waiting = asyncio.all_tasks(self._loop)
-        for task in waiting:
-            task.cancel()
-        while not all(task.done() for task in waiting):
-            self._loop.run_forever()
-        for arrival in self._comms.values():
-            if arrival.done() and not arrival.cancelled():
-                arrival.result().abort()
+    def __init__(self, peers: Mapping[int, socket.socket], addresses: Sequence[str], rank: int) -> None:
+        self.rank, self.size, self.bytes_sent, self.collectives = rank, len(addresses), 0, 0
+        self._peers, self._addresses = peers, addresses
+        self._steps, self._inbox = _steps(rank, self.size), np.empty(0, np.uint8)
 
     def all_reduce(self, values: np.ndarray) -> np.ndarray:
-        """In place, and as bare bytes on the comm's stream. With no framing, a message allocates no memory."""
+        """In place. Addition commutes, so both of a pair get the same bits."""
         total = np.ascontiguousarray(values)
         if len(self._inbox) < total.nbytes:
             self._inbox = np.empty(total.nbytes, np.uint8)
-        inbox, outbox = self._inbox[: total.nbytes], total.reshape(-1).view(np.uint8)
-
-        async def send(comm: Comm) -> int:
-            comm.stream.write(outbox.data)
-            return total.nbytes
-
-        async def receive(comm: Comm, is_final: bool) -> None:
-            await comm.stream.read_into((outbox if is_final else inbox).data)
-
-        def merge() -> None:
-            np.add(total, inbox.view(total.dtype).reshape(total.shape), out=total)
-
-        self._run(self._reduce(send, receive, merge))
-        return total
-
-    def all_gather[T](self, value: T) -> list[T]:
-        found, arrived = {self.rank: pickle.dumps(value)}, dict[int, bytes]()
-
-        async def send(comm: Comm) -> int:
-            return int(await comm.write(list(found.items())))
-
-        async def receive(comm: Comm, is_final: bool) -> None:
-            (found if is_final else arrived).update(await comm.read())
-
-        self._run(self._reduce(send, receive, lambda: found.update(arrived)))
-        return [pickle.loads(found[rank]) for rank in sorted(found)]
-
-    async def _connect_peers(self, rendezvous: Rendezvous, worker: Worker) -> None:
-        """The higher rank of each pair calls the lower. The listener has the worker's host and security."""
-
-        async def welcome(comm: Comm) -> None:
-            self._comms[await comm.read()].set_result(comm)
-
-        scheme = parse_address(worker.address)[0]
-        host = unparse_host_port("127.0.0.1" if scheme == "inproc" else worker.ip, 0)
-        address = f"{'tls' if scheme in ('tls', 'wss') else 'tcp'}://{host}"
-        async with listen(address, welcome, allow_offload=False, **worker.security.get_listen_args("worker")) as own:
-            rendezvous.address.set_result(own.contact_address)
-            for other in sorted({step.other for step in self._steps}):
-                if other < self.rank:
-                    try:
-                        async with rpc(self._addresses[other], connection_args=worker.connection_args) as theirs:
-                            address = await getattr(theirs, rendezvous.name)()
-                        comm = await connect(address, **worker.connection_args)
-                        self._comms[other].set_result(comm)
-                        await comm.write(self.rank)
-                    except (OSError, ValueError) as error:
-                        raise WorkerLost.to(self._addresses[other]) from error
-                    comm.allow_offload = False  # weighing a message takes longer than sending it
-                await self._comms[other]
-
-    async def _reduce(
-        self,
-        send: Callable[[Comm], Awaitable[int]],
-        receive: Callable[[Comm, bool], Awaitable[None]],
-        merge: Callable[[], None],
-    ) -> None:
-        """`merge` must commute, so that both of a pair get the same bits."""
+        inbox, own = self._inbox[: total.nbytes], total.reshape(-1).view(np.uint8)
         self.collectives += 1
+        header = _HEADER.pack(self.collectives, total.dtype.str.encode(), total.nbytes)
         for other, sends, receives, is_final in self._steps:
-            comm = self._comms[other].result()
+            transfers = []
+            if sends:
+                transfers.append(self._send(other, header, own))
+                self.bytes_sent += len(header) + total.nbytes
+            if receives:
+                transfers.append(self._receive(other, header, own if is_final else inbox))
             try:
-                if sends:
-                    self.bytes_sent += await send(comm)
-                if receives:
-                    await receive(comm, is_final)
-                if comm.stream.writing():  # the loop stands still between collectives
-                    await comm.stream.write(b"")
+                complete(self._peers[other], *transfers)
             except OSError as error:
                 raise WorkerLost.to(self._addresses[other]) from error
             if receives and not is_final:
-                merge()
+                total += inbox.view(total.dtype).reshape(total.shape)
+        return total
 
-    def _tick(self) -> None:
-        self._loop.stop()
-        self._loop.call_later(_POLL_SECONDS, self._tick)
+    def _send(self, other: int, header: bytes, data: np.ndarray) -> Transfer[None]:
+        yield from send(self._peers[other], header + data[:_JOINED_BYTES].tobytes())
+        yield from send(self._peers[other], data[_JOINED_BYTES:].data)
 
-    def _run(self, coroutine: Awaitable[None], seconds: float = np.inf) -> None:
-        """In an empty context, or Dask would keep a record of every message until the task ends."""
-
-        async def run_and_stop() -> None:
-            try:
-                await coroutine
-            finally:
-                self._loop.stop()
-
-        task, deadline = self._loop.create_task(run_and_stop(), context=Context()), time.monotonic() + seconds
-        self._loop.run_forever()
-        while not task.done():
-            checkpoint()
-            if time.monotonic() > deadline:
-                raise ClusterError(f"A worker did not start within {seconds:g} s. Free the cluster, and run again.")
-            self._loop.run_forever()
-        task.result()
+    def _receive(self, other: int, expected: bytes, into: np.ndarray) -> Transfer[None]:
+        header = bytearray(len(expected))
+        yield from receive(self._peers[other], header)
+        if header != expected:
+            raise ClusterError(
+                f"The worker {self._addresses[other]} sent an array that does not match this one's, so there is no "
+                "model. Check that all workers have the same packages, and run again."
+            )
+        yield from receive(self._peers[other], into.data)

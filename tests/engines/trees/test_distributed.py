@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -18,16 +19,14 @@ from foldwise.store.records import as_tree
 class ThreadCommunicator:
     def __init__(self, rank, values_by_rank, barrier):
         self.rank, self._values_by_rank, self._barrier = rank, values_by_rank, barrier
-
-    def all_gather(self, value):
-        self._values_by_rank[self.rank] = value
-        self._barrier.wait()
-        values = list(self._values_by_rank)
-        self._barrier.wait()
-        return values
+        self.size = len(values_by_rank)
 
     def all_reduce(self, values):
-        return sum(self.all_gather(values.copy()))
+        self._values_by_rank[self.rank] = values
+        self._barrier.wait()
+        total = reduce(np.add, self._values_by_rank)
+        self._barrier.wait()
+        return total
 
 
 def in_parts(function, cuts):

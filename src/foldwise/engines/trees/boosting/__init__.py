@@ -1,6 +1,6 @@
 """Histogram-based gradient boosting with leaf-wise growth, as in LightGBM (Ke et al., 2017).
 
-`gradient_boosting` has the loop over rounds, and `grower` has one round. They call the rest as data flows:
+`gradient_boosting` starts and stops a fit, and `grower._run_phase` has the steps of a round, in the order of the data:
 
 1. `gradients` of the `losses`, which `quantization` turns into integers;
 2. for each batch of nodes, which `frontier` picks: a `histogram` for each shard of rows, the sum of those, the best

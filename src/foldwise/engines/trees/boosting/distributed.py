@@ -13,7 +13,7 @@ import numpy as np
 from foldwise.engines.trees.binning import Bins
 from foldwise.engines.trees.boosting import losses
 from foldwise.engines.trees.boosting.driver import Driver
-from foldwise.engines.trees.boosting.grower import work
+from foldwise.engines.trees.boosting.grower import run_phases
 from foldwise.engines.trees.boosting.settings import BoostingProblem, BoostingSettings, TargetStats
 from foldwise.engines.trees.boosting.state import BoostingState, Phase
 from foldwise.engines.trees.boosting.workspace import allocate
@@ -30,12 +30,17 @@ class Communicator(Protocol):
     """The machines, in the order of their rows. All make the same calls, and get the same answers."""
 
     rank: int
+    size: int  # how many there are
 
     def all_reduce(self, values: np.ndarray) -> np.ndarray:
         """The sum of everyone's array, which may overwrite it."""
 
-    def all_gather[T](self, value: T) -> list[T]:
-        """Everyone's value."""
+
+def all_gather(network: Communicator, values: np.ndarray) -> np.ndarray:
+    """Everyone's array, stacked by rank. Each adds its bytes to the others' zeros, which changes no bit."""
+    stacked = np.zeros((network.size, *values.shape), values.dtype)
+    stacked[network.rank] = values
+    return network.all_reduce(stacked.view(np.uint8)).view(values.dtype)
 
 
 def boost_part(
@@ -45,9 +50,9 @@ def boost_part(
     table, y, weight, loss = problem
     if settings.patience is not None or table.is_validation.any():
         raise ValueError("a table in parts cannot stop early")
-    parts, offered = zip(*network.all_gather((problem.stats(), threads)), strict=True)
-    counts = [part.rows for part in parts]
-    state = allocate(problem, settings, min(offered), whole_totals(parts))
+    stats = all_gather(network, np.array(problem.stats()))
+    counts, threads = stats[:, 0].astype(np.int64).tolist(), int(all_gather(network, np.array([threads])).min())
+    state = allocate(problem, settings, threads, _whole_table_stats(stats))
     data = state.data
     state.params["is_distributed"], state.params["first_row"] = True, sum(counts[: network.rank])
     if settings.start is None:
@@ -56,7 +61,7 @@ def boost_part(
         start = np.array(settings.start, np.float64)
     data.raw[:, :, : len(y)] = start[:, None]
     driver = _DistributedDriver(state, loss, table.bins, start, network)
-    with team(partial(work, state), len(state.progress)) as sync:
+    with team(partial(run_phases, state), len(state.progress)) as sync:
         driver.run(sync, Phase.GRADIENTS, settings.rounds)
     return BoostedTrees(driver.finish()[0], loss)
 
@@ -88,7 +93,7 @@ class _DistributedDriver(Driver):
     def _reduce_scales(self) -> None:
         runs = self._state.data.run_sums[0]
         own = [[one[:, 0].sum(), one[:, 1].sum(), one[:, 2].max()] for one in runs]
-        parts = np.array(self._network.all_gather(own))
+        parts = all_gather(self._network, np.array(own))
         runs[:] = 0
         runs[:, 0, :2], runs[:, 0, 2] = parts[:, :, :2].sum(axis=0), parts[:, :, 2].max(axis=0)
 
@@ -128,8 +133,9 @@ class _DistributedDriver(Driver):
         nodes["value"][:, leaves] = bounded * state.params[0]["learning_rate"]
 
 
-def whole_totals(parts: Sequence[TargetStats]) -> TargetStats:
-    rows, weights, sizes, hessians = map(np.array, zip(*parts, strict=True))
+def _whole_table_stats(stats: np.ndarray) -> TargetStats:
+    """From a row of `TargetStats` for each part."""
+    rows, weights, sizes, hessians = stats.T.copy()
     mean_weight, hessian_size = (float(np.average(means, weights=rows)) for means in (weights, hessians))
     return TargetStats(int(rows.sum()), mean_weight, float(sizes.max()), hessian_size)
 
@@ -151,7 +157,7 @@ def best_constant(
     for rank in range(len(counts)):  # one machine adds weights in the order of the rows
         if rank == network.rank:
             totals = np.bincount(np.append(classes, codes), np.append(totals, weight))
-        totals = network.all_gather(totals)[rank]
+        totals = all_gather(network, totals)[rank]
     return losses.best_constant(loss, classes, totals)
 
 
@@ -167,18 +173,17 @@ def _pairwise_sum(network: Communicator, counts: Sequence[int], values: np.ndarr
         middle = start + (stop - start) // 16 * 8
         return visit(start, middle, add_up) + visit(middle, stop, add_up)
 
-    own: dict[int, np.ndarray] = {}
+    own: list[np.ndarray] = []
 
     def contribute(start: int, stop: int, is_within: bool) -> float:
+        own.append(np.full(1 if is_within else stop - start, -0.0))  # adding this zero changes no bit
         if len(run := values[max(start - first, 0) : max(stop - first, 0)]):
-            own[start] = run.sum(keepdims=True) if is_within else run
+            own[-1][max(first - start, 0) :][: len(run)] = run.sum() if is_within else run
         return 0.0
 
     visit(0, ends[-1], contribute)
-    contributions = network.all_gather(own)
-    return visit(
-        0, ends[-1], lambda start, *_: np.concatenate([one[start] for one in contributions if start in one]).sum()
-    )
+    runs = iter(np.split(network.all_reduce(np.concatenate(own)), np.cumsum([len(run) for run in own])))
+    return visit(0, ends[-1], lambda *_: next(runs).sum())
 
 
 def quantiles(network: Communicator, sets: Sequence[tuple[np.ndarray, np.ndarray | None]], share: float) -> np.ndarray:
@@ -195,7 +200,7 @@ def quantiles(network: Communicator, sets: Sequence[tuple[np.ndarray, np.ndarray
         pivots |= digits[chosen] << shift
     last = np.iinfo(np.uint64).max
     after = (one[one.searchsorted(pivot, "right") :] for one, pivot in zip(keys, pivots, strict=True))
-    following = np.min(network.all_gather(np.array([one[0] if len(one) else last for one in after], np.uint64)), axis=0)
+    following = all_gather(network, np.array([one[0] if len(one) else last for one in after], np.uint64)).min(axis=0)
     is_tied = (below[np.arange(len(sets)), chosen] <= wanted + slack) & (following != last)
     lows, highs = _values(pivots), _values(np.where(is_tied, following, pivots))
     return np.where(is_tied, lows / 2 + highs / 2, lows)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldwise.engines.trees.binning import Bins
-from foldwise.engines.trees.boosting.grower import work
+from foldwise.engines.trees.boosting.grower import run_phases
 from foldwise.engines.trees.boosting.leaves import renew_leaves
 from foldwise.engines.trees.boosting.state import BoostingState, Phase
 from foldwise.models.trees.boosted import BoostingLoss
@@ -24,6 +24,8 @@ class FinishedTrees(NamedTuple):
 
 
 class Driver:
+    """Calls the grower as the leader of its team, again after each return, until the rounds asked for are done."""
+
     def __init__(self, state: BoostingState, loss: BoostingLoss, bins: Bins, start: np.ndarray) -> None:
         self._state, self._loss, self._bins, self._start = state, loss, bins, start
         self._phases, self._work = state.progress["phase"], state.progress["work"]
@@ -37,7 +39,7 @@ class Driver:
         self._phases[:], self._last_rounds[:] = phase, last_round
         while True:
             self._work[:] = 0
-            work(self._state, sync, 0)
+            run_phases(self._state, sync, 0)
             checkpoint()
             if (phases := set(self._phases.tolist())) == {Phase.DONE}:
                 return

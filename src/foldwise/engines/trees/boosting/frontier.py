@@ -117,7 +117,7 @@ def plan_histograms(
         is_sharded |= entry.sharded
         for side in range((1 + (larger >= 0)) * params.restricts_columns):
             node, allowed = larger if side else smaller, frontier.allowed[kept, side]
-            _allow_columns(params, table.column_info, table.interactions, nodes, node, frontier.shuffled, allowed)
+            _allow_columns(params, table.column_info, table.interactions, nodes, node, frontier.listed, allowed)
         kept += 1
     progress.batch = kept
     return is_sharded

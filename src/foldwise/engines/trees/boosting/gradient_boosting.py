@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.engines.trees.binning import BinnedTable, bin_table
 from foldwise.engines.trees.boosting.driver import Driver
-from foldwise.engines.trees.boosting.grower import work
+from foldwise.engines.trees.boosting.grower import run_phases
 from foldwise.engines.trees.boosting.losses import best_constant
 from foldwise.engines.trees.boosting.settings import BoostingProblem, BoostingSettings
 from foldwise.engines.trees.boosting.state import LOGGED_ROUNDS, Phase
@@ -117,8 +117,8 @@ def boost(
     longest_step = LOGGED_ROUNDS if records else settings.rounds
     longest_step = 1 if evaluate or callback or state.params["output_step"] > 1 else longest_step
 
-    with team(partial(work, state), len(state.progress)) as sync:
-        step = 1
+    with team(partial(run_phases, state), len(state.progress)) as sync:
+        step = 1  # the rounds of the last run, whose losses are still to be read; at first, the starting loss
         while True:
             if records:  # the losses come with the gradients, so Python sees them before the next tree starts
                 driver.run(sync, Phase.GRADIENTS, done)

@@ -59,7 +59,7 @@ def _run_phase(state: BoostingState, task: int) -> Phase:
         progress.iteration += 1
         return Phase.GRADIENTS if progress.iteration < progress.last_iteration else Phase.DONE
 
-    return _grow(state, nodes, task, shard)
+    return _grow(state, nodes, task, shard)  # from PLAN_HISTOGRAMS to PARTITION
 
 
 @kernel(inline=True)
@@ -101,7 +101,7 @@ def _grow(state: BoostingState, nodes: np.ndarray, task: int, shard: int) -> Pha
         frontier.plan_splits(params, progress, state.table, state.frontier)
         return Phase.PARTITION if progress.batch else Phase.SUM_LEAVES
 
-    # 4. The partition of those leaves' rows.
+    # 4. `Phase.PARTITION`, of those leaves' rows.
     for index in range(progress.batch):
         parent = batch[index].parent
         if parent >= 0:
@@ -146,8 +146,8 @@ def _run_to_barrier(state: BoostingState, task: int) -> None:
 
 
 @kernel
-def work(state: BoostingState, sync: np.ndarray, member: int) -> None:
-    """Help until dismissed, or as member 0 lead until Python is needed."""
+def run_phases(state: BoostingState, sync: np.ndarray, member: int) -> None:
+    """The way in, for each thread. Member 0 leads until Python is needed, and the others help until dismissed."""
     tasks, progress, ticket = len(state.progress), state.progress[member], 0
     while True:
         ticket = team.await_post(sync, ticket) if member else team.post(sync)

@@ -69,8 +69,11 @@ def _add_node(state: BoostingState, node: int, shard: int, first: int, stop: int
 
 
 @kernel(inline=True)
-def _count(sums: np.ndarray, scratch: np.ndarray, first: int, start: int, stop: int, width: int) -> None:
-    """`width` is a constant at each call, so the inner loop unrolls to one addition for each column."""
+def _add_to_bins(sums: np.ndarray, scratch: np.ndarray, first: int, start: int, stop: int, width: int) -> None:
+    """The innermost loop: add each row's packed gradient, hessian and count to its bin of each column of a group.
+
+    `width` is a constant at each call, so the loop over columns unrolls.
+    """
     for index in range(start, stop):
         word, packed = np.int64(get(scratch, first + index)), get(scratch, _PACKED + index)
         for lane in range(width):
@@ -78,17 +81,17 @@ def _count(sums: np.ndarray, scratch: np.ndarray, first: int, start: int, stop: 
 
 
 @kernel(inline=True)
-def _count_any_width(sums: np.ndarray, scratch: np.ndarray, first: int, start: int, stop: int, width: int) -> None:
+def _add_any_width(sums: np.ndarray, scratch: np.ndarray, first: int, start: int, stop: int, width: int) -> None:
     if width == 8:
-        _count(sums, scratch, first, start, stop, 8)
+        _add_to_bins(sums, scratch, first, start, stop, 8)
     elif width == 7:
-        _count(sums, scratch, first, start, stop, 7)
+        _add_to_bins(sums, scratch, first, start, stop, 7)
     elif width == 6:
-        _count(sums, scratch, first, start, stop, 6)
+        _add_to_bins(sums, scratch, first, start, stop, 6)
     elif width == 5:
-        _count(sums, scratch, first, start, stop, 5)
+        _add_to_bins(sums, scratch, first, start, stop, 5)
     else:
-        _count(sums, scratch, first, start, stop, 4)
+        _add_to_bins(sums, scratch, first, start, stop, 4)
 
 
 @kernel(inner=True)
@@ -124,7 +127,7 @@ def _accumulate(
             store(scratch, _PACKED + index, packed)
             for group in range(stop - first):
                 store(scratch, group * _STRIDE + index, gather(table.words, base + group, eight, step))
-        # Counting leaves the memory bus idle, so the next chunk's rows are fetched in between. Dense nodes need that
+        # Adding leaves the memory bus idle, so the next chunk's rows are fetched in between. Dense nodes need that
         # too: the CPU's own fetching ahead stops when the copy does.
         fetched, share = start + size, -(-_BURST // (stop - first)) * fetches
         for group in range(first, stop):
@@ -135,7 +138,7 @@ def _accumulate(
                     prefetch(table.words, base + np.int64(get(rows, later)) * step)
                     prefetch(pairs, get(rows, later))
                 fetched += share
-                _count_any_width(sums, scratch, (group - first) * _STRIDE, index, min(index + burst, size), width)
+                _add_any_width(sums, scratch, (group - first) * _STRIDE, index, min(index + burst, size), width)
                 index += burst
 
 

@@ -16,8 +16,8 @@ _SMALLEST_SHARE = 1e-15
 def best_constant(loss: BoostingLoss, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     """The raw scores, one for each output, of least loss."""
     if loss.classes:
-        stats = np.bincount(y.astype(np.intp), weight, loss.classes)
-        scores = np.log(np.maximum(stats / stats.sum(), _SMALLEST_SHARE))
+        totals = np.bincount(y.astype(np.intp), weight, loss.classes)
+        scores = np.log(np.maximum(totals / totals.sum(), _SMALLEST_SHARE))
         return scores[1:] - scores[0] if loss.classes == 2 else scores - scores.mean()
     if loss.kind == PINBALL:
         values = np.array(y, np.float64)

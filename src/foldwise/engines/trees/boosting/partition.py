@@ -51,6 +51,7 @@ def init_root(params: Params, progress: Progress, roles: np.ndarray, rows: DataP
 
 @kernel(inner=True)
 def partition(table: GroupedTable, rows: DataPartition, shard: int, parent: int, node: Node, sides: np.ndarray) -> None:
+    """Split a shard's rows of `node`, whose index is `parent`. `sides` is scratch: whether each bin goes right."""
     split, info = node.split, table.column_info[node.split.column]
     if info.categorical:
         for level in range(info.bins):
@@ -62,7 +63,7 @@ def partition(table: GroupedTable, rows: DataPartition, shard: int, parent: int,
         sides[0] = split.missing_right
     order, spare, column = rows.order[shard], rows.spare[shard], table.columns[split.column]
     ranges, child = rows.ranges[shard], node.child
-    for kind in range(0, 4, 2):
+    for kind in range(0, 4, 2):  # the rows in the bag, and then those out of it
         start, stop = ranges[parent, kind], ranges[parent, kind + 1]
         moved, whole = 0, stop - (stop - start) % 8
         for index in range(start, whole, 8):

@@ -139,7 +139,7 @@ def _is_between(values: Vector, low: int, high: int) -> Vector:
 def _list_left_sides(
     terms: GainTerms, sums: np.ndarray, cells: int, left: Vector, can_wrap: bool, scratch: np.ndarray
 ) -> None:
-    """Add the bins to `left`, and write each sum's gradient and hessian as float32. NaN row_leaves a side too small."""
+    """Add the bins to `left`, and write each sum's gradient and hessian as float32. NaN marks too small a side."""
     _, all_hessian, all_count = unpack(terms.total, terms.count_bits, terms.gradient_shift)
     for cell in range(0, cells, _TWO_BINS):
         first = left + load(sums, cell, LANES)

@@ -74,6 +74,7 @@ def _in_whole_lines(**fields: object) -> np.dtype:
 
 # The hyperparameters and sizes, which are fixed for a fit.
 PARAMS = record(
+    # `below` and `above` are the slopes of the pinball loss, and `with_loss` is whether the losses are summed.
     loss="i8", below="f8", above="f8", with_loss="?",
     # Gradients and hessians are multiplied by these, so that float32 holds them whatever the scale of the data.
     gradient_unit="f8", hessian_unit="f8",
@@ -83,12 +84,14 @@ PARAMS = record(
     random_thresholds="?", unconstrained="?", restricts_columns="?", leaf_limit_binds="?", seed="u8",
     count_bits="i8", gradient_shift="i8", dither="?",
     rows="i8", stripe="i8", shards="i8", shard_from_rows="i8", max_nodes="i8", batch_size="i8", slots="i8",
+    # A task grows every `output_step`-th class's tree: that is 1 unless the tasks share the fit by classes.
     # `barriers` is the `phase_set` that all tasks must finish before any goes on.
     output_step="i8", barriers="i8",
     # Where several machines hold the table, `first_row` is the index of this one's first row in it.
     is_distributed="?", first_row="i8",
 )  # fmt: skip
-# Where one task stands. `root` is the growing tree's first node, and `batch`, `nodes` and the last two are counts.
+# Where one task stands. `root` is the growing tree's first node, `output` its class and `iteration` its round. `work`
+# is what was done since the last return to Python. `batch`, `nodes`, `waiting` (leaves) and `free_slots` are counts.
 PROGRESS = _in_whole_lines(
     phase="i8", batch="i8", output="i8", root="i8", key="u8",
     gradient_scale="f8", hessian_scale="f8", sufficient_hessian="f8",
@@ -161,7 +164,7 @@ class Frontier(NamedTuple):
     queue: np.ndarray  # * a heap of the leaves that wait to be split
     slot_nodes: np.ndarray  # * (slots,) int32: the waiting leaf that holds a slot, or -1
     free_slots: np.ndarray  # * (slots,) int32: a stack
-    shuffled: np.ndarray  # * (columns,) int32, scratch
+    listed: np.ndarray  # * (columns,) int32, scratch for sampling columns
 
 
 class TaskScratch(NamedTuple):
@@ -215,7 +218,7 @@ def seen_by(state: BoostingState, task: int) -> BoostingState:
             frontier.queue[task],
             frontier.slot_nodes[task],
             frontier.free_slots[task],
-            frontier.shuffled[task],
+            frontier.listed[task],
         ),
         state.scratch,
         state.losses[task],
