@@ -138,7 +138,8 @@ def changed_by_test_rows(threads: int, **options) -> set[str]:
 
     def everything(test: tuple) -> dict:
         model = foldwise.fit(table, labels, test=test, refit="train", effort="quick", threads=threads, **options)
-        return model.summary() | {"oof": model.oof.rows(), "predictions": model.predict_proba(other).tolist()}
+        rows = {"leaderboard": model.leaderboard.drop("tied").rows(), "oof": model.oof.rows()}
+        return model.summary() | rows | {"predictions": model.predict_proba(other).tolist()}
 
     first, *changed = map(everything, [(test, test_labels), (test, ~test_labels), (9 * other + 5, test_labels)])
     return {key for key, value in first.items() for run in changed if run[key] != value}

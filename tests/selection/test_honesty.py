@@ -40,5 +40,9 @@ def test_intervals_cover_the_truth_under_a_heavy_tail(case):
     assert all(0.92 <= share <= 0.98 for share in found.values()), found
 
 
-def test_a_separate_test_table_changes_only_the_test_scores():
-    assert honesty.changed_by_test_rows(1) == {"test", "test_interval", "test_intervals"}
+def test_a_separate_test_table_changes_only_the_test_scores_and_the_verdict():
+    scores = {"test", "test_interval", "test_intervals", "test_baseline"}
+    gains = {"test_gain", "test_gain_interval", "test_gain_intervals"}
+    answer = {"against_baseline", "beats_baseline", "verdict", "tied", "findings"}
+    words = {"headline", "ships", "performance", "worries"}
+    assert honesty.changed_by_test_rows(1) == scores | gains | answer | words

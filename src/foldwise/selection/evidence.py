@@ -98,8 +98,8 @@ def _answer(folds: Evidence | None, test: Evidence | None) -> Answer:
     leads = gain_interval(both.over_baseline, BASELINE_LEVEL)[0], gain_interval(both.over_shuffled, SHUFFLED_LEVEL)[0]
     if min(leads) > 0:
         return BETTER
-    is_ahead_somewhere = any(gain_interval(one.over_baseline)[0] > 0 for one in (folds, test) if one)
-    return NOT_SHOWN if both.over_baseline.estimate > 0 or is_ahead_somewhere else NO_BETTER
+    is_ahead = any(one.over_baseline.estimate > 0 for one in (folds, test) if one)
+    return NOT_SHOWN if is_ahead else NO_BETTER
 
 
 def pooled(first: Evidence, second: Evidence | None) -> Evidence:
