@@ -22,7 +22,7 @@ def test_a_sound_model_of_plenty_of_rows_has_no_worry():
 
 
 def test_a_full_tree_on_noise_overfits():
-    found = diagnoses(fit(*noisy(1000, 2, 0.9), {"tree": {"pruning": [0]}}))["overfitting"]
+    found = diagnoses(fit(*noisy(1000, 2, 0.9), {"tree": {"pruning": [0]}}, store_rows=True))["overfitting"]
     assert found.is_worry and "0 on its training rows" in found.evidence and "Prune" in found.remedies[0]
 
 

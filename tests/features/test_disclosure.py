@@ -123,6 +123,15 @@ def test_a_scaler_ignores_a_column_that_few_rows_fill_or_change():
     assert scaler.moments[:3, 2].tolist() == [7, 9, 7.5]
 
 
+@pytest.mark.parametrize("rows", [12, 37, 1_000])
+def test_a_scalers_ends_are_means_of_the_outermost_values(rows):
+    numbers = np.random.default_rng(0).normal(size=(4, rows))
+    numbers[1], numbers[2, : rows // 2], numbers[3, ::3] = np.sort(numbers[1]), np.nan, np.inf
+    ordered = [np.sort(column[np.isfinite(column)]) for column in numbers]
+    expected = [(column[:5].mean(), column[-5:].mean()) for column in ordered]
+    np.testing.assert_allclose(fit_scaler(numbers, 5).moments[:2].T, expected)
+
+
 def test_a_crossed_cell_has_enough_rows():
     random = np.random.default_rng(0)
     numbers = random.binomial(20, 0.5, (2, 3_000))

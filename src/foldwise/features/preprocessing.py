@@ -3,6 +3,7 @@
 What is fitted is saved, so none of it describes fewer than `min_count` rows.
 """
 
+import math
 from itertools import compress
 
 import numpy as np
@@ -95,5 +96,13 @@ def _moments(numbers: np.ndarray, min_count: int) -> np.ndarray:
 
 
 def _least(values: np.ndarray, size: int) -> np.ndarray:
-    """(columns, size), ascending, with 0 where a column runs out of values."""
-    return np.nan_to_num(np.sort(np.partition(values, size - 1, axis=1)[:, :size], axis=1))
+    """(columns, size), ascending, with 0 where a column runs out of values.
+
+    They lie in the `size` blocks with the least minima, and finding those is several times faster than a partition.
+    """
+    length = math.isqrt(values.shape[1])
+    whole = values.shape[1] // length * length
+    blocks = values[:, :whole].reshape(len(values), -1, length)
+    chosen = np.argsort(np.fmin.reduce(blocks, axis=2), axis=1)[:, :size]
+    candidates = blocks[np.arange(len(values))[:, None], chosen].reshape(len(values), -1)
+    return np.nan_to_num(np.sort(np.hstack([candidates, values[:, whole:]]), axis=1)[:, :size])
