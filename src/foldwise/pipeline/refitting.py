@@ -15,15 +15,15 @@ from foldwise.fitted.options import OmittedOption
 from foldwise.fitted.record import Fitted
 from foldwise.folds import Split
 from foldwise.models.finding import listed
-from foldwise.pipeline.choosing import Choice, affordable_folds, problem_of
+from foldwise.pipeline.choosing import NO_SIGNAL, Choice, affordable_folds, blend_evidence, problem_of
 from foldwise.pipeline.finishing import calibrated, diagnosed
 from foldwise.pipeline.forked import fork_safe
 from foldwise.pipeline.intake import role_field
 from foldwise.pipeline.new_data import labelled_rows
 from foldwise.pipeline.recipe import Recipe
-from foldwise.runtime.threads import share_threads
 from foldwise.selection.clock import Clock
-from foldwise.selection.context import CVContext, CVResult
+from foldwise.selection.context import CVContext
+from foldwise.selection.evidence import judged
 from foldwise.selection.plan import Candidate
 from foldwise.selection.refit import Refitter
 from foldwise.selection.trials import Trials
@@ -47,13 +47,16 @@ def refit(fitted: Fitted, data: TableLike, candidate: str | None, given: dict[st
 
     context = CVContext(rows, _folds(fitted, rows, recipe), objective, "accuracy", False, seed)
     trials = Trials(rows, context.folds, classes, seed, recipe.device)
-    validated = [_cross_validated(trials, one, threads) for one in candidates]
+    validated = [_unless_failed(trials.validate(one, threads)) for one in candidates]
+    members = list(zip(validated, shares.values(), strict=True))
+    if ranking.chosen != fitted.results.ranking.chosen:  # the search's verdict is about another model
+        ranking = judged(ranking, blend_evidence(members, trials, context))
     found = Refitter(classes, seed, threads, recipe.device).fit(candidates, rows)
     models = {name: _unless_failed(model) for name, model in found.items()}
-    choice = Choice(context, ranking, validated, list(zip(validated, shares.values(), strict=True)), models)
+    choice = Choice(context, ranking, validated, members, models)
 
     setup = fitted.results.setup
-    findings = tuple(finding for finding in setup.findings if finding.kind not in ("no_signal", "no_refit"))
+    findings = tuple(finding for finding in setup.findings if finding.kind not in (NO_SIGNAL, "no_refit"))
     setup = replace(setup, training_rows=len(rows), test_rows=0, findings=findings)
     again = replace(calibrated(choice, recipe, fitted.schema, setup), weight_column=fitted.weight_column)
     options = {name: value for name, value in fitted.results.options.items() if name != "store_rows"}
@@ -141,12 +144,6 @@ def _rows(fitted: Fitted, recipe: Recipe) -> Dataset:
     if not fitted.target.is_regression and not np.ptp(rows.y):
         raise InputError(f"The rows have only one class of {fitted.target.name!r}. Give rows of at least two.")
     return replace(rows, groups=layout.groups, time=layout.time, min_count=recipe.min_count)
-
-
-def _cross_validated(trials: Trials, candidate: Candidate, threads: int) -> CVResult:
-    folds = range(len(trials.folds))
-    attempts = share_threads(lambda fold, share: trials.run([candidate], fold, share)[0], folds, threads)
-    return _unless_failed(trials.combine(candidate, attempts))
 
 
 def _unless_failed[Result](result: Result | Failure) -> Result:
