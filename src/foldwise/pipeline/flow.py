@@ -14,6 +14,7 @@ from foldwise.pipeline.notebook import cell_progress
 from foldwise.pipeline.options import takes
 from foldwise.pipeline.preparation import audit_table
 from foldwise.pipeline.recipe import AuditRecipe, Recipe
+from foldwise.report.reproduce import file_names
 from foldwise.selection.clock import Clock
 from foldwise.table.sources import is_dask_frame, is_folder
 
@@ -76,7 +77,9 @@ def fit(recipe: Recipe) -> Model:
                 fitted = diagnosed(fitted, choice, clock, recipe.n_threads)
         if table.retrains:
             fitted = _despite_ctrl_c(clock, lambda: table.retrain_with_test_rows(fitted, choice, search))
-    return Model(fitted.with_finding(Finding("interrupted", (), "none", _INTERRUPTED)) if clock.interrupted else fitted)
+    if clock.interrupted:
+        fitted = fitted.with_finding(Finding("interrupted", (), "none", _INTERRUPTED))
+    return Model(fitted, file_names(data=recipe.data, test=recipe.test))
 
 
 @fork_safe

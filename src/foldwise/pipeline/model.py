@@ -1,7 +1,7 @@
 """`Model` and `Audit`: thin fronts on the frozen records. Whatever trains, explains or reports is imported on use."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Unpack
@@ -107,8 +107,9 @@ class Model:
         {'train': 100, 'test': 0}
     """
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, files: Mapping[str, str] | None = None) -> None:
         self.fitted = fitted
+        self._files = dict(files or {})  # that the tables came from: the report names them, and no model file does
         self._has_warned = False
 
     @property
@@ -219,7 +220,7 @@ class Model:
         """
         from foldwise.pipeline.finishing import at_prevalence
 
-        return Model(at_prevalence(self.fitted, prevalence))
+        return Model(at_prevalence(self.fitted, prevalence), self._files)
 
     def evaluate(
         self, data: TableLike, target: ColumnLike = None, *, threads: int | None = None, **reading: Unpack[ReadOptions]
@@ -279,10 +280,12 @@ class Model:
             **reading: How to read a file, as for `fit`: `sheet`, `separator`, `encoding` and so on.
         """
         from foldwise.pipeline.refitting import refit
+        from foldwise.report.reproduce import file_names
 
         Reading.of(reading)  # any other keyword is a mistake
         given = {"target": target, "group": group, "time": time, "weight": weight, "device": device, "threads": threads}
-        return Model(refit(self.fitted, data, candidate, {**given, "store_rows": store_rows, **reading}))
+        files = {name: file for name, file in self._files.items() if name != "rows"} | file_names(rows=data)
+        return Model(refit(self.fitted, data, candidate, {**given, "store_rows": store_rows, **reading}), files)
 
     @method_takes(ExplainOptions)
     def explain(self, options: ExplainOptions) -> "Explanation":
@@ -304,7 +307,7 @@ class Model:
         """
         from foldwise.report import report_page
 
-        page = report_page(self.fitted, rows)
+        page = report_page(self.fitted, rows, self._files)
         if path is None:
             return page
         page.save(path)
