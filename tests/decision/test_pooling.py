@@ -71,6 +71,7 @@ def test_a_loaded_model_has_no_oof_but_the_same_report(task, tmp_path):
     with pytest.raises(fw.InputError, match="store_rows=True"):
         _ = loaded.oof
     assert loaded.report().html == model.report().html and loaded.summary() == model.summary()
+    assert loaded.explain(table(task, 3)).text(3) == model.explain(table(task, 3)).text(3)
     assert pickle.loads(pickle.dumps(model)).oof.equals(model.oof)
     assert loaded.refit(table(task, 200)).oof.height
 

@@ -3,13 +3,12 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 
 import polars as pl
 import pytest
 
 import foldwise as fw
-from tests.fitted.make_fixtures import FORMAT_1, answers
+from tests.fitted.make_fixtures import FORMAT_1
 
 ROWS = json.loads((FORMAT_1 / "rows.json").read_text())
 TRAINING = ("engines", "families", "features", "auditing", "selection", "decision", "explain", "report")
@@ -67,14 +66,6 @@ def test_a_record_that_only_the_families_define_is_found():
     assert run(TOY_FAMILY, FORMAT_1 / "baseline.fw") == "[1 2 3]\n"
 
 
-@pytest.mark.parametrize("name", ["linear", "linear-regression"])
-def test_a_model_without_out_of_fold_labels_saves_loads_and_predicts(name, tmp_path):
-    whole = fw.load(FORMAT_1 / f"{name}.fw")
-    results = replace(whole.fitted.results, out_of_fold=None)
-    fw.Model(replace(whole.fitted, results=results)).save(tmp_path / "model.fw")
-    model = fw.load(tmp_path / "model.fw")
-    assert answers(model, ROWS) == answers(whole, ROWS)
-    assert model.summary() == whole.summary()
-    assert model.explain(ROWS).text(3) == whole.explain(ROWS).text(3)
-    with pytest.raises(fw.InputError, match="keeps no out-of-fold predictions"):
-        _ = model.oof
+def test_a_model_has_out_of_fold_rows_or_their_totals():
+    with pytest.raises(ValueError, match="neither out-of-fold rows"):
+        fw.load(FORMAT_1 / "linear.fw").fitted.with_results(out_of_fold=None)
