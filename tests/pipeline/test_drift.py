@@ -182,6 +182,12 @@ def test_the_profile_holds_no_rows_value_and_four_rows_cannot_move_it():
     assert not np.isin(moved.trained.strays, [1, 2, 3, 4]).any()
 
 
+def test_the_bounds_hold_a_common_value_that_is_on_their_grid():
+    ends = np.arange(1, 100) / 100
+    low, high, least = profile_of(np.repeat([ends, ends + 0.5], 50, axis=0).T.copy()).bounds
+    assert (low <= ends).all() and (least <= ends).all() and (high >= ends + 0.5).all()
+
+
 @pytest.mark.parametrize("value", [0, 7, np.nan, np.inf, 1e308, -1e308, 5e-324])
 def test_a_column_of_one_value_is_quiet_about_that_value(value):
     numbers = np.full((1, 50), float(value))

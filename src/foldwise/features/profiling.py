@@ -1,7 +1,5 @@
 """Fitting the profile of the training rows, against which later rows are checked."""
 
-import math
-
 import numpy as np
 
 from foldwise.models.encoders.calendar import DAY
@@ -71,7 +69,8 @@ def _fit_limits(rows: Dataset, amounts: np.ndarray) -> tuple[np.ndarray, np.ndar
         is_date = numbers <= index < numbers + len(absolute)
         if is_date and not absolute[index - numbers]:  # only its recurring parts are features, so any year will do
             continue
-        limits[:, :, index] = _limits_of(values, DAY if is_date else 0, rows.min_count)
+        unit = 1 if index < numbers else DAY
+        limits[:, :, index] = unit * _limits_of(values / unit, 1 if is_date else 0, rows.min_count)
         if rows.time is not None and _is_clock(values, rows.time):  # later rows are what the model is for
             bounds[1, index] = fences[1, index] = np.inf
     limits[:, 2, numbers:] = 0  # dates have no unit to change
@@ -87,27 +86,26 @@ def _is_clock(values: np.ndarray, time: np.ndarray) -> bool:
     return bool((np.diff(values[np.lexsort((values, time))]) >= 0).all())
 
 
-def _limits_of(values: np.ndarray, least_step: float, min_count: int) -> list[list[float]]:
-    """The bounds and the fences. Zeros are left out, or a column that is mostly zero would have no range."""
+def _limits_of(values: np.ndarray, least_step: float, min_count: int) -> np.ndarray:
+    """(2, 3): the bounds and the fences. Zeros are left out, or a column that is mostly zero would have no range."""
     ordered = np.sort(values[np.isfinite(values) & (values != 0)])
     if len(ordered) < max(_MIN_VALUES, 2 * min_count):
-        return [NO_LIMITS.ravel().tolist()] * 2
+        return NO_LIMITS.T
     sizes = ordered if ordered[0] > 0 else np.sort(np.abs(ordered))
     trimmed, extreme = max(min_count, int(_TRIMMED_SHARE * len(ordered))), max(min_count, _EXTREME_RANK)
     ranks = np.array([trimmed - 1, extreme - 1, max(extreme, len(ordered) // 10), len(ordered) // 2])
-    (low, *lower), (high, *upper), (least, *smaller) = ordered[ranks], ordered[~ranks], np.log(sizes[ranks])
+    (low, *lower), (high, *upper), (least, tiny, _, typical) = ordered[ranks], ordered[~ranks], sizes[ranks]
     span = high - low or abs(high)
     step = max(least_step, _power_below(span / _LEAST_STEPS))
-    low, high = np.floor(low / step) * step, np.ceil(high / step) * step
+    low, high = _rounded_down(low, step), -_rounded_down(-high, step)
     if np.count_nonzero(values == 0) >= min_count:
         low, high = min(low, 0), max(high, 0)
-    far_low = np.floor(min(low - span, lower[-1] - _reach(*lower)) / step) * step
-    far_high = np.ceil(max(high + span, upper[-1] + _reach(*upper)) / step) * step
-    far_least = min(least - math.log(_REACH), smaller[-1] - _REACH * (smaller[-1] - smaller[0]))
-    if far_least < smaller[-1] - math.log(_MAX_SHRINKAGE):
-        far_least = -np.inf
-    found = [[low, high, _rounded_down(np.exp(least))], [far_low, far_high, _rounded_down(np.exp(far_least))]]
-    return found if np.isfinite(found).all() else [NO_LIMITS.ravel().tolist()] * 2
+    far_low = _rounded_down(min(low - span, lower[-1] - _reach(*lower)), step)
+    far_high = -_rounded_down(-max(high + span, upper[-1] + _reach(*upper)), step)
+    far_least = min(least / _REACH, typical * (tiny / typical) ** _REACH)
+    far_least = _rounded_down(far_least, _power_below(far_least)) if far_least > typical / _MAX_SHRINKAGE else 0
+    found = np.array([[low, high, _rounded_down(least, _power_below(least))], [far_low, far_high, far_least]])
+    return found if np.isfinite(found).all() else NO_LIMITS.T
 
 
 def _reach(extreme: float, decile: float, median: float) -> float:
@@ -120,6 +118,6 @@ def _power_below(size: float) -> float:
     return 10.0 ** np.floor(np.log10(size))
 
 
-def _rounded_down(size: float) -> float:
-    """To one digit."""
-    return np.floor(size / _power_below(size)) * _power_below(size) if size else 0.0
+def _rounded_down(value: float, step: float) -> float:
+    """A value that is on the grid stays as it is, though the product may come out a hair above it."""
+    return min(value, np.floor(value / step) * step)

@@ -126,10 +126,13 @@ class DriftCheck:
             if index in outside or index in far:
                 kinds = [FAR, OUTSIDE] if index in outside else [FAR]
                 extremes, rows = self._extremes(index, kinds), f"{seen.strays[kinds, index].sum():,} of {seen.rows:,}"
-                message = (
-                    f"{subject} is outside the training range in {rows} rows, at {' to '.join(map(spell, extremes))}."
-                )
-                yield name, f"{message}{usual} {_likely_cause(extremes, *self._profile.bounds[:, index])}"
+                low, high, least = self._profile.bounds[:, index]
+                ends = [*map(spell, extremes)]
+                where = f"at {' to '.join(ends)}"
+                if extremes[0] < low and extremes[-1] > high:
+                    where = f"down to {ends[0]} and up to {ends[1]}"
+                message = f"{subject} is outside the training range in {rows} rows, {where}."
+                yield name, f"{message}{usual} {_likely_cause(extremes, low, high, least)}"
 
     def _usual_range(self, index: int, spell: Callable[[float], str]) -> str:
         low, high, least = self._profile.bounds[:, index].tolist()
