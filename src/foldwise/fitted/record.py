@@ -39,9 +39,10 @@ class Fitted:
         classes = self.target.n_classes
         if self.results.setup.metric not in METRICS:
             raise ValueError("the results do not fit the task")
-        if self.results.out_of_fold is None and self.pooled is None:
+        parts: list[OutOfFold | PooledOutOfFold] = [part for part in (self.results.out_of_fold, self.pooled) if part]
+        if not parts:
             raise ValueError("it has neither out-of-fold rows nor their totals")
-        for part in filter(None, (self.results.out_of_fold, self.pooled)):
+        for part in parts:
             if part.prediction.shape[1:] != self.target.prediction_shape:
                 raise ValueError("the out-of-fold predictions do not fit the task")
             if part.y.dtype != self.target.dtype or (classes and not np.isin(part.y, range(classes)).all()):
