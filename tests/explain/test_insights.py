@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -106,7 +107,7 @@ def test_the_students_coefficients_and_inflation_factors():
 def test_an_odds_ratio_is_what_one_more_unit_does_to_the_odds(coefficient, start, ratio, chances):
     fixed = LinearModel(np.array([[coefficient * np.sqrt(2), 0]]), np.array([start]), "logit")
     model = with_predictor(fit(STUDENTS, PASSED, ["linear"]), fixed)
-    ((_, inputs),) = batches(model.fitted, STUDENTS, Reading())
+    ((_, inputs),) = batches(model.fitted.pipeline, STUDENTS, Reading())
     term = extract_coefficients(model.fitted, Dataset(inputs, np.array(PASSED), None, np.arange(8)), 0).terms[0]
     assert (term.term, term.value, term.odds_ratio) == (
         "x1",
@@ -248,3 +249,27 @@ def test_importances_are_never_measured_on_the_fitted_tables_training_rows(caplo
     bare = fit(features, target, forest, diagnostics=False, test_size=0.2, refit="all")
     assert bare.explain(features, target=target, rows=0).importances.is_empty()
     assert "trained on these rows" in caplog.text
+
+
+def test_nothing_stored_is_a_value_of_single_rows():
+    random = np.random.default_rng(0)
+    size, noise = random.lognormal(size=400), random.normal(size=400)
+    city = np.append(["Rare"] * 4, random.choice(["Oslo", "Rome"], 396))
+    target = np.log(size) + (city != "Oslo") + noise * np.where((size > 1) & (size < 1.6), 2, 0.1)
+    insights = fit(pl.DataFrame({"size": size, "city": city}), target, ["linear", "tree"]).fitted.insights
+    text = json.dumps(insights.summary())
+    assert insights.segments and len(insights.dependence) == 2 and "Rare" not in text
+    assert not np.isin(insights.background.quantiles, size).any()
+    assert not [value for value in size if len(f"{value:.6g}") > 5 and re.search(rf"\b{value:.6g}\b", text)]
+    (condition,) = (one for one in insights.segments if one.column == "size")
+    low, high = map(float, re.fullmatch(r"(.*) < size <= (.*)", condition.condition).groups())
+    assert np.count_nonzero((size > low) & (size <= high)) == condition.rows
+
+
+def test_the_learning_curve_ends_at_the_leaderboards_score_when_folds_differ():
+    x, noise = normal(8000, 2).T
+    table = pl.DataFrame({"day": np.datetime64("2000-01-01") + np.arange(8000), "x": x})
+    target = x + noise * np.where(np.arange(8000) < 5200, 4, 1)
+    model = fit(table, target, ["linear"], split="time", time="day", folds=5)
+    curve, choice = model.fitted.insights.learning_curve, model.fitted.results.ranking.choice
+    assert curve.validation[-1] == pytest.approx(choice.cv_mean, rel=0.1) and "held-out rows from" in curve.source

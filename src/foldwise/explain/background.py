@@ -8,17 +8,25 @@ from foldwise.fitted.insights import Background
 from foldwise.fitted.record import Fitted
 from foldwise.models.encoders import DenseEncoder, Encoder
 from foldwise.models.encoders.levels import Levels
+from foldwise.table.disclosure import microaggregate
 from foldwise.table.inputs import Coded, Inputs, Words
 
 QUANTILES = 64
 _CELLS, _LEAST_ROWS, _MOST_ROWS, _MOST_WORDS = 400_000, 128, 10_000, 500
 
 
-def summarise(inputs: Inputs, seed: int) -> Background:
+def summarise(inputs: Inputs, seed: int, min_count: int) -> Background:
+    """A quantile is a value that `min_count` rows have, or the mean of that many."""
     count = min(max(_CELLS // inputs.columns, _LEAST_ROWS), _MOST_ROWS, len(inputs))
     rows = np.sort(np.random.default_rng(seed).choice(len(inputs), count, replace=False))
     blocks = [inputs.numbers[:, rows], inputs.dates[:, rows], *(texts.lengths[rows] for texts in inputs.texts)]
-    quantiles = np.sort(np.vstack(blocks), axis=1)[:, _evenly(QUANTILES, count)]
+    ordered = np.sort(np.vstack(blocks), axis=1)
+    # Means of runs that overlap would give single values away by their differences.
+    runs = _evenly(QUANTILES, max(count // min_count, 1))
+    quantiles = ordered[:, np.minimum(runs * min_count + min_count // 2 + count % min_count // 2, count - 1)]
+    for line, values in zip(quantiles, ordered, strict=True):
+        is_known, known = np.isfinite(line), values[np.isfinite(values)]
+        line[is_known] = microaggregate(line[is_known], known, min_count) if len(known) >= min_count else np.nan
     return Background(np.ascontiguousarray(quantiles), date_leaders(inputs))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.explain.columns import input_columns, mixed, values_at
+from foldwise.explain.points import round_points
 from foldwise.explain.study import row_cost
 from foldwise.explain.words import cell, output_names, roughly
 from foldwise.fitted.insights import PartialDependence
@@ -23,17 +24,32 @@ def has_curve(column: Column) -> bool:
 
 
 def trace_dependence(
-    fitted: Fitted, inputs: Inputs, weight: np.ndarray, indices: Sequence[int], work: float, seed: int, threads: int
+    fitted: Fitted,
+    inputs: Inputs,
+    weight: np.ndarray,
+    indices: Sequence[int],
+    work: float,
+    seed: int,
+    threads: int,
+    min_count: int = 1,
 ) -> tuple[PartialDependence, ...]:
-    """A curve for each of `indices` that has two values or more in `inputs`."""
+    """A curve for each of `indices` that has two values or more. None is at a value of under `min_count` rows."""
     columns = input_columns(fitted.schema)
     values = {index: own for index in indices if not isinstance(own := values_at(inputs, index), Words)}
-    grids = {index: grid for index, own in values.items() if len(grid := _grid(own)) > 1}
-    if not grids:
+    grids = {index: _grid(own, min_count, columns[index]) for index, own in values.items()}
+    if not (grids := {index: grid for index, grid in grids.items() if len(grid) > 1}):
         return ()
-    owners, donors = np.repeat(list(grids), [*map(len, grids.values())]), np.concatenate(list(grids.values()))
+    owners = np.repeat(list(grids), [*map(len, grids.values())])
     count = min(max(int(work / row_cost(fitted, inputs) / len(owners)), _LEAST_ROWS), _MOST_ROWS)
     sample, weight = _sampled(weight, count, seed)
+    # After the sample comes a row for each point, which holds its value.
+    inputs = inputs.take(np.append(sample, np.zeros(len(owners), np.int64)))
+    sample, donors = np.arange(len(sample)), len(sample) + np.arange(len(owners))
+    for index, grid in grids.items():
+        own = values_at(inputs, index)
+        assert not isinstance(own, Words)
+        values[index] = own
+        (own.codes if isinstance(own, Coded) else own)[donors[owners == index]] = grid
 
     def average(points: np.ndarray) -> np.ndarray:
         rows, point_of_row = np.tile(sample, len(points)), np.repeat(points, len(sample))
@@ -47,7 +63,8 @@ def trace_dependence(
     parts = min(len(owners), -(-len(owners) * len(sample) * inputs.columns // _CELLS_AT_ONCE))
     means = np.vstack([average(points) for points in np.array_split(np.arange(len(owners)), parts)])
     return tuple(
-        _curve(fitted, columns[index], values[index], grid, means[owners == index]) for index, grid in grids.items()
+        _curve(fitted, columns[index], values[index], donors[owners == index], means[owners == index])
+        for index in grids
     )
 
 
@@ -57,12 +74,11 @@ def _sampled(weight: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.
     return np.random.default_rng(seed).choice(len(weight), count, p=weight / weight.sum()), np.ones(count)
 
 
-def _grid(values: np.ndarray | Coded) -> np.ndarray:
-    """Rows that hold the values to try: the commonest levels, or numbers at even steps of rank."""
+def _grid(values: np.ndarray | Coded, min_count: int, column: Column) -> np.ndarray:
+    """The values to try: the codes of the commonest levels, or numbers at even steps of rank."""
     if isinstance(values, Coded):
         counts = np.bincount(values.codes + 1)
-        commonest = np.argsort(-counts, kind="stable")[: min(_LEVELS, np.count_nonzero(counts))]
-        return np.array([np.argmax(values.codes == code - 1) for code in commonest])
+        return np.argsort(-counts, kind="stable")[: min(_LEVELS, np.count_nonzero(counts >= min_count))] - 1
     ordered = np.sort(values[np.isfinite(values)])
     points = np.unique(ordered)
     if len(points) > _POINTS:
@@ -70,7 +86,7 @@ def _grid(values: np.ndarray | Coded) -> np.ndarray:
         even = np.unique(ordered[(middles * len(ordered)).astype(int)])
         # Where most rows share one value, the others would go unseen.
         points = even if len(even) > _POINTS / 2 else np.union1d(even, points[(middles[::2] * len(points)).astype(int)])
-    return np.array([np.argmax(values == point) for point in points], np.int64)
+    return round_points(points, ordered, min_count, column.kind == "date")
 
 
 def _curve(

@@ -72,11 +72,13 @@ def about_learning(learning: LearningTrend) -> Iterator[Diagnosis]:
     doublings = np.log2(curve.rows[-1] / curve.rows[-2])
     is_level = abs(curve.validation[-2] - curve.validation[-1]) <= WORTHWHILE_GAIN * doublings * curve.validation[-1]
     if least.mean > max(WORTHWHILE_GAIN / 2, 2 * least.error) and most.mean > WORTHWHILE_GAIN:
-        evidence += f" At that pace, doubling the table would take off {least.mean:.0%} to {most.mean:.0%}."
+        evidence += (
+            f" At that pace, doubling the table would take off {least.mean:.0%} to {most.mean:.0%}. {curve.source}"
+        )
         remedies = ("Collect or label more rows.", "Once the test score is known, train on all rows: refit='all'.")
         yield Diagnosis("more_rows", False, "More rows would help.", evidence, remedies)
     elif is_level and most.mean + most.error < WORTHWHILE_GAIN:
-        evidence += f" At that pace, doubling the table would take off under {WORTHWHILE_GAIN:.0%}."
+        evidence += f" At that pace, doubling the table would take off under {WORTHWHILE_GAIN:.0%}. {curve.source}"
         remedies = (MORE_COLUMNS, "Search more widely: effort='thorough'.")
         yield Diagnosis("enough_rows", False, "More rows of the same kind would help little.", evidence, remedies)
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -89,6 +90,11 @@ class Explanation:
         return _frame(insights.TreeRule, self.insights.rules.leaves if self.insights.rules else ())
 
     @property
+    def keywords(self) -> pl.DataFrame:
+        """The words of texts that move the prediction, each by its `effect`."""
+        return _frame(insights.Keyword, self.insights.keywords.words if self.insights.keywords else ())
+
+    @property
     def learning_curve(self) -> pl.DataFrame:
         curve, schema = plain(self.insights.learning_curve), {"rows": int, "training": float, "validation": float}
         return pl.DataFrame({name: curve[name] if curve else [] for name in schema}, schema)
@@ -144,7 +150,7 @@ def _frame(kind: type, records: tuple[object, ...]) -> pl.DataFrame:
 
 def _as_text(summary: Summary, rows: int) -> str:
     """`rows` were explained, of which the summary may hold only the first."""
-    parts = [_importances(summary), _dependence(summary), _coefficients(summary), _rules(summary), _diagnoses(summary)]
+    parts = [part(summary) for part in (_importances, _keywords, _dependence, _coefficients, _rules, _diagnoses)]
     sections = [
         "\n".join(_printable(line).rstrip() for line in lines) for lines in (*parts, _row_reasons(summary, rows))
     ]
@@ -187,6 +193,18 @@ def _importances(summary: Summary) -> Iterator[str]:
         yield f"  {more:,} more columns matter less."
     if found["unmeasured"]:
         yield f"  {found['unmeasured']:,} more did not pass a screen, and were not measured."
+
+
+def _keywords(summary: Summary) -> Iterator[str]:
+    if not (found := summary["keywords"]) or not found["words"]:
+        return
+    yield "Words that move the prediction"
+    yield from _wrapped(found["source"])
+    for (column, output, raises), words in groupby(
+        found["words"], lambda one: (one["column"], one["output"], one["effect"] > 0)
+    ):
+        yield f"  In {column}, these {'raise' if raises else 'lower'} {output!r}:"
+        yield from _wrapped(", ".join(f"{one['word']} {one['effect']:+.3g}" for one in words), 4)
 
 
 def _dependence(summary: Summary) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from foldwise.fitted.regions import SHADES, PlotAxis, PlotPoints
+from foldwise.table.disclosure import microaggregate
 
 MAX_DOTS = 500
 FEW_DOTS = 80
@@ -12,18 +13,19 @@ _OUTLYING_SHARE = 0.01
 _LARGEST = 1e300  # so that the width of a range is finite
 
 
-def number_axis(name: str, values: np.ndarray, cells: int) -> PlotAxis:
+def number_axis(name: str, values: np.ndarray, cells: int, min_count: int = 1) -> PlotAxis:
     """Round ends around all but the outliers, which would squeeze the other rows into a corner."""
     known = np.clip(values[np.isfinite(values)], -_LARGEST, _LARGEST)
     known = np.sort(known) if len(known) else np.zeros(1)
-    outliers = int(_OUTLYING_SHARE * len(known))
-    low, high = known[outliers], known[-1 - outliers]
-    if low == high:
-        low, high = known[0], known[-1]
+    least = min(min_count - 1, (len(known) - 1) // 2)
+    outliers = max(int(_OUTLYING_SHARE * len(known)), least)
+    outliers = outliers if known[outliers] < known[-1 - outliers] else least
+    low, high = microaggregate(known[[outliers, -1 - outliers]], known[least : len(known) - least], min_count)
     width = max(high - low, 1e-9 * abs(high), 1 / _LARGEST) if high > low else max(abs(high), 1)
     step = 10 ** np.floor(np.log10(width / 20))
     ends = np.floor((low - _MARGIN * width) / step) * step, np.ceil((high + _MARGIN * width) / step) * step
-    return PlotAxis(name, "number", float(ends[0]), float(ends[1]), cells, (), bool(np.isnan(values).any()))
+    has_missing = np.count_nonzero(np.isnan(values)) >= min_count
+    return PlotAxis(name, "number", float(ends[0]), float(ends[1]), cells, (), bool(has_missing))
 
 
 def level_axis(name: str, levels: list[str], cells: int, has_missing: bool = False) -> PlotAxis:

@@ -11,6 +11,7 @@ from foldwise.explain.coefficients import extract_coefficients
 from foldwise.explain.columns import input_columns
 from foldwise.explain.dependence import has_curve, trace_dependence
 from foldwise.explain.importance import by_importance, measure_importances
+from foldwise.explain.keywords import measure_keywords
 from foldwise.explain.learning_curve import learning_curve_of
 from foldwise.explain.losses import weights_of
 from foldwise.explain.rules import extract_rules
@@ -22,9 +23,9 @@ from foldwise.runtime.blas import one_blas_thread
 from foldwise.runtime.threads import map_tasks
 
 CURVES = 6
-_MOST_FOLDS = 20
 # Shares of the allowance. The other parts are small.
-_IMPORTANCES, _LEARNING, _DEPENDENCE = 0.65, 0.27, 0.08
+_IMPORTANCES, _LEARNING, _DEPENDENCE, _KEYWORDS = 0.65, 0.27, 0.08, 0.3
+_HELD_OUT = "training rows", "the chosen model, fitted without that row,"
 
 logger = logging.getLogger(__name__)
 
@@ -33,15 +34,13 @@ logger = logging.getLogger(__name__)
 def compute_insights(fitted: Fitted, study: Study) -> Insights:
     rows, seed, work = study.rows, study.seed, allowance(study.rows.inputs)
     # Rows that two repeats hold out would count as independent.
-    folds = [(split, blend) for split, blend in study.folds if split.repeat == study.folds[0][0].repeat]
-    folds = folds[:: -(-len(folds) // _MOST_FOLDS)]
-    held_out = [(split.held_out, blend) for split, blend in folds]
+    held_out = [(split.held_out, blend) for split, blend in study.folds if split.repeat == study.folds[0][0].repeat]
     importances = _attempt(
         "importances", lambda: measure_importances(fitted, rows, held_out, _IMPORTANCES * work, seed, study.threads)
     )
     order = by_importance(fitted, importances)
     parts: dict[str, Callable[[], Any]] = {
-        "learning curve": lambda: learning_curve_of(fitted, study, folds, _LEARNING * work),
+        "learning curve": lambda: learning_curve_of(fitted, study, _LEARNING * work),
         "partial dependence": lambda: _leading_dependence(fitted, study, order, _DEPENDENCE * work),
         "coefficients": lambda: extract_coefficients(fitted, rows, seed),
         "rules": lambda: extract_rules(fitted, rows, order, seed),
@@ -51,21 +50,24 @@ def compute_insights(fitted: Fitted, study: Study) -> Insights:
             *diagnoses.about_confidence(fitted),
             *diagnoses.about_families(fitted, study),
         ],
-        "typical values": lambda: summarise(rows.inputs, seed),
+        "typical values": lambda: summarise(rows.inputs, seed, rows.min_count),
+        "keywords": lambda: measure_keywords(fitted, rows.inputs, held_out, order, _KEYWORDS * work, _HELD_OUT),
     }
     results = map_tasks(lambda part: _attempt(*part), parts.items(), study.threads)
-    learning, dependence, coefficients, rules, segments, found, background = results
+    learning, dependence, coefficients, rules, segments, found, background, keywords = results
     found = [*(found or ()), *(diagnoses.about_learning(learning) if learning else ())]
     found += diagnoses.about_segments(segments or ())
     found.sort(key=lambda diagnosis: not diagnosis.is_worry)
     curve = learning.curve if learning else None
-    return Insights(importances, dependence or (), coefficients, rules, curve, segments or (), tuple(found), background)
+    return Insights(
+        importances, dependence or (), coefficients, rules, curve, segments or (), tuple(found), background, keywords
+    )
 
 
 def _leading_dependence(fitted: Fitted, study: Study, order: list[int], work: float) -> tuple[PartialDependence, ...]:
     columns, rows = input_columns(fitted.schema), study.rows
     indices = [index for index in order if has_curve(columns[index])][:CURVES]
-    curves = trace_dependence(fitted, rows.inputs, weights_of(rows), indices, work, study.seed, 1)
+    curves = trace_dependence(fitted, rows.inputs, weights_of(rows), indices, work, study.seed, 1, rows.min_count)
     return tuple(curve for curve in curves if any(min(line) < max(line) for line in curve.responses))
 
 

@@ -20,7 +20,7 @@ class RowLoss:
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
-        loss, record = fitted.objective.loss, fitted.results.out_of_fold
+        loss, record = fitted.objective.loss, fitted.pooled or fitted.results.out_of_fold
         return cls(loss, float(np.abs(record.y).max(initial=0) if loss.degree and record else 0) or 1.0)
 
     @property
@@ -76,5 +76,4 @@ def out_of_fold_sample(fitted: Fitted, rows: Dataset, most: int, seed: int) -> t
     entries = np.flatnonzero(record.repeats == record.repeats.min())
     if len(entries) > most:
         entries = np.sort(np.random.default_rng(seed).choice(entries, most, replace=False))
-    order = np.argsort(rows.rows, kind="stable")
-    return order[np.searchsorted(rows.rows[order], record.rows[entries])], record.prediction[entries]
+    return rows.positions_of(record.rows[entries]), record.prediction[entries]

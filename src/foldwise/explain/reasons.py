@@ -1,6 +1,5 @@
 """A row's largest contributions in words, the keywords of its texts, and whether its prediction is a toss-up."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ import numpy as np
 
 from foldwise.explain.columns import input_columns, values_at
 from foldwise.explain.contributions import Contributions, contribute
+from foldwise.explain.keywords import FILLER, without_words
 from foldwise.explain.words import cell, level, output_names, roughly
 from foldwise.families import family_of
 from foldwise.fitted.record import Fitted
@@ -20,11 +20,6 @@ ROWS_WITH_KEYWORDS = 1_000
 _NEGLIGIBLE = 1e-9  # of the base or the prediction: what rounding leaves
 _WORDS_NAMED, _WORDS_TRIED, _WORDS_READ = 3, 100, 1_000
 _LEAST_SHARE = 0.2  # of the strongest word's push
-# These push through the pairs that they stand in, and tell a reader nothing. Negations do tell something.
-_FILLER = re.compile(
-    "an?|the|this|that|these|those|and|or|as|of|to|in|on|at|by|for|from|with|am|is|are|was|were|be|been|has|have|had"
-    "|do|does|did|i|me|my|we|our|you|your|he|his|she|her|it|its|they|them|their|there|which|s"
-)
 
 
 def top_reasons(fitted: Fitted, inputs: Inputs, count: int, threads: int) -> list[list[str]]:
@@ -100,13 +95,12 @@ def _keywords(fitted: Fitted, row: Inputs, text: int, output: int, sign: float, 
     tried = np.array(list(dict.fromkeys(codes.tolist()))[:_WORDS_TRIED], codes.dtype)
     if not len(tried):
         return []
-    is_kept = codes != np.append(tried, -1)[:, None]  # the last line is the whole text
-    shortened = Words(words.take(is_kept.nonzero()[1]), np.append(0, is_kept.sum(axis=1).cumsum()))
-    copies = row.take(np.zeros(len(is_kept), np.int64))
-    copies = replace(copies, texts=(*copies.texts[:text], shortened, *copies.texts[text + 1 :]))
+    read = Words(words.take(np.arange(len(codes))), np.array([0, len(codes)]))
+    row = replace(row, texts=(*row.texts[:text], read, *row.texts[text + 1 :]))
+    copies = without_words(row, text, np.zeros(len(tried) + 1, np.int64), np.append(tried, -1))  # the last is whole
     # Before calibration, whose flat steps would hide a word.
-    prediction = fitted.blend.predict(copies, threads).reshape(len(is_kept), -1)[:, output]
+    prediction = fitted.blend.predict(copies, threads).reshape(len(copies), -1)[:, output]
     pushes = sign * (prediction[-1] - prediction[:-1])
     order = np.argsort(-pushes, kind="stable")
     strong = words.values[tried[order[pushes[order] > _LEAST_SHARE * abs(pushes.max())]]]
-    return [word for word in strong if not _FILLER.fullmatch(word)][:_WORDS_NAMED]
+    return [word for word in strong if not FILLER.fullmatch(word)][:_WORDS_NAMED]

@@ -67,7 +67,9 @@ def _surrogate_tree(fitted: Fitted, sample: Dataset, prediction: np.ndarray, see
         likeliest = np.argsort(-prediction, axis=1, kind="stable")[:, :_CLASSES_OF_ROW]
         weight = (np.take_along_axis(prediction, likeliest, axis=1) + 1e-9) * weights_of(sample)[:, None]
         copies = sample.take(np.repeat(np.arange(len(sample)), likeliest.shape[1]))
-        rows = replace(copies, y=likeliest.ravel(), weight=weight.ravel())
+        # Each row counts once towards a level or a leaf, however many copies it has.
+        min_count = sample.min_count * likeliest.shape[1] if sample.min_count > 1 else 1
+        rows = replace(copies, y=likeliest.ravel(), weight=weight.ravel(), min_count=min_count)
         share_of_impurity = prediction.var(axis=0).sum() / max(1 - np.square(prediction.mean(axis=0)).sum(), 1e-12)
     settings: Settings = {"max_depth": DEPTH, "min_leaf_rows": max(1, int(_LEAST_LEAF_SHARE * len(rows)))}
     settings["pruning"] = float(_LEAST_VARIANCE_SHARE * share_of_impurity * len(rows))

@@ -7,6 +7,7 @@ import numpy as np
 
 from foldwise.explain.columns import input_columns, values_at
 from foldwise.explain.losses import RowLoss, estimate, out_of_fold_sample, weights_of
+from foldwise.explain.points import bin_edges
 from foldwise.explain.words import cell
 from foldwise.fitted.insights import Segment
 from foldwise.fitted.record import Fitted
@@ -31,7 +32,7 @@ def worst_segments(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: in
     best, tried = [], 0
     for index in indices:
         values = values_at(rows.inputs, index).take(positions)
-        bins, unions = _binned(values)
+        bins, unions = _binned(values, _edges(columns[index], values, rows.min_count))
         sums = unions @ np.array([np.bincount(bins, part, unions.shape[1]) for part in parts]).T
         usable = np.flatnonzero(np.minimum(sums[:, 0], len(weight) - sums[:, 0]) >= _LEAST_ROWS)
         tried += len(usable)
@@ -44,7 +45,7 @@ def worst_segments(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: in
         if z_score > needed:
             score, others = (loss.score(estimate(losses[side], weight[side]).mean) for side in (is_inside, ~is_inside))
             if score > _LEAST_RATIO * others:
-                condition = _condition(column, values, is_inside)
+                condition = _condition(column, values, is_inside, rows.min_count)
                 found.append(Segment(column.name, condition, int(is_inside.sum()), loss.metric, score, others))
     return tuple(sorted(found, key=lambda segment: -segment.score)[:MAX_SEGMENTS])
 
@@ -56,7 +57,17 @@ def _moments(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, (by_square - 2 * mean * by_loss + mean**2 * squared) / weight**2
 
 
-def _binned(values: np.ndarray | Coded | Words) -> tuple[np.ndarray, np.ndarray]:
+def _amounts(values: np.ndarray | Words) -> np.ndarray:
+    return values.lengths.astype(float) if isinstance(values, Words) else values
+
+
+def _edges(column: Column, values: np.ndarray | Coded | Words, min_count: int) -> np.ndarray:
+    if isinstance(values, Coded):
+        return np.empty(0)
+    return bin_edges(_amounts(values), _BINS, min_count, column.kind == "date")
+
+
+def _binned(values: np.ndarray | Coded | Words, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's bin, and (segments, bins) flags for those that make each segment."""
     if isinstance(values, Coded):
         counts = np.bincount(values.codes + 1)
@@ -64,9 +75,7 @@ def _binned(values: np.ndarray | Coded | Words) -> tuple[np.ndarray, np.ndarray]
         bins = np.full(len(counts), len(commonest))
         bins[commonest] = np.arange(len(commonest))
         return bins[values.codes + 1], np.eye(len(commonest), len(commonest) + 1)
-    numbers = values.lengths.astype(float) if isinstance(values, Words) else values
-    known = np.sort(numbers[~np.isnan(numbers)])
-    edges = np.unique(known[np.arange(1, _BINS) * len(known) // _BINS]) if len(known) else known
+    numbers = _amounts(values)
     bins = np.where(np.isnan(numbers), len(edges) + 1, np.searchsorted(edges, numbers))
     every = np.arange(len(edges) + 2)
     firsts, lasts = np.array([*_ranges(len(edges) + 1), (every[-1], every[-1])]).T
@@ -77,19 +86,22 @@ def _ranges(bins: int) -> Iterator[tuple[int, int]]:
     return ((first, last) for first in range(bins) for last in range(first, min(first + 3, bins)))
 
 
-def _condition(column: Column, values: np.ndarray | Coded | Words, is_inside: np.ndarray) -> str:
+def _condition(column: Column, values: np.ndarray | Coded | Words, is_inside: np.ndarray, min_count: int) -> str:
+    """A range ends at a value that `min_count` rows have, or else at the edge of its bin."""
     name, members = column.name, np.flatnonzero(is_inside)
-    if isinstance(values, Words):
-        return f"{name} has {values.lengths[members].min()} to {values.lengths[members].max()} words"
-    if cell(column, values, members[0]) is None:
+    if not isinstance(values, Words) and cell(column, values, members[0]) is None:
         return f"{name} is missing"
     if isinstance(values, Coded):
         return f"{name} = {cell(column, values, members[0])}"
-    least, most = members[values[members].argmin()], members[values[members].argmax()]
-    low, high = cell(column, values, least), cell(column, values, most)
-    is_bottom, is_top = values[least] == np.nanmin(values), values[most] == np.nanmax(values)
-    if low == high:
-        return f"{name} = {low}"
+    name = f"words in {name}" if isinstance(values, Words) else name
+    numbers, edges = _amounts(values), _edges(column, values, min_count)
+    ends = np.array([numbers[members].min(), numbers[members].max()])
+    is_bottom, is_top = ends[0] == np.nanmin(numbers), ends[1] == np.nanmax(numbers)
+    if ends[0] == ends[1]:
+        return f"{name} = {cell(column, ends, 0)}"
     if is_bottom and is_top:
         return f"{name} is not missing"
-    return f"{name} >= {low}" if is_top else f"{low} <= " * (not is_bottom) + f"{name} <= {high}"
+    is_shared = (numbers[:, None] == ends).sum(axis=0) >= min_count
+    ends = np.where(is_shared, ends, np.r_[-np.inf, edges, np.inf][np.searchsorted(edges, ends) + np.arange(2)])
+    low, high, equal = cell(column, ends, 0), cell(column, ends, 1), "=" * bool(is_shared[0])
+    return f"{name} >{equal} {low}" if is_top else f"{low} <{equal} " * (not is_bottom) + f"{name} <= {high}"

@@ -4,7 +4,7 @@ The budget is in estimated microseconds of one core, and not on the clock, so th
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,8 +35,8 @@ class Study:
     folds: FoldBlends  # one fold or more, each with the chosen candidate as it was fitted there
     seed: int
     threads: int
-    splits: Sequence[Split] = ()  # every fold, whether or not it kept its model
-    predictions: Mapping[str, Sequence[np.ndarray]] = field(default_factory=dict)  # each member's, on each of `splits`
+    splits: Sequence[Split]  # every fold, whether or not it kept its model
+    predictions: Mapping[str, Sequence[np.ndarray]]  # each member's, on each of `splits`
 
 
 def allowance(inputs: Inputs) -> float:

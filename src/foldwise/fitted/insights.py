@@ -116,10 +116,29 @@ class LearningCurve(_Finite):
     rows: tuple[int, ...]
     training: tuple[float, ...]
     validation: tuple[float, ...]
+    source: str = ""  # sentences that say which rows it is scored on, and how that compares with the leaderboard
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self, "rows", len(self.rows) == len(self.training) == len(self.validation))
+
+
+@record("keyword")
+class Keyword(_Finite):
+    """A word of a text that moves the prediction."""
+
+    column: str
+    word: str
+    output: str
+    effect: float  # the mean prediction with the word, less that without it
+    rows: int  # that have it
+
+
+@record("keywords")
+class Keywords(_Finite):
+    source: str  # sentences that say how the effects were measured
+    rows: int  # that were searched for words
+    words: tuple[Keyword, ...]  # by column, then by output or sign, and the strongest first
 
 
 @record("segment")
@@ -166,6 +185,7 @@ class Insights:
     segments: tuple[Segment, ...] = ()  # the worst first
     diagnoses: tuple[Diagnosis, ...] = ()  # worries first
     background: Background | None = None
+    keywords: Keywords | None = None
 
     def summary(self) -> dict[str, Json]:
         """Plain values under the fields' names, with lists for tuples."""

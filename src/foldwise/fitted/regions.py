@@ -7,7 +7,6 @@ import numpy as np
 
 from foldwise.store.checks import require, require_array
 from foldwise.store.records import record
-from foldwise.table.schema import Column, Schema
 
 MAX_CLASSES = 8  # as many colours and marker shapes as a reader can tell apart
 MAX_CELLS = 512
@@ -60,9 +59,14 @@ class PlotPanel:
     shades: np.ndarray  # (classes or 1, cells up or 1, cells across) uint8
     training: dict[str, float | None]  # by metric
     validation: dict[str, float | None]
+    # Like `shades`, with the most for the class that the decision rule takes. None if it takes the likeliest.
+    votes: np.ndarray | None = None
+    lesson: str = ""  # what the picture shows in this data
 
     def __post_init__(self) -> None:
         require_array(self, "shades", np.uint8, None, None, None)
+        if self.votes is not None:
+            require_array(self, "votes", np.uint8, *self.shades.shape)
 
 
 @record("plot_points")
@@ -79,6 +83,23 @@ class PlotPoints:
         require_array(self, "held_out", np.bool_, len(self.outcomes))
 
 
+@record("plot_density")
+class PlotDensity:
+    """The bins of a histogram that hold several rows, each as the cell at their mean."""
+
+    cells: np.ndarray  # (axes, bins) int16
+    rows: np.ndarray  # (bins,) int64
+    shades: np.ndarray  # (classes or 1, bins) uint8: each class's share of the rows, or their mean target
+    steps: int  # bins along the axis that has the most
+
+    def __post_init__(self) -> None:
+        require_array(self, "rows", np.int64, None)
+        require(self, "rows", (self.rows > 0).all())
+        require_array(self, "cells", np.int16, None, len(self.rows))
+        require_array(self, "shades", np.uint8, None, len(self.rows))
+        require(self, "steps", self.steps > 0)
+
+
 @record("regions")
 class Regions:
     """The same rows, and a picture for each model."""
@@ -86,21 +107,23 @@ class Regions:
     axes: tuple[PlotAxis, ...]  # across, then up
     outcome: PlotAxis  # the target: a range of values, or the classes shown, of which a positive one is the last
     pictures: tuple[PlotPanel, ...]
-    dots: PlotPoints
+    dots: PlotPoints | None  # only with `store_rows`
     training_rows: int
     validation_rows: int
     rebalanced: bool = False  # whether rare classes have more than their share of the rows
+    density: PlotDensity | None = None
+    threshold: float | None = None  # of the decision rule that gave the pictures' votes
+    notes: tuple[str, ...] = ()  # sentences on how the axes were made
 
     def __post_init__(self) -> None:
         classes, cells = len(self.outcome.levels), np.array([axis.cells for axis in self.axes])
-        require(self, "axes", len(self.axes) in (1, 2) and len(self.axes) == len(self.dots.cells))
+        require(self, "axes", len(self.axes) in (1, 2))
         require(self, "outcome", classes != 1 and classes <= MAX_CLASSES)
         shape = (classes or 1, *(1, *cells[::-1])[-2:])
         require(self, "pictures", {picture.shades.shape for picture in self.pictures} == {shape})
-        require(self, "dots", ((self.dots.cells >= 0) & (self.dots.cells < cells[:, None])).all())
-        require(self, "dots", not classes or (self.dots.outcomes < classes).all())
-
-
-def drawable(schema: Schema) -> list[Column]:
-    """The features that can be an axis. Text cannot, nor a date of which the model sees only recurring parts."""
-    return [column for column in schema.columns if column.kind != "text" and column.absolute]
+        for name, marks in ("dots", self.dots), ("density", self.density):
+            if marks is not None:
+                require(self, name, len(marks.cells) == len(cells))
+                require(self, name, ((marks.cells >= 0) & (marks.cells < cells[:, None])).all())
+        require(self, "dots", not (classes and self.dots) or (self.dots.outcomes < classes).all())
+        require(self, "density", self.density is None or len(self.density.shades) == shape[0])

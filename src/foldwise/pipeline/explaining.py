@@ -12,19 +12,20 @@ from foldwise.explain.columns import input_columns
 from foldwise.explain.contributions import contribute
 from foldwise.explain.dependence import has_curve, trace_dependence
 from foldwise.explain.explanation import ROW_FIELDS, ExplainedRows, Explanation
-from foldwise.explain.importance import measure_importances
+from foldwise.explain.importance import by_importance, measure_importances
+from foldwise.explain.keywords import measure_keywords
 from foldwise.explain.losses import RowLoss, estimate, stratified_sample
 from foldwise.explain.reasons import in_words, undecided
 from foldwise.fitted.insights import Importances, Insights
 from foldwise.fitted.record import Fitted
 from foldwise.models.finding import listed
 from foldwise.pipeline.forked import fork_safe
-from foldwise.pipeline.new_data import labels_in, read_whole
+from foldwise.pipeline.new_data import labels_in, read_inputs
 from foldwise.pipeline.options import column_names
 from foldwise.pipeline.recipe import ExplainOptions
 from foldwise.table.cells import Table
 from foldwise.table.dataset import Dataset
-from foldwise.table.fields import Field, inputs_of
+from foldwise.table.fields import Field
 from foldwise.table.inputs import Inputs
 from foldwise.table.limits import require_memory
 from foldwise.table.target import class_code
@@ -32,8 +33,8 @@ from foldwise.table.target import class_code
 LEAST_LABELLED_ROWS = 30
 _SIGNS = {None: None, "raises": 1, "lowers": -1}
 # Microseconds of one core, by estimate. A user who asks can wait longer than every fit should.
-_IMPORTANCE_WORK, _WORK_OF_CURVE = 2_000_000, 100_000
-_ROWS_SCORED = 2_000
+_IMPORTANCE_WORK, _WORK_OF_CURVE, _KEYWORD_WORK = 2_000_000, 100_000, 500_000
+_ROWS_SCORED, _LEAST_TEXTS = 2_000, 30
 # New rows do a little better than validated ones, since the shipped model has seen more rows than those of the folds.
 _LEAST_GAIN = 0.2
 
@@ -70,13 +71,19 @@ def _explain_table(fitted: Fitted, options: ExplainOptions, columns: list[int], 
         options.target if isinstance(options.target, str) else fitted.target.name,
         column_names(options.carry),
     )
-    table, fields = read_whole(fitted.pipeline, options.data, options.reading, target, fitted.weight_column, *carry)
-    inputs, insights = inputs_of(fields, table.height), fitted.insights or Insights()
+    table, fields, inputs = read_inputs(
+        fitted.pipeline, options.data, options.reading, target, fitted.weight_column, *carry
+    )
+    insights = fitted.insights or Insights()
     count = table.height if options.rows is None else min(options.rows, table.height)
     require_memory(32 * count * inputs.columns, "The contributions", "Explain fewer rows")
     carried = {name: table.column(name).values.head(count) for name in carry}
     if importances := _importances(fitted, table, fields, inputs, options):
         insights = replace(insights, importances=importances)
+    if inputs.texts and insights.keywords is None and len(inputs) >= _LEAST_TEXTS:
+        every, order = [(np.arange(len(inputs)), fitted.blend)], by_importance(fitted, insights.importances)
+        keywords = measure_keywords(fitted, inputs, every, order, _KEYWORD_WORK, ("given rows", "the shipped model"))
+        insights = replace(insights, keywords=keywords)
     if columns:
         work, seed = _WORK_OF_CURVE * len(columns), fitted.results.setup.seed
         curves = trace_dependence(fitted, inputs, np.ones(len(inputs)), columns, work, seed, options.n_threads)
@@ -100,9 +107,9 @@ def _importances(
         return None
     if len(rows) < LEAST_LABELLED_ROWS:
         return None
-    if fitted.results.out_of_fold is None:  # nothing tells training rows from new ones
+    if fitted.results.out_of_fold is None and fitted.pooled is None:  # nothing tells training rows from new ones
         logger.warning("The importances are measured on these rows, which should be new to the model.")
-    elif _is_fitted_table(fitted, rows):
+    elif fitted.is_fitted_table(rows):
         rows = _in_place_of_training_rows(fitted, rows)
     elif _seem_memorised(fitted, rows, options.n_threads):
         logger.warning(
@@ -121,7 +128,7 @@ def _in_place_of_training_rows(fitted: Fitted, rows: Dataset) -> Dataset:
     results, none = fitted.results, rows.take(np.arange(0))
     if fitted.insights and fitted.insights.importances:
         return none
-    validated = np.unique(fitted.out_of_fold.rows)
+    validated = np.unique(fitted.validated.rows)
     if results.refit == "train" and len(validated) == results.setup.training_rows:
         return rows.take(np.flatnonzero(~np.isin(rows.rows, validated)))
     logger.warning("There are no importances, since the model was trained on these rows. Give new labelled rows.")
@@ -140,17 +147,9 @@ def _explain_rows(
     )
 
 
-def _is_fitted_table(fitted: Fitted, rows: Dataset) -> bool:
-    """By the labels at the positions that the model validated."""
-    record = fitted.out_of_fold
-    _, given, known = np.intersect1d(rows.rows, record.rows, return_indices=True)
-    labels = record.y[known]
-    return len(np.unique(labels)) > 1 and np.array_equal(rows.y[given], labels)
-
-
 def _seem_memorised(fitted: Fitted, rows: Dataset, threads: int) -> bool:
     """In any order: the model does better on its training rows than on others, and far better on these too."""
-    choice, record, loss = fitted.results.ranking.choice, fitted.out_of_fold, RowLoss.of(fitted)
+    choice, record, loss = fitted.results.ranking.choice, fitted.validated, RowLoss.of(fitted)
     if choice.train_score is not None and abs(choice.train_score - choice.cv_mean) <= 2 * choice.cv_se:
         return False
     positions, weight = stratified_sample(rows, np.arange(len(rows)), _ROWS_SCORED, np.random.default_rng(0))

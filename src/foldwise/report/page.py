@@ -10,7 +10,6 @@ from foldwise.families.kept_rows import describe_kept_rows, rows_kept_by
 from foldwise.fitted.insights import Insights
 from foldwise.fitted.leaderboard import Ranking
 from foldwise.fitted.record import Fitted, validated_outcome
-from foldwise.fitted.regions import drawable
 from foldwise.report.charts import Scale
 from foldwise.report.curves import classes_view
 from foldwise.report.explanations import explanations_view
@@ -47,7 +46,6 @@ def report_page(fitted: Fitted, rows: bool = True, files: Mapping[str, str] | No
         "files": files,
         "validated_rows": validated_rows,
         "is_weighted": bool(np.ptp(fitted.validated.weight)),
-        "drawable": len(drawable(fitted.schema)),
         "verdict": verdict_of(fitted),
         "kept_rows": describe_kept_rows(keepers) if keepers else "",
         "regions": fitted.regions and regions_view(fitted.regions, rows),

@@ -3,12 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from foldwise.choices import MIN_COUNT
+from foldwise.explain.density import density_of
 from foldwise.explain.grid import MAX_DOTS, number_axis
 from foldwise.fitted.record import Fitted
+from foldwise.fitted.regions import MAX_CELLS, PlotAxis
 from foldwise.objectives.metrics import Outcome
+from foldwise.report.bubbles import discs, radii_of
 from foldwise.report.charts import Chart, Mark, Scale, band, line, markers
 from foldwise.report.rendering import Context
-from foldwise.report.wording import number, short
+from foldwise.report.wording import number
 
 _COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)
 _MAX_BINS, _ROWS_PER_BIN = 12, 30
@@ -16,16 +20,20 @@ _BARS = 30
 
 
 def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> Context:
-    errors, name = outcome.y - outcome.prediction, short(fitted.target.name, 30)
-    dots = np.random.default_rng(0).permutation(len(errors))[: MAX_DOTS * rows]
-    predicted = f"predicted {name}"
-    both, error_scale = np.append(outcome.y, outcome.prediction), _scale("true less predicted", [errors, -errors])
-    across = _scale(predicted, both)
+    errors = outcome.y - outcome.prediction
+    dots = np.random.default_rng(0).permutation(len(errors))[: MAX_DOTS * (rows and fitted.keeps_rows)]
+
+    def scale(title: str, values: ArrayLike) -> Scale:
+        axis = number_axis(title, np.ravel(values), 2, 1 if len(dots) else MIN_COUNT)
+        return Scale.of(title, axis.low, axis.high)
+
+    both, error_scale = np.append(outcome.y, outcome.prediction), scale("true less predicted", [errors, -errors])
+    across = scale("predicted", both)
     diagonal = Mark(line([0, 1], [0, 1]), "guide")
     level = Mark(line([0, 1], error_scale.position([0, 0])), "guide")
     charts = [
-        _against_predictions("True and predicted", across, _scale(f"true {name}", both), outcome.y, outcome, dots),
-        _against_predictions("Residuals", _scale(predicted, outcome.prediction), error_scale, errors, outcome, dots),
+        _against_predictions("True and predicted", across, scale("true", both), outcome.y, outcome, dots),
+        _against_predictions("Residuals", scale("predicted", outcome.prediction), error_scale, errors, outcome, dots),
     ]
     for chart, guide in zip(charts, (diagonal, level), strict=True):
         chart.marks.append(guide)
@@ -36,11 +44,6 @@ def residuals_view(fitted: Fitted, outcome: Outcome, rows: bool) -> Context:
     }
 
 
-def _scale(title: str, values: ArrayLike) -> Scale:
-    axis = number_axis(title, np.ravel(values), 2)
-    return Scale.of(title, axis.low, axis.high)
-
-
 def _quantiles(values: np.ndarray, shares: float | list[float], weight: np.ndarray) -> np.ndarray:
     return np.quantile(values, shares, weights=weight, method="inverted_cdf")
 
@@ -48,7 +51,7 @@ def _quantiles(values: np.ndarray, shares: float | list[float], weight: np.ndarr
 def _against_predictions(
     title: str, across: Scale, up: Scale, values: np.ndarray, outcome: Outcome, dots: np.ndarray
 ) -> Chart:
-    """Some rows, over the spread of all rows that have about the same prediction."""
+    """Some rows or their density, and the spread of all rows that have about the same prediction."""
     weight, bins, marks = np.asarray(outcome.weight), min(len(values) // _ROWS_PER_BIN, _MAX_BINS), []
     if bins >= 2:
         groups = np.array_split(np.argsort(outcome.prediction, kind="stable"), bins)
@@ -57,8 +60,14 @@ def _against_predictions(
         low, median, high = up.position(quantiles).T
         marks += [Mark(band(middles, low, high), "area accent", "90% of rows")]
         marks += [Mark(line(middles, median), "line accent", "median")]
-    marks.insert(0, Mark(markers(across.position(outcome.prediction[dots]), up.position(values[dots]), 5), "speck"))
-    return Chart(title, across, up, marks)
+    if len(dots):
+        rows = markers(across.position(outcome.prediction[dots]), up.position(values[dots]), 5)
+    else:
+        axes = tuple(PlotAxis("", "number", scale.low, scale.high, MAX_CELLS) for scale in (across, up))
+        density = density_of(axes, axes[1], np.array([outcome.prediction, values]), values, weight)
+        sideways, height = density.cells / MAX_CELLS
+        rows = discs(sideways, height, radii_of(density))
+    return Chart(title, across, up, [Mark(rows, "speck" if len(dots) else "crowd"), *marks])
 
 
 def _histogram(errors: np.ndarray, weight: np.ndarray, across: Scale) -> Chart:
