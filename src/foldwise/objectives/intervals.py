@@ -19,7 +19,7 @@ from foldwise.objectives.outcome import Outcome
 
 TAIL = 0.025
 # An unseen error lies this many steps of the tail beyond the worst one. A step is capped, as most errors may be 0.
-_STEPS_BEYOND, _LONGEST_STEP = 1.0, 1.5
+_STEPS_BEYOND, _LONGEST_STEP = 0.75, 1.5
 # A training row is an outlier if it pulls the score this many times as far as any scored row. Such rows are few, and
 # their sizes vary widely, so their true weight may be many times what the training rows show.
 _OUTLIER_RATIO, _OUTLIER_WEIGHT = 5, 16
