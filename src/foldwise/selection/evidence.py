@@ -40,7 +40,8 @@ def fold_evidence(result: CVResult, baseline: CVResult, bias: float, context: CV
     dealt = (prediction[donors] for donors in _shuffles(context.weight, context.seed))
     shuffled = (replace(result, by_fold=[one[span] for span in context.spans]) for one in dealt)
     scores = (cross_validated(one, context) for one in (result, baseline, *shuffled))
-    evidence = _evidence([one and (one.mean, one.influence) for one in scores], context.metric, context.dependence)
+    assessed = [None if one is None else (one.mean, one.influence) for one in scores]
+    evidence = _evidence(assessed, context.metric, context.dependence)
     if evidence is None:
         return None
     over_baseline, over_shuffled = (
