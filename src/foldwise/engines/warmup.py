@@ -69,7 +69,7 @@ def warm_up() -> None:
             with event.install_recorder("numba:compile") as compiled:
                 _run([part])
             for _, step in compiled.buffer:
-                if step.is_end:
+                if step.is_end and step.data["args"] in step.data["dispatcher"].overloads:  # not an attempt that failed
                     _require_cached(step.data["dispatcher"], step.data["args"])
 
 
