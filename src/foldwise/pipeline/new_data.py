@@ -171,9 +171,3 @@ def read_inputs(
     inputs = _checked_inputs(pipeline, check, table, fields)
     _warn(check.messages())
     return table, fields, inputs
-
-
-def read_whole(
-    pipeline: FittedPipeline, data: TableLike, reading: Reading, *others: str | None
-) -> tuple[Table, list[Field]]:
-    return read_inputs(pipeline, data, reading, *others)[:2]
