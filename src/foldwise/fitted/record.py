@@ -39,6 +39,8 @@ class Fitted:
         classes = self.target.n_classes
         if self.results.setup.metric not in METRICS:
             raise ValueError("the results do not fit the task")
+        if self.results.baseline_class not in (None, *range(classes)):
+            raise ValueError("the baseline's class does not fit the task")
         parts: list[OutOfFold | PooledOutOfFold] = [part for part in (self.results.out_of_fold, self.pooled) if part]
         if not parts:
             raise ValueError("it has neither out-of-fold rows nor their totals")
