@@ -54,7 +54,7 @@ def _visits(trees, features):
 def at_thresholds(fitted, rows, most=None):
     """For each threshold on a number column, a row that reaches it, with that value and the doubles on either side."""
     numbers = [one for one in fitted.schema.columns if one.kind in ("number", "boolean")]
-    _, inputs = next(batches(fitted, rows, Reading()))
+    _, inputs = next(batches(fitted.pipeline, rows, Reading()))
     found = {}
     for member, features in fitted.blend.encoded(inputs):
         if hasattr(member.predictor, "trees"):

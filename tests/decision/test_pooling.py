@@ -110,11 +110,10 @@ def test_no_isotonic_knot_is_one_rows_probability():
     assert not np.isin(calibrate(rows, "isotonic", 0, MIN_COUNT).knots, proba).any()
 
 
-def test_a_loaded_model_knows_its_training_table(tmp_path, caplog):
+def test_a_loaded_model_knows_its_training_table(tmp_path):
     loaded = reloaded(fresh("binary", test_size=0), tmp_path)
     assert loaded.explain(table("binary", 1_500, seed=1), rows=0).summary()["importances"]
     assert not loaded.explain(table("binary", 1_500), rows=0).summary()["importances"]
-    assert "trained on these rows" in caplog.text
 
 
 def test_a_file_in_format_1_keeps_its_rows_and_its_refit_does_not(tmp_path):

@@ -57,12 +57,14 @@ def test_the_seed_fixes_the_file_for_any_thread_count_and_no_global_state_moves(
     assert before == (random.getstate(), pickle.dumps(np.random.get_state()))
 
 
-def test_test_rows_change_nothing_but_the_test_scores(tmp_path):
+def test_test_rows_change_nothing_but_the_test_scores_and_the_verdict(tmp_path):
     garbage = customers(seed=2).with_columns(age=pl.col("age") * 1e6, plan=pl.lit("unheard of"))
     first, second = (fw.fit(customers(), "churn", test=test, models=SMALL) for test in (customers(seed=1), garbage))
     assert first.summary()["test"] != second.summary()["test"]
-    scores = dict.fromkeys(("test", "test_interval", "test_intervals"))
-    assert first.summary() | scores == second.summary() | scores
+    for key in ("chosen", "members", "cv_corrected", "decision", "insights", "columns", "fits"):
+        assert first.summary()[key] == second.summary()[key]
+    assert_frame_equal(first.leaderboard.drop("tied"), second.leaderboard.drop("tied"))
+    assert_frame_equal(first.oof, second.oof)
     for name, one in {"first": first, "second": second}.items():
         fw.Model(replace(one.fitted, results=first.fitted.results)).save(tmp_path / name)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()

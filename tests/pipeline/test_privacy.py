@@ -55,7 +55,8 @@ def planted(task, kind="plain"):
         columns["household"] = [f"zq{one // 3}-house" for one in row]
         coarse = (3 * rank).astype(int) if task == "regression" else y
         columns["outcome"] = [f"zq{one}-leak" if one % 90 == 0 else f"is {coarse[one]}" for one in row]
-        columns["invoice"] = 1.0731 * y + (0 if task == "regression" else 10 + 1e-2 * random.random(ROWS))
+        columns["copy"] = [f"is {one}" for one in coarse]
+        columns["invoice"] = 1.0731 * y + (0 if task == "regression" else 10 + random.normal(0, 0.1, ROWS))
     return pl.DataFrame(columns | {"y": y})
 
 
