@@ -144,7 +144,7 @@ def test_what_is_prepared_goes_with_its_model():
 
 def test_reasons_give_each_kind_of_value_as_the_row_has_it():
     model, row = shop_model("binary", "linear"), shop()[0].filter(pl.col("noise").is_null()).head(1)
-    ((_, inputs),) = batches(model.fitted, row, Reading())
+    ((_, inputs),) = batches(model.fitted.pipeline, row, Reading())
     (reasons,) = top_reasons(model.fitted, inputs, 8, 1)
     assert reasons == model.explain(row, reasons=8).predictions["reasons"][0].to_list()
     assert all(" the probability of 'big' by " in reason for reason in reasons)

@@ -129,8 +129,9 @@ def _in_place_of_training_rows(fitted: Fitted, rows: Dataset) -> Dataset:
     if fitted.insights and fitted.insights.importances:
         return none
     validated = np.unique(fitted.validated.rows)
-    if results.refit == "train" and len(validated) == results.setup.training_rows:
-        return rows.take(np.flatnonzero(~np.isin(rows.rows, validated)))
+    others = np.flatnonzero(~np.isin(rows.rows, validated))
+    if results.refit == "train" and len(validated) == results.setup.training_rows and len(others):
+        return rows.take(others)
     logger.warning("There are no importances, since the model was trained on these rows. Give new labelled rows.")
     return none
 
