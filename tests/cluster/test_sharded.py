@@ -69,6 +69,7 @@ def test_all_rows_are_trained_on_or_tested(divided):
     assert len(training) + len(test) == ROWS and len(test) / ROWS == pytest.approx(0.2, abs=0.02)
     assert summary["test"] == pytest.approx(model.evaluate(test)) and summary["test"]["roc_auc"] > 0.9
     assert summary["findings"][0]["kind"] == "sample"
+    assert summary["test_baseline"]["accuracy"] == pytest.approx(np.average(test["y"], weights=test["w"]))
     trees = model.fitted.blend.members[0].predictor.trees
     first = trees.nodes[: trees.roots[1]]
     assert first["threshold"][first["test"] == LEAF].sum() == len(training)
