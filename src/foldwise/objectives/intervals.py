@@ -20,9 +20,11 @@ from foldwise.objectives.outcome import Outcome
 TAIL = 0.025
 # An unseen error lies this many steps of the tail beyond the worst one. A step is capped, as most errors may be 0.
 _STEPS_BEYOND, _LONGEST_STEP = 0.75, 1.5
-# A training row is an outlier if it pulls the score this many times as far as any scored row. Such rows are few, and
-# their sizes vary widely, so their true weight may be many times what the training rows show.
-_OUTLIER_RATIO, _OUTLIER_WEIGHT = 5, 16
+# A training row is an outlier if it pulls the score several times as far as any scored row: by the ratio of these
+# quantiles of all the pulls, within limits. That is 3.6 for normal errors, and more where a heavy tail explains a gap.
+_TAIL_QUANTILES, _OUTLIER_RATIOS = (0.8, 0.97), (3, 5)
+# Outliers are few, and their sizes vary widely, so their true weight may be many times what the training rows show.
+_OUTLIER_WEIGHT = 16
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,9 @@ def with_unseen_outliers(
     upwards = found[1] - np.nanmedian(found[1] / weight) * weight
     weighted = replace(pooled, weight=np.append(outcome.shares, _OUTLIER_WEIGHT * validated.shares))
     for pulls in (upwards, -upwards):
-        if len(outliers := np.flatnonzero(pulls > _OUTLIER_RATIO * max(pulls[:rows].max(), 0))):
+        near, far = np.quantile(pulls, _TAIL_QUANTILES)
+        ratio = np.clip(far / near if near > 0 else np.inf, *_OUTLIER_RATIOS)
+        if len(outliers := np.flatnonzero(pulls > ratio * max(pulls[:rows].max(), 0))):
             yield weighted.take(np.append(np.arange(rows), outliers))
 
 
