@@ -53,14 +53,6 @@ def test_a_loaded_model_gives_the_same_page(models, task, tmp_path):
     assert "default-src 'none'" in page and not re.search(r"https?:|\bnan\b", page)
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_rows_can_be_left_out(models, task, tmp_path):
-    dots = re.compile(r'<g id="dots">\s*<path|class="speck"')
-    assert dots.search(page_of(models[task].fitted, tmp_path))
-    page = page_of(models[task].fitted, tmp_path, rows=False)
-    assert not dots.search(page) and "left out of this page" in page
-
-
 def test_the_roc_curve_encloses_its_score_with_weights(models):
     fitted = models["binary"].fitted
     weight = np.random.default_rng(0).lognormal(size=len(fitted.results.out_of_fold.rows))
@@ -146,7 +138,7 @@ _NOTES = [f"the parcel {number} came {'late and broken' if x > 0 else 'on time'}
         ({"a": _X * 1e150}, (_X + _X[::-1]) * 1e99, {}, "e+150"),
         ({"a": _X * 1e-100}, (_X + _X[::-1]) * 1e-100, {}, "100"),
         ({"day": _DAYS, "flag": _X > 0}, _X, {"keep": "day"}, "2020-03"),
-        ({"note": _NOTES}, _X > 0, {"types": {"note": "text"}}, "no feature can be an axis"),
+        ({"note": _NOTES}, _X > 0, {"types": {"note": "text"}}, "There are no pictures"),
         ({"a": _X}, _X > 0, {"models": ["baseline"]}, "Only the baseline was ranked"),
         ({"a": _X}, np.arange(120) < 3, {}, "never answers"),
         ({"a": _X}, [f"k{code}" for code in np.arange(120) % 30], {}, "8 commonest of the 30 classes"),

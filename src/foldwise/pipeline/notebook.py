@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from foldwise.fitted.leaderboard import LeaderboardRow, Ranking
+from foldwise.fitted.leaderboard import NAMED, LeaderboardRow, Ranking
 from foldwise.fitted.record import Fitted
 from foldwise.fitted.results import Setup
 from foldwise.models.finding import listed
@@ -62,7 +62,9 @@ def cell_progress() -> Iterator[None]:
 def model_line(fitted: Fitted) -> str:
     target, ranking = fitted.target, fitted.results.ranking
     rivals = sum(_standing(row, ranking) == "tied" for row in ranking.leaderboard)
-    tie = f", tied with {rivals} other{'s' * (rivals > 1)}," if rivals and ranking.choice.tied else ""
+    # A baseline that is asked for by name is marked as tied, whatever the search found.
+    is_tied = ranking.choice.tied and not (ranking.prefer == NAMED and ranking.choice is ranking.baseline)
+    tie = f", tied with {rivals} other{'s' * (rivals > 1)}," if rivals and is_tied else ""
     return f"<foldwise.Model: {ranking.chosen}{tie} for {target.name!r} ({target.task}), {_scores(fitted)}>"
 
 

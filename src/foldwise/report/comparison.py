@@ -68,8 +68,10 @@ def write_comparison(
         _require(fits, f"The scores of {name!r} do not fit", "a function that returns a finite score for each class")
         at_rows, at_points, at_grid = np.split(prediction, [len(features), len(known)])
         right = winners(at_rows) == y
-        scores = ({ACCURACY.name: float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out))
-        pictures.append(PlotPanel(str(name), painted(at_grid, query_of_cell, outcome), *scores))
+        trained, validated = (
+            {ACCURACY.name: float(right[part].mean()) if part.any() else None} for part in (~held_out, held_out)
+        )
+        pictures.append(PlotPanel(str(name), painted(at_grid, query_of_cell, outcome), trained, validated))
         said = ["undecided" if code < 0 else quoted(classes[code]) for code in winners(at_points)]
         answers.append(", ".join(f"{short(query)} is {answer}" for query, answer in zip(queries, said, strict=True)))
     dots = dots_of(axes, outcome, features.T, y, held_out, seed=0)

@@ -123,7 +123,7 @@ def _contours(surface: np.ndarray) -> ContourGenerator:
 
 
 def _contour(surface: np.ndarray, level: float) -> Markup:
-    return Markup("").join(line(*np.transpose(part)) for part in _contours(surface).lines(level))
+    return Markup("").join(line(*np.asarray(part).T) for part in _contours(surface).lines(level))
 
 
 def _above(surface: np.ndarray, level: float) -> Markup:
