@@ -46,9 +46,9 @@ def regions_view(regions: Regions, rows: bool) -> Context:
     vertical = axes[1] if len(axes) == 2 else outcome
     if len(axes) == 1 and len(outcome.levels) == 2:
         title = f"{'chance of' if regions.density else 'score for'} {outcome.levels[1]}"
-        up, drawn = Scale.of_shares(title, margin=2 * _LANE), axes
+        up, drawn = Scale.of_shares(title, margin=2 * _LANE), [*axes]
     else:
-        up, drawn = scale_of(vertical, is_up=True), (axes[0], vertical)
+        up, drawn = scale_of(vertical, is_up=True), [axes[0], vertical]
     keys = [(axis.column, level_labels(axis.levels, bool(side))[1]) for side, axis in enumerate(drawn) if axis.levels]
     dots = list(_dots(regions, regions.dots, up)) if rows and regions.dots else []
     taken = _under_discs(regions, None if dots else regions.density)
