@@ -86,11 +86,11 @@ def test_intervals_cover_the_truth_under_rare_outliers(name, metrics):
 def test_training_rows_widen_an_interval_only_if_they_hold_an_outlier():
     case, random = POPULATIONS["normal errors"], np.random.default_rng(0)
     outcome, validated = case.sample(case.rows, random), case.validated(random)
-    alone = _intervals(outcome)
-    assert score_intervals(outcome, Layout(outcome.y), validated) == alone
+    plain = score_intervals(outcome, Layout(outcome.y), validated)
+    assert all(np.ptp(plain[metric]) <= np.ptp(ends) for metric, ends in _intervals(outcome).items())
     widened = score_intervals(outcome, Layout(outcome.y), replace(validated, y=np.r_[30, validated.y[1:]]))
-    assert widened["rmse"][0] == alone["rmse"][0] and widened["rmse"][1] > 2 * alone["rmse"][1]
-    assert widened["r2"][0] < 0.5 < alone["r2"][0]
+    assert widened["rmse"][0] == plain["rmse"][0] and widened["rmse"][1] > 2 * plain["rmse"][1]
+    assert widened["r2"][0] < 0.5 < plain["r2"][0]
 
 
 def test_one_outlier_does_not_make_a_poor_r2_certain():

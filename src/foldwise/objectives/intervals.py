@@ -18,8 +18,9 @@ from foldwise.objectives.dependence import Dependence
 from foldwise.objectives.outcome import Outcome
 
 TAIL = 0.025
-# An unseen error lies this many steps of the tail beyond the worst one. A step is capped, as most errors may be 0.
-_STEPS_BEYOND, _LONGEST_STEP = 0.75, 1.5
+# An unseen error lies this many steps of the tail beyond the worst one: fewer where validated rows show that part of
+# it, by their number for each scored row. A step is capped, as most errors may be 0.
+_VALIDATED_PER_ROW, _STEPS_BEYOND, _LONGEST_STEP = (0, 4), (1.5, 0.75), 1.5
 # A training row is an outlier if it pulls the score several times as far as any scored row: by the ratio of these
 # quantiles of all the pulls, within limits. That is 3.6 for normal errors, and more where a heavy tail explains a gap.
 _TAIL_QUANTILES, _OUTLIER_RATIOS = (0.8, 0.97), (3, 5)
@@ -35,6 +36,7 @@ class ScoreSample:
     dependence: Dependence
     score: float
     influence: np.ndarray
+    validated_rows: int = 0  # that are searched for outliers
 
     @property
     def variance(self) -> float:
@@ -88,7 +90,8 @@ def heavy_tail_interval(errors: np.ndarray, sample: ScoreSample, pseudo_count: f
     influence = (errors - loss) * outcome.shares
     largest = np.sort(units.sums(errors * outcome.shares))[-1 - math.ceil(math.sqrt(len(units))) :]
     step = np.fmin(np.log(largest[1:] / largest[0]).mean(), _LONGEST_STEP)
-    pull = units.sums(influence).max() * np.exp(_STEPS_BEYOND * step)
+    steps = np.interp(sample.validated_rows / len(errors), _VALIDATED_PER_ROW, _STEPS_BEYOND)
+    pull = units.sums(influence).max() * np.exp(steps * step)
     return log_interval(ScoreSample(outcome, dependence, loss, influence), (0, pseudo_count), pull)
 
 

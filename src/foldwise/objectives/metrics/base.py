@@ -99,7 +99,7 @@ class Metric(ABC):
         """
         if len(dependence.units) < 2 or (scored := self.score_with_influence(outcome)) is None:
             return None
-        sample = ScoreSample(outcome, dependence, *scored)
+        sample = ScoreSample(outcome, dependence, *scored, 0 if validated is None else len(validated.y))
         bounds = self.bounds_for(outcome.target)
         ends = np.clip(self.interval_ends(sample), *bounds)
         if not np.isfinite(ends).all():
