@@ -19,6 +19,15 @@ def _libraries() -> list["LibController"]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_threads(library: "LibController", count: int) -> None:
+    """threadpoolctl ignores all threads but the first that sets OpenBLAS's count, and any of ours may be the holder."""
+    from threadpoolctl import OpenBLASController
+
+    OpenBLASController.clear_controlling_thread(force=True)
+    library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
+
+
 class _Limit:
     """The setting belongs to the process: the first holder makes it and the last one undoes it."""
 
@@ -34,7 +43,7 @@ class _Limit:
             if not self._holders:
                 self._before = [(library, library.num_threads) for library in _libraries()]
                 for library, _ in self._before:
-                    library.set_num_threads(1)
+                    _set_threads(library, 1)
             self._holders += 1
 
     def release(self) -> None:
@@ -42,7 +51,7 @@ class _Limit:
             self._holders -= 1
             if not self._holders:
                 for library, count in self._before:
-                    library.set_num_threads(count)
+                    _set_threads(library, count)
 
 
 _limit = _Limit()
