@@ -91,7 +91,7 @@ def summarised(results: list[dict[tuple[str, int], float]]) -> str:
         shares = [[result[name, size] for result in results if (name, size) in result] for size in SIZES]
         if all(shares):
             rows.append([name, str(len(shares[-1])), *(f"{np.mean(share):.1%}" for share in shares)])
-    return report.table(["batches with a warning", "tables", *(f"{size:,} rows" for size in SIZES)], rows)
+    return report.table(["batches with a warning", "tables", *(f"batch of {size:,}" for size in SIZES)], rows)
 
 
 def run(options: Namespace) -> str:
