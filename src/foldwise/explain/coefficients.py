@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.explain.columns import as_dense, input_columns
 from foldwise.explain.losses import weights_of
-from foldwise.explain.study import additive_form, best_of, dense_width, fit_alone, retraining_note
+from foldwise.explain.study import additive_form, best_of, dense_width, fit_alone
 from foldwise.explain.words import CYCLE_NAMES, level, output_names, roughly, subject
 from foldwise.families.base import LinearScores
 from foldwise.fitted.insights import Coefficient, Coefficients
@@ -158,7 +158,7 @@ def _heaviest_linear(fitted: Fitted) -> _LinearMember | None:
             source = f"These are the coefficients of {member.name}, " + (
                 "the shipped model." if member.weight == 1 else f"which is {member.weight:.0%} of the shipped model."
             )
-            return _LinearMember(member.name, member.weight, source + retraining_note(fitted), encoder, model)
+            return _LinearMember(member.name, member.weight, source, encoder, model)
     return None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.explain.columns import input_columns, only
 from foldwise.explain.losses import out_of_fold_sample, weights_of
-from foldwise.explain.study import additive_form, best_of, fit_alone, retraining_note
+from foldwise.explain.study import additive_form, best_of, fit_alone
 from foldwise.explain.words import CYCLE_NAMES, exactly, level, moment, output_names, subject
 from foldwise.families import BASELINE, family_of
 from foldwise.families.base import Settings, TreeScores
@@ -38,7 +38,7 @@ def extract_rules(fitted: Fitted, rows: Dataset, order: Sequence[int], seed: int
         count = np.count_nonzero(tree.trees.nodes["test"] == LEAF)
         is_whole = count <= WHOLE_TREE_LEAVES
         part = "rules" if is_whole else f"first {DEPTH} levels, above its {count:,} leaves,"
-        source = f"These are the {part} of {members[0].name}, the shipped model.{retraining_note(fitted)}"
+        source = f"These are the {part} of {members[0].name}, the shipped model."
         return TreeRules(source, tuple(tree.rules(names, WHOLE_TREE_LEAVES if is_whole else DEPTH)))
     indices = sorted([index for index in order if columns[index].kind != "text"][:_COLUMNS])
     if not indices or best_of(fitted, "tree") is None or fitted.results.ranking.choice.family == BASELINE:

@@ -87,10 +87,6 @@ def additive_form(member: Member) -> LinearScores | TreeScores | None:
     return family_of(member.family).additive_form(member.predictor)
 
 
-def retraining_note(fitted: Fitted) -> str:
-    return " They are from before it was retrained with the test rows." * (fitted.results.refit == "all")
-
-
 def dense_width(fitted: Fitted) -> int:
     """About how many columns the table has once categories are one-hot, without its texts."""
     encoder = fitted.blend.encoders[0]
