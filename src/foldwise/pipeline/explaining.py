@@ -107,9 +107,7 @@ def _importances(
         return None
     if len(rows) < LEAST_LABELLED_ROWS:
         return None
-    if fitted.results.out_of_fold is None and fitted.pooled is None:  # nothing tells training rows from new ones
-        logger.warning("The importances are measured on these rows, which should be new to the model.")
-    elif fitted.is_fitted_table(rows):
+    if fitted.is_fitted_table(rows):
         rows = _in_place_of_training_rows(fitted, rows)
     elif _seem_memorised(fitted, rows, options.n_threads):
         logger.warning(
