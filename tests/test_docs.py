@@ -100,6 +100,8 @@ def test_links_lead_to_files_and_headings(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page != TUTORIAL and blocks(page, "python")], ids=name_of)
 def test_examples_run(page, monkeypatch, capsys):
+    if any("import onnxruntime" in code for code in blocks(page, "python")):
+        pytest.importorskip("onnxruntime", reason="onnxruntime has no build for Python 3.15")
     monkeypatch.setattr(fw, "fit", quick_fit)
     run_python(page, estimator_names() | ({} if page.parent.name == "estimators" else pipeline_names()))
     assert bool(capsys.readouterr().out) == any("print(" in code for code in blocks(page, "python"))
